@@ -1,0 +1,57 @@
+"""Run one Apache Kafka node (broker and KRaft controller) in the foreground, on loopback."""
+
+import base64
+import os
+import subprocess
+import uuid
+from pathlib import Path
+
+
+def properties(home: Path, port: int, controller_port: int) -> dict[str, object]:
+    return {
+        "process.roles": "broker,controller",
+        "node.id": 1,
+        "listeners": f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller_port}",
+        "advertised.listeners": f"PLAINTEXT://127.0.0.1:{port}",
+        "controller.listener.names": "CONTROLLER",
+        "controller.quorum.voters": f"1@127.0.0.1:{controller_port}",
+        "log.dirs": home / "data",
+        "auto.create.topics.enable": "false",
+        "message.max.bytes": 80 << 20,
+        "offsets.topic.replication.factor": 1,
+        "offsets.topic.num.partitions": 2,
+        "transaction.state.log.replication.factor": 1,
+        "transaction.state.log.min.isr": 1,
+        "transaction.state.log.num.partitions": 2,
+        # Short timers, so that tests replace a killed member, and a killed broker, in seconds.
+        "group.initial.rebalance.delay.ms": 0,
+        "group.min.session.timeout.ms": 1000,
+        "group.consumer.min.session.timeout.ms": 6000,
+        "group.consumer.session.timeout.ms": 6000,
+        "group.consumer.min.heartbeat.interval.ms": 500,
+        "group.consumer.heartbeat.interval.ms": 500,
+        "broker.heartbeat.interval.ms": 500,
+        "broker.session.timeout.ms": 3000,
+        "log.cleaner.backoff.ms": 500,
+    }
+
+
+def serve(jars: Path, home: Path, port: int, controller_port: int) -> None:
+    home.mkdir(parents=True, exist_ok=True)
+    config = home / "server.properties"
+    settings = properties(home, port, controller_port)
+    config.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+    java = [
+        "java",
+        "-Xmx1g",
+        "-XX:+UseSerialGC",
+        "-XX:TieredStopAtLevel=1",
+        "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+        "-cp",
+        f"{jars}/*",
+    ]
+    if not (home / "data" / "meta.properties").exists():
+        cluster = base64.b64encode(uuid.uuid4().bytes, b"ab").decode().rstrip("=")
+        tool = ["kafka.tools.StorageTool", "format", "-t", cluster, "-c", str(config)]
+        subprocess.run(java + tool, check=True)
+    os.execvp("java", [*java, "kafka.Kafka", str(config)])

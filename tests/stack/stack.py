@@ -1,0 +1,145 @@
+"""Real Kafka and ClickHouse on loopback, without containers.
+
+stack.py check                       say which system tools are missing
+stack.py missing                     list them as Debian packages
+stack.py install | linters           install the servers, or the linters, under target/
+stack.py up | down                   start or stop the servers of target/stack/env
+stack.py with COMMAND...             run COMMAND against servers that last as long as it does
+stack.py kafka | clickhouse DIR PORT PORT    run one server in the foreground
+"""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import clickhouse_server
+import install
+import kafka_server
+
+STANDING = install.TOOLS.parent / "stack"
+SERVERS = ("kafka", "clickhouse")
+
+
+def free_ports(count: int) -> list[int]:
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [int(listener.getsockname()[1]) for listener in sockets]
+    for listener in sockets:
+        listener.close()
+    return ports
+
+
+def wait_for(what: str, condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + 120
+    while not condition():
+        if time.monotonic() > deadline:
+            sys.exit(f"Gave up waiting for {what}")
+        time.sleep(0.05)
+
+
+def process_of(home: Path, server: str) -> int | None:
+    """The server's process id, unless it has ended or the id has passed to another process."""
+    try:
+        pid = int((home / f"{server}.pid").read_text())
+    except (OSError, ValueError):
+        return None
+    listing = ["ps", "-ww", "-o", "args=", "-p", str(pid)]
+    command = subprocess.run(listing, capture_output=True, text=True, check=False).stdout
+    return pid if str(home / server) in command else None
+
+
+def wait_until_listening(home: Path, server: str, port: int) -> None:
+    def listening() -> bool:
+        if process_of(home, server) is None:
+            sys.exit(f"{server} stopped:\n{(home / f'{server}.log').read_text()[-4000:]}")
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    wait_for(f"{server} to listen", listening)
+
+
+def install_servers() -> None:
+    install.check_system()
+    install.jars("kafka")
+    install.clickhouse()
+
+
+def start(home: Path) -> dict[str, str]:
+    home.mkdir(parents=True, exist_ok=True)
+    free = free_ports(4)
+    ports = {"kafka": free[:2], "clickhouse": free[2:]}
+    for server in SERVERS:
+        command = [sys.executable, __file__, server, str(home / server), *map(str, ports[server])]
+        with (home / f"{server}.log").open("w") as log:
+            process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+            )
+        (home / f"{server}.pid").write_text(str(process.pid))
+    for server in SERVERS:
+        wait_until_listening(home, server, ports[server][0])
+    variables = {
+        "WEIR_KAFKA_BROKERS": f"127.0.0.1:{ports['kafka'][0]}",
+        "WEIR_CLICKHOUSE_URL": f"http://127.0.0.1:{ports['clickhouse'][0]}",
+    }
+    (home / "env").write_text("".join(f"{name}={value}\n" for name, value in variables.items()))
+    return variables
+
+
+def stop(home: Path) -> None:
+    for server in SERVERS:
+        if (pid := process_of(home, server)) is not None:
+            os.killpg(pid, signal.SIGKILL)
+    wait_for("the servers to end", lambda: not any(process_of(home, s) for s in SERVERS))
+    shutil.rmtree(home, ignore_errors=True)
+
+
+def up() -> None:
+    install_servers()
+    if not all(process_of(STANDING, server) for server in SERVERS):
+        stop(STANDING)
+        start(STANDING)
+    print((STANDING / "env").read_text(), end="")
+
+
+def run_with_servers(command: list[str]) -> int:
+    install_servers()
+    signal.signal(signal.SIGTERM, lambda _number, _frame: sys.exit(143))
+    home = Path(tempfile.mkdtemp(prefix="stack-", dir=STANDING.parent))
+    try:
+        return subprocess.run(command, env=os.environ | start(home), check=False).returncode
+    finally:
+        stop(home)
+
+
+def main() -> None:
+    match sys.argv[1:]:
+        case ["check"]:
+            install.check_system()
+        case ["missing"]:
+            print(" ".join(install.missing_packages()))
+        case ["install"]:
+            install_servers()
+        case ["linters"]:
+            install.linters()
+        case ["up"]:
+            up()
+        case ["down"]:
+            stop(STANDING)
+        case ["with", *command] if command:
+            sys.exit(run_with_servers(command))
+        case ["kafka", home, port, controller]:
+            kafka_server.serve(install.jars("kafka"), Path(home), int(port), int(controller))
+        case ["clickhouse", home, http, tcp]:
+            clickhouse_server.serve(install.clickhouse(), Path(home), int(http), int(tcp))
+        case _:
+            sys.exit(__doc__)
+
+
+if __name__ == "__main__":
+    main()
