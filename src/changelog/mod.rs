@@ -1,0 +1,1 @@
+//! A record's envelope to row changes. No IO and no clock.

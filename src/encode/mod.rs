@@ -1,0 +1,1 @@
+//! Row changes to ClickHouse's Native columns. No IO and no clock.

@@ -1,0 +1,60 @@
+use std::fmt;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TableName {
+    pub database: String,
+    pub name: String,
+}
+
+impl TableName {
+    pub fn new(database: impl Into<String>, name: impl Into<String>) -> Self {
+        let (database, name) = (database.into(), name.into());
+        Self { database, name }
+    }
+
+    /// The name as SQL. `Display` is for people.
+    pub fn quoted(&self) -> String {
+        format!("{}.{}", quote_name(&self.database), quote_name(&self.name))
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.database, self.name)
+    }
+}
+
+pub fn quote_name(name: &str) -> String {
+    quote(name, '`')
+}
+
+pub fn quote_text(text: &str) -> String {
+    quote(text, '\'')
+}
+
+fn quote(text: &str, mark: char) -> String {
+    let mut quoted = String::from(mark);
+    for character in text.chars() {
+        if character.is_ascii_control() {
+            quoted.push_str(&format!("\\x{:02X}", character as u8));
+            continue;
+        }
+        if character == mark || character == '\\' {
+            quoted.push('\\');
+        }
+        quoted.push(character);
+    }
+    quoted.push(mark);
+    quoted
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quoting_leaves_no_way_out() {
+        assert_eq!(quote_name("a`; DROP\\\n"), r"`a\`; DROP\\\x0A`");
+        assert_eq!(quote_text("it's `x`"), r"'it\'s `x`'");
+    }
+}
