@@ -1,0 +1,328 @@
+//! One batch on its way: announce, insert, settle. Any failure ends the flight, and the batch
+//! comes back through the committed offsets, just as it would after a crash.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::machine::{Request, Standing};
+use super::{
+    BatchId, Checkpoint, Command, Delivery, InsertResult, Intent, Metadata, Moment, Note, Notice,
+    Offer, Outcome, Position, Range,
+};
+use crate::source::Partition;
+
+pub(super) struct Flight {
+    pub topic: Arc<str>,
+    pub intent: Intent,
+    pub stage: Stage,
+    /// Found in the commit metadata, so an earlier attempt may have written any part of it.
+    pub recovered: bool,
+    /// When the verdict that allowed a resend lapses.
+    pub deadline: Moment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    /// Checking that the broker still has the offsets that the batch starts at.
+    Confirming,
+    Rebuilding,
+    /// Storing the intent, as is done before each insert.
+    Announcing,
+    Sending {
+        insert: usize,
+        renew_at: Moment,
+    },
+    Settling(Outcome),
+}
+
+impl Flight {
+    pub fn members(&self) -> impl Iterator<Item = (Partition, &Range)> {
+        let ranges = self.intent.ranges.iter();
+        ranges.map(|range| (Partition::new(self.topic.clone(), range.partition), range))
+    }
+
+    pub fn anchor(&self) -> Partition {
+        Partition::new(self.topic.clone(), self.intent.ranges[0].partition)
+    }
+
+    /// Once the members point to the anchor, the anchor alone is needed.
+    pub fn can_go_on(&self, owns: impl Fn(&Partition) -> bool) -> bool {
+        let announced = match self.stage {
+            Stage::Confirming => false,
+            Stage::Announcing => !self.is_first_announce(),
+            Stage::Settling(_) => !self.intent.inserts.is_empty(),
+            Stage::Rebuilding | Stage::Sending { .. } => true,
+        };
+        match announced {
+            true => owns(&self.anchor()),
+            false => self.members().all(|(partition, _)| owns(&partition)),
+        }
+    }
+
+    /// The stage that follows from what is stored so far.
+    pub fn next_stage(&self) -> Stage {
+        match self.intent.inserts.iter().all(|insert| insert.stored) {
+            true => Stage::Settling(Outcome::Done),
+            false => Stage::Announcing,
+        }
+    }
+
+    fn nothing_stored(&self) -> bool {
+        self.intent.inserts.iter().all(|insert| !insert.stored)
+    }
+
+    fn is_first_announce(&self) -> bool {
+        !self.recovered && self.stage == Stage::Announcing && self.nothing_stored()
+    }
+
+    fn announcement(&self) -> Vec<Checkpoint> {
+        let anchor = self.anchor().index;
+        let checkpoints = self.members().map(|(partition, range)| {
+            let note = match partition.index == anchor {
+                true => Note::Anchor(self.intent.clone()),
+                false => Note::Member {
+                    batch: self.intent.batch,
+                    anchor,
+                    start: range.start,
+                    end: range.end,
+                },
+            };
+            Checkpoint {
+                partition,
+                offset: range.start,
+                note: Some(note),
+            }
+        });
+        let count = if self.is_first_announce() {
+            usize::MAX
+        } else {
+            1
+        };
+        checkpoints.take(count).collect()
+    }
+}
+
+impl Delivery {
+    pub(super) fn take_offer(&mut self, Offer { topic, intent }: Offer) {
+        let batch = intent.batch;
+        let flight = Flight {
+            topic,
+            intent,
+            stage: Stage::Confirming,
+            recovered: false,
+            deadline: Moment::MAX,
+        };
+        let follows_on = flight.members().all(|(partition, range)| {
+            self.standing(&partition) == Some(&Standing::Reading(range.start))
+        });
+        if follows_on && !flight.intent.ranges.is_empty() {
+            for (partition, _) in flight.members() {
+                self.set_standing(
+                    &partition,
+                    Standing::InFlight {
+                        batch,
+                        reading: true,
+                    },
+                );
+            }
+            self.flights.insert(batch, flight);
+            return;
+        }
+        // Ownership changed while the batch was being built. Its records must be read again.
+        self.commands.push_back(Command::Release(batch));
+        for (partition, _) in flight.members() {
+            match self.standing(&partition) {
+                Some(&Standing::Reading(offset)) => self.read_from(partition, offset),
+                Some(&Standing::InFlight { batch, .. }) => {
+                    self.set_standing(
+                        &partition,
+                        Standing::InFlight {
+                            batch,
+                            reading: false,
+                        },
+                    );
+                    self.commands.push_back(Command::Halt(partition));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub(super) fn next_flight_request(&self, now: Moment) -> Option<(Request, Command)> {
+        self.flights.iter().find_map(|(batch, flight)| {
+            let command = match flight.stage {
+                Stage::Confirming => {
+                    Command::Fetch(flight.members().map(|(partition, _)| partition).collect())
+                }
+                Stage::Announcing => Command::Commit(flight.announcement()),
+                Stage::Sending { renew_at, .. } if renew_at <= now => {
+                    Command::Commit(flight.announcement())
+                }
+                Stage::Settling(outcome) => Command::Commit(self.settlement(flight, outcome)),
+                Stage::Sending { .. } | Stage::Rebuilding => return None,
+            };
+            Some((Request::Flight(*batch, now), command))
+        })
+    }
+
+    /// Kafka drops the offsets of a deleted topic, which is the only sign that it was recreated.
+    pub(super) fn confirmed(
+        &mut self,
+        batch: BatchId,
+        positions: Option<BTreeMap<Partition, Position>>,
+        now: Moment,
+    ) {
+        let Some(flight) = self.flights.get_mut(&batch) else {
+            return;
+        };
+        let positions = positions.unwrap_or_default();
+        let as_expected = flight.members().all(|(partition, range)| {
+            let expected = Position::Set {
+                offset: range.start,
+                metadata: Metadata::Empty,
+            };
+            positions.get(&partition) == Some(&expected)
+        });
+        match as_expected {
+            true => flight.stage = flight.next_stage(),
+            false => self.abandon(batch, now),
+        }
+    }
+
+    /// `asked` is from before the commit left, so a pause since then only shortens the lease.
+    pub(super) fn flight_committed(&mut self, batch: BatchId, asked: Moment, now: Moment) {
+        let Some(flight) = self.flights.get_mut(&batch) else {
+            return;
+        };
+        let lease = Command::Lease(batch, flight.deadline.min(asked + self.settings.lease));
+        let renew_at = asked + self.settings.lease / 2;
+        match flight.stage {
+            Stage::Announcing => {
+                let inserts = &flight.intent.inserts;
+                let Some(insert) = inserts.iter().position(|insert| !insert.stored) else {
+                    return;
+                };
+                let send = Command::Send {
+                    batch,
+                    table: inserts[insert].table.clone(),
+                    token: inserts[insert].token(batch),
+                };
+                flight.stage = Stage::Sending { insert, renew_at };
+                self.commands.extend([lease, send]);
+            }
+            Stage::Sending { insert, .. } => {
+                // Counted from now, so that a slow broker is not asked without a break.
+                let renew_at = renew_at.max(now + self.settings.lease / 8);
+                flight.stage = Stage::Sending { insert, renew_at };
+                self.commands.push_back(lease);
+            }
+            Stage::Settling(outcome) => self.settled(batch, outcome, now),
+            Stage::Confirming | Stage::Rebuilding => {}
+        }
+    }
+
+    pub(super) fn inserted(&mut self, batch: BatchId, result: InsertResult, now: Moment) {
+        let Some(flight) = self.flights.get_mut(&batch) else {
+            return;
+        };
+        let Stage::Sending { insert, .. } = flight.stage else {
+            return;
+        };
+        match result {
+            InsertResult::Stored => {
+                flight.intent.inserts[insert].stored = true;
+                flight.stage = flight.next_stage();
+                let stored = flight.intent.inserts.iter().filter(|insert| insert.stored);
+                let tokens = stored.map(|insert| insert.token(batch)).collect();
+                self.acknowledged.insert(flight.anchor(), tokens);
+            }
+            // Nothing was ever written, so no intent need wait and risk its token's window.
+            InsertResult::NotWritten if !flight.recovered && flight.nothing_stored() => {
+                flight.stage = Stage::Settling(Outcome::Withdrawn);
+            }
+            InsertResult::NotWritten | InsertResult::Unknown => self.abandon(batch, now),
+        }
+    }
+
+    fn carries(&self, flight: &Flight, partition: &Partition) -> bool {
+        matches!(
+            self.standing(partition),
+            Some(Standing::InFlight { batch, .. }) if *batch == flight.intent.batch
+        )
+    }
+
+    pub(super) fn carried(&self, flight: &Flight) -> Vec<Partition> {
+        let members = flight.members().map(|(partition, _)| partition);
+        members
+            .filter(|partition| self.carries(flight, partition))
+            .collect()
+    }
+
+    fn settlement(&self, flight: &Flight, outcome: Outcome) -> Vec<Checkpoint> {
+        let (carried, others): (Vec<_>, Vec<_>) = flight
+            .members()
+            .partition(|(partition, _)| self.carries(flight, partition));
+        let mut for_others = (!others.is_empty()).then(|| Note::Settled {
+            batch: flight.intent.batch,
+            outcome,
+            members: others
+                .iter()
+                .map(|(partition, _)| partition.index)
+                .collect(),
+        });
+        let checkpoints = carried.into_iter().map(|(partition, range)| Checkpoint {
+            partition,
+            offset: outcome.offset_in(range),
+            // The anchor comes first.
+            note: for_others.take(),
+        });
+        checkpoints.collect()
+    }
+
+    fn settled(&mut self, batch: BatchId, outcome: Outcome, now: Moment) {
+        let Some(flight) = self.flights.remove(&batch) else {
+            return;
+        };
+        let checkpoints = self.settlement(&flight, outcome);
+        let carried = self.carried(&flight);
+        self.commands.push_back(Command::Release(batch));
+        self.commands.push_back(Command::Notify(Notice::Settled {
+            topic: flight.topic,
+            intent: flight.intent,
+            outcome,
+            recovered: flight.recovered,
+        }));
+        if outcome == Outcome::Withdrawn {
+            return self.back_off(&carried, None, now);
+        }
+        for Checkpoint {
+            partition,
+            offset,
+            note,
+        } in checkpoints
+        {
+            let Some(owned) = self.owned.get_mut(&partition) else {
+                continue;
+            };
+            owned.failures = 0;
+            self.last_committed.insert(partition.clone(), offset);
+            match (note, &owned.standing) {
+                (Some(Note::Settled { members, .. }), _) => {
+                    self.wait_for(&partition, batch, members, now);
+                    self.commands.push_back(Command::Halt(partition));
+                }
+                (_, Standing::InFlight { reading: true, .. }) => {
+                    owned.standing = Standing::Reading(offset);
+                }
+                _ => self.read_from(partition, offset),
+            }
+        }
+    }
+
+    pub(super) fn abandon(&mut self, batch: BatchId, now: Moment) {
+        if let Some(flight) = self.flights.remove(&batch) {
+            self.commands.push_back(Command::Release(batch));
+            self.back_off(&self.carried(&flight), Some(batch), now);
+        }
+    }
+}

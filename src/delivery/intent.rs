@@ -1,0 +1,254 @@
+//! What is known of a batch: the part that Kafka stores, and the part that ClickHouse shows.
+//! The serde shapes here are a stored format; see `metadata.rs`.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::table::TableName;
+
+/// Sixty-four bits, written as hex.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Digest(pub u64);
+
+/// Random, because a token made of offsets would swallow a deliberate rewind.
+pub type BatchId = Digest;
+
+impl Digest {
+    pub fn of(bytes: impl AsRef<[u8]>) -> Self {
+        Self(xxhash_rust::xxh3::xxh3_64(bytes.as_ref()))
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl FromStr for Digest {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let well_formed = text.len() == 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let bits = u64::from_str_radix(text, 16).ok().filter(|_| well_formed);
+        bits.map(Self).ok_or("expected 16 hexadecimal digits")
+    }
+}
+
+impl From<Digest> for String {
+    fn from(digest: Digest) -> Self {
+        digest.to_string()
+    }
+}
+
+impl TryFrom<String> for Digest {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+/// The offsets `[start, end)` of one partition.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "PackedRange", try_from = "PackedRange")]
+pub struct Range {
+    pub partition: i32,
+    pub start: i64,
+    pub end: i64,
+    /// Ascending. Kept so that a rebuild sets the same records aside after a schema change.
+    pub dead_letters: Vec<i64>,
+}
+
+/// Partition, start, length, then each dead letter's distance from the one before.
+type PackedRange = Vec<i64>;
+
+impl From<Range> for PackedRange {
+    fn from(range: Range) -> Self {
+        let mut packed = vec![range.partition.into(), range.start, range.end - range.start];
+        let mut previous = range.start;
+        for offset in range.dead_letters {
+            packed.push(offset - previous);
+            previous = offset;
+        }
+        packed
+    }
+}
+
+impl TryFrom<PackedRange> for Range {
+    type Error = &'static str;
+
+    fn try_from(packed: PackedRange) -> Result<Self, Self::Error> {
+        let unpack = || {
+            let ([partition, start, length], steps) = packed.split_first_chunk()?;
+            let end = start.checked_add(*length)?;
+            let mut offset = *start;
+            let dead_letters = steps.iter().map(|step| {
+                offset = offset.checked_add(*step).filter(|offset| *offset < end)?;
+                Some(offset)
+            });
+            Some(Self {
+                partition: i32::try_from(*partition).ok()?,
+                start: *start,
+                end,
+                dead_letters: dead_letters.collect::<Option<_>>()?,
+            })
+        };
+        let natural = packed.iter().all(|number| *number >= 0);
+        unpack().filter(|_| natural).ok_or("not an offset range")
+    }
+}
+
+/// Enough to tell whether a rebuilt insert may go out under the first one's token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fingerprint {
+    /// The schema and settings that turned records into rows.
+    pub plan: Digest,
+    /// Which records gave how many rows.
+    pub records: Digest,
+    /// The values that choose each row's table partition.
+    pub placement: Digest,
+    pub rows: u64,
+}
+
+/// Where the token log of one table stood before a batch was first sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "PackedMark", from = "PackedMark")]
+pub struct Mark {
+    /// Of the table's UUID.
+    pub identity: Digest,
+    /// Of the UUIDs of the views that lead to it, which ClickHouse mixes into the token.
+    pub route: Digest,
+    pub window: u64,
+    /// Grows by at least one for each part written.
+    pub counter: u64,
+}
+
+type PackedMark = (Digest, Digest, u64, u64);
+
+impl From<Mark> for PackedMark {
+    fn from(mark: Mark) -> Self {
+        (mark.identity, mark.route, mark.window, mark.counter)
+    }
+}
+
+impl From<PackedMark> for Mark {
+    fn from((identity, route, window, counter): PackedMark) -> Self {
+        Self {
+            identity,
+            route,
+            window,
+            counter,
+        }
+    }
+}
+
+/// A table in which an insert leaves rows: the target itself, or the target of one of its views.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoreState {
+    pub table: TableName,
+    pub mark: Mark,
+    /// Replicated tables forget tokens by age too.
+    pub window_seconds: Option<u64>,
+    pub has_rows: bool,
+}
+
+/// A target table as ClickHouse shows it now.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TargetState {
+    pub stores: Vec<StoreState>,
+    /// Writing a row twice changes nothing.
+    pub idempotent: bool,
+    /// Why a row sent twice may land in two table partitions, where tokens do not meet.
+    pub unrepeatable: Option<String>,
+    /// The server's clock, in seconds.
+    pub time: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Insert {
+    pub table: TableName,
+    /// How many tokens this insert has given up.
+    pub serial: u32,
+    /// ClickHouse has acknowledged it.
+    pub stored: bool,
+    pub fingerprint: Fingerprint,
+    pub marks: Vec<Mark>,
+    pub marked_at: u64,
+}
+
+impl Insert {
+    pub fn new(table: TableName, fingerprint: Fingerprint, target: &TargetState) -> Self {
+        Self {
+            table,
+            serial: 0,
+            stored: false,
+            fingerprint,
+            marks: target.stores.iter().map(|store| store.mark).collect(),
+            marked_at: target.time,
+        }
+    }
+
+    /// As `WEIR_RESOLVE` names it. The serial keeps an old answer from settling a new doubt.
+    pub fn name(&self, batch: BatchId) -> String {
+        match self.serial {
+            0 => format!("{batch}/{}", self.table),
+            serial => format!("{batch}.{serial}/{}", self.table),
+        }
+    }
+
+    /// The deduplication token, and the query id.
+    pub fn token(&self, batch: BatchId) -> String {
+        format!("weir/{}", self.name(batch))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Intent {
+    pub batch: BatchId,
+    pub time_ms: i64,
+    /// By partition. The first is the anchor.
+    pub ranges: Vec<Range>,
+    pub inserts: Vec<Insert>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// Every insert is stored: members move to their end.
+    Done,
+    /// The records are to be read again: members stay at their start.
+    Withdrawn,
+}
+
+/// What a partition's commit metadata says of the batch that it is in.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Note {
+    Anchor(Intent),
+    Member {
+        batch: BatchId,
+        anchor: i32,
+        start: i64,
+        end: i64,
+    },
+    /// Stays on the anchor until `members`, which other processes own, have followed.
+    Settled {
+        batch: BatchId,
+        outcome: Outcome,
+        members: Vec<i32>,
+    },
+}
+
+impl Note {
+    pub fn batch(&self) -> BatchId {
+        match self {
+            Self::Anchor(Intent { batch, .. })
+            | Self::Member { batch, .. }
+            | Self::Settled { batch, .. } => *batch,
+        }
+    }
+}

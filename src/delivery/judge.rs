@@ -1,0 +1,235 @@
+//! Whether an insert whose outcome is unknown may be sent again.
+
+use super::{Fingerprint, Insert, Mark, StoreState, TargetState};
+use crate::table::TableName;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// ClickHouse will drop what it has and store the rest. Announce this form of it first.
+    SameToken(Insert),
+    /// The rows differ, which a known token would hide, and writing twice changes nothing.
+    NewToken,
+    InDoubt(Doubt),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Doubt {
+    #[error("retention has removed some of its records from Kafka")]
+    RecordsGone,
+    #[error("its records now give other rows, because the table or the settings have changed")]
+    RowsDiffer,
+    #[error("a row sent twice may land in two table partitions: {0}")]
+    Unrepeatable(String),
+    #[error("{0} has rows and is not the table that the batch was announced for")]
+    Replaced(TableName),
+    #[error("{0} has lost its newest parts, so the blocks written since cannot be counted")]
+    CounterFell(TableName),
+    #[error("a view that feeds {0} was recreated, which changes the token")]
+    ViewRecreated(TableName),
+    #[error(
+        "{table} may have forgotten the token: up to {blocks} blocks were written since, and its \
+         deduplication window is {window}"
+    )]
+    WindowPassed {
+        table: TableName,
+        blocks: u64,
+        window: u64,
+    },
+    #[error("{table} may have forgotten the token, which it keeps for {seconds} s")]
+    TimePassed { table: TableName, seconds: u64 },
+}
+
+/// `first` is the insert as announced, and `rebuilt` what its records give now.
+pub fn judge(first: &Insert, rebuilt: &Fingerprint, target: &TargetState) -> Verdict {
+    if let Some(reason) = &target.unrepeatable {
+        return Verdict::InDoubt(Doubt::Unrepeatable(reason.clone()));
+    }
+    let traces: Result<Vec<_>, _> = (target.stores.iter())
+        .map(|store| trace(first, store, target.time))
+        .collect();
+    let untouched = |traces: &Vec<Trace>| traces.iter().all(|trace| trace.untouched);
+    let old = &first.fingerprint;
+    let same_records = old.records == rebuilt.records;
+    let same_rows = same_records && old.placement == rebuilt.placement;
+    // Under one plan a record always gives the same rows, so these are a subset.
+    let compacted = old.plan == rebuilt.plan && rebuilt.rows < old.rows;
+
+    match traces {
+        Ok(traces) if same_rows || compacted || (same_records && untouched(&traces)) => {
+            let mut again = first.clone();
+            if untouched(&traces) {
+                again.marked_at = target.time;
+                // After compaction the first fingerprint stays: it covers all that may arrive.
+                if same_records {
+                    again.fingerprint = *rebuilt;
+                }
+            }
+            again.marks = traces.iter().map(|trace| trace.mark).collect();
+            Verdict::SameToken(again)
+        }
+        _ if target.idempotent => Verdict::NewToken,
+        Ok(_) => Verdict::InDoubt(Doubt::RowsDiffer),
+        Err(doubt) => Verdict::InDoubt(doubt),
+    }
+}
+
+/// Proof that a store has not forgotten the token, and the mark to count from next time.
+struct Trace {
+    mark: Mark,
+    untouched: bool,
+}
+
+fn trace(first: &Insert, store: &StoreState, time: u64) -> Result<Trace, Doubt> {
+    let table = || store.table.clone();
+    let now = store.mark;
+    let untouched = Trace {
+        mark: now,
+        untouched: true,
+    };
+    let Some(&then) = first
+        .marks
+        .iter()
+        .find(|mark| mark.identity == now.identity)
+    else {
+        return match store.has_rows {
+            true => Err(Doubt::Replaced(table())),
+            false => Ok(untouched),
+        };
+    };
+    let Some(blocks) = now.counter.checked_sub(then.counter) else {
+        return Err(Doubt::CounterFell(table()));
+    };
+    if blocks == 0 {
+        return Ok(untouched);
+    }
+    if then.route != now.route {
+        return Err(Doubt::ViewRecreated(table()));
+    }
+    // The other half of each window is for what is written before the resend arrives.
+    let window = then.window.min(now.window);
+    if blocks > window / 2 {
+        return Err(Doubt::WindowPassed {
+            table: table(),
+            blocks,
+            window,
+        });
+    }
+    match store.window_seconds {
+        Some(seconds) if time.saturating_sub(first.marked_at) > seconds / 2 => {
+            Err(Doubt::TimePassed {
+                table: table(),
+                seconds,
+            })
+        }
+        _ => Ok(Trace {
+            mark: Mark { window, ..then },
+            untouched: false,
+        }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::delivery::Digest;
+
+    /// Judges an insert after `change` has altered its rows or its table, which took 2 blocks.
+    fn verdict(change: impl FnOnce(&mut Fingerprint, &mut TargetState)) -> &'static str {
+        let table = TableName::new("shop", "orders");
+        let mut rows = Fingerprint {
+            plan: Digest(1),
+            records: Digest(2),
+            placement: Digest(3),
+            rows: 10,
+        };
+        let store = StoreState {
+            table: table.clone(),
+            mark: Mark {
+                identity: Digest(4),
+                route: Digest(5),
+                window: 10,
+                counter: 100,
+            },
+            window_seconds: Some(60),
+            has_rows: true,
+        };
+        let mut target = TargetState {
+            stores: vec![store],
+            idempotent: false,
+            unrepeatable: None,
+            time: 1000,
+        };
+        let first = Insert::new(table, rows, &target);
+        target.stores[0].mark.counter += 2;
+        change(&mut rows, &mut target);
+        match judge(&first, &rows, &target) {
+            Verdict::SameToken(_) => "same token",
+            Verdict::NewToken => "new token",
+            Verdict::InDoubt(Doubt::RecordsGone) => "gone",
+            Verdict::InDoubt(Doubt::RowsDiffer) => "rows",
+            Verdict::InDoubt(Doubt::Unrepeatable(_)) => "unrepeatable",
+            Verdict::InDoubt(Doubt::Replaced(_)) => "replaced",
+            Verdict::InDoubt(Doubt::CounterFell(_)) => "fell",
+            Verdict::InDoubt(Doubt::ViewRecreated(_)) => "view",
+            Verdict::InDoubt(Doubt::WindowPassed { .. }) => "window",
+            Verdict::InDoubt(Doubt::TimePassed { .. }) => "time",
+        }
+    }
+
+    #[test]
+    fn a_token_is_trusted_for_half_of_the_smaller_window() {
+        assert_eq!(verdict(|_, t| t.stores[0].mark.counter = 105), "same token");
+        assert_eq!(verdict(|_, t| t.stores[0].mark.counter = 106), "window");
+        assert_eq!(verdict(|_, t| t.stores[0].mark.window = 3), "window");
+        let widened_too_late = |_: &mut _, target: &mut TargetState| {
+            target.stores[0].mark.window = 1000;
+            target.stores[0].mark.counter = 106;
+        };
+        assert_eq!(verdict(widened_too_late), "window");
+    }
+
+    #[test]
+    fn a_replicated_token_ages_only_if_something_was_written() {
+        assert_eq!(verdict(|_, t| t.time += 30), "same token");
+        assert_eq!(verdict(|_, t| t.time += 31), "time");
+        let idle = |_: &mut _, target: &mut TargetState| {
+            target.time += 9999;
+            target.stores[0].mark.counter = 100;
+        };
+        assert_eq!(verdict(idle), "same token");
+    }
+
+    #[test]
+    fn a_changed_table_hides_what_happened() {
+        assert_eq!(verdict(|_, t| t.stores[0].mark.counter = 99), "fell");
+        assert_eq!(verdict(|_, t| t.stores[0].mark.route = Digest(0)), "view");
+        assert_eq!(
+            verdict(|_, t| t.unrepeatable = Some("now()".into())),
+            "unrepeatable"
+        );
+        for (has_rows, expected) in [(true, "replaced"), (false, "same token")] {
+            let recreated = |_: &mut _, target: &mut TargetState| {
+                target.stores[0].mark.identity = Digest(0);
+                target.stores[0].has_rows = has_rows;
+            };
+            assert_eq!(verdict(recreated), expected);
+        }
+    }
+
+    #[test]
+    fn other_rows_never_go_under_a_known_token() {
+        assert_eq!(verdict(|rows, _| rows.plan = Digest(0)), "same token");
+        assert_eq!(verdict(|rows, _| rows.records = Digest(0)), "rows");
+        assert_eq!(verdict(|rows, _| rows.placement = Digest(0)), "rows");
+        for (plan, expected) in [(Digest(1), "same token"), (Digest(0), "rows")] {
+            let fewer = |rows: &mut Fingerprint, _: &mut _| {
+                (rows.plan, rows.records, rows.rows) = (plan, Digest(0), 9);
+            };
+            assert_eq!(verdict(fewer), expected);
+        }
+        let replacing = |rows: &mut Fingerprint, target: &mut TargetState| {
+            (rows.records, target.idempotent) = (Digest(0), true);
+        };
+        assert_eq!(verdict(replacing), "new token");
+    }
+}

@@ -1,0 +1,243 @@
+//! The state of the partitions that this process owns, and the routing of events to it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use super::flight::Flight;
+use super::{BatchId, Checkpoint, Command, CommitResult, Event, Position, Resolution};
+use crate::source::Partition;
+
+/// Time since any fixed point. It must keep running while the process is paused.
+pub type Moment = Duration;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Shorter than the time that the group takes to replace a silent member.
+    pub lease: Duration,
+    /// How long a look at a table's window justifies a resend.
+    pub verdict_life: Duration,
+    pub resolutions: Vec<Resolution>,
+}
+
+/// Give it every [`Event`] with [`handle`](Self::handle), and call [`poll`](Self::poll) until it
+/// returns `None` after each one and as time passes. Answer a `Fetch` or a `Commit` before
+/// reporting any change of ownership: then a commit is only ever made for what is owned.
+pub struct Delivery {
+    pub(super) settings: Settings,
+    pub(super) owned: BTreeMap<Partition, Owned>,
+    pub(super) flights: BTreeMap<BatchId, Flight>,
+    pub(super) commands: VecDeque<Command>,
+    /// The one request to the broker that awaits its answer.
+    request: Option<Request>,
+    /// Outlives ownership, so that a recreated topic is not taken for a new one.
+    pub(super) last_committed: BTreeMap<Partition, i64>,
+    /// Per anchor, the tokens acknowledged in its last batch, in case saying so to Kafka fails.
+    pub(super) acknowledged: BTreeMap<Partition, Vec<String>>,
+}
+
+pub(super) struct Owned {
+    pub standing: Standing,
+    /// Since its offset last moved.
+    pub failures: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Standing {
+    /// Nothing is trusted. At `due` the broker is asked about it, and about `related` with it.
+    Waiting {
+        due: Moment,
+        related: Vec<i32>,
+        batch: Option<BatchId>,
+    },
+    /// In no batch once this offset is committed with no note.
+    Clearing(i64),
+    /// In no batch, and committed at this offset.
+    Reading(i64),
+    InFlight {
+        batch: BatchId,
+        reading: bool,
+    },
+}
+
+#[derive(Debug)]
+pub(super) enum Request {
+    Look(Vec<Partition>),
+    Clear(Vec<Checkpoint>),
+    /// A step of this batch, asked for at this moment.
+    Flight(BatchId, Moment),
+}
+
+impl Delivery {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            owned: BTreeMap::new(),
+            flights: BTreeMap::new(),
+            commands: VecDeque::new(),
+            request: None,
+            last_committed: BTreeMap::new(),
+            acknowledged: BTreeMap::new(),
+        }
+    }
+
+    pub fn handle(&mut self, event: Event, now: Moment) {
+        match event {
+            Event::Assigned(partitions) => {
+                for partition in partitions {
+                    self.owned.entry(partition).or_insert(Owned {
+                        standing: Standing::waiting(now),
+                        failures: 0,
+                    });
+                }
+            }
+            Event::Revoked(partitions) => self.revoke(&partitions, now),
+            Event::Fetched(positions) => self.fetched(positions, now),
+            Event::Committed(result) => self.committed(result, now),
+            Event::Offered(offer) => self.take_offer(offer),
+            Event::Rebuilt(batch, rebuilt) => self.rebuilt(batch, rebuilt, now),
+            Event::Inserted(batch, result) => self.inserted(batch, result, now),
+        }
+    }
+
+    pub fn poll(&mut self, now: Moment) -> Option<Command> {
+        if let Some(command) = self.commands.pop_front() {
+            return Some(command);
+        }
+        if self.request.is_some() {
+            return None;
+        }
+        let (request, command) = (self.next_flight_request(now))
+            .or_else(|| self.next_clearing())
+            .or_else(|| self.next_look(now))?;
+        self.request = Some(request);
+        Some(command)
+    }
+
+    /// Whether a batch of this topic is on its first attempt. Offer the next one after it.
+    pub fn is_busy(&self, topic: &str) -> bool {
+        let mut flights = self.flights.values();
+        flights.any(|flight| !flight.recovered && *flight.topic == *topic)
+    }
+
+    /// Whether giving the partition up now would leave a batch for its next owner to finish.
+    pub fn is_in_flight(&self, partition: &Partition) -> bool {
+        matches!(self.standing(partition), Some(Standing::InFlight { .. }))
+    }
+
+    /// Each owned partition, with its committed offset if known and the batch that it is in.
+    pub fn partitions(&self) -> impl Iterator<Item = (&Partition, Option<i64>, Option<BatchId>)> {
+        self.owned.iter().map(|(partition, owned)| {
+            let batch = match owned.standing {
+                Standing::Waiting { batch, .. } => batch,
+                Standing::InFlight { batch, .. } => Some(batch),
+                Standing::Clearing(_) | Standing::Reading(_) => None,
+            };
+            (
+                partition,
+                self.last_committed.get(partition).copied(),
+                batch,
+            )
+        })
+    }
+
+    fn revoke(&mut self, partitions: &[Partition], now: Moment) {
+        for partition in partitions {
+            if self.owned.remove(partition).is_some() {
+                self.commands.push_back(Command::Halt(partition.clone()));
+            }
+        }
+        let stranded = (self.flights.iter()).filter(|(_, flight)| {
+            !flight.can_go_on(|partition| self.owned.contains_key(partition))
+        });
+        for batch in stranded.map(|(batch, _)| *batch).collect::<Vec<_>>() {
+            self.abandon(batch, now);
+        }
+    }
+
+    fn fetched(&mut self, positions: Option<BTreeMap<Partition, Position>>, now: Moment) {
+        match (self.request.take(), positions) {
+            (Some(Request::Look(partitions)), Some(positions)) => {
+                self.reconcile(&partitions, &positions, now);
+            }
+            (Some(Request::Look(partitions)), None) => self.back_off(&partitions, None, now),
+            (Some(Request::Flight(batch, _)), positions) => self.confirmed(batch, positions, now),
+            (Some(Request::Clear(_)) | None, _) => {}
+        }
+    }
+
+    fn committed(&mut self, result: CommitResult, now: Moment) {
+        match (self.request.take(), result) {
+            (_, CommitResult::Unsettled) => {
+                let everything: Vec<_> = self.owned.keys().cloned().collect();
+                self.revoke(&everything, now);
+                self.commands.push_back(Command::Rejoin);
+            }
+            (Some(Request::Clear(checkpoints)), CommitResult::Confirmed) => {
+                for checkpoint in checkpoints {
+                    self.read_from(checkpoint.partition, checkpoint.offset);
+                }
+            }
+            (Some(Request::Clear(checkpoints)), CommitResult::Failed) => {
+                let partitions: Vec<_> = checkpoints.into_iter().map(|it| it.partition).collect();
+                self.back_off(&partitions, None, now);
+            }
+            (Some(Request::Flight(batch, asked)), CommitResult::Confirmed) => {
+                self.flight_committed(batch, asked, now);
+            }
+            (Some(Request::Flight(batch, _)), CommitResult::Failed) => self.abandon(batch, now),
+            (Some(Request::Look(_)) | None, _) => {}
+        }
+    }
+
+    pub(super) fn standing(&self, partition: &Partition) -> Option<&Standing> {
+        self.owned.get(partition).map(|owned| &owned.standing)
+    }
+
+    pub(super) fn set_standing(&mut self, partition: &Partition, standing: Standing) {
+        if let Some(owned) = self.owned.get_mut(partition) {
+            owned.standing = standing;
+        }
+    }
+
+    pub(super) fn read_from(&mut self, partition: Partition, offset: i64) {
+        self.set_standing(&partition, Standing::Reading(offset));
+        self.last_committed.insert(partition.clone(), offset);
+        self.commands.push_back(Command::Read(partition, offset));
+    }
+
+    /// Stops reading the partitions, and asks the broker about them after a growing delay.
+    pub(super) fn back_off(
+        &mut self,
+        partitions: &[Partition],
+        batch: Option<BatchId>,
+        now: Moment,
+    ) {
+        const FIRST: Duration = Duration::from_millis(100);
+        const LONGEST: Duration = Duration::from_secs(30);
+        let failures = |partition| self.owned.get(partition).map(|owned| owned.failures);
+        let failures = partitions.iter().filter_map(failures).max().unwrap_or(0);
+        let due = now + LONGEST.min(FIRST * (1 << failures.min(16)));
+        for partition in partitions {
+            let Some(owned) = self.owned.get_mut(partition) else {
+                continue;
+            };
+            owned.failures = failures.saturating_add(1);
+            owned.standing = Standing::Waiting {
+                due,
+                related: Vec::new(),
+                batch,
+            };
+            self.commands.push_back(Command::Halt(partition.clone()));
+        }
+    }
+}
+
+impl Standing {
+    pub(super) fn waiting(due: Moment) -> Self {
+        Self::Waiting {
+            due,
+            related: Vec::new(),
+            batch: None,
+        }
+    }
+}

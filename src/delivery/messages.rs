@@ -1,0 +1,148 @@
+//! What goes into [`Delivery`](super::Delivery), and what comes out.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{
+    BatchId, Doubt, Fingerprint, Insert, Intent, Metadata, Moment, Note, Outcome, Range,
+    TargetState,
+};
+use crate::source::Partition;
+use crate::table::TableName;
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    Assigned(Vec<Partition>),
+    /// Tell this before the group is told, and carry out the commands that follow from it first.
+    Revoked(Vec<Partition>),
+    /// The answer to [`Command::Fetch`]. `None` if it failed.
+    Fetched(Option<BTreeMap<Partition, Position>>),
+    Committed(CommitResult),
+    Offered(Offer),
+    /// The answer to [`Command::Rebuild`]. `None` if it failed, or a record no longer fits.
+    Rebuilt(BatchId, Option<Rebuilt>),
+    Inserted(BatchId, InsertResult),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Command {
+    /// Read these partitions' committed offsets, in one request.
+    Fetch(Vec<Partition>),
+    /// Commit these, in one request.
+    Commit(Vec<Checkpoint>),
+    /// Become a new member of the group, so that no commit of the old one can land any more.
+    /// Every partition counts as revoked already.
+    Rejoin,
+    /// Drop what was read of the partition, and read from this offset.
+    Read(Partition, i64),
+    /// Drop what was read of the partition, and stop reading it.
+    Halt(Partition),
+    /// Build the inserts that are not stored yet from Kafka, then look at their tables.
+    Rebuild(Arc<str>, Intent),
+    /// The last bytes of the batch's inserts may leave until this moment.
+    Lease(BatchId, Moment),
+    Send {
+        batch: BatchId,
+        table: TableName,
+        token: String,
+    },
+    /// End the batch's lease, stop its work, report nothing more of it and drop its rows.
+    Release(BatchId),
+    Notify(Notice),
+}
+
+/// What the group has stored for a partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Position {
+    /// Nothing, so reading would begin at `start`.
+    Unset {
+        start: i64,
+    },
+    Set {
+        offset: i64,
+        metadata: Metadata,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Checkpoint {
+    pub partition: Partition,
+    pub offset: i64,
+    pub note: Option<Note>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CommitResult {
+    Confirmed,
+    /// It may have landed, but cannot land later.
+    Failed,
+    /// An attempt may still be on its way.
+    Unsettled,
+}
+
+/// A sealed batch. With no inserts it only moves the offsets, backwards too.
+#[derive(Clone, Debug)]
+pub struct Offer {
+    pub topic: Arc<str>,
+    pub intent: Intent,
+}
+
+#[derive(Clone, Debug)]
+pub struct Rebuilt {
+    /// One for each insert that is not stored, even if it has no rows left. A table to which
+    /// the settings no longer lead is left out.
+    pub inserts: Vec<Built>,
+    /// Retention has passed the start of a range, and `inserts` hold what is left.
+    pub records_gone: bool,
+    /// No later than the moment at which the tables were looked at.
+    pub seen: Moment,
+}
+
+#[derive(Clone, Debug)]
+pub struct Built {
+    pub table: TableName,
+    pub fingerprint: Fingerprint,
+    pub target: TargetState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InsertResult {
+    Stored,
+    /// This attempt has written nothing, and never will.
+    NotWritten,
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    Settled {
+        topic: Arc<str>,
+        intent: Intent,
+        outcome: Outcome,
+        recovered: bool,
+    },
+    /// Repeated at every look, until the partition gets a [`Command::Read`] or is revoked.
+    Held(Vec<Partition>, Hold),
+    ForeignMetadata(Partition),
+}
+
+/// Why partitions cannot go on without an operator.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Hold {
+    InDoubt {
+        batch: BatchId,
+        ranges: Vec<Range>,
+        inserts: Vec<(Insert, Doubt)>,
+    },
+    /// The partition is a member of a batch that its anchor knows nothing of.
+    Orphan {
+        batch: BatchId,
+        anchor: i32,
+        range: Range,
+    },
+    /// The committed offset is gone, as happens when a topic is deleted.
+    OffsetGone {
+        last: i64,
+    },
+    Unreadable(String),
+}

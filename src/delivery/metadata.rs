@@ -1,0 +1,178 @@
+//! The text of a commit's metadata: `weir:1:` and a [`Note`] as JSON, or nothing.
+
+use super::{Note, Range};
+use crate::table::TableName;
+
+const PREFIX: &str = "weir:";
+const VERSION: &str = "1";
+
+/// Kafka's default `offset.metadata.max.bytes`.
+pub const METADATA_LIMIT: usize = 4096;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Metadata {
+    Empty,
+    Note(Note),
+    /// Another tool's. It says nothing of a batch, so the offset stands alone.
+    Foreign,
+    /// A newer weir's, or damaged. It may hide a batch, so the offset means nothing.
+    Unreadable(String),
+}
+
+impl Metadata {
+    pub fn decode(bytes: &[u8]) -> Self {
+        if bytes.is_empty() {
+            return Self::Empty;
+        }
+        let text = String::from_utf8_lossy(bytes);
+        let versioned = text
+            .strip_prefix(PREFIX)
+            .and_then(|rest| rest.split_once(':'));
+        let Some((version, json)) = versioned.filter(|(number, _)| number.parse::<u32>().is_ok())
+        else {
+            return Self::Foreign;
+        };
+        if version != VERSION {
+            return Self::Unreadable(format!("has format {version}, from a newer weir"));
+        }
+        match serde_json::from_str(json) {
+            Ok(Note::Anchor(intent)) if intent.ranges.is_empty() => {
+                Self::Unreadable("is damaged: its batch has no ranges".into())
+            }
+            Ok(note) => Self::Note(note),
+            Err(error) => Self::Unreadable(format!("is damaged near byte {}", error.column())),
+        }
+    }
+
+    pub fn encode(note: Option<&Note>) -> String {
+        let json = note.map(|note| serde_json::to_string(note).expect("a note has no maps"));
+        json.map_or_else(String::new, |json| format!("{PREFIX}{VERSION}:{json}"))
+    }
+
+    /// The bytes that an intent has left for its ranges, given each insert's number of stores.
+    pub fn room_for_ranges(inserts: &[(&TableName, usize)]) -> usize {
+        const FRAME: usize = 110;
+        const INSERT: usize = 260;
+        const MARK: usize = 84;
+        let size = |(table, stores): &(&TableName, usize)| {
+            INSERT + serde_json::to_string(table).map_or(0, |json| json.len()) + stores * MARK
+        };
+        METADATA_LIMIT.saturating_sub(FRAME + inserts.iter().map(size).sum::<usize>())
+    }
+
+    /// The bytes that a range takes in an intent.
+    pub fn size_of(range: &Range) -> usize {
+        serde_json::to_string(range).map_or(0, |json| json.len() + 1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::delivery::{Digest, Fingerprint, Insert, Intent, Mark, Outcome};
+
+    fn intent(number: u64, stores: usize) -> Intent {
+        let mark = Mark {
+            identity: Digest(4),
+            route: Digest(5),
+            window: number,
+            counter: number,
+        };
+        let insert = Insert {
+            table: TableName::new("shop", "orders"),
+            serial: number as u32,
+            stored: false,
+            fingerprint: Fingerprint {
+                plan: Digest(1),
+                records: Digest(2),
+                placement: Digest(3),
+                rows: number,
+            },
+            marks: vec![mark; stores],
+            marked_at: number,
+        };
+        let range = |partition, dead_letters| Range {
+            partition,
+            start: 1000,
+            end: 1500,
+            dead_letters,
+        };
+        Intent {
+            batch: Digest(0xfeed),
+            time_ms: 1_700_000_000_000,
+            ranges: vec![range(3, vec![1000, 1042]), range(7, vec![])],
+            inserts: vec![insert],
+        }
+    }
+
+    /// Released processes have written these lines: add to the file, and change nothing in it.
+    #[test]
+    fn the_stored_samples_of_format_1_open_whole() {
+        let batch = Digest(0xfeed);
+        let settled = |outcome| Note::Settled {
+            batch,
+            outcome,
+            members: vec![7],
+        };
+        let member = Note::Member {
+            batch,
+            anchor: 3,
+            start: 1000,
+            end: 1500,
+        };
+        let notes = [
+            Note::Anchor(intent(9, 1)),
+            member,
+            settled(Outcome::Done),
+            settled(Outcome::Withdrawn),
+        ];
+        let samples: Vec<_> = include_str!("metadata_v1.txt").lines().collect();
+        assert_eq!(samples.len(), notes.len());
+        for (sample, note) in samples.into_iter().zip(notes) {
+            assert_eq!(Metadata::encode(Some(&note)), sample);
+            assert_eq!(Metadata::decode(sample.as_bytes()), Metadata::Note(note));
+        }
+    }
+
+    #[test]
+    fn other_tools_are_told_from_newer_weirs() {
+        for foreign in [&b"flink"[..], b"\xff\xfe", b"weir", b"weir:notes:x", b"{}"] {
+            assert_eq!(Metadata::decode(foreign), Metadata::Foreign);
+        }
+        for unreadable in ["weir:2:{}", "weir:1:", r#"weir:1:{"other":{}}"#] {
+            let decoded = Metadata::decode(unreadable.as_bytes());
+            assert!(matches!(decoded, Metadata::Unreadable(_)), "{unreadable}");
+        }
+    }
+
+    #[test]
+    fn impossible_ranges_are_damage() {
+        let ranges = [
+            "",
+            "[0,5]",
+            "[0,5,-1]",
+            "[0,5,2,2]",
+            "[0,9223372036854775807,1]",
+        ];
+        for ranges in ranges {
+            let fields = format!(r#""time_ms":0,"ranges":[{ranges}],"inserts":[]"#);
+            let text = format!(
+                r#"weir:1:{{"anchor":{{"batch":"{}",{fields}}}}}"#,
+                Digest(1)
+            );
+            let decoded = Metadata::decode(text.as_bytes());
+            assert!(matches!(decoded, Metadata::Unreadable(_)), "{ranges}");
+        }
+    }
+
+    #[test]
+    fn the_room_for_ranges_is_never_overstated() {
+        for stores in [0, 1, 30] {
+            let widest = intent(u64::MAX, stores);
+            let room = Metadata::room_for_ranges(&[(&widest.inserts[0].table, stores)]);
+            let ranges: usize = widest.ranges.iter().map(Metadata::size_of).sum();
+            let whole = Metadata::encode(Some(&Note::Anchor(widest))).len();
+            assert!(whole - ranges + room <= METADATA_LIMIT);
+        }
+    }
+}

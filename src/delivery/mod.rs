@@ -1,0 +1,43 @@
+//! Exactly-once delivery, as a state machine with no IO and no clock.
+//!
+//! ```text
+//!  offer ─► confirm ─► announce ─► insert ─► settle ─► reading
+//!                         ▲  ▲───────┘ │ (next table)
+//!                         │            ▼ failure, crash or rebalance
+//!                       judge ◄─ rebuild ◄─ read the committed offsets
+//!                         └─► in doubt
+//! ```
+//!
+//! Why each record takes effect once:
+//!
+//! 1. Rows leave only under an intent that the broker has confirmed, so whoever owns the
+//!    partitions next knows of every write that may have happened.
+//! 2. An offset moves only after ClickHouse has acknowledged every insert of its batch.
+//! 3. A batch is sent again only if [`judge`] shows that ClickHouse will drop what it already
+//!    has, and nothing else.
+//! 4. The last bytes of an insert leave only under a lease, which ends before the group can
+//!    replace this process. So a replaced process cannot write once the token is forgotten.
+//! 5. After any doubt about a commit, memory is dropped and the broker is asked.
+
+mod flight;
+mod intent;
+mod judge;
+mod machine;
+mod messages;
+mod metadata;
+mod reconcile;
+mod recovery;
+mod resolve;
+
+pub use intent::{
+    BatchId, Digest, Fingerprint, Insert, Intent, Mark, Note, Outcome, Range, StoreState,
+    TargetState,
+};
+pub use judge::{Doubt, Verdict, judge};
+pub use machine::{Delivery, Moment, Settings};
+pub use messages::{
+    Built, Checkpoint, Command, CommitResult, Event, Hold, InsertResult, Notice, Offer, Position,
+    Rebuilt,
+};
+pub use metadata::{METADATA_LIMIT, Metadata};
+pub use resolve::{Answer, Resolution};

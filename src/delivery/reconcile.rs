@@ -1,0 +1,220 @@
+//! Deciding from the committed offsets alone what a waiting partition does next.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::machine::{Request, Standing};
+use super::{
+    Answer, BatchId, Checkpoint, Command, Delivery, Hold, Metadata, Moment, Note, Notice, Outcome,
+    Position, Range, Resolution,
+};
+use crate::source::Partition;
+
+/// Between looks at a partition that waits for another process, and for an operator.
+const PEER_INTERVAL: Duration = Duration::from_millis(250);
+const HOLD_INTERVAL: Duration = Duration::from_secs(5);
+
+type Positions = BTreeMap<Partition, Position>;
+
+impl Delivery {
+    pub(super) fn next_look(&self, now: Moment) -> Option<(Request, Command)> {
+        let mut due_partitions = Vec::new();
+        let mut asked = BTreeSet::new();
+        for (partition, owned) in &self.owned {
+            if let Standing::Waiting { due, related, .. } = &owned.standing
+                && *due <= now
+            {
+                due_partitions.push(partition.clone());
+                asked.insert(partition.clone());
+                asked.extend(related.iter().map(|index| partition.sibling(*index)));
+            }
+        }
+        let command = Command::Fetch(asked.into_iter().collect());
+        (!due_partitions.is_empty()).then_some((Request::Look(due_partitions), command))
+    }
+
+    pub(super) fn next_clearing(&self) -> Option<(Request, Command)> {
+        let clearing = self.owned.iter().filter_map(|(partition, owned)| {
+            let Standing::Clearing(offset) = owned.standing else {
+                return None;
+            };
+            Some(Checkpoint {
+                partition: partition.clone(),
+                offset,
+                note: None,
+            })
+        });
+        let checkpoints: Vec<_> = clearing.collect();
+        (!checkpoints.is_empty()).then(|| {
+            (
+                Request::Clear(checkpoints.clone()),
+                Command::Commit(checkpoints),
+            )
+        })
+    }
+
+    pub(super) fn reconcile(&mut self, partitions: &[Partition], seen: &Positions, now: Moment) {
+        for partition in partitions {
+            // An anchor earlier in the list may have taken it into its flight.
+            if matches!(self.standing(partition), Some(Standing::Waiting { .. })) {
+                self.reconcile_one(partition, seen, now);
+            }
+        }
+    }
+
+    fn reconcile_one(&mut self, partition: &Partition, seen: &Positions, now: Moment) {
+        let (offset, metadata) = match (seen.get(partition), self.last_committed.get(partition)) {
+            (Some(Position::Set { offset, metadata }), _) => (*offset, metadata),
+            (Some(Position::Unset { start }), None) => {
+                return self.set_standing(partition, Standing::Clearing(*start));
+            }
+            (Some(Position::Unset { .. }), Some(&last)) => {
+                return self.hold(partition, Hold::OffsetGone { last }, now);
+            }
+            (None, _) => return self.back_off(std::slice::from_ref(partition), None, now),
+        };
+        self.last_committed.insert(partition.clone(), offset);
+        match (metadata, note_of(seen, partition)) {
+            (Metadata::Empty, _) => self.read_from(partition.clone(), offset),
+            (Metadata::Unreadable(why), _) => {
+                self.hold(partition, Hold::Unreadable(why.clone()), now);
+            }
+            (_, None) => {
+                let notice = Notice::ForeignMetadata(partition.clone());
+                self.commands.push_back(Command::Notify(notice));
+                self.set_standing(partition, Standing::Clearing(offset));
+            }
+            (_, Some(Note::Anchor(intent))) => {
+                let members = intent
+                    .ranges
+                    .iter()
+                    .map(|it| partition.sibling(it.partition));
+                let pointing_here = members.filter(|it| is_in(seen, it, intent.batch)).collect();
+                self.recover(partition, intent.clone(), pointing_here, now);
+            }
+            (
+                _,
+                Some(&Note::Member {
+                    batch,
+                    anchor,
+                    start,
+                    end,
+                }),
+            ) => {
+                let range = Range {
+                    partition: partition.index,
+                    start,
+                    end,
+                    dead_letters: Vec::new(),
+                };
+                self.follow_anchor(partition, batch, anchor, range, seen, now);
+            }
+            (_, Some(Note::Settled { batch, members, .. })) => {
+                let siblings = || members.iter().map(|index| partition.sibling(*index));
+                if !siblings().all(|member| seen.contains_key(&member)) {
+                    self.wait_for(partition, *batch, members.clone(), now);
+                } else if siblings().any(|it| is_in(seen, &it, *batch)) {
+                    self.wait_for(partition, *batch, members.clone(), now + PEER_INTERVAL);
+                } else {
+                    self.set_standing(partition, Standing::Clearing(offset));
+                }
+            }
+        }
+    }
+
+    /// Only the anchor's owner finishes a batch. It keeps the outcome until every member has it.
+    fn follow_anchor(
+        &mut self,
+        partition: &Partition,
+        batch: BatchId,
+        anchor: i32,
+        range: Range,
+        seen: &Positions,
+        now: Moment,
+    ) {
+        let anchor_partition = partition.sibling(anchor);
+        if !seen.contains_key(&anchor_partition) {
+            return self.wait_for(partition, batch, vec![anchor], now);
+        }
+        let note = note_of(seen, &anchor_partition).filter(|note| note.batch() == batch);
+        let outcome = match (
+            note,
+            Resolution::for_batch(&self.settings.resolutions, batch),
+        ) {
+            (Some(Note::Settled { outcome, .. }), _) => *outcome,
+            (Some(Note::Anchor(_)), _) => {
+                return self.wait_for(partition, batch, vec![anchor], now + PEER_INTERVAL);
+            }
+            (_, Some(Answer::Applied)) => Outcome::Done,
+            (_, Some(Answer::Resend)) => Outcome::Withdrawn,
+            (_, None) => {
+                self.hold(
+                    partition,
+                    Hold::Orphan {
+                        batch,
+                        anchor,
+                        range,
+                    },
+                    now,
+                );
+                return self.wait_for(partition, batch, vec![anchor], now + HOLD_INTERVAL);
+            }
+        };
+        self.set_standing(partition, Standing::Clearing(outcome.offset_in(&range)));
+    }
+
+    pub(super) fn wait_for(
+        &mut self,
+        partition: &Partition,
+        batch: BatchId,
+        related: Vec<i32>,
+        due: Moment,
+    ) {
+        let batch = Some(batch);
+        self.set_standing(
+            partition,
+            Standing::Waiting {
+                due,
+                related,
+                batch,
+            },
+        );
+    }
+
+    fn hold(&mut self, partition: &Partition, hold: Hold, now: Moment) {
+        let notice = Notice::Held(vec![partition.clone()], hold);
+        self.commands.push_back(Command::Notify(notice));
+        self.set_standing(partition, Standing::waiting(now + HOLD_INTERVAL));
+    }
+}
+
+impl Outcome {
+    pub(super) fn offset_in(self, range: &Range) -> i64 {
+        match self {
+            Self::Done => range.end,
+            Self::Withdrawn => range.start,
+        }
+    }
+}
+
+/// A note counts only where weir put it: a tool may move an offset and copy the metadata along.
+fn note_of<'a>(seen: &'a Positions, partition: &Partition) -> Option<&'a Note> {
+    let Position::Set {
+        offset,
+        metadata: Metadata::Note(note),
+    } = seen.get(partition)?
+    else {
+        return None;
+    };
+    let in_place = match note {
+        Note::Anchor(intent) => (intent.ranges.first())
+            .is_some_and(|range| (range.partition, range.start) == (partition.index, *offset)),
+        Note::Member { start, .. } => start == offset,
+        Note::Settled { .. } => true,
+    };
+    in_place.then_some(note)
+}
+
+fn is_in(seen: &Positions, partition: &Partition, batch: BatchId) -> bool {
+    note_of(seen, partition).is_some_and(|note| note.batch() == batch)
+}

@@ -1,0 +1,134 @@
+//! Finishing a batch that was found in the commit metadata.
+
+use super::flight::{Flight, Stage};
+use super::machine::Standing;
+use super::{
+    Answer, BatchId, Built, Command, Delivery, Doubt, Hold, Insert, Intent, Moment, Notice,
+    Outcome, Rebuilt, Resolution, Verdict, judge,
+};
+use crate::source::Partition;
+
+impl Delivery {
+    /// `members` are the partitions just seen to be in the batch, whoever owns them.
+    pub(super) fn recover(
+        &mut self,
+        anchor: &Partition,
+        mut intent: Intent,
+        members: Vec<Partition>,
+        now: Moment,
+    ) {
+        let batch = intent.batch;
+        // One rebuild at a time keeps memory within its limit.
+        if self.flights.values().any(|flight| flight.recovered) {
+            return self.wait_for(anchor, batch, Vec::new(), now + self.settings.lease / 8);
+        }
+        let acknowledged = self.acknowledged.get(anchor);
+        for insert in &mut intent.inserts {
+            insert.stored |= acknowledged.is_some_and(|it| it.contains(&insert.token(batch)))
+                || self.answer(batch, insert) == Some(Answer::Applied);
+        }
+        for partition in members {
+            if matches!(self.standing(&partition), Some(Standing::Waiting { .. })) {
+                self.set_standing(
+                    &partition,
+                    Standing::InFlight {
+                        batch,
+                        reading: false,
+                    },
+                );
+            }
+        }
+        let written_nowhere =
+            |insert: &Insert| !insert.stored && self.answer(batch, insert) == Some(Answer::Resend);
+        let stage = if intent.inserts.iter().all(|insert| insert.stored) {
+            Stage::Settling(Outcome::Done)
+        } else if intent.inserts.iter().all(written_nowhere) {
+            Stage::Settling(Outcome::Withdrawn)
+        } else {
+            let rebuild = Command::Rebuild(anchor.topic.clone(), intent.clone());
+            self.commands.push_back(rebuild);
+            Stage::Rebuilding
+        };
+        let flight = Flight {
+            topic: anchor.topic.clone(),
+            intent,
+            stage,
+            recovered: true,
+            deadline: Moment::ZERO,
+        };
+        self.flights.insert(batch, flight);
+    }
+
+    pub(super) fn rebuilt(&mut self, batch: BatchId, rebuilt: Option<Rebuilt>, now: Moment) {
+        let Some(flight) = self
+            .flights
+            .get(&batch)
+            .filter(|it| it.stage == Stage::Rebuilding)
+        else {
+            return;
+        };
+        let Some(rebuilt) = rebuilt else {
+            return self.abandon(batch, now);
+        };
+        let mut inserts = flight.intent.inserts.clone();
+        let mut doubts = Vec::new();
+        for insert in inserts.iter_mut().filter(|insert| !insert.stored) {
+            match self.send_again(batch, insert, &rebuilt) {
+                Ok(again) => *insert = again,
+                Err(doubt) => doubts.push((insert.clone(), doubt)),
+            }
+        }
+        if !doubts.is_empty() {
+            let hold = Hold::InDoubt {
+                batch,
+                ranges: flight.intent.ranges.clone(),
+                inserts: doubts,
+            };
+            let notice = Notice::Held(self.carried(flight), hold);
+            self.commands.push_back(Command::Notify(notice));
+            return self.abandon(batch, now);
+        }
+        if let Some(flight) = self.flights.get_mut(&batch) {
+            flight.intent.inserts = inserts;
+            flight.deadline = rebuilt.seen + self.settings.verdict_life;
+            flight.stage = flight.next_stage();
+        }
+    }
+
+    fn send_again(
+        &self,
+        batch: BatchId,
+        first: &Insert,
+        rebuilt: &Rebuilt,
+    ) -> Result<Insert, Doubt> {
+        let built = rebuilt
+            .inserts
+            .iter()
+            .find(|built| built.table == first.table);
+        let Built {
+            fingerprint,
+            target,
+            ..
+        } = built.ok_or(Doubt::RowsDiffer)?;
+        let verdict = match self.answer(batch, first) {
+            Some(Answer::Resend) => Verdict::NewToken,
+            _ if rebuilt.records_gone => Verdict::InDoubt(Doubt::RecordsGone),
+            _ => judge(first, fingerprint, target),
+        };
+        let again = match verdict {
+            Verdict::SameToken(again) => again,
+            Verdict::NewToken => Insert {
+                serial: first.serial.wrapping_add(1),
+                ..Insert::new(first.table.clone(), *fingerprint, target)
+            },
+            Verdict::InDoubt(doubt) => return Err(doubt),
+        };
+        // Compaction may have left nothing to send.
+        let stored = fingerprint.rows == 0;
+        Ok(Insert { stored, ..again })
+    }
+
+    fn answer(&self, batch: BatchId, insert: &Insert) -> Option<Answer> {
+        Resolution::for_insert(&self.settings.resolutions, batch, insert)
+    }
+}
