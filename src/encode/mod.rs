@@ -1,1 +1,51 @@
 //! Row changes to ClickHouse's Native columns. No IO and no clock.
+//!
+//! ```text
+//! Table ──► Plan ──► Encoder, one a thread ──► Rows, one a partition ──► Block, one an insert
+//! ```
+//!
+//! A [`Plan`] gives each column a tree of nodes, and each node the buffers that Native wants from
+//! it: values, null flags or array offsets. The encoder appends to those buffers while it parses.
+//! Sealing puts them end to end.
+
+mod bad_record;
+mod block;
+mod check_query;
+mod derived;
+mod encoder;
+mod expression;
+mod fault;
+mod fingerprint;
+mod json_column;
+mod json_text;
+mod layout;
+mod lineage;
+mod names;
+mod nested;
+mod node;
+mod number;
+mod object;
+mod options;
+mod plan;
+mod row;
+mod rows;
+mod scalar;
+mod statement;
+mod time;
+mod time_text;
+mod unknown;
+mod writer;
+
+pub use bad_record::BadRecord;
+pub use block::Block;
+pub use encoder::Encoder;
+pub use expression::unrepeatable_function;
+pub use options::{Options, UnknownFields};
+pub use plan::{Plan, UnusableTable};
+pub use rows::Rows;
+pub use unknown::UnknownSeen;
+
+/// What one record may expand to. Small input can ask for much: `[null, null, …]` for an array of
+/// wide values, or many objects that each repeat a large key.
+const MAX_ROWS_OF_RECORD: usize = 1_000_000;
+const MAX_BYTES_OF_RECORD: usize = 256 << 20;

@@ -1,7 +1,12 @@
 //! What a target table looks like, as ClickHouse describes it.
 
+mod column_type;
+mod column_type_parser;
+mod column_type_quotes;
 mod name;
 mod schema;
 
+pub use column_type::ColumnType;
+pub use column_type_quotes::unquote;
 pub use name::{TableName, quote_name, quote_text};
 pub use schema::{Check, Column, DefaultKind, Table};

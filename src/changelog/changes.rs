@@ -1,0 +1,89 @@
+use jiter::Peek;
+
+use super::{Format, MAX_RECORD_BYTES, Malformed, Reader};
+
+/// Walks the changes in one record. It leaves each row unread, so that the encoder takes its
+/// fields straight from the record's bytes.
+pub struct Changes<'j> {
+    reader: Reader<'j>,
+    in_array: bool,
+}
+
+impl<'j> Changes<'j> {
+    #[inline]
+    pub fn open(format: Format, value: &'j [u8], tape: Vec<u8>) -> Result<Self, Malformed> {
+        let reader = match format {
+            Format::Json => Reader::new(json_text(value)?, tape),
+        };
+        Ok(Self {
+            reader,
+            in_array: false,
+        })
+    }
+
+    /// A reader that stands at the next row's object. The caller reads that object to its end.
+    #[inline]
+    pub fn next_row(&mut self) -> Result<Option<&mut Reader<'j>>, Malformed> {
+        loop {
+            let json = &mut self.reader.json;
+            let element = if self.in_array {
+                json.array_step()?
+            } else if json.current_index() == self.reader.text.len() {
+                return Ok(None);
+            } else {
+                let is_first = json.current_index() == 0;
+                let mut peek = json.peek()?;
+                if peek == Peek::new(b',') && !is_first {
+                    peek = json.array_step()?.unwrap_or(peek);
+                }
+                self.in_array = peek == Peek::Array;
+                if self.in_array {
+                    json.known_array()?
+                } else {
+                    Some(peek)
+                }
+            };
+            match element {
+                Some(Peek::Object) => return Ok(Some(&mut self.reader)),
+                Some(other) => return Err(self.not_an_object(other)),
+                None => self.in_array = false,
+            }
+        }
+    }
+
+    #[inline]
+    pub fn into_tape(self) -> Vec<u8> {
+        self.reader.into_tape()
+    }
+
+    #[cold]
+    fn not_an_object(&mut self, peek: Peek) -> Malformed {
+        if let Err(error) = self.reader.skip(peek) {
+            return error.into();
+        }
+        Malformed::NotAnObject(match peek {
+            Peek::Null => "null",
+            Peek::True | Peek::False => "a boolean",
+            Peek::String => "a string",
+            Peek::Array => "an array",
+            _ => "a number",
+        })
+    }
+}
+
+#[inline]
+fn json_text(value: &[u8]) -> Result<&str, Malformed> {
+    if value.len() > MAX_RECORD_BYTES {
+        return Err(Malformed::TooLarge(value.len()));
+    }
+    if value.first() == Some(&0) {
+        return Err(Malformed::Framed);
+    }
+    let text = simdutf8::compat::from_utf8(value).map_err(|error| Malformed::NotUtf8 {
+        at: error.valid_up_to(),
+    })?;
+    Ok(text
+        .strip_prefix('\u{FEFF}')
+        .unwrap_or(text)
+        .trim_ascii_end())
+}

@@ -1,0 +1,136 @@
+use std::fmt;
+
+use super::fault::{Fault, Kind, Misfit};
+use super::{MAX_BYTES_OF_RECORD, MAX_ROWS_OF_RECORD};
+use crate::table::Table;
+
+const EXCERPT_BYTES: usize = 200;
+
+/// Why a record cannot be stored. `Display` gives the cause on one line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BadRecord {
+    /// A path such as `items[2].price`.
+    pub field: Option<String>,
+    /// The start of the value's JSON text.
+    pub value: Option<String>,
+    pub column: Option<String>,
+    pub column_type: Option<String>,
+    cause: String,
+    cure: &'static str,
+}
+
+impl BadRecord {
+    /// A short imperative clause, or nothing if no change to the table can help.
+    pub fn cure(&self) -> &str {
+        self.cure
+    }
+
+    /// `rows_before` counts the objects of the record that came before the fault.
+    #[cold]
+    pub(super) fn new(fault: Fault, table: &Table, record: &[u8], rows_before: usize) -> Box<Self> {
+        let column = fault.column.map(|index| &table.columns[index]);
+        let field = fault.path.map(|path| excerpt(path.as_bytes()));
+        let value = match fault.kind {
+            Kind::Malformed(_) | Kind::TooManyRows | Kind::TooManyBytes => excerpt(record),
+            _ => fault.value.unwrap_or_else(|| excerpt(record)),
+        };
+        let table_name = excerpt(table.name.to_string().as_bytes());
+        let target = column.map_or_else(String::new, |column| {
+            let type_name = excerpt(column.type_name.as_bytes());
+            format!(
+                "{type_name} ({table_name}.{})",
+                excerpt(column.name.as_bytes())
+            )
+        });
+        let mut subject = format!("field \"{}\"", field.as_deref().unwrap_or_default());
+        let mut object = "the record".to_owned();
+        if rows_before > 0 {
+            object = format!("object {}", rows_before + 1);
+            subject = format!("{subject} of {object}");
+        }
+        let misfit = |subject: &str, Misfit(reason)| {
+            let colon = if reason.is_empty() { "" } else { ": " };
+            let cause = format!("{subject} is {value}, which does not fit {target}{colon}{reason}");
+            (cause, "Change the column")
+        };
+        let (cause, cure) = match fault.kind {
+            Kind::Malformed(malformed) => (malformed.to_string(), ""),
+            Kind::Misfit(reason) => misfit(&subject, reason),
+            Kind::LineageMisfit(part, reason) => misfit(&format!("the record's {part}"), reason),
+            Kind::UnknownField if column.is_some() => (
+                format!("{subject} has no place in {target}"),
+                "Change the column",
+            ),
+            Kind::UnknownField => (
+                format!("{subject} has no column in {table_name}"),
+                "Add the column",
+            ),
+            Kind::UnsupportedType => (
+                format!("{subject} is {value}, and weir cannot write the type {target}"),
+                "Change the column",
+            ),
+            Kind::NoFieldMatches => (
+                format!("no field of {object} matches a column of {table_name}: {value}"),
+                "Add a column for one of its fields",
+            ),
+            Kind::UnequalLengths {
+                length,
+                other,
+                other_length,
+            } => (
+                format!(
+                    "{subject} has length {length} and \"{}\" has length {other_length}, \
+                     but the arrays of one Nested column of {table_name} must be equally long",
+                    excerpt(other.as_bytes())
+                ),
+                "Rename the columns so that they share no prefix",
+            ),
+            Kind::TooManyRows => (
+                format!("the record has more than {MAX_ROWS_OF_RECORD} rows"),
+                "",
+            ),
+            Kind::TooManyBytes => {
+                let limit = MAX_BYTES_OF_RECORD >> 20;
+                (
+                    format!("the record's rows take more than {limit} MiB in {table_name}"),
+                    "",
+                )
+            }
+        };
+        Box::new(Self {
+            field,
+            value: Some(value),
+            column: column.map(|column| column.name.clone()),
+            column_type: column.map(|column| column.type_name.clone()),
+            cause,
+            cure,
+        })
+    }
+}
+
+impl fmt::Display for BadRecord {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)
+    }
+}
+
+impl std::error::Error for BadRecord {}
+
+/// The start of a user's text, safe to put on one line of a log.
+pub fn excerpt(text: &[u8]) -> String {
+    // Four more bytes complete any character that starts within the limit.
+    let start = String::from_utf8_lossy(&text[..text.len().min(EXCERPT_BYTES + 4)]);
+    let mut shown = String::new();
+    for character in start.chars() {
+        if shown.len() >= EXCERPT_BYTES {
+            shown.push('…');
+            break;
+        }
+        if character.is_control() || matches!(character, '\u{2028}' | '\u{2029}') {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}

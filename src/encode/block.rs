@@ -1,0 +1,161 @@
+use bytes::Bytes;
+use xxhash_rust::xxh3::Xxh3;
+
+use super::layout::Input;
+use super::scalar::{push_string, push_varint};
+use super::statement::{Form, Sent};
+use super::{Plan, Rows};
+
+/// Smaller buffers are copied together, so that many idle partitions do not make many tiny writes.
+const LEAST_SHARED_BYTES: usize = 16 << 10;
+/// Announces a JSON column that is sent as text.
+const JSON_AS_TEXT: [u8; 8] = 1_u64.to_le_bytes();
+
+/// The body of one insert: exactly one Native block.
+#[derive(Clone, Debug)]
+pub struct Block {
+    /// None is empty.
+    pub chunks: Vec<Bytes>,
+    pub rows: usize,
+    /// A stable hash of all that may decide the table partition of each row.
+    pub placement: u64,
+}
+
+impl Plan {
+    /// Joins the slices' rows, in the order given.
+    ///
+    /// # Panics
+    /// If a slice belongs to a plan with another fingerprint.
+    pub fn seal(&self, mut slices: Vec<Rows>) -> Block {
+        assert!(
+            slices
+                .iter()
+                .all(|slice| slice.fingerprint == self.fingerprint()),
+            "rows of another plan"
+        );
+        self.rebase_offsets(&mut slices);
+        let placement = self.placement(&slices);
+        let rows = slices.iter().map(Rows::len).sum();
+        let mut body = Body::default();
+        let flags = self
+            .layout
+            .inputs
+            .iter()
+            .filter(|input| input.missing.is_some())
+            .count();
+        push_varint(
+            &mut body.pending,
+            self.layout.inputs.len() + if self.form == Form::Select { flags } else { 0 },
+        );
+        push_varint(&mut body.pending, rows);
+        for input in &self.layout.inputs {
+            match (input.missing, self.form, &self.sent_with_flag(input)[..]) {
+                (Some(missing), Form::Plain, [.., values]) => {
+                    let name = self.table().columns[input.column].name.clone();
+                    let type_name = format!("Nullable({})", values.type_name);
+                    push_header(&mut body.pending, &Sent { name, type_name });
+                    body.take_buffer(&mut slices, missing);
+                }
+                (Some(missing), Form::Select, [flags, values]) => {
+                    push_header(&mut body.pending, flags);
+                    body.take_buffer(&mut slices, missing);
+                    push_header(&mut body.pending, values);
+                }
+                (.., sent) => sent
+                    .iter()
+                    .for_each(|values| push_header(&mut body.pending, values)),
+            }
+            if rows > 0 {
+                body.pending
+                    .extend(JSON_AS_TEXT.repeat(self.json_count(input)));
+            }
+            for buffer in &input.buffers {
+                body.take_buffer(&mut slices, *buffer);
+            }
+        }
+        body.flush();
+        Block {
+            chunks: body.chunks,
+            rows,
+            placement,
+        }
+    }
+
+    pub(super) fn json_count(&self, input: &Input) -> usize {
+        self.layout.slots[input.slots.clone()]
+            .iter()
+            .map(|slot| slot.node.json_count())
+            .sum()
+    }
+
+    fn rebase_offsets(&self, slices: &mut [Rows]) {
+        for (buffer, holds_offsets) in self.layout.holds_offsets.iter().enumerate() {
+            if *holds_offsets {
+                let mut elements = 0;
+                for slice in slices.iter_mut() {
+                    elements = slice.buffers[buffer].rebase_offsets(elements);
+                }
+            }
+        }
+    }
+
+    fn placement(&self, slices: &[Rows]) -> u64 {
+        let table = self.table();
+        let mut placing: Vec<usize> = self.derived.placing.iter().copied().collect();
+        placing.sort_by_key(|index| &table.columns[*index].name);
+        let mut hasher = Xxh3::new();
+        for index in placing {
+            let mut heading = Vec::new();
+            push_string(&mut heading, table.columns[index].name.as_bytes());
+            push_string(
+                &mut heading,
+                table.columns[index].default_expression.as_bytes(),
+            );
+            hasher.update(&heading);
+            let input = self.layout.input_of(index);
+            for buffer in input
+                .iter()
+                .flat_map(|input| input.missing.iter().chain(&input.buffers))
+            {
+                let parts = || slices.iter().map(|slice| &slice.buffers[*buffer].data);
+                hasher.update(&(parts().map(Vec::len).sum::<usize>() as u64).to_le_bytes());
+                parts().for_each(|part| hasher.update(part));
+            }
+        }
+        hasher.digest()
+    }
+}
+
+pub fn push_header(out: &mut Vec<u8>, column: &Sent) {
+    push_string(out, column.name.as_bytes());
+    push_string(out, column.type_name.as_bytes());
+}
+
+#[derive(Default)]
+struct Body {
+    chunks: Vec<Bytes>,
+    pending: Vec<u8>,
+}
+
+impl Body {
+    fn take_buffer(&mut self, slices: &mut [Rows], buffer: usize) {
+        for slice in slices {
+            let data = std::mem::take(&mut slice.buffers[buffer].data);
+            if data.len() >= LEAST_SHARED_BYTES {
+                self.flush();
+                self.chunks.push(data.into());
+                continue;
+            }
+            self.pending.extend_from_slice(&data);
+            if self.pending.len() >= 16 * LEAST_SHARED_BYTES {
+                self.flush();
+            }
+        }
+    }
+
+    fn flush(&mut self) {
+        if !self.pending.is_empty() {
+            self.chunks.push(std::mem::take(&mut self.pending).into());
+        }
+    }
+}

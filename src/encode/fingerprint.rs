@@ -1,0 +1,127 @@
+//! A hash of everything that decides which rows a record gives. It is stored in Kafka, so it is
+//! built from explicit bytes and not from `Hash`, whose output may change with the platform.
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::layout::Layout;
+use super::scalar::push_string;
+use super::{Options, UnknownFields};
+use crate::changelog::Format;
+use crate::table::{Check, Column, DefaultKind, Table};
+
+/// Raise this with any change that makes some record give other rows.
+const ENCODER_REVISION: i64 = 1;
+/// 1 January 2200. Later clock changes only repeat a zone's last rule.
+const LAST_TRANSITION: i64 = 7_258_118_400;
+
+pub fn fingerprint(table: &Table, options: &Options, layout: &Layout) -> u64 {
+    let Table {
+        name,
+        engine,
+        engine_arguments,
+        partition_key,
+        columns,
+        checks,
+        server_timezone,
+        feeds_partitioned_view,
+    } = table;
+    let Options {
+        format,
+        unknown_fields,
+    } = options;
+    let mut facts = Facts(Vec::new());
+    facts.number(ENCODER_REVISION);
+    facts.text(match format {
+        Format::Json => "json",
+    });
+    facts.text(match unknown_fields {
+        UnknownFields::Ignore => "ignore",
+        UnknownFields::Error => "error",
+    });
+    for text in [
+        &name.database,
+        &name.name,
+        engine,
+        partition_key,
+        server_timezone,
+    ] {
+        facts.text(text);
+    }
+    facts.number((*feeds_partitioned_view).into());
+    facts.list(engine_arguments.iter(), |facts, argument| {
+        facts.text(argument)
+    });
+    facts.list(columns.iter(), Facts::column);
+    facts.list(checks.iter(), |facts, Check { name, expression }| {
+        facts.text(name);
+        facts.text(expression);
+    });
+    facts.list(layout.zones.values(), Facts::zone);
+    xxh3_64(&facts.0)
+}
+
+struct Facts(Vec<u8>);
+
+impl Facts {
+    fn column(&mut self, column: &Column) {
+        let Column {
+            name,
+            type_name,
+            default_kind,
+            default_expression,
+            in_partition_key,
+            in_sorting_key,
+        } = column;
+        for text in [name, type_name, default_expression] {
+            self.text(text);
+        }
+        self.text(match default_kind {
+            DefaultKind::None => "",
+            DefaultKind::Default => "default",
+            DefaultKind::Materialized => "materialized",
+            DefaultKind::Alias => "alias",
+            DefaultKind::Ephemeral => "ephemeral",
+        });
+        self.number((*in_partition_key).into());
+        self.number((*in_sorting_key).into());
+    }
+
+    /// Two editions of the time zone database may read one local time as different instants.
+    fn zone(&mut self, zone: &TimeZone) {
+        let mut offset = zone.to_offset(Timestamp::MIN);
+        let mut changes = vec![(i64::MIN, offset)];
+        for transition in zone.following(Timestamp::MIN) {
+            let second = transition.timestamp().as_second();
+            if second > LAST_TRANSITION {
+                break;
+            }
+            if transition.offset() != offset {
+                offset = transition.offset();
+                changes.push((second, offset));
+            }
+        }
+        self.list(changes.into_iter(), |facts, (second, offset)| {
+            facts.number(second);
+            facts.number(offset.seconds().into());
+        });
+    }
+
+    fn list<T>(
+        &mut self,
+        items: impl ExactSizeIterator<Item = T>,
+        mut add: impl FnMut(&mut Self, T),
+    ) {
+        self.number(items.len() as i64);
+        items.for_each(|item| add(self, item));
+    }
+
+    fn text(&mut self, text: &str) {
+        push_string(&mut self.0, text.as_bytes());
+    }
+
+    fn number(&mut self, number: i64) {
+        self.0.extend_from_slice(&number.to_le_bytes());
+    }
+}

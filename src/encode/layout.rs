@@ -1,0 +1,318 @@
+//! Where each field of a row goes.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use jiff::tz::TimeZone;
+
+use super::UnusableTable;
+use super::lineage::Lineage;
+use super::names::Names;
+use super::node::{Compiler, Node, UnknownZone};
+use crate::table::{Column, ColumnType, DefaultKind, Table};
+
+#[derive(Debug)]
+pub struct Layout {
+    pub inputs: Vec<Input>,
+    pub slots: Vec<Slot>,
+    pub groups: Vec<Group>,
+    /// Each with its slot.
+    pub lineage: Vec<(Lineage, usize)>,
+    /// Indexes into the table's columns.
+    pub unsupported: Vec<usize>,
+    pub fields: Names,
+    /// For each of `fields`.
+    pub targets: Vec<Target>,
+    pub least_row_bytes: usize,
+    /// For each buffer.
+    pub holds_offsets: Vec<bool>,
+    pub guess_count: usize,
+    pub zones: BTreeMap<String, TimeZone>,
+}
+
+/// A column that the insert names.
+#[derive(Debug)]
+pub struct Input {
+    pub column: usize,
+    pub column_type: ColumnType,
+    /// The buffer that flags the rows that get the column's DEFAULT.
+    pub missing: Option<usize>,
+    /// In Native's order.
+    pub buffers: Vec<usize>,
+    pub slots: Range<usize>,
+}
+
+/// What a row has one value of: a column, or a member of an unflattened Nested column.
+#[derive(Debug)]
+pub struct Slot {
+    pub name: String,
+    pub column: usize,
+    pub node: Node,
+    pub missing: Option<usize>,
+}
+
+/// Arrays named `n.a`, `n.b` and so on, which ClickHouse requires to be equally long.
+#[derive(Debug)]
+pub struct Group {
+    pub names: Names,
+    /// For each of `names`.
+    pub members: Vec<Target>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Target {
+    Slot(usize),
+    Group(usize),
+    /// A column whose type weir cannot write.
+    Unsupported(usize),
+    /// A column that the server or the record's lineage fills.
+    Taken,
+}
+
+impl Layout {
+    pub fn new(table: &Table) -> Result<Self, UnusableTable> {
+        let server_zone = table.server_timezone.clone();
+        let compiler = Compiler {
+            server_zone,
+            ..Compiler::default()
+        };
+        let mut builder = Builder {
+            compiler,
+            ..Builder::default()
+        };
+        for (index, column) in table.columns.iter().enumerate() {
+            let place = || format!("{}.{}", table.name, column.name);
+            builder
+                .add_column(index, column)
+                .map_err(|UnknownZone(zone)| UnusableTable::UnknownZone {
+                    column: place(),
+                    zone,
+                })?;
+            if let Some(lineage) = lineage_of(column) {
+                let slot = builder.slots.last().filter(|slot| slot.column == index);
+                if !slot.is_some_and(|slot| lineage.fits(&slot.node)) {
+                    let (found, wanted) = (column.type_name.clone(), lineage.usual_type());
+                    return Err(UnusableTable::LineageType {
+                        column: place(),
+                        found,
+                        wanted,
+                    });
+                }
+                builder.lineage.push((lineage, builder.slots.len() - 1));
+            }
+        }
+        if builder.slots.len() == builder.lineage.len() {
+            return Err(
+                match builder
+                    .unsupported
+                    .first()
+                    .map(|index| &table.columns[*index])
+                {
+                    Some(column) => UnusableTable::UnsupportedType {
+                        column: format!("{}.{}", table.name, column.name),
+                        found: column.type_name.clone(),
+                    },
+                    None => UnusableTable::NothingToFill {
+                        table: table.name.to_string(),
+                    },
+                },
+            );
+        }
+        Ok(builder.finish())
+    }
+
+    pub fn input_of(&self, column: usize) -> Option<&Input> {
+        let position = self
+            .inputs
+            .binary_search_by_key(&column, |input| input.column);
+        Some(&self.inputs[position.ok()?])
+    }
+}
+
+#[derive(Default)]
+struct Builder {
+    compiler: Compiler,
+    inputs: Vec<Input>,
+    slots: Vec<Slot>,
+    lineage: Vec<(Lineage, usize)>,
+    unsupported: Vec<usize>,
+    fields: Vec<(String, Target)>,
+    groups: BTreeMap<String, Vec<(String, Target)>>,
+}
+
+impl Builder {
+    fn add_column(&mut self, index: usize, column: &Column) -> Result<(), UnknownZone> {
+        let name = &column.name;
+        let column_type = ColumnType::parse(&column.type_name);
+        let is_array = column.type_name.starts_with("Array(")
+            || matches!(column_type, Some(ColumnType::Array(_)));
+        let is_lineage = lineage_of(column).is_some();
+        let target = match column_type {
+            _ if is_computed(column) => Target::Taken,
+            None => {
+                self.unsupported.push(index);
+                Target::Unsupported(index)
+            }
+            Some(ColumnType::Nested(members)) if !has_default(column) && !is_lineage => {
+                return self.add_nested(index, name, members);
+            }
+            Some(column_type) => {
+                let slot = self.add_input(index, column, column_type)?;
+                if is_lineage {
+                    Target::Taken
+                } else {
+                    Target::Slot(slot)
+                }
+            }
+        };
+        self.fields.push((name.clone(), target));
+        if is_array
+            && let Some((group, member)) = name.split_once('.')
+            && !group.is_empty()
+            && !member.is_empty()
+        {
+            // Lineage arrays take part in the check of lengths.
+            let target = if is_lineage {
+                Target::Slot(self.slots.len().saturating_sub(1))
+            } else {
+                target
+            };
+            self.groups
+                .entry(group.to_owned())
+                .or_default()
+                .push((member.to_owned(), target));
+        }
+        Ok(())
+    }
+
+    fn add_input(
+        &mut self,
+        index: usize,
+        column: &Column,
+        column_type: ColumnType,
+    ) -> Result<usize, UnknownZone> {
+        let missing = has_default(column).then(|| self.compiler.buffer());
+        let first_buffer = self.compiler.holds_offsets.len();
+        let node = self.compiler.node(&column_type, &column.name)?;
+        let buffers = (first_buffer..self.compiler.holds_offsets.len()).collect();
+        let slot = self.slots.len();
+        self.slots.push(Slot {
+            name: column.name.clone(),
+            column: index,
+            node,
+            missing,
+        });
+        self.inputs.push(Input {
+            column: index,
+            column_type,
+            missing,
+            buffers,
+            slots: slot..slot + 1,
+        });
+        Ok(slot)
+    }
+
+    /// Fills the members like flattened arrays, and sends only the first one's offsets.
+    fn add_nested(
+        &mut self,
+        column: usize,
+        group: &str,
+        members: Vec<(String, ColumnType)>,
+    ) -> Result<(), UnknownZone> {
+        let first_slot = self.slots.len();
+        let mut buffers = Vec::new();
+        for (member, member_type) in &members {
+            let name = format!("{group}.{member}");
+            let array = self.compiler.array(member_type, &name)?;
+            let first_sent = array.offsets + usize::from(!buffers.is_empty());
+            buffers.extend(first_sent..self.compiler.holds_offsets.len());
+            let target = Target::Slot(self.slots.len());
+            self.fields.push((name.clone(), target));
+            self.groups
+                .entry(group.to_owned())
+                .or_default()
+                .push((member.clone(), target));
+            self.slots.push(Slot {
+                name,
+                column,
+                node: Node::Array(array),
+                missing: None,
+            });
+        }
+        let (column_type, slots) = (ColumnType::Nested(members), first_slot..self.slots.len());
+        self.inputs.push(Input {
+            column,
+            column_type,
+            missing: None,
+            buffers,
+            slots,
+        });
+        Ok(())
+    }
+
+    fn finish(mut self) -> Layout {
+        let mut groups = Vec::new();
+        for (name, members) in self.groups {
+            let (list, members): (_, Vec<_>) = members.into_iter().unzip();
+            let is_lineage = |target: &Target| matches!(target, Target::Slot(slot) if self.lineage.iter().any(|(_, own)| own == slot));
+            let is_taken = members.iter().any(is_lineage)
+                || members.iter().all(|member| matches!(member, Target::Taken));
+            let target = if is_taken {
+                Target::Taken
+            } else {
+                Target::Group(groups.len())
+            };
+            groups.push(Group {
+                names: self.compiler.names(format!("{name}."), list),
+                members,
+            });
+            if self.fields.iter().all(|(field, _)| *field != name) {
+                self.fields.push((name, target));
+            }
+        }
+        let (list, targets) = self.fields.into_iter().unzip();
+        let fields = self.compiler.names(String::new(), list);
+        let slot_bytes =
+            |slot: &Slot| slot.node.least_bytes() + usize::from(slot.missing.is_some());
+        Layout {
+            least_row_bytes: self.slots.iter().map(slot_bytes).sum(),
+            inputs: self.inputs,
+            slots: self.slots,
+            groups,
+            lineage: self.lineage,
+            unsupported: self.unsupported,
+            fields,
+            targets,
+            holds_offsets: self.compiler.holds_offsets,
+            guess_count: self.compiler.guess_count,
+            zones: self.compiler.zones,
+        }
+    }
+}
+
+fn is_computed(column: &Column) -> bool {
+    matches!(
+        column.default_kind,
+        DefaultKind::Materialized | DefaultKind::Alias
+    )
+}
+
+fn lineage_of(column: &Column) -> Option<Lineage> {
+    Lineage::named(&column.name).filter(|_| !is_computed(column))
+}
+
+/// Whether a missing field needs more than the type's own default.
+fn has_default(column: &Column) -> bool {
+    let expression = column.default_expression.as_str();
+    let is_nullable = matches!(
+        ColumnType::parse(&column.type_name),
+        Some(ColumnType::Nullable(_))
+    );
+    let is_own_default = match expression {
+        "" | "map()" => true,
+        "NULL" => is_nullable,
+        "[]" => column.type_name.starts_with("Array("),
+        _ => false,
+    };
+    column.default_kind != DefaultKind::None && !is_own_default
+}

@@ -1,0 +1,182 @@
+//! Columns that tell which Kafka record a row came from.
+
+use super::fault::{Fault, Kind, Misfit, Outcome};
+use super::node::{Array, Node};
+use super::number::push_integer;
+use super::scalar::{Scalar, Token};
+use super::writer::Writer;
+use crate::changelog::Reader;
+use crate::source::Record;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lineage {
+    Topic,
+    Partition,
+    Offset,
+    Timestamp,
+    TimestampMs,
+    Key,
+    Headers,
+    HeaderNames,
+    HeaderValues,
+}
+
+impl Lineage {
+    pub fn named(column: &str) -> Option<Self> {
+        Some(match column {
+            "_topic" => Self::Topic,
+            "_partition" => Self::Partition,
+            "_offset" => Self::Offset,
+            "_timestamp" => Self::Timestamp,
+            "_timestamp_ms" => Self::TimestampMs,
+            "_key" => Self::Key,
+            "_headers" => Self::Headers,
+            "_headers.name" => Self::HeaderNames,
+            "_headers.value" => Self::HeaderValues,
+            _ => return None,
+        })
+    }
+
+    pub fn usual_type(self) -> &'static str {
+        match self {
+            Self::Topic | Self::Key => "String",
+            Self::Partition | Self::Offset => "UInt64",
+            Self::Timestamp => "DateTime",
+            Self::TimestampMs => "DateTime64(3)",
+            Self::Headers => "Map(String, String)",
+            Self::HeaderNames | Self::HeaderValues => "Array(String)",
+        }
+    }
+
+    pub fn fits(self, node: &Node) -> bool {
+        let is_text =
+            |node: &Node| matches!(node.scalar(), Some(Scalar::String | Scalar::FixedString(_)));
+        let is_count = matches!(node.scalar(), Some(Scalar::FixedPoint(_) | Scalar::String));
+        match (self, node) {
+            (Self::Key, _) => true,
+            (Self::Topic, _) => is_text(node) || matches!(node.scalar(), Some(Scalar::Enum(_))),
+            (Self::Partition | Self::Offset, _) => is_count,
+            (Self::Timestamp | Self::TimestampMs, _) => {
+                is_count || matches!(node.scalar(), Some(Scalar::Instant(_)))
+            }
+            (Self::Headers, Node::Map(array) | Node::Array(array)) => array
+                .pair()
+                .is_some_and(|(name, value)| is_text(name) && is_text(value)),
+            (Self::HeaderNames | Self::HeaderValues, Node::Array(array)) => is_text(&array.element),
+            _ => false,
+        }
+    }
+
+    fn part(self) -> &'static str {
+        match self {
+            Self::Topic => "topic",
+            Self::Partition => "partition",
+            Self::Offset => "offset",
+            Self::Timestamp | Self::TimestampMs => "timestamp",
+            Self::Key => "key",
+            Self::Headers | Self::HeaderNames | Self::HeaderValues => "header",
+        }
+    }
+}
+
+impl Writer<'_> {
+    /// Tells whether the record has this part.
+    #[inline]
+    pub fn lineage(&mut self, lineage: Lineage, node: &Node, record: &Record) -> Outcome<bool> {
+        let outcome = match (lineage, record.timestamp_ms, record.key) {
+            (Lineage::Topic, ..) => self.bytes(node, record.topic.as_bytes()),
+            (Lineage::Partition, ..) => self.count(node, record.partition.into()),
+            (Lineage::Offset, ..) => self.count(node, record.offset),
+            (Lineage::Timestamp, Some(time), _) => self.timestamp(node, time, 1000),
+            (Lineage::TimestampMs, Some(time), _) => self.timestamp(node, time, 1),
+            (Lineage::Key, _, Some(key)) => self.key(node, key),
+            (Lineage::Timestamp | Lineage::TimestampMs | Lineage::Key, ..) => return Ok(false),
+            _ => match node {
+                Node::Map(array) | Node::Array(array) => self.headers(lineage, array, record),
+                _ => return Ok(false),
+            },
+        };
+        outcome.map(|()| true).map_err(|mut fault| {
+            if let Kind::Misfit(misfit) = fault.kind {
+                fault.kind = Kind::LineageMisfit(lineage.part(), misfit);
+            }
+            fault
+        })
+    }
+
+    fn count(&mut self, node: &Node, count: i64) -> Outcome {
+        let mut digits = itoa::Buffer::new();
+        let digits = digits.format(count).as_bytes();
+        self.with_scalar(node, |scalar, out| scalar.write(Token::Number(digits), out))
+            .map_err(|misfit| Box::<Fault>::from(misfit).with_value(digits))
+    }
+
+    fn timestamp(&mut self, node: &Node, milliseconds: i64, unit: i64) -> Outcome {
+        let Some(Scalar::Instant(instants)) = node.scalar() else {
+            return self.count(node, milliseconds.div_euclid(unit));
+        };
+        self.with_scalar(node, |_, out| {
+            push_integer(out, instants.of_milliseconds(milliseconds)?, instants.bytes);
+            Ok(())
+        })
+        .map_err(|misfit| {
+            Box::<Fault>::from(misfit).with_value(milliseconds.to_string().as_bytes())
+        })
+    }
+
+    fn bytes(&mut self, node: &Node, bytes: &[u8]) -> Outcome {
+        self.spend(bytes.len())?;
+        self.with_scalar(node, |scalar, out| scalar.write_bytes(bytes, out))
+            .map_err(|misfit| Box::<Fault>::from(misfit).with_value(bytes))
+    }
+
+    /// A string column gets the key's bytes. For other types the key is text or JSON.
+    fn key(&mut self, node: &Node, key: &[u8]) -> Outcome {
+        match node.scalar() {
+            Some(Scalar::String | Scalar::FixedString(_)) => self.bytes(node, key),
+            Some(_) if !key.starts_with(b"\"") => self.bytes(node, key),
+            _ => self
+                .json_key(node, key)
+                .map_err(|fault| fault.in_embedded_json().with_value(key)),
+        }
+    }
+
+    fn json_key(&mut self, node: &Node, key: &[u8]) -> Outcome {
+        self.spend(key.len())?;
+        let text = str::from_utf8(key).map_err(|_| Misfit::WRONG_KIND)?;
+        let mut reader = Reader::new(text, std::mem::take(&mut self.scratch.spare_tape));
+        let peek = reader.json.peek()?;
+        self.value(node, &mut reader, peek)?;
+        reader.json.finish()?;
+        self.scratch.spare_tape = reader.into_tape();
+        Ok(())
+    }
+
+    fn headers(&mut self, lineage: Lineage, array: &Array, record: &Record) -> Outcome {
+        let (names, values) = match (lineage, array.pair()) {
+            (Lineage::Headers, Some((names, values))) => (Some(names), Some(values)),
+            (Lineage::HeaderNames, _) => (Some(&*array.element), None),
+            _ => (None, Some(&*array.element)),
+        };
+        let mut write = |name: &[u8], value: Option<&[u8]>| -> Outcome {
+            self.spend(array.least_element_bytes)?;
+            for (node, bytes) in [(names, Some(name)), (values, value)] {
+                match (node, bytes) {
+                    (Some(node), Some(bytes)) => self.bytes(node, bytes)?,
+                    (Some(node), None) => self.zero(node),
+                    (None, _) => {}
+                }
+            }
+            Ok(())
+        };
+        let (mut length, mut outcome) = (0, Ok(()));
+        record.headers.visit(&mut |name, value| {
+            length += 1;
+            if outcome.is_ok() {
+                outcome = write(name, value);
+            }
+        });
+        self.buffers[array.offsets].end_array(length);
+        outcome
+    }
+}

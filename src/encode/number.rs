@@ -1,0 +1,227 @@
+//! Exact reading of decimal numbers, never through a float.
+
+use ethnum::U256;
+
+use super::fault::Misfit;
+
+/// Beyond what the digits of the largest record could cancel.
+const MAX_EXPONENT: i64 = 1 << 40;
+
+/// A number as written: `[sign] digits [. digits] [e [sign] digits]`.
+pub struct Number<'a> {
+    pub negative: bool,
+    whole: &'a [u8],
+    fraction: &'a [u8],
+    exponent: i64,
+}
+
+pub struct Scaled {
+    pub magnitude: U256,
+    /// Whether every digit that was cut off is a zero.
+    pub exact: bool,
+}
+
+impl<'a> Number<'a> {
+    #[inline]
+    pub fn parse(text: &'a [u8]) -> Result<Self, Misfit> {
+        let (negative, rest) = split_sign(text);
+        let (whole, rest) = split_digits(rest);
+        let (fraction, rest) = match rest {
+            [b'.', rest @ ..] => split_digits(rest),
+            _ => (&[][..], rest),
+        };
+        let exponent = match rest {
+            [] => 0,
+            [b'e' | b'E', rest @ ..] => parse_exponent(rest)?,
+            _ => return Err(Misfit::WRONG_KIND),
+        };
+        if whole.is_empty() && fraction.is_empty() {
+            return Err(Misfit::WRONG_KIND);
+        }
+        Ok(Self {
+            negative,
+            whole,
+            fraction,
+            exponent,
+        })
+    }
+
+    /// The number times ten to the power of `scale`, cut to an integer.
+    #[inline]
+    pub fn scaled(&self, scale: i64) -> Result<Scaled, Misfit> {
+        let kept = (self.whole.len() as i64 + self.exponent + scale).max(0);
+        let mut digits = self
+            .whole
+            .iter()
+            .chain(self.fraction)
+            .map(|digit| digit - b'0');
+        let mut small = 0_u64;
+        for _ in 0..kept.min(19) {
+            small = small * 10 + u64::from(digits.next().unwrap_or(0));
+        }
+        let mut magnitude = U256::from(small);
+        for _ in 19..kept {
+            let digit = digits.next();
+            if digit.is_none() && magnitude == 0 {
+                break;
+            }
+            magnitude = magnitude
+                .checked_mul(U256::new(10))
+                .and_then(|tens| tens.checked_add(digit.unwrap_or(0).into()))
+                .ok_or(Misfit::OUT_OF_RANGE)?;
+        }
+        Ok(Scaled {
+            magnitude,
+            exact: digits.all(|digit| digit == 0),
+        })
+    }
+
+    /// Gives a magnitude its sign.
+    #[inline]
+    pub fn signed(&self, magnitude: U256) -> Result<i64, Misfit> {
+        let magnitude = i64::try_from(magnitude).map_err(|_| Misfit::OUT_OF_RANGE)?;
+        Ok(if self.negative { -magnitude } else { magnitude })
+    }
+
+    pub fn integer(&self) -> Result<i64, Misfit> {
+        match self.scaled(0)? {
+            Scaled {
+                magnitude,
+                exact: true,
+            } => self.signed(magnitude),
+            _ => Err(LOST_FRACTION),
+        }
+    }
+}
+
+const LOST_FRACTION: Misfit = Misfit("its fraction would be lost");
+
+/// An integer or Decimal type: a whole number of units of `10^-scale`.
+#[derive(Debug)]
+pub struct FixedPoint {
+    pub bytes: usize,
+    pub scale: u32,
+    most_positive: U256,
+    most_negative: U256,
+}
+
+impl FixedPoint {
+    pub fn integer(bytes: usize, signed: bool) -> Self {
+        let most_positive = U256::MAX >> (256 - 8 * bytes as u32 + u32::from(signed));
+        let most_negative = if signed {
+            most_positive + 1
+        } else {
+            U256::ZERO
+        };
+        Self {
+            bytes,
+            scale: 0,
+            most_positive,
+            most_negative,
+        }
+    }
+
+    pub fn decimal(precision: u32, scale: u32) -> Self {
+        let bytes = match precision {
+            ..=9 => 4,
+            10..=18 => 8,
+            19..=38 => 16,
+            _ => 32,
+        };
+        let most = U256::new(10).pow(precision) - 1;
+        Self {
+            bytes,
+            scale,
+            most_positive: most,
+            most_negative: most,
+        }
+    }
+
+    pub fn is_signed(&self) -> bool {
+        self.most_negative != 0
+    }
+
+    #[inline]
+    pub fn write(&self, text: &[u8], out: &mut Vec<u8>) -> Result<(), Misfit> {
+        if self.scale == 0
+            && self.bytes <= 8
+            && let Some(value) = plain_digits(text)
+            && value <= self.most_positive.as_u64()
+        {
+            push_integer(out, value as i64, self.bytes);
+            return Ok(());
+        }
+        self.write_any_spelling(text, out)
+    }
+
+    fn write_any_spelling(&self, text: &[u8], out: &mut Vec<u8>) -> Result<(), Misfit> {
+        let number = Number::parse(text)?;
+        let Scaled { magnitude, exact } = number.scaled(self.scale.into())?;
+        let (most, bits) = match number.negative {
+            true => (self.most_negative, magnitude.wrapping_neg()),
+            false => (self.most_positive, magnitude),
+        };
+        if magnitude > most {
+            return Err(Misfit::OUT_OF_RANGE);
+        }
+        if !exact {
+            return Err(match self.scale {
+                0 => LOST_FRACTION,
+                _ => Misfit("it has more decimal places than the column"),
+            });
+        }
+        match self.bytes {
+            ..=8 => push_integer(out, bits.as_i64(), self.bytes),
+            _ => out.extend_from_slice(&bits.to_le_bytes()[..self.bytes]),
+        }
+        Ok(())
+    }
+}
+
+/// The low 1, 2, 4 or 8 bytes. Constant lengths keep this free of a call to `memcpy`.
+#[inline]
+pub fn push_integer(out: &mut Vec<u8>, value: i64, bytes: usize) {
+    match bytes {
+        1 => out.push(value as u8),
+        2 => out.extend_from_slice(&(value as u16).to_le_bytes()),
+        4 => out.extend_from_slice(&(value as u32).to_le_bytes()),
+        _ => out.extend_from_slice(&value.to_le_bytes()),
+    }
+}
+
+/// The value of 1 to 19 digits, which always fits.
+#[inline]
+pub fn plain_digits(text: &[u8]) -> Option<u64> {
+    if text.is_empty() || text.len() > 19 {
+        return None;
+    }
+    text.iter().try_fold(0, |value, byte| {
+        let digit = byte.wrapping_sub(b'0');
+        (digit < 10).then(|| value * 10 + u64::from(digit))
+    })
+}
+
+#[inline]
+pub fn split_digits(text: &[u8]) -> (&[u8], &[u8]) {
+    text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count())
+}
+
+#[inline]
+pub fn split_sign(text: &[u8]) -> (bool, &[u8]) {
+    match text {
+        [b'-', rest @ ..] => (true, rest),
+        [b'+', rest @ ..] => (false, rest),
+        _ => (false, text),
+    }
+}
+
+fn parse_exponent(text: &[u8]) -> Result<i64, Misfit> {
+    let (negative, rest) = split_sign(text);
+    let (digits @ [_, ..], []) = split_digits(rest) else {
+        return Err(Misfit::WRONG_KIND);
+    };
+    let add_digit =
+        |value: i64, digit: &u8| (value * 10 + i64::from(digit - b'0')).min(MAX_EXPONENT);
+    let exponent = digits.iter().fold(0, add_digit);
+    Ok(if negative { -exponent } else { exponent })
+}

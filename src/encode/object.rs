@@ -1,0 +1,138 @@
+//! Matches an object's keys to names.
+
+use std::ops::Range;
+
+use jiter::Peek;
+
+use super::UnknownFields;
+use super::fault::{Fault, Kind, Outcome};
+use super::names::Names;
+use super::writer::{Writer, blame};
+use crate::changelog::{Malformed, Reader};
+
+/// A key that matches only when letter case is ignored. It waits for the end of its object,
+/// because a key with the exact spelling wins wherever it stands.
+#[derive(Clone)]
+pub struct Postponed {
+    index: usize,
+    before_key: usize,
+    value: Range<usize>,
+}
+
+impl Writer<'_> {
+    /// Calls `write` at most once for each name. Leaves a frame on the stack `seen` that tells for
+    /// which, and gives its start. The caller removes it.
+    #[inline]
+    pub fn object(
+        &mut self,
+        names: &Names,
+        reader: &mut Reader,
+        mut write: impl FnMut(&mut Self, usize, &mut Reader, Peek) -> Outcome,
+    ) -> Outcome<usize> {
+        let frame = self.scratch.seen.len();
+        self.scratch.seen.resize(frame + names.len(), false);
+        let first_postponed = self.scratch.postponed.len();
+        let mut guess_at = names.first_guess + names.len();
+        let mut before_key = reader.position();
+        let mut next = reader.json.known_object()?;
+        while let Some(key) = next {
+            let guess = self.scratch.guesses[guess_at];
+            let found = if names.is_at(guess, key) {
+                Some(guess)
+            } else {
+                names.find(key)
+            };
+            if let Some(index) = found {
+                self.scratch.guesses[guess_at] = index;
+                guess_at = names.first_guess + index;
+                let peek = reader.json.peek()?;
+                if std::mem::replace(&mut self.scratch.seen[frame + index], true) {
+                    reader.json.known_skip(peek)?;
+                } else {
+                    write(self, index, reader, peek)
+                        .map_err(|fault| fault.in_field(&reader.key_after(before_key)))?;
+                }
+            } else {
+                let similar = names.find_ignoring_case(key, &mut self.scratch.folded_key);
+                if similar.is_none() && self.unknown_fields == UnknownFields::Ignore {
+                    self.scratch.unknown.note(&names.prefix, key);
+                }
+                self.pass_over(similar, reader, before_key)?;
+            }
+            before_key = reader.position();
+            next = reader.json.next_key()?;
+        }
+        if self.scratch.postponed.len() > first_postponed {
+            self.write_postponed(names, reader, frame, first_postponed, &mut write)?;
+        }
+        Ok(frame)
+    }
+
+    fn pass_over(
+        &mut self,
+        similar: Option<usize>,
+        reader: &mut Reader,
+        before_key: usize,
+    ) -> Outcome {
+        let peek = reader.json.peek()?;
+        let start = reader.position();
+        reader.json.known_skip(peek)?;
+        match similar {
+            Some(index) => {
+                self.scratch.postponed.push(Postponed {
+                    index,
+                    before_key,
+                    value: start..reader.position(),
+                });
+                Ok(())
+            }
+            None => self.refuse_if_strict(reader, before_key, start),
+        }
+    }
+
+    fn write_postponed(
+        &mut self,
+        names: &Names,
+        reader: &Reader,
+        frame: usize,
+        first_postponed: usize,
+        write: &mut dyn FnMut(&mut Self, usize, &mut Reader, Peek) -> Outcome,
+    ) -> Outcome {
+        for position in first_postponed..self.scratch.postponed.len() {
+            let Postponed {
+                index,
+                before_key,
+                value,
+            } = self.scratch.postponed[position].clone();
+            if std::mem::replace(&mut self.scratch.seen[frame + index], true) {
+                self.refuse_if_strict(reader, before_key, value.start)?;
+                self.scratch
+                    .unknown
+                    .note(&names.prefix, &reader.key_after(before_key));
+                continue;
+            }
+            let tape = std::mem::take(&mut self.scratch.spare_tape);
+            let mut again = Reader::new(&reader.text[value.clone()], tape);
+            let peek = again.json.peek()?;
+            write(self, index, &mut again, peek).map_err(|mut fault| {
+                if let Kind::Malformed(Malformed::Syntax { at, .. }) = &mut fault.kind {
+                    *at += value.start;
+                }
+                fault.in_field(&reader.key_after(before_key))
+            })?;
+            self.scratch.spare_tape = again.into_tape();
+        }
+        self.scratch.postponed.truncate(first_postponed);
+        Ok(())
+    }
+
+    fn refuse_if_strict(&self, reader: &Reader, before_key: usize, value_start: usize) -> Outcome {
+        match self.unknown_fields {
+            UnknownFields::Ignore => Ok(()),
+            UnknownFields::Error => {
+                let fault = blame(Fault::new(Kind::UnknownField), reader, value_start);
+                Err(fault.in_field(&reader.key_after(before_key)))
+            }
+        }
+    }
+}

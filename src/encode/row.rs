@@ -1,0 +1,92 @@
+//! Takes one object into one row.
+
+use jiter::Peek;
+
+use super::fault::{Fault, Kind, Outcome};
+use super::layout::{Layout, Slot, Target};
+use super::node::Node;
+use super::writer::{Writer, blame};
+use crate::changelog::Reader;
+use crate::source::Record;
+
+impl Writer<'_> {
+    #[inline]
+    pub fn row(&mut self, layout: &Layout, record: &Record, reader: &mut Reader) -> Outcome {
+        self.spend(layout.least_row_bytes)?;
+        self.scratch.filled.fill(false);
+        let start = reader.position();
+        let mut has_match = false;
+        let frame = self.object(&layout.fields, reader, |writer, index, reader, peek| {
+            let target = layout.targets[index];
+            has_match |= matches!(target, Target::Slot(_) | Target::Group(_));
+            writer.field(layout, target, reader, peek)
+        })?;
+        self.scratch.seen.truncate(frame);
+        if !has_match {
+            return Err(blame(Fault::new(Kind::NoFieldMatches), reader, start));
+        }
+        for (lineage, index) in &layout.lineage {
+            let slot = &layout.slots[*index];
+            if self
+                .lineage(*lineage, &slot.node, record)
+                .map_err(|fault| fault.in_column(slot.column))?
+            {
+                self.end_slot(*index, slot, false);
+            }
+        }
+        for group in &layout.groups {
+            self.even_out(layout, group)?;
+        }
+        for (index, slot) in layout.slots.iter().enumerate() {
+            if !self.scratch.filled[index] {
+                self.zero(&slot.node);
+                self.end_slot(index, slot, true);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn field(
+        &mut self,
+        layout: &Layout,
+        target: Target,
+        reader: &mut Reader,
+        peek: Peek,
+    ) -> Outcome {
+        match target {
+            Target::Slot(index) if !self.scratch.filled[index] => {
+                let slot = &layout.slots[index];
+                // A column that cannot hold NULL treats it as a missing field.
+                if peek == Peek::Null && !matches!(slot.node, Node::Nullable { .. }) {
+                    return Ok(reader.json.known_null()?);
+                }
+                self.value(&slot.node, reader, peek)
+                    .map_err(|fault| fault.in_column(slot.column))?;
+                self.end_slot(index, slot, false);
+                Ok(())
+            }
+            Target::Group(index) => self.group(layout, &layout.groups[index], reader, peek),
+            _ => pass_over(target, reader, peek),
+        }
+    }
+
+    #[inline]
+    pub fn end_slot(&mut self, index: usize, slot: &Slot, is_missing: bool) {
+        self.scratch.filled[index] = true;
+        if let Some(missing) = slot.missing {
+            self.buffers[missing].data.push(is_missing.into());
+        }
+    }
+}
+
+/// Skips a value that is not stored, unless that would lose what a column should have held.
+pub fn pass_over(target: Target, reader: &mut Reader, peek: Peek) -> Outcome {
+    let value = reader.skip(peek)?;
+    match target {
+        Target::Unsupported(column) if peek != Peek::Null => Err(Fault::new(Kind::UnsupportedType)
+            .with_value(value)
+            .in_column(column)),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,264 @@
+//! One JSON string, number or boolean to the bytes of one Native value.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use jiter::Peek;
+use rustc_hash::FxHashMap;
+
+use super::fault::{Fault, Misfit, Outcome};
+use super::number::{FixedPoint, Number, push_integer};
+use super::time::{Dates, Durations, Instants};
+use crate::changelog::Reader;
+
+#[derive(Clone, Copy)]
+pub enum Token<'a> {
+    Text(&'a str),
+    Number(&'a [u8]),
+    Bool(bool),
+}
+
+impl<'a> Token<'a> {
+    #[inline]
+    pub fn read(reader: &'a mut Reader, peek: Peek) -> Outcome<Self> {
+        Ok(match peek {
+            Peek::String => Self::Text(reader.json.known_str()?),
+            Peek::True | Peek::False => Self::Bool(reader.json.known_bool(peek)?),
+            Peek::Array | Peek::Object | Peek::Null => return Err(wrong_kind(reader, peek)),
+            _ => Self::Number(reader.json.known_number_bytes(peek)?),
+        })
+    }
+
+    #[inline]
+    fn text(self) -> &'a [u8] {
+        match self {
+            Self::Text(text) => text.as_bytes(),
+            Self::Number(text) => text,
+            Self::Bool(true) => b"true",
+            Self::Bool(false) => b"false",
+        }
+    }
+
+    #[inline]
+    fn numeral(self) -> &'a [u8] {
+        match self {
+            Self::Bool(true) | Self::Text("true") => b"1",
+            Self::Bool(false) | Self::Text("false") => b"0",
+            _ => self.text(),
+        }
+    }
+}
+
+/// Broken JSON is reported as that, since no change to the column would cure it.
+#[cold]
+pub fn wrong_kind(reader: &mut Reader, peek: Peek) -> Box<Fault> {
+    match reader.skip(peek) {
+        Ok(_) => Misfit::WRONG_KIND.into(),
+        Err(error) => error.into(),
+    }
+}
+
+#[derive(Debug)]
+pub enum Scalar {
+    FixedPoint(FixedPoint),
+    BFloat16,
+    Float32,
+    Float64,
+    Bool,
+    String,
+    FixedString(usize),
+    Uuid,
+    Ipv4,
+    Ipv6,
+    Enum(Enumeration),
+    Date(Dates),
+    Instant(Instants),
+    Duration(Durations),
+}
+
+impl Scalar {
+    /// The size of every value, or of the shortest String.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Bool | Self::String => 1,
+            Self::BFloat16 => 2,
+            Self::Float32 | Self::Ipv4 => 4,
+            Self::Float64 => 8,
+            Self::Uuid | Self::Ipv6 => 16,
+            Self::FixedString(bytes)
+            | Self::FixedPoint(FixedPoint { bytes, .. })
+            | Self::Enum(Enumeration { bytes, .. })
+            | Self::Date(Dates { bytes, .. })
+            | Self::Instant(Instants { bytes, .. })
+            | Self::Duration(Durations { bytes, .. }) => *bytes,
+        }
+    }
+
+    #[inline]
+    pub fn write(&self, token: Token, out: &mut Vec<u8>) -> Result<(), Misfit> {
+        match self {
+            Self::FixedPoint(numbers) => numbers.write(token.numeral(), out)?,
+            Self::String => push_string(out, token.text()),
+            Self::Float64 => out.extend_from_slice(&float(token, f64::is_infinite)?.to_le_bytes()),
+            Self::Instant(instants) => push_integer(out, instants.read(token)?, instants.bytes),
+            Self::Bool => out.push(boolean(token)?),
+            _ => self.write_less_usual(token, out)?,
+        }
+        Ok(())
+    }
+
+    fn write_less_usual(&self, token: Token, out: &mut Vec<u8>) -> Result<(), Misfit> {
+        match (self, token) {
+            (Self::Float32, _) => {
+                out.extend_from_slice(&float(token, f32::is_infinite)?.to_le_bytes())
+            }
+            // ClickHouse cuts a Float32 down too, without rounding.
+            (Self::BFloat16, _) => {
+                out.extend_from_slice(&float(token, f32::is_infinite)?.to_le_bytes()[2..])
+            }
+            (Self::FixedString(length), _) => push_padded(out, token.text(), *length)?,
+            (Self::Enum(members), _) => {
+                push_integer(out, members.read(token)?.into(), members.bytes)
+            }
+            (Self::Date(dates), _) => push_integer(out, dates.read(token)?, dates.bytes),
+            (Self::Duration(durations), _) => {
+                push_integer(out, durations.read(token)?, durations.bytes)
+            }
+            (Self::Uuid, Token::Text(text)) => {
+                let uuid = uuid::Uuid::try_parse(text).map_err(|_| Misfit::WRONG_KIND)?;
+                let (high, low) = uuid.as_u64_pair();
+                out.extend_from_slice(&high.to_le_bytes());
+                out.extend_from_slice(&low.to_le_bytes());
+            }
+            (Self::Ipv4, Token::Text(text)) => {
+                let address: Ipv4Addr = text.parse().map_err(|_| Misfit::WRONG_KIND)?;
+                out.extend_from_slice(&address.to_bits().to_le_bytes());
+            }
+            (Self::Ipv6, Token::Text(text)) => {
+                let address = match text.parse().map_err(|_| Misfit::WRONG_KIND)? {
+                    IpAddr::V4(address) => address.to_ipv6_mapped(),
+                    IpAddr::V6(address) => address,
+                };
+                out.extend_from_slice(&address.octets());
+            }
+            _ => return Err(Misfit::WRONG_KIND),
+        }
+        Ok(())
+    }
+
+    /// For a Kafka key or header, which need not be text.
+    pub fn write_bytes(&self, bytes: &[u8], out: &mut Vec<u8>) -> Result<(), Misfit> {
+        match self {
+            Self::String => push_string(out, bytes),
+            Self::FixedString(length) => push_padded(out, bytes, *length)?,
+            _ => self.write(
+                Token::Text(str::from_utf8(bytes).map_err(|_| Misfit::WRONG_KIND)?),
+                out,
+            )?,
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn write_zero(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Enum(members) => push_integer(out, members.lowest().into(), members.bytes),
+            _ => out.resize(out.len() + self.bytes(), 0),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Enumeration {
+    bytes: usize,
+    numbers: FxHashMap<String, i16>,
+    /// Sorted by number.
+    names: Vec<(i16, String)>,
+}
+
+impl Enumeration {
+    pub fn new(bytes: usize, members: &[(String, i16)]) -> Self {
+        let mut names: Vec<_> = members
+            .iter()
+            .map(|(name, number)| (*number, name.clone()))
+            .collect();
+        names.sort();
+        Self {
+            bytes,
+            numbers: members.iter().cloned().collect(),
+            names,
+        }
+    }
+
+    pub fn name(&self, number: i64) -> Option<&str> {
+        let index = self
+            .names
+            .binary_search_by_key(&number, |(number, _)| (*number).into());
+        Some(&self.names[index.ok()?].1)
+    }
+
+    fn lowest(&self) -> i16 {
+        self.names.first().map_or(0, |(number, _)| *number)
+    }
+
+    fn read(&self, token: Token) -> Result<i16, Misfit> {
+        let by_name = match token {
+            Token::Text(name) => self.numbers.get(name),
+            Token::Bool(value) => self.numbers.get(if value { "true" } else { "false" }),
+            Token::Number(_) => None,
+        };
+        if let Some(number) = by_name {
+            return Ok(*number);
+        }
+        match Number::parse(token.text()).and_then(|number| number.integer()) {
+            Ok(number) if self.name(number).is_some() => Ok(number as i16),
+            _ => Err(Misfit("it is not a member")),
+        }
+    }
+}
+
+#[inline]
+fn float<F: fast_float2::FastFloat>(token: Token, is_infinite: fn(F) -> bool) -> Result<F, Misfit> {
+    let text = token.numeral();
+    let value = fast_float2::parse(text).map_err(|_| Misfit::WRONG_KIND)?;
+    if is_infinite(value) && text.iter().any(u8::is_ascii_digit) {
+        return Err(Misfit::OUT_OF_RANGE);
+    }
+    Ok(value)
+}
+
+#[inline]
+fn boolean(token: Token) -> Result<u8, Misfit> {
+    match token {
+        Token::Bool(value) => Ok(value.into()),
+        Token::Text(text) if text.eq_ignore_ascii_case("true") => Ok(1),
+        Token::Text(text) if text.eq_ignore_ascii_case("false") => Ok(0),
+        _ => match Number::parse(token.text())?.integer() {
+            Ok(value @ (0 | 1)) => Ok(value as u8),
+            _ => Err(Misfit::WRONG_KIND),
+        },
+    }
+}
+
+fn push_padded(out: &mut Vec<u8>, text: &[u8], length: usize) -> Result<(), Misfit> {
+    let padding = length
+        .checked_sub(text.len())
+        .ok_or(Misfit("it is too long"))?;
+    out.extend_from_slice(text);
+    out.resize(out.len() + padding, 0);
+    Ok(())
+}
+
+#[inline]
+pub fn push_string(out: &mut Vec<u8>, text: &[u8]) {
+    push_varint(out, text.len());
+    out.extend_from_slice(text);
+}
+
+#[inline]
+pub fn push_varint(out: &mut Vec<u8>, mut value: usize) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}

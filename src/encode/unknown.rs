@@ -1,0 +1,51 @@
+use rustc_hash::FxHashSet;
+
+use super::bad_record::excerpt;
+
+const MAX_NAMES: usize = 1000;
+const MAX_NAME_BYTES: usize = 256;
+
+/// Fields that had no column.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct UnknownSeen {
+    pub count: u64,
+    pub new_names: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct UnknownLog {
+    seen: UnknownSeen,
+    reported: FxHashSet<Vec<u8>>,
+    name: Vec<u8>,
+}
+
+impl UnknownLog {
+    pub fn note(&mut self, prefix: &str, key: &str) {
+        self.seen.count += 1;
+        if self.reported.len() == MAX_NAMES {
+            return;
+        }
+        self.name.clear();
+        self.name.extend_from_slice(prefix.as_bytes());
+        self.name
+            .extend_from_slice(&key.as_bytes()[..key.len().min(MAX_NAME_BYTES)]);
+        if !self.reported.contains(&self.name) {
+            self.reported.insert(self.name.clone());
+            self.seen.new_names.push(excerpt(&self.name));
+        }
+    }
+
+    #[inline]
+    pub fn count(&self) -> u64 {
+        self.seen.count
+    }
+
+    /// A refused record is tried again and again, and must not count each time.
+    pub fn restore_count(&mut self, count: u64) {
+        self.seen.count = count;
+    }
+
+    pub fn take(&mut self) -> UnknownSeen {
+        std::mem::take(&mut self.seen)
+    }
+}

@@ -1,0 +1,247 @@
+//! Takes one JSON value into the buffers of its node.
+
+use jiter::Peek;
+
+use super::fault::{Fault, Kind, Misfit, Outcome};
+use super::json_column::JsonScratch;
+use super::names::Names;
+use super::node::{Array, Node};
+use super::object::Postponed;
+use super::rows::Buffer;
+use super::scalar::{Scalar, Token, push_string, wrong_kind};
+use super::unknown::UnknownLog;
+use super::{MAX_BYTES_OF_RECORD, UnknownFields};
+use crate::changelog::Reader;
+
+pub const WRONG_TUPLE_LENGTH: Misfit = Misfit("the tuple has another number of elements");
+
+/// What an encoder keeps between records so that it need not allocate.
+#[derive(Default)]
+pub struct Scratch {
+    /// For each key of each kind of object, the key that followed it last time.
+    pub guesses: Vec<usize>,
+    /// A stack with a frame for each open object: which of its keys have come.
+    pub seen: Vec<bool>,
+    /// A stack likewise, of keys that match only when letter case is ignored.
+    pub postponed: Vec<Postponed>,
+    /// Which slots of the present row have a value.
+    pub filled: Vec<bool>,
+    pub folded_key: String,
+    pub spare_tape: Vec<u8>,
+    pub json: JsonScratch,
+    pub unknown: UnknownLog,
+}
+
+/// Writes one record. After a fault the buffers are uneven, and must be rolled back.
+pub struct Writer<'a> {
+    pub buffers: &'a mut [Buffer],
+    pub scratch: &'a mut Scratch,
+    pub unknown_fields: UnknownFields,
+    /// The record's own size, plus all that is written and is not a copy of it.
+    pub spent_bytes: usize,
+}
+
+impl Writer<'_> {
+    #[inline]
+    pub fn value(&mut self, node: &Node, reader: &mut Reader, peek: Peek) -> Outcome {
+        let start = reader.position();
+        let outcome = match node {
+            Node::Scalar { scalar, values } if peek != Peek::Null => {
+                self.scalar(scalar, *values, reader, peek)
+            }
+            _ => self.composite_or_null(node, reader, peek),
+        };
+        outcome.map_err(|fault| blame(fault, reader, start))
+    }
+
+    #[inline]
+    fn scalar(
+        &mut self,
+        scalar: &Scalar,
+        values: usize,
+        reader: &mut Reader,
+        peek: Peek,
+    ) -> Outcome {
+        let out = &mut self.buffers[values].data;
+        if matches!(peek, Peek::Object | Peek::Array) && matches!(scalar, Scalar::String) {
+            push_string(out, reader.skip(peek)?);
+            return Ok(());
+        }
+        Ok(scalar.write(Token::read(reader, peek)?, out)?)
+    }
+
+    fn composite_or_null(&mut self, node: &Node, reader: &mut Reader, peek: Peek) -> Outcome {
+        match (node, peek) {
+            (_, Peek::Null) => {
+                reader.json.known_null()?;
+                self.zero(node);
+                Ok(())
+            }
+            (Node::Nullable { nulls, inner }, _) => {
+                self.buffers[*nulls].data.push(0);
+                self.value(inner, reader, peek)
+            }
+            (Node::Array(array) | Node::Map(array), Peek::Array) => self.array(array, reader),
+            (Node::Map(entries), Peek::Object) => self.map(entries, reader),
+            (Node::Tuple { elements, .. }, Peek::Array) => {
+                self.positional(elements.len(), reader, |writer, index, reader, peek| {
+                    writer.value(&elements[index], reader, peek)
+                })
+            }
+            (
+                Node::Tuple {
+                    elements,
+                    names: Some(names),
+                },
+                Peek::Object,
+            ) => self.named_tuple(elements, names, reader),
+            (Node::Json { texts, typed_paths }, _) => {
+                let start = reader.position();
+                let text = self.scratch.json.prepare(typed_paths, reader, peek)?;
+                let growth = text.len().saturating_sub(reader.position() - start);
+                push_string(&mut self.buffers[*texts].data, text);
+                self.spend(growth)
+            }
+            _ => Err(wrong_kind(reader, peek)),
+        }
+    }
+
+    /// The type's own default: zero, empty or NULL.
+    pub fn zero(&mut self, node: &Node) {
+        match node {
+            Node::Scalar { scalar, values } => scalar.write_zero(&mut self.buffers[*values].data),
+            Node::Nullable { nulls, inner } => {
+                self.buffers[*nulls].data.push(1);
+                self.zero(inner);
+            }
+            Node::Array(array) | Node::Map(array) => self.buffers[array.offsets].end_array(0),
+            Node::Tuple { elements, .. } => elements.iter().for_each(|element| self.zero(element)),
+            Node::Json { texts, .. } => push_string(&mut self.buffers[*texts].data, b"{}"),
+        }
+    }
+
+    /// Lets `write` append the value of a `T` or `Nullable(T)`.
+    #[inline]
+    pub fn with_scalar(
+        &mut self,
+        node: &Node,
+        write: impl FnOnce(&Scalar, &mut Vec<u8>) -> Result<(), Misfit>,
+    ) -> Result<(), Misfit> {
+        let mut node = node;
+        if let Node::Nullable { nulls, inner } = node {
+            self.buffers[*nulls].data.push(0);
+            node = inner;
+        }
+        match node {
+            Node::Scalar { scalar, values } => write(scalar, &mut self.buffers[*values].data),
+            _ => Err(Misfit::WRONG_KIND),
+        }
+    }
+
+    #[inline]
+    pub fn spend(&mut self, bytes: usize) -> Outcome {
+        self.spent_bytes = self.spent_bytes.saturating_add(bytes);
+        if self.spent_bytes > MAX_BYTES_OF_RECORD {
+            return Err(Fault::new(Kind::TooManyBytes));
+        }
+        Ok(())
+    }
+
+    /// Calls `write` for each element of an array, and gives their number.
+    #[inline]
+    pub fn elements(
+        &mut self,
+        reader: &mut Reader,
+        mut write: impl FnMut(&mut Self, u64, &mut Reader, Peek) -> Outcome,
+    ) -> Outcome<u64> {
+        let mut length = 0;
+        let mut next = reader.json.known_array()?;
+        while let Some(peek) = next {
+            write(self, length, reader, peek).map_err(|fault| fault.in_element(length))?;
+            length += 1;
+            next = reader.json.array_step()?;
+        }
+        Ok(length)
+    }
+
+    /// Reads an array that must have `count` elements.
+    pub fn positional(
+        &mut self,
+        count: usize,
+        reader: &mut Reader,
+        mut write: impl FnMut(&mut Self, usize, &mut Reader, Peek) -> Outcome,
+    ) -> Outcome {
+        let length = self.elements(reader, |writer, index, reader, peek| match index as usize {
+            index if index < count => write(writer, index, reader, peek),
+            _ => Ok(reader.json.known_skip(peek)?),
+        })?;
+        if length != count as u64 {
+            return Err(WRONG_TUPLE_LENGTH.into());
+        }
+        Ok(())
+    }
+
+    fn array(&mut self, array: &Array, reader: &mut Reader) -> Outcome {
+        let length = self.elements(reader, |writer, _, reader, peek| {
+            writer.spend(array.least_element_bytes)?;
+            writer.value(&array.element, reader, peek)
+        })?;
+        self.buffers[array.offsets].end_array(length);
+        Ok(())
+    }
+
+    fn map(&mut self, entries: &Array, reader: &mut Reader) -> Outcome {
+        let (key_node, value_node) = entries.pair().ok_or(Misfit::WRONG_KIND)?;
+        let mut length = 0;
+        let mut before_key = reader.position();
+        let mut next = reader.json.known_object()?;
+        while let Some(key) = next {
+            self.spend(entries.least_element_bytes)?;
+            if self
+                .with_scalar(key_node, |scalar, out| scalar.write(Token::Text(key), out))
+                .is_err()
+            {
+                return Err(bad_map_key(key));
+            }
+            let peek = reader.json.peek()?;
+            self.value(value_node, reader, peek)
+                .map_err(|fault| fault.in_field(&reader.key_after(before_key)))?;
+            length += 1;
+            before_key = reader.position();
+            next = reader.json.next_key()?;
+        }
+        self.buffers[entries.offsets].end_array(length);
+        Ok(())
+    }
+
+    fn named_tuple(&mut self, elements: &[Node], names: &Names, reader: &mut Reader) -> Outcome {
+        let frame = self.object(names, reader, |writer, index, reader, peek| {
+            writer.value(&elements[index], reader, peek)
+        })?;
+        for (index, element) in elements.iter().enumerate() {
+            if !self.scratch.seen[frame + index] {
+                self.zero(element);
+            }
+        }
+        self.scratch.seen.truncate(frame);
+        Ok(())
+    }
+}
+
+#[cold]
+pub fn bad_map_key(key: &str) -> Box<Fault> {
+    let fault: Box<Fault> = Misfit("it is a key that the Map's key type cannot hold").into();
+    fault
+        .with_value(serde_json::Value::from(key).to_string().as_bytes())
+        .in_field(key)
+}
+
+/// Shows the value at `start`, unless the fault lies deeper and has its own.
+#[cold]
+pub fn blame(fault: Box<Fault>, reader: &Reader, start: usize) -> Box<Fault> {
+    match fault.kind {
+        Kind::Malformed(_) | Kind::TooManyBytes => fault,
+        _ if fault.value.is_some() => fault,
+        _ => fault.with_value(reader.value_at(start)),
+    }
+}

@@ -1,0 +1,132 @@
+use std::fmt;
+
+use super::{quote_name, quote_text};
+
+/// A type that weir can fill. LowCardinality and SimpleAggregateFunction are left out, because
+/// the server takes their inner type in their place. `Display` gives the type as SQL.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ColumnType {
+    Integer {
+        bytes: usize,
+        signed: bool,
+    },
+    BFloat16,
+    Float32,
+    Float64,
+    Decimal {
+        precision: u32,
+        scale: u32,
+    },
+    Bool,
+    String,
+    FixedString(usize),
+    Uuid,
+    Ipv4,
+    Ipv6,
+    Enum {
+        bytes: usize,
+        members: Vec<(String, i16)>,
+    },
+    Date,
+    Date32,
+    DateTime {
+        zone: Option<String>,
+    },
+    DateTime64 {
+        scale: u32,
+        zone: Option<String>,
+    },
+    Time,
+    Time64 {
+        scale: u32,
+    },
+    Nullable(Box<ColumnType>),
+    Array(Box<ColumnType>),
+    Map(Box<ColumnType>, Box<ColumnType>),
+    Tuple(Vec<ColumnType>),
+    NamedTuple(Vec<(String, ColumnType)>),
+    /// Only seen with `flatten_nested = 0`; otherwise each member is an Array column.
+    Nested(Vec<(String, ColumnType)>),
+    Json {
+        sql: String,
+        typed_paths: Vec<(String, ColumnType)>,
+    },
+}
+
+impl ColumnType {
+    /// Whether this type or one inside it passes the test.
+    pub fn contains(&self, test: fn(&Self) -> bool) -> bool {
+        test(self)
+            || match self {
+                Self::Nullable(inner) | Self::Array(inner) => inner.contains(test),
+                Self::Map(key, value) => key.contains(test) || value.contains(test),
+                Self::Tuple(elements) => elements.iter().any(|element| element.contains(test)),
+                Self::NamedTuple(members) | Self::Nested(members) => {
+                    members.iter().any(|(_, member)| member.contains(test))
+                }
+                _ => false,
+            }
+    }
+}
+
+impl fmt::Display for ColumnType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Integer {
+                bytes,
+                signed: true,
+            } => write!(f, "Int{}", bytes * 8),
+            Self::Integer { bytes, .. } => write!(f, "UInt{}", bytes * 8),
+            Self::BFloat16 => f.write_str("BFloat16"),
+            Self::Float32 => f.write_str("Float32"),
+            Self::Float64 => f.write_str("Float64"),
+            Self::Decimal { precision, scale } => write!(f, "Decimal({precision}, {scale})"),
+            Self::Bool => f.write_str("Bool"),
+            Self::String => f.write_str("String"),
+            Self::FixedString(length) => write!(f, "FixedString({length})"),
+            Self::Uuid => f.write_str("UUID"),
+            Self::Ipv4 => f.write_str("IPv4"),
+            Self::Ipv6 => f.write_str("IPv6"),
+            Self::Enum { bytes, members } => {
+                let members = members
+                    .iter()
+                    .map(|(name, n)| format!("{} = {n}", quote_text(name)));
+                write!(f, "Enum{}({})", bytes * 8, list(members))
+            }
+            Self::Date => f.write_str("Date"),
+            Self::Date32 => f.write_str("Date32"),
+            Self::DateTime { zone: None } => f.write_str("DateTime"),
+            Self::DateTime { zone: Some(zone) } => write!(f, "DateTime({})", quote_text(zone)),
+            Self::DateTime64 { scale, zone: None } => write!(f, "DateTime64({scale})"),
+            Self::DateTime64 {
+                scale,
+                zone: Some(zone),
+            } => {
+                write!(f, "DateTime64({scale}, {})", quote_text(zone))
+            }
+            Self::Time => f.write_str("Time"),
+            Self::Time64 { scale } => write!(f, "Time64({scale})"),
+            Self::Nullable(inner) => write!(f, "Nullable({inner})"),
+            Self::Array(element) => write!(f, "Array({element})"),
+            Self::Map(key, value) => write!(f, "Map({key}, {value})"),
+            Self::Tuple(elements) => {
+                write!(f, "Tuple({})", list(elements.iter().map(Self::to_string)))
+            }
+            Self::NamedTuple(members) => write!(f, "Tuple({})", named_list(members)),
+            Self::Nested(members) => write!(f, "Array(Tuple({}))", named_list(members)),
+            Self::Json { sql, .. } => f.write_str(sql),
+        }
+    }
+}
+
+fn list(items: impl Iterator<Item = String>) -> String {
+    items.collect::<Vec<_>>().join(", ")
+}
+
+fn named_list(members: &[(String, ColumnType)]) -> String {
+    list(
+        members
+            .iter()
+            .map(|(name, member)| format!("{} {member}", quote_name(name))),
+    )
+}
