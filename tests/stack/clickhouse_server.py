@@ -37,6 +37,14 @@ USERS = """<clickhouse>
 </clickhouse>
 """
 
+# For the Kafka table engine, which the benchmark and the fault runs compare with weir. By
+# default it waits a second whenever its queue is full, and 45 s for a member that was killed.
+KAFKA_ENGINE = """<kafka><consumer>
+  <fetch_queue_backoff_ms>10</fetch_queue_backoff_ms>
+  <session_timeout_ms>6000</session_timeout_ms>
+  <heartbeat_interval_ms>500</heartbeat_interval_ms>
+</consumer></kafka>"""
+
 # The listeners close when the last statement ends, so it never does.
 LISTEN_FOR_EVER = (
     "SYSTEM START LISTEN HTTP; SYSTEM START LISTEN TCP; "
@@ -51,7 +59,7 @@ def configuration(http_port: int, tcp_port: int) -> str:
         f"<http_port>{http_port}</http_port><tcp_port>{tcp_port}</tcp_port>"
         "<users_config>users.xml</users_config>"
         "<query_log><database>system</database><table>query_log</table></query_log>"
-        f"{pools}</clickhouse>"
+        f"{pools}{KAFKA_ENGINE}</clickhouse>"
     )
 
 

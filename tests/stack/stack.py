@@ -23,7 +23,7 @@ import clickhouse_server
 import install
 import kafka_server
 
-STANDING = install.TOOLS.parent / "stack"
+STANDING = install.TARGET / "stack"
 SERVERS = ("kafka", "clickhouse")
 
 
