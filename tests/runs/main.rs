@@ -1,0 +1,68 @@
+//! The programs behind `make demo`, `make bench` and `make chaos`.
+
+#[path = "../support/mod.rs"]
+pub mod support;
+
+mod bench;
+mod demo;
+
+use std::process::ExitCode;
+
+use clap::{Args, Parser};
+use support::chaos::{self, GroupProtocol, Plan};
+use support::events::Audit;
+
+#[derive(Parser)]
+enum Run {
+    /// Kill weir in mid-delivery, and find each record once
+    Demo,
+    /// Compare weir with the Kafka table engine
+    Bench(bench::Options),
+    /// Count lost and doubled records under faults
+    Chaos(ChaosOptions),
+}
+
+#[derive(Args)]
+struct ChaosOptions {
+    /// The least number of faults, for each protocol
+    #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u64).range(1..))]
+    faults: u64,
+    /// The least number of committed records, for each protocol
+    #[arg(long, default_value_t = 10_000_000, value_parser = clap::value_parser!(u64).range(1..))]
+    records: u64,
+    /// Repeats the choice of faults, though not their timing [default: random]
+    #[arg(long)]
+    seed: Option<u64>,
+    /// The group protocols to run under, one after the other
+    #[arg(long, value_delimiter = ',', default_value = "classic,consumer")]
+    protocol: Vec<GroupProtocol>,
+}
+
+fn chaos(options: &ChaosOptions) -> ExitCode {
+    let seed = options.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
+    let mut code = ExitCode::SUCCESS;
+    for &protocol in &options.protocol {
+        let plan = Plan {
+            protocol,
+            faults: options.faults,
+            records: options.records,
+            seed,
+        };
+        eprintln!("{plan:?}");
+        let report = chaos::run(plan);
+        println!("\n{report}");
+        if report.weir != Audit::default() {
+            code = ExitCode::FAILURE;
+        }
+    }
+    code
+}
+
+fn main() -> ExitCode {
+    match Run::parse() {
+        Run::Demo => demo::run(),
+        Run::Bench(options) => bench::run(&options),
+        Run::Chaos(options) => return chaos(&options),
+    }
+    ExitCode::SUCCESS
+}

@@ -1,0 +1,244 @@
+//! A fault run: three weir processes and the Kafka table engine read one transactional topic
+//! while everything around them fails. Then every id is compared with what Kafka committed.
+//!
+//! Each weir process has a thread that injects its faults, and the servers have one, so faults overlap.
+//! The seed fixes each thread's choices, but not how the threads interleave.
+
+mod faults;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+
+use super::events::{self, Audit};
+use super::wait::{PATIENCE, within};
+use super::{Sandbox, Server, Topic, kafka_engine};
+
+const PROCESSES: usize = 3;
+const PARTITIONS: i32 = 6;
+/// Roughly what the threads achieve together. Records are spread over the time that this implies.
+const TIME_PER_FAULT: Duration = Duration::from_millis(1000);
+const TIME_PER_TRANSACTION: Duration = Duration::from_millis(250);
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+pub enum GroupProtocol {
+    Classic,
+    /// KIP-848.
+    Consumer,
+}
+
+/// The run goes on until it has had this many faults and committed this many records.
+#[derive(Debug, Clone, Copy)]
+pub struct Plan {
+    pub protocol: GroupProtocol,
+    pub faults: u64,
+    pub records: u64,
+    pub seed: u64,
+}
+
+pub struct Report {
+    pub plan: Plan,
+    pub time: Duration,
+    pub faults: BTreeMap<&'static str, u64>,
+    pub committed: u64,
+    pub aborted: u64,
+    pub weir: Audit,
+    pub kafka_engine: Audit,
+}
+
+/// What the threads of a run share.
+struct Progress {
+    plan: Plan,
+    start: Instant,
+    faults: Mutex<BTreeMap<&'static str, u64>>,
+    committed: AtomicU64,
+    failed: AtomicBool,
+}
+
+impl Progress {
+    fn count(&self, kind: &'static str, detail: fmt::Arguments) {
+        *self.faults().entry(kind).or_default() += 1;
+        eprintln!(
+            "{:.3} fault {}, {} records: {kind}{detail}",
+            jiff::Timestamp::now(),
+            self.fault_count(),
+            self.committed.load(Ordering::Relaxed),
+        );
+    }
+
+    fn faults(&self) -> std::sync::MutexGuard<'_, BTreeMap<&'static str, u64>> {
+        self.faults.lock().expect("counting does not panic")
+    }
+
+    fn fault_count(&self) -> u64 {
+        self.faults().values().sum()
+    }
+
+    fn is_over(&self) -> bool {
+        let had_every_kind = self.faults().len() == faults::KINDS;
+        self.failed.load(Ordering::Relaxed)
+            || had_every_kind
+                && self.fault_count() >= self.plan.faults
+                && self.committed.load(Ordering::Relaxed) >= self.plan.records
+    }
+
+    /// Runs one thread's work, and ends the run for the others if it panics.
+    fn guard<T>(&self, work: impl FnOnce() -> T) -> T {
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+            self.failed.store(true, Ordering::Relaxed);
+            std::panic::resume_unwind(panic)
+        })
+    }
+}
+
+/// Writes events in transactions, of which a tenth abort. Returns how many ids it used.
+fn produce(topic: &Topic, progress: &Progress, mut rng: Rng) -> u64 {
+    let plan = progress.plan;
+    let per_second = plan.records as f64 / (TIME_PER_FAULT.as_secs_f64() * plan.faults as f64);
+    let size = (per_second * TIME_PER_TRANSACTION.as_secs_f64()).ceil() as u64;
+    let limit = PATIENCE * 3 + TIME_PER_FAULT * 10 * plan.faults as u32;
+    let mut producer = topic.transactional_producer();
+    let mut next_id = 0;
+    while !progress.is_over() {
+        let ids = next_id..next_id + rng.u64(1..=2 * size);
+        next_id = ids.end;
+        let commit = rng.u8(..10) != 0;
+        let ended = producer.begin().and_then(|()| {
+            producer.send_events(ids.clone());
+            if commit {
+                producer.commit()
+            } else {
+                producer.abort()
+            }
+        });
+        match ended {
+            Ok(()) if commit => {
+                let count = ids.end - ids.start;
+                progress.committed.fetch_add(count, Ordering::Relaxed);
+            }
+            Ok(()) => {}
+            // Its successor settles the transaction, and reading back shows which way.
+            Err(_) => producer = topic.transactional_producer(),
+        }
+        let due = progress.committed.load(Ordering::Relaxed) as f64 / per_second;
+        let elapsed = progress.start.elapsed();
+        thread::sleep(Duration::from_secs_f64(due).saturating_sub(elapsed));
+        assert!(elapsed < limit, "too few faults strike: is weir stuck?");
+    }
+    next_id
+}
+
+/// Waits for `goal`, for as long as the lag keeps falling.
+fn catches_up(topic: &Topic, goal: impl Fn() -> bool) -> bool {
+    while !goal() {
+        let lag = topic.lag();
+        if within(PATIENCE, || (goal() || topic.lag() < lag).then_some(())).is_none() {
+            return false;
+        }
+    }
+    true
+}
+
+pub fn run(plan: Plan) -> Report {
+    let (mut kafka, mut clickhouse) = (Server::kafka(), Server::clickhouse());
+    let [sandbox, rival] = [(); 2].map(|()| {
+        let sandbox = Sandbox::on(&kafka.address(), &clickhouse.url(), &["events"]);
+        // Merged parts go soon, or each restart would have more of them to load.
+        for table in ["events", "account_totals"] {
+            sandbox.sql(&format!(
+                "ALTER TABLE {table} MODIFY SETTING old_parts_lifetime = 5"
+            ));
+        }
+        sandbox
+    });
+    let mut topic = sandbox.topic("events", PARTITIONS);
+    kafka_engine::start(&rival, &topic, "events", "kafka_flush_interval_ms = 1000");
+
+    let classic = sandbox
+        .weir(&topic, "events")
+        .set("WEIR_START", "earliest")
+        .set("WEIR_BATCH_MAX_WAIT", "400ms")
+        .set("WEIR_KAFKA_OPT_RECONNECT_BACKOFF_MAX_MS", 500);
+    let launch = match plan.protocol {
+        GroupProtocol::Classic => classic,
+        GroupProtocol::Consumer => classic.with_consumer_protocol(),
+    };
+    let mut victims = [(); PROCESSES].map(|()| faults::Victim::start(&sandbox, &launch));
+
+    let progress = &Progress {
+        plan,
+        start: Instant::now(),
+        faults: Mutex::default(),
+        committed: AtomicU64::new(0),
+        failed: AtomicBool::new(false),
+    };
+    let mut rng = Rng::with_seed(plan.seed);
+    let produced = thread::scope(|scope| {
+        for (number, victim) in victims.iter_mut().enumerate() {
+            let rng = rng.fork();
+            scope.spawn(move || progress.guard(|| victim.suffer(number, progress, rng)));
+        }
+        let (kafka, clickhouse, server_rng) = (&mut kafka, &mut clickhouse, rng.fork());
+        scope.spawn(move || {
+            progress.guard(|| faults::kill_servers(kafka, clickhouse, progress, server_rng));
+        });
+        progress.guard(|| produce(&topic, progress, rng.fork()))
+    });
+
+    if !catches_up(&topic, || topic.lag() == 0) {
+        let statuses = victims.each_mut().map(|it| it.weir.status().to_string());
+        panic!("weir stalled after {plan:?}:\n{}", statuses.join("\n"));
+    }
+    for victim in &mut victims {
+        victim.weir.stop();
+    }
+    let committed = topic.read_event_ids();
+    let acknowledged = progress.committed.load(Ordering::Relaxed);
+    assert!(committed.len() as u64 >= acknowledged, "Kafka lost records");
+
+    // The engine does not commit past markers and aborted records, so its lag need not reach 0.
+    topic.observe_group(&rival.name);
+    let has_all = || rival.number("SELECT uniqExact(id) FROM events") >= committed.len() as u64;
+    if !catches_up(&topic, has_all) {
+        eprintln!("The Kafka table engine stopped at a lag of {}", topic.lag());
+    }
+    rival.sql("DROP TABLE queue SYNC");
+
+    Report {
+        plan,
+        time: progress.start.elapsed(),
+        faults: progress.faults().clone(),
+        committed: committed.len() as u64,
+        aborted: produced - committed.len() as u64,
+        weir: events::audit(&sandbox, &committed),
+        kafka_engine: events::audit(&rival, &committed),
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            out,
+            "{:?} group protocol, seed {}: {} faults, {} records committed and {} aborted, {} s",
+            self.plan.protocol,
+            self.plan.seed,
+            self.faults.values().sum::<u64>(),
+            self.committed,
+            self.aborted,
+            self.time.as_secs()
+        )?;
+        for (kind, count) in &self.faults {
+            writeln!(out, "{count:>7}  {kind}")?;
+        }
+        for (name, audit) in [("weir", self.weir), ("Kafka engine", self.kafka_engine)] {
+            writeln!(out, "{name:<13} table: {}", audit.table)?;
+            writeln!(out, "{name:<13} view:  {}", audit.view)?;
+        }
+        writeln!(out, "The engine met only the kills of the two servers.")
+    }
+}

@@ -1,0 +1,47 @@
+//! What the integration tests, the demo, the benchmark and the fault runs share.
+//!
+//! Everything here drives the `weir` binary from outside, and panics when a server misbehaves.
+
+pub mod chaos;
+pub mod clickhouse;
+pub mod events;
+pub mod kafka;
+pub mod kafka_engine;
+pub mod process;
+pub mod producer;
+pub mod proxy;
+pub mod sandbox;
+pub mod scene;
+pub mod server;
+pub mod wait;
+pub mod weir;
+mod wire;
+
+pub use clickhouse::ClickHouse;
+pub use kafka::Topic;
+pub use producer::Producer;
+pub use proxy::{Fault, Network, Proxy, Side, Step, Trap};
+pub use sandbox::Sandbox;
+pub use scene::Scene;
+pub use server::Server;
+pub use wait::{wait_for, wait_until, wait_until_equal};
+pub use weir::{Blocked, Exit, Launch, Weir};
+
+/// Asserts that `text` holds each of `parts`.
+#[track_caller]
+pub fn assert_mentions(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is missing from:\n{text}");
+    }
+}
+
+/// An HTTP client that ignores proxy variables and returns error statuses as answers.
+fn http_client() -> ureq::Agent {
+    ureq::Agent::config_builder()
+        .proxy(None)
+        .http_status_as_error(false)
+        .max_idle_connections(0)
+        .timeout_global(Some(wait::PATIENCE))
+        .build()
+        .new_agent()
+}

@@ -1,0 +1,109 @@
+//! A child process whose output is kept, and which ends with its owner.
+
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::NamedTempFile;
+
+const LINES_SHOWN_ON_FAILURE: usize = 60;
+
+pub struct Process {
+    name: &'static str,
+    child: Child,
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
+}
+
+fn read(file: &NamedTempFile) -> String {
+    let bytes = std::fs::read(file).expect("the output file is there");
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+impl Process {
+    pub(super) fn spawn(name: &'static str, command: &mut Command) -> Self {
+        let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().expect("a temporary file"));
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(stdout.reopen().expect("a second handle"))
+            .stderr(stderr.reopen().expect("a second handle"))
+            .spawn()
+            .unwrap_or_else(|error| panic!("cannot start {name}: {error}"));
+        Self {
+            name,
+            child,
+            stdout,
+            stderr,
+        }
+    }
+
+    pub fn stdout(&self) -> String {
+        read(&self.stdout)
+    }
+
+    /// What the process has written to stderr.
+    pub fn log(&self) -> String {
+        read(&self.stderr)
+    }
+
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().expect("the child can be waited for")
+    }
+
+    #[track_caller]
+    pub fn assert_running(&mut self) {
+        if let Some(status) = self.exit_status() {
+            panic!("{} ended by itself with {status}", self.name);
+        }
+    }
+
+    #[track_caller]
+    pub fn signal(&mut self, signal: Signal) {
+        // The id of a child that was waited for may belong to another process by now.
+        self.assert_running();
+        kill_process(Pid::from_child(&self.child), signal).expect("the signal is sent");
+    }
+
+    /// kill -9.
+    #[track_caller]
+    pub fn kill(&mut self) {
+        self.signal(Signal::KILL);
+        self.child.wait().expect("the child can be waited for");
+    }
+
+    fn proc_file(&self, name: &str) -> String {
+        let path = format!("/proc/{}/{name}", self.child.id());
+        std::fs::read_to_string(path).expect("Linux describes the process")
+    }
+
+    /// User and system time so far, over all threads.
+    pub fn cpu_time(&self) -> Duration {
+        let stat = self.proc_file("stat");
+        let (_, after_name) = stat.rsplit_once(") ").expect("a name in brackets");
+        let times = after_name.split(' ').skip(11).take(2);
+        let ticks: u64 = times.map(|it| it.parse::<u64>().expect("ticks")).sum();
+        Duration::from_secs(ticks) / rustix::param::clock_ticks_per_second() as u32
+    }
+
+    /// The most memory that was ever resident, in bytes.
+    pub fn peak_memory(&self) -> u64 {
+        let status = self.proc_file("status");
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+        let kib = line.expect("a peak").trim().trim_end_matches(" kB");
+        kib.parse::<u64>().expect("a size") * 1024
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            let last = &lines[lines.len().saturating_sub(LINES_SHOWN_ON_FAILURE)..];
+            let (name, id) = (self.name, self.child.id());
+            eprintln!("--- log of {name} ({id}) ---\n{}", last.join("\n"));
+        }
+    }
+}
