@@ -3,4 +3,21 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod batches;
+mod blocking;
+mod chaos;
+mod commit_metadata;
+mod crashes;
+mod dead_letters;
+mod gaps;
 mod harness;
+mod in_doubt;
+mod outages;
+mod rebalances;
+mod records;
+mod routes;
+mod settings;
+mod start_and_stop;
+mod targets;
+mod topics;
+mod transactions;

@@ -1,0 +1,123 @@
+//! Where a new group starts, and how a process ends.
+
+use rustix::process::Signal;
+
+use crate::support::{Network, Sandbox, Side, Step, assert_mentions, events, wait_until};
+
+#[test]
+fn latest_skips_the_backlog_only_for_a_group_with_no_offsets() {
+    let sandbox = Sandbox::with(&["events"]);
+    let topic = sandbox.topic("events", 2);
+    topic.send_events(0..10);
+    let launch = sandbox.weir(&topic, "events").set("WEIR_START", "latest");
+    launch.drain();
+    assert_eq!(topic.committed(), [5, 5]);
+
+    topic.send_events(10..20);
+    launch.drain();
+    sandbox.assert_events(10..20);
+}
+
+#[test]
+fn a_timestamp_starts_each_partition_at_its_first_record_from_then_on() {
+    const NOON: i64 = 1_767_268_800_000;
+    let sandbox = Sandbox::with(&["events"]);
+    let topic = sandbox.topic_with("events", 2, &[("retention.ms", "-1")]);
+    let producer = topic.producer();
+    for (id, (partition, time)) in (0..).zip([(0, -1), (0, 0), (0, 1), (1, -2), (1, -1)]) {
+        let value = events::record(id);
+        let record = producer.record(partition).payload(value.as_bytes());
+        producer.send_record(record.timestamp(NOON + time));
+    }
+    producer.flush();
+
+    let launch = sandbox.weir(&topic, "events");
+    launch
+        .set("WEIR_START", "2026-01-01T13:00:00+01:00")
+        .drain();
+    sandbox.assert_events([1, 2]);
+    assert_eq!(topic.committed(), [3, 2]);
+}
+
+#[test]
+fn a_new_group_must_say_where_to_start_if_the_target_has_rows() {
+    let sandbox = Sandbox::with(&["events"]);
+    sandbox.insert_events(100..101);
+    let topic = sandbox.topic("events", 2);
+    topic.send_events(0..10);
+    let launch = sandbox.weir(&topic, "events");
+
+    assert_mentions(&launch.run().expect_code(2).log, &["WEIR_START", "events"]);
+    assert_eq!(topic.committed(), [-1, -1]);
+    launch.set("WEIR_START", "earliest").drain();
+    sandbox.assert_events((0..10).chain([100]));
+}
+
+#[test]
+fn stop_at_end_leaves_what_arrives_after_the_start() {
+    let sandbox = Sandbox::with(&["events"]);
+    let topic = sandbox.topic("events", 2);
+    topic.send_events(0..10);
+    let network = Network::new(&sandbox);
+    let insert = network.hold(Step::Insert, Side::Request);
+    let launch = sandbox.weir(&topic, "events").through(&network);
+    let mut weir = launch.set("WEIR_STOP_AT_END", true).start();
+
+    insert.wait();
+    topic.send_events(10..20);
+    insert.release();
+    weir.wait_for_exit().expect_code(0);
+    assert_eq!(topic.committed(), [5, 5]);
+    sandbox.assert_events(0..10);
+}
+
+#[test]
+fn stop_at_end_exits_3_after_draining_what_is_not_blocked() {
+    let sandbox = Sandbox::with(&["events"]);
+    let topic = sandbox.topic("events", 2);
+    topic.send(1, &[r#"{"id":"gg"}"#]);
+    topic.send_events(0..10);
+    let exit = sandbox.weir(&topic, "events").run_to_end().expect_code(3);
+    assert_mentions(&exit.log, &[&format!("{}/1", topic.name), "gg"]);
+    assert_eq!(topic.committed(), [5, 0]);
+    sandbox.assert_events([0, 2, 4, 6, 8]);
+}
+
+#[test]
+fn sigterm_finishes_the_batch_and_commits() {
+    let sandbox = Sandbox::with(&["events"]);
+    let topic = sandbox.topic("events", 1);
+    topic.send_events(0..10);
+    let network = Network::new(&sandbox);
+    let insert = network.hold(Step::Insert, Side::Request);
+    let mut weir = sandbox.weir(&topic, "events").through(&network).start();
+
+    insert.wait();
+    weir.process.signal(Signal::TERM);
+    insert.release();
+    weir.wait_for_exit().expect_code(0);
+    assert_eq!(topic.committed(), [10]);
+    assert_eq!(topic.metadata(), [""]);
+    sandbox.assert_events(0..10);
+}
+
+#[test]
+fn stopping_with_a_part_filled_batch_leaves_no_gap() {
+    for signal in [Signal::TERM, Signal::INT, Signal::KILL] {
+        let sandbox = Sandbox::with(&["events"]);
+        let topic = sandbox.topic("events", 1);
+        topic.send_events(0..10);
+        let network = Network::new(&sandbox);
+        let launch = sandbox.weir(&topic, "events");
+        let slow = launch.set("WEIR_BATCH_MAX_WAIT", "1h");
+        let mut weir = slow.through(&network).start();
+        wait_until("weir to have the records", || network.seen(Step::Fetch) > 2);
+
+        weir.process.signal(signal);
+        let code = weir.wait_for_exit().code;
+        assert_eq!(code, (signal != Signal::KILL).then_some(0));
+        topic.send_events(10..20);
+        launch.drain();
+        sandbox.assert_events(0..20);
+    }
+}

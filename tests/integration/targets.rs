@@ -1,0 +1,132 @@
+//! Deduplication windows, and tables that would defeat the guarantee.
+
+use crate::support::{Launch, Sandbox, Scene, Side, Step, assert_mentions};
+
+#[test]
+fn a_missing_window_is_set_and_a_chosen_one_is_left() {
+    let scene = Scene::new("events", 1);
+    scene.sandbox.set_window("events", 500);
+    let log = scene.launch.drain().log;
+    assert_eq!(scene.sandbox.window("events"), 500);
+    assert_eq!(scene.sandbox.window("account_totals"), 10_000);
+    assert_mentions(&log, &["account_totals", "window"]);
+}
+
+fn block_until_an_operator_sets_the_windows(configure: impl Fn(&Launch) -> Launch) {
+    let scene = Scene::new("events", 1);
+    scene.sandbox.set_window("events", 500);
+    let mut weir = configure(&scene.launch).start();
+    let message = weir
+        .wait_until_blocked(&scene.topic, 0, "no_window")
+        .message;
+    assert_eq!(scene.sandbox.window("account_totals"), 0);
+    scene.sandbox.assert_events([]);
+
+    let pattern = regex::Regex::new(r"ALTER TABLE .*? = \d+").unwrap();
+    let alter = pattern.find(&message).expect(&message).as_str();
+    weir.wait_for_log(alter);
+    scene.sandbox.sql(alter);
+    scene.topic.wait_until_drained();
+    scene.sandbox.assert_events(0..30);
+}
+
+#[test]
+fn when_told_not_to_alter_weir_prints_the_statement() {
+    block_until_an_operator_sets_the_windows(|launch| launch.set("WEIR_ALTER_TABLES", false));
+}
+
+#[test]
+fn without_the_privilege_weir_prints_the_statement() {
+    block_until_an_operator_sets_the_windows(Launch::as_reader_writer);
+}
+
+#[test]
+fn a_chain_of_views_behind_a_null_table_gets_each_record_once() {
+    let mut scene = Scene::new("events", 2);
+    scene
+        .sandbox
+        .sql("CREATE TABLE inlet AS events ENGINE = Null");
+    let view = "CREATE MATERIALIZED VIEW inlet_view TO events AS SELECT * FROM inlet";
+    scene.sandbox.sql(view);
+    scene.launch = scene.launch.set("WEIR_TABLE", "inlet");
+    scene.crash_at(Step::Insert, Side::Answer);
+    scene.launch.drain();
+    scene.sandbox.assert_events(0..30);
+}
+
+#[test]
+fn a_view_added_later_with_an_inner_table_gets_each_record_once() {
+    let scene = Scene::new("events", 2);
+    let (mut weir, advance, network) = scene.start_and_hold(Step::Advance, Side::Answer);
+    scene.sandbox.sql(
+        "CREATE MATERIALIZED VIEW copies ENGINE = MergeTree ORDER BY id AS SELECT id FROM events",
+    );
+    let lost = network.hold(Step::Insert, Side::Answer);
+    advance.release();
+    scene.topic.send_events(30..60);
+    lost.wait();
+    weir.kill();
+    scene.launch.drain();
+    scene.sandbox.assert_ids("copies", 30..60);
+    scene.sandbox.assert_events(0..60);
+}
+
+#[test]
+fn a_target_that_defeats_the_guarantee_is_refused_at_start() {
+    let sandbox = Sandbox::with(&["events"]);
+    let topic = sandbox.topic("events", 1);
+    topic.send_events(0..5);
+    let own_address = sandbox.sql("SELECT concat('127.0.0.1:', toString(tcpPort()))");
+    let database = &sandbox.name;
+    for (definition, cause) in [
+        (
+            format!("AS events ENGINE = Buffer({database}, events, 1, 1, 9, 1, 9, 1, 9)"),
+            "Buffer",
+        ),
+        (
+            format!("AS remote('{own_address}', {database}, events, rand())"),
+            "Distributed",
+        ),
+        (
+            "(id UInt64) ENGINE = MergeTree ORDER BY id SETTINGS async_insert = 1".into(),
+            "async_insert",
+        ),
+        ("(id UInt64) ENGINE = Memory".into(), "Memory"),
+    ] {
+        sandbox.sql(&format!("CREATE TABLE unfit {definition}"));
+        let launch = sandbox.weir(&topic, "unfit");
+        assert_mentions(&launch.run().expect_code(2).log, &["unfit", cause]);
+        assert_eq!(sandbox.count("unfit"), 0);
+        sandbox.sql("DROP TABLE unfit");
+    }
+}
+
+#[test]
+fn such_a_target_behind_a_view_blocks_only_its_topic() {
+    let sandbox = Sandbox::with(&[]);
+    let [good, bad] = ["good", "bad"].map(|suffix| sandbox.topic(suffix, 1));
+    for topic in [&good, &bad] {
+        let name = &topic.name;
+        sandbox.sql(&format!(
+            "CREATE TABLE {name} (id UInt64) ENGINE = MergeTree ORDER BY id"
+        ));
+        topic.send_events(0..5);
+    }
+    sandbox.sql("CREATE TABLE recent (id UInt64) ENGINE = Memory");
+    let name = &bad.name;
+    sandbox.sql(&format!(
+        "CREATE MATERIALIZED VIEW feed TO recent AS SELECT id FROM {name}"
+    ));
+    let launch = sandbox.weir(&good, "{topic}");
+    let names = format!("{},{name}", good.name);
+    let mut weir = launch.set("WEIR_TOPICS", names).start();
+
+    let blocked = weir.wait_until_blocked(&bad, 0, "unusable_table");
+    assert_mentions(&blocked.message, &["recent", "Memory"]);
+    good.wait_until_drained();
+    assert_eq!(sandbox.count(name), 0);
+
+    sandbox.sql("DROP VIEW feed");
+    bad.wait_until_drained();
+    sandbox.assert_ids(name, 0..5);
+}
