@@ -13,6 +13,7 @@ use super::{MAX_BYTES_OF_RECORD, json_text};
 use crate::changelog::{MAX_NESTING, Malformed, Reader};
 
 const MAX_PATH_BYTES: usize = 4096;
+const MAX_KEYS: usize = 500_000;
 /// Clearing a set takes as long as it is large.
 const MOST_KEPT_PATHS: usize = 4096;
 
@@ -25,6 +26,7 @@ pub struct JsonScratch {
     path: String,
     /// Hashes of a path with the object or document that has it.
     paths_seen: FxHashSet<u128>,
+    keys: usize,
     typed_value: Vec<u8>,
     embedded: String,
     tape: Vec<u8>,
@@ -83,6 +85,7 @@ impl JsonScratch {
         }
         self.text.clear();
         self.path.clear();
+        self.keys = 0;
         self.paths_seen.clear();
         self.paths_seen.shrink_to(MOST_KEPT_PATHS);
         self.copied_up_to = reader.position();
@@ -115,6 +118,7 @@ impl JsonScratch {
             if key_start + key.len() > MAX_PATH_BYTES {
                 return Err(Misfit("a path in it is longer than 4096 bytes").into());
             }
+            self.count_key()?;
             self.path.push_str(key);
             let peek = reader.json.peek()?;
             let start = reader.position();
@@ -173,14 +177,7 @@ impl JsonScratch {
         match (node, peek) {
             (_, Peek::Null) => Ok(reader.json.known_null()?),
             (Some(Node::Nullable { inner, .. }), _) => self.value(Some(inner), reader, peek, depth),
-            (
-                None
-                | Some(Node::Scalar {
-                    scalar: Scalar::String,
-                    ..
-                }),
-                _,
-            ) => self.untyped(reader, peek, depth),
+            (None, _) => self.untyped(reader, peek, depth),
             (Some(Node::Scalar { scalar, .. }), _) => self.respell(scalar, reader, peek),
             (Some(Node::Json { typed_paths, .. }), Peek::Object) => {
                 self.document(Some(typed_paths), reader, depth)
@@ -238,6 +235,7 @@ impl JsonScratch {
         let mut before_key = object;
         let mut next = reader.json.known_object()?;
         while let Some(key) = next {
+            self.count_key()?;
             let node = match container {
                 Node::Map(entries) => {
                     let (key_node, value_node) = entries.pair().ok_or(Misfit::WRONG_KIND)?;
@@ -279,16 +277,32 @@ impl JsonScratch {
     /// The server would cut 5.5 to 5 and take milliseconds for seconds. So a typed path is read by
     /// the rules of a column, and sent in a spelling that has one meaning.
     fn respell(&mut self, scalar: &Scalar, reader: &mut Reader, peek: Peek) -> Outcome {
+        let is_text = matches!(scalar, Scalar::String);
+        if is_text && peek == Peek::String {
+            return Ok(reader.json.known_str().map(drop)?);
+        }
         self.copy_up_to(reader, reader.position());
-        self.typed_value.clear();
-        scalar.write(Token::read(reader, peek)?, &mut self.typed_value)?;
-        json_text::write(scalar, &self.typed_value, &mut self.text)
-            .map_err(|_| Misfit::OUT_OF_RANGE)?;
+        let value = if is_text {
+            reader.skip(peek)?
+        } else {
+            self.typed_value.clear();
+            scalar.write(Token::read(reader, peek)?, &mut self.typed_value)?;
+            &self.typed_value
+        };
+        json_text::write(scalar, value, &mut self.text).map_err(|_| Misfit::OUT_OF_RANGE)?;
         self.copied_up_to = reader.position();
         match self.text.len() > MAX_BYTES_OF_RECORD {
             true => Err(Fault::new(Kind::TooManyBytes)),
             false => Ok(()),
         }
+    }
+
+    fn count_key(&mut self) -> Result<(), Misfit> {
+        self.keys += 1;
+        if self.keys > MAX_KEYS {
+            return Err(Misfit("a JSON value has at most 500000 keys"));
+        }
+        Ok(())
     }
 
     fn copy_up_to(&mut self, reader: &Reader, end: usize) {

@@ -9,6 +9,7 @@ use jiff::SignedDuration;
 use super::scalar::Scalar;
 use super::time_text::{DAY, EPOCH};
 
+/// A String's `value` is its text, without the length.
 pub fn write(scalar: &Scalar, value: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
     let unsigned = || widen(value, false);
     let signed = || widen(value, true).as_i64();

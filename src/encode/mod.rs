@@ -31,6 +31,8 @@ mod row;
 mod rows;
 mod scalar;
 mod statement;
+#[cfg(test)]
+mod tests;
 mod time;
 mod time_text;
 mod unknown;

@@ -53,7 +53,14 @@ impl Writer<'_> {
                         .map_err(|fault| fault.in_field(&reader.key_after(before_key)))?;
                 }
             } else {
-                let similar = names.find_ignoring_case(key, &mut self.scratch.folded_key);
+                // Without this check, a key that is repeated would grow the stack without limit.
+                let waiting = &self.scratch.postponed[first_postponed..];
+                let is_new = |index: &usize| {
+                    waiting.len() < names.len() || waiting.iter().all(|other| other.index != *index)
+                };
+                let similar = names
+                    .find_ignoring_case(key, &mut self.scratch.folded_key)
+                    .filter(is_new);
                 if similar.is_none() && self.unknown_fields == UnknownFields::Ignore {
                     self.scratch.unknown.note(&names.prefix, key);
                 }

@@ -1,0 +1,85 @@
+//! Most of these need the real ClickHouse at WEIR_CLICKHOUSE_URL.
+
+mod agreement;
+mod blocks;
+mod generate;
+mod mutation;
+mod records;
+mod server;
+mod statements;
+mod values;
+
+use std::sync::Arc;
+
+use super::{BadRecord, Block, Encoder, Options, Plan, Rows, UnknownFields};
+use crate::changelog::Format;
+use crate::source::{Header, Record};
+use crate::table::{Column, DefaultKind, Table, TableName};
+
+const OPTIONS: Options = Options {
+    format: Format::Json,
+    unknown_fields: UnknownFields::Ignore,
+};
+const STRICT: Options = Options {
+    unknown_fields: UnknownFields::Error,
+    ..OPTIONS
+};
+static NO_HEADERS: Vec<Header> = Vec::new();
+
+fn record(value: &(impl AsRef<[u8]> + ?Sized)) -> Record<'_> {
+    Record {
+        topic: "orders",
+        partition: 3,
+        offset: 1042,
+        timestamp_ms: None,
+        key: None,
+        value: Some(value.as_ref()),
+        headers: &NO_HEADERS,
+    }
+}
+
+/// A table that exists on no server.
+fn table(columns: &[(&str, &str)]) -> Table {
+    let column = |(name, type_name): &(&str, &str)| Column {
+        name: (*name).to_owned(),
+        type_name: (*type_name).to_owned(),
+        default_kind: DefaultKind::None,
+        default_expression: String::new(),
+        in_partition_key: false,
+        in_sorting_key: false,
+    };
+    Table {
+        name: TableName::new("shop", "orders"),
+        engine: "MergeTree".to_owned(),
+        engine_arguments: Vec::new(),
+        partition_key: String::new(),
+        columns: columns.iter().map(column).collect(),
+        checks: Vec::new(),
+        server_timezone: "UTC".to_owned(),
+        feeds_partitioned_view: false,
+    }
+}
+
+fn plan(table: Table) -> Arc<Plan> {
+    Arc::new(Plan::new(Arc::new(table), &OPTIONS).unwrap())
+}
+
+fn rows(plan: &Arc<Plan>, values: &[impl AsRef<str>]) -> Rows {
+    let (mut encoder, mut rows) = (Encoder::new(plan.clone()), Rows::new(plan));
+    for value in values {
+        let value = value.as_ref();
+        encoder
+            .encode(&record(value), &mut rows)
+            .unwrap_or_else(|bad| panic!("{bad}\n{value}"));
+    }
+    rows
+}
+
+fn block(plan: &Arc<Plan>, values: &[impl AsRef<str>]) -> Block {
+    plan.seal(vec![rows(plan, values)])
+}
+
+fn refusal(plan: &Arc<Plan>, value: &(impl AsRef<[u8]> + ?Sized)) -> Box<BadRecord> {
+    let outcome = Encoder::new(plan.clone()).encode(&record(value), &mut Rows::new(plan));
+    outcome.expect_err(&super::bad_record::excerpt(value.as_ref()))
+}
