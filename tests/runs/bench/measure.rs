@@ -4,8 +4,9 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use super::{Backlog, Options};
+use crate::support::kafka_engine::{self, Parsing};
 use crate::support::wait::PATIENCE;
-use crate::support::{Sandbox, Server, Weir, kafka_engine};
+use crate::support::{Sandbox, Server, Weir};
 
 /// Looking costs ClickHouse CPU, and not looking costs precision.
 const LOOK_EVERY: Duration = Duration::from_millis(50);
@@ -15,14 +16,18 @@ const MEASURED_SHARE: f64 = 0.85;
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Contender {
     Weir,
+    /// The Kafka table engine with JSONEachRow
     Engine,
+    /// The Kafka table engine with raw records, and JSONExtract in the view
+    EngineExtract,
 }
 
 impl Contender {
     pub fn name(self) -> &'static str {
         match self {
             Self::Weir => "weir",
-            Self::Engine => "Kafka engine",
+            Self::Engine => "engine with JSONEachRow",
+            Self::EngineExtract => "engine with JSONExtract",
         }
     }
 }
@@ -52,17 +57,17 @@ fn start(
     options: &Options,
 ) -> Option<Weir> {
     let (topic, table) = (&backlog.topic, backlog.workload.table);
-    match contender {
+    let parsing = match contender {
         Contender::Weir => {
             let defaults = sandbox.weir_with_defaults(topic, table);
             let settings = options.weir_setting.iter();
-            Some(settings.fold(defaults, |it, one| it.assign(one)).start())
+            return Some(settings.fold(defaults, |it, one| it.assign(one)).start());
         }
-        Contender::Engine => {
-            kafka_engine::start(sandbox, topic, table, &options.engine_settings);
-            None
-        }
-    }
+        Contender::Engine => Parsing::InTable,
+        Contender::EngineExtract => Parsing::InView,
+    };
+    kafka_engine::start(sandbox, topic, table, parsing, &options.engine_settings);
+    None
 }
 
 /// The clock runs from the first insert to the last one within [`MEASURED_SHARE`], which leaves

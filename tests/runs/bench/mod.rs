@@ -17,7 +17,7 @@ const ENGINE_SETTINGS: &str = "kafka_num_consumers = 2, kafka_thread_per_consume
 #[derive(Args)]
 pub struct Options {
     /// Records in the topic
-    #[arg(long, default_value_t = 10_000_000)]
+    #[arg(long, default_value_t = 5_000_000)]
     records: u64,
     #[arg(long, default_value_t = 8, value_parser = value_parser!(i32).range(1..))]
     partitions: i32,
@@ -27,7 +27,11 @@ pub struct Options {
     /// Only this workload
     #[arg(long, value_parser = PossibleValuesParser::new(workloads::ALL.map(|it| it.name)))]
     workload: Option<String>,
-    #[arg(long, value_delimiter = ',', default_value = "weir,engine")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "weir,engine,engine-extract"
+    )]
     contenders: Vec<Contender>,
     /// NAME=value for weir, which otherwise has its defaults; may be repeated
     #[arg(long)]

@@ -16,8 +16,9 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use super::events::{self, Audit};
+use super::kafka_engine::{self, Parsing};
 use super::wait::{PATIENCE, within};
-use super::{Sandbox, Server, Topic, kafka_engine};
+use super::{Sandbox, Server, Topic};
 
 const PROCESSES: usize = 3;
 const PARTITIONS: i32 = 6;
@@ -157,7 +158,8 @@ pub fn run(plan: Plan) -> Report {
         sandbox
     });
     let mut topic = sandbox.topic("events", PARTITIONS);
-    kafka_engine::start(&rival, &topic, "events", "kafka_flush_interval_ms = 1000");
+    let flush = "kafka_flush_interval_ms = 1000";
+    kafka_engine::start(&rival, &topic, "events", Parsing::InView, flush);
 
     let classic = sandbox
         .weir(&topic, "events")
