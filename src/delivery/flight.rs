@@ -17,6 +17,8 @@ pub(super) struct Flight {
     pub stage: Stage,
     /// Found in the commit metadata, so an earlier attempt may have written any part of it.
     pub recovered: bool,
+    /// Of a recovered batch, the first insert that no stored intent has cleared to leave.
+    pub never_sent_from: usize,
     /// When the verdict that allowed a resend lapses.
     pub deadline: Moment,
 }
@@ -110,6 +112,7 @@ impl Delivery {
             intent,
             stage: Stage::Confirming,
             recovered: false,
+            never_sent_from: 0,
             deadline: Moment::MAX,
         };
         let follows_on = flight.members().all(|(partition, range)| {
@@ -196,6 +199,9 @@ impl Delivery {
         };
         let lease = Command::Lease(batch, flight.deadline.min(asked + self.settings.lease));
         let renew_at = asked + self.settings.lease / 2;
+        if let Some(anchor) = self.owned.get_mut(&flight.anchor()) {
+            anchor.last_leased = asked;
+        }
         match flight.stage {
             Stage::Announcing => {
                 let inserts = &flight.intent.inserts;

@@ -114,6 +114,13 @@ pub struct Fingerprint {
     pub rows: u64,
 }
 
+impl Fingerprint {
+    /// The same records give as many rows, in the same table partitions.
+    pub fn has_same_rows(&self, other: &Self) -> bool {
+        (self.records, self.placement) == (other.records, other.placement)
+    }
+}
+
 /// Where the token log of one table stood before a batch was first sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "PackedMark", from = "PackedMark")]

@@ -50,7 +50,7 @@ pub fn judge(first: &Insert, rebuilt: &Fingerprint, target: &TargetState) -> Ver
     let untouched = |traces: &Vec<Trace>| traces.iter().all(|trace| trace.untouched);
     let old = &first.fingerprint;
     let same_records = old.records == rebuilt.records;
-    let same_rows = same_records && old.placement == rebuilt.placement;
+    let same_rows = old.has_same_rows(rebuilt);
     // Under one plan a record always gives the same rows, so these are a subset.
     let compacted = old.plan == rebuilt.plan && rebuilt.rows < old.rows;
 

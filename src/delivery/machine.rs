@@ -14,7 +14,8 @@ pub type Moment = Duration;
 pub struct Settings {
     /// Shorter than the time that the group takes to replace a silent member.
     pub lease: Duration,
-    /// How long a look at a table's window justifies a resend.
+    /// How long a look at a table's window justifies a resend. At least the lease plus the
+    /// server's receive time-out, so it is also the wait for an earlier attempt to arrive.
     pub verdict_life: Duration,
     pub resolutions: Vec<Resolution>,
 }
@@ -39,6 +40,8 @@ pub(super) struct Owned {
     pub standing: Standing,
     /// Since its offset last moved.
     pub failures: u32,
+    /// No lease under this anchor, of this process or another, was asked for after this moment.
+    pub last_leased: Moment,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -87,6 +90,7 @@ impl Delivery {
                     self.owned.entry(partition).or_insert(Owned {
                         standing: Standing::waiting(now),
                         failures: 0,
+                        last_leased: now,
                     });
                 }
             }

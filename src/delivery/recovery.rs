@@ -22,6 +22,9 @@ impl Delivery {
         if self.flights.values().any(|flight| flight.recovered) {
             return self.wait_for(anchor, batch, Vec::new(), now + self.settings.lease / 8);
         }
+        // An insert leaves only once the broker has it that all before it are stored.
+        let stored = intent.inserts.iter().take_while(|insert| insert.stored);
+        let never_sent_from = stored.count() + 1;
         let acknowledged = self.acknowledged.get(anchor);
         for insert in &mut intent.inserts {
             insert.stored |= acknowledged.is_some_and(|it| it.contains(&insert.token(batch)))
@@ -38,11 +41,13 @@ impl Delivery {
                 );
             }
         }
-        let written_nowhere =
-            |insert: &Insert| !insert.stored && self.answer(batch, insert) == Some(Answer::Resend);
+        let written_nowhere = |(ordinal, insert): (usize, &Insert)| {
+            let resend = self.answer(batch, insert) == Some(Answer::Resend);
+            !insert.stored && (resend || ordinal >= never_sent_from)
+        };
         let stage = if intent.inserts.iter().all(|insert| insert.stored) {
             Stage::Settling(Outcome::Done)
-        } else if intent.inserts.iter().all(written_nowhere) {
+        } else if intent.inserts.iter().enumerate().all(written_nowhere) {
             Stage::Settling(Outcome::Withdrawn)
         } else {
             let rebuild = Command::Rebuild(anchor.topic.clone(), intent.clone());
@@ -54,6 +59,7 @@ impl Delivery {
             intent,
             stage,
             recovered: true,
+            never_sent_from,
             deadline: Moment::ZERO,
         };
         self.flights.insert(batch, flight);
@@ -72,8 +78,9 @@ impl Delivery {
         };
         let mut inserts = flight.intent.inserts.clone();
         let mut doubts = Vec::new();
-        for insert in inserts.iter_mut().filter(|insert| !insert.stored) {
-            match self.send_again(batch, insert, &rebuilt) {
+        for (ordinal, insert) in inserts.iter_mut().enumerate().filter(|(_, it)| !it.stored) {
+            let never_sent = ordinal >= flight.never_sent_from;
+            match self.send_again(batch, insert, never_sent, &rebuilt) {
                 Ok(again) => *insert = again,
                 Err(doubt) => doubts.push((insert.clone(), doubt)),
             }
@@ -88,6 +95,18 @@ impl Delivery {
             self.commands.push_back(Command::Notify(notice));
             return self.abandon(batch, now);
         }
+        let last_leased = self.owned.get(&flight.anchor()).map(|it| it.last_leased);
+        let quiet_at = last_leased.unwrap_or(now) + self.settings.verdict_life;
+        let sent = flight.intent.inserts.iter().take(flight.never_sent_from);
+        let mut open = sent.filter(|insert| !insert.stored);
+        if rebuilt.seen < quiet_at && open.any(|it| self.must_not_race(batch, it, &rebuilt)) {
+            let carried = self.carried(flight);
+            self.abandon(batch, now);
+            for partition in carried {
+                self.wait_for(&partition, batch, Vec::new(), quiet_at);
+            }
+            return;
+        }
         if let Some(flight) = self.flights.get_mut(&batch) {
             flight.intent.inserts = inserts;
             flight.deadline = rebuilt.seen + self.settings.verdict_life;
@@ -99,6 +118,7 @@ impl Delivery {
         &self,
         batch: BatchId,
         first: &Insert,
+        never_sent: bool,
         rebuilt: &Rebuilt,
     ) -> Result<Insert, Doubt> {
         let built = rebuilt
@@ -110,22 +130,42 @@ impl Delivery {
             target,
             ..
         } = built.ok_or(Doubt::RowsDiffer)?;
+        let afresh = |serial| Insert {
+            serial,
+            ..Insert::new(first.table.clone(), *fingerprint, target)
+        };
         let verdict = match self.answer(batch, first) {
             Some(Answer::Resend) => Verdict::NewToken,
             _ if rebuilt.records_gone => Verdict::InDoubt(Doubt::RecordsGone),
+            _ if never_sent => Verdict::SameToken(afresh(first.serial)),
             _ => judge(first, fingerprint, target),
         };
         let again = match verdict {
             Verdict::SameToken(again) => again,
-            Verdict::NewToken => Insert {
-                serial: first.serial.wrapping_add(1),
-                ..Insert::new(first.table.clone(), *fingerprint, target)
-            },
+            Verdict::NewToken => afresh(first.serial.wrapping_add(1)),
             Verdict::InDoubt(doubt) => return Err(doubt),
         };
         // Compaction may have left nothing to send.
         let stored = fingerprint.rows == 0;
         Ok(Insert { stored, ..again })
+    }
+
+    /// An earlier attempt may still arrive after the resend. That is harmless only if the resend
+    /// leaves a token in every table partition that the earlier one has rows for.
+    fn must_not_race(&self, batch: BatchId, first: &Insert, rebuilt: &Rebuilt) -> bool {
+        let mut built = rebuilt.inserts.iter().filter(|it| it.table == first.table);
+        self.answer(batch, first).is_none()
+            && built.any(
+                |Built {
+                     fingerprint,
+                     target,
+                     ..
+                 }| {
+                    let leaves_tokens = target.stores.iter().all(|store| store.mark.window > 0);
+                    let covers = fingerprint.has_same_rows(&first.fingerprint);
+                    !(target.idempotent || (leaves_tokens && covers))
+                },
+            )
     }
 
     fn answer(&self, batch: BatchId, insert: &Insert) -> Option<Answer> {
