@@ -3,5 +3,7 @@
 mod changelog;
 mod delivery;
 mod encode;
+#[cfg(test)]
+mod simulator;
 mod source;
 mod table;

@@ -1,0 +1,219 @@
+//! Turning records into batches, for the first time and in a rebuild.
+
+use super::clickhouse::{Row, Table};
+use super::log::Kind;
+use super::marks::Reached;
+use super::plan::Removal;
+use super::process::{Attempt, Pid, Task};
+use super::world::{Step, World};
+use crate::delivery::{
+    Answer, BatchId, Built, Digest, Event, Fingerprint, Insert, Intent, Moment, Offer, Range,
+    Rebuilt, Resolution, TargetState,
+};
+
+#[derive(Debug)]
+pub struct Block {
+    pub table: Table,
+    pub rows: Vec<Row>,
+    pub fingerprint: Fingerprint,
+}
+
+#[derive(Debug)]
+pub struct Sealed {
+    offer: Offer,
+    blocks: Vec<Block>,
+}
+
+/// What a process holds of a batch.
+pub struct Work {
+    pub attempt: Attempt,
+    pub blocks: Vec<Block>,
+    pub lease: Moment,
+    /// The intent that it was rebuilt from.
+    pub recovered: Option<Intent>,
+}
+
+impl World {
+    pub fn begin_work(&mut self, pid: Pid, batch: BatchId, blocks: Vec<Block>) -> Attempt {
+        let number = self.next_number();
+        let attempt = Attempt { batch, number };
+        let work = Work {
+            attempt,
+            blocks,
+            lease: Moment::ZERO,
+            recovered: None,
+        };
+        self.process(pid).work.insert(batch, work);
+        attempt
+    }
+
+    /// Cuts a batch from one topic's slices. It is offered later, whatever happens in between.
+    pub fn seal(&mut self, pid: Pid) {
+        let chosen = self.rng.usize(..self.logs.len());
+        let topic = self.logs[chosen].partition.topic.clone();
+        let process = &self.processes[&pid];
+        if process.is_sealing
+            || process.delivery.is_busy(&topic)
+            || self.now < self.clickhouse.down_until
+        {
+            return;
+        }
+        let ranges = self.cut_ranges(pid, &topic);
+        if ranges.is_empty() {
+            return;
+        }
+        let mut intent = Intent {
+            batch: Digest(self.rng.u64(..)),
+            time_ms: self.now as i64,
+            ranges,
+            inserts: Vec::new(),
+        };
+        let blocks = [Table::Target, Table::DeadLetters].into_iter();
+        let blocks = blocks.map(|table| self.build(&topic, &intent, table).expect("all fit"));
+        let blocks: Vec<_> = blocks.filter(|block| !block.rows.is_empty()).collect();
+        for block in &blocks {
+            let target = self.look_at(block.table);
+            (intent.inserts).push(Insert::new(block.table.name(), block.fingerprint, &target));
+        }
+        self.history.sealed(&intent, &self.clickhouse, self.now);
+        self.process(pid).is_sealing = true;
+        let offer = Offer { topic, intent };
+        let longest = if self.rng.u8(..8) == 0 { 600 } else { 30 };
+        let task = Task::Offer(Sealed { offer, blocks });
+        self.within(longest, Step::Process(pid, task));
+    }
+
+    fn cut_ranges(&mut self, pid: Pid, topic: &str) -> Vec<Range> {
+        let narrow = self.clickhouse.schema.narrow;
+        let mut ranges = Vec::new();
+        let process = self.processes.get_mut(&pid).expect("a live process");
+        for (index, next) in &mut process.slices {
+            let (log, start) = (&mut self.logs[*index], *next);
+            if *log.partition.topic != *topic || start == log.end() {
+                continue;
+            }
+            let mut range = Range {
+                partition: log.partition.index,
+                start,
+                end: log.end().min(start + self.rng.i64(1..=6)),
+                dead_letters: Vec::new(),
+            };
+            if log.start <= start {
+                let unfit = |(_, kind): &_| *kind == Kind::Bad || (*kind == Kind::Wide && narrow);
+                let aside = log.read(start, range.end).filter(unfit);
+                range.dead_letters = aside.map(|(offset, _)| offset).collect();
+                *next = range.end;
+                ranges.push(range);
+            } else if log.start <= log.gap_accepted_to && ranges.is_empty() {
+                log.give_up_what_is_gone(start, log.start);
+                self.marks.hit(Reached::GapAccepted);
+                (range.end, *next) = (log.start, log.start);
+                return vec![range];
+            }
+        }
+        ranges
+    }
+
+    pub fn offer(&mut self, pid: Pid, Sealed { offer, blocks }: Sealed) {
+        self.process(pid).is_sealing = false;
+        let batch = offer.intent.batch;
+        self.begin_work(pid, batch, blocks);
+        self.tell(pid, Event::Offered(offer));
+        let delivery = &self.process(pid).delivery;
+        if delivery.partitions().all(|(.., its)| its != Some(batch)) {
+            self.marks.hit(Reached::OfferRefused);
+        }
+    }
+
+    /// `None` if a record that is not set aside does not fit.
+    fn build(&self, topic: &str, intent: &Intent, table: Table) -> Option<Block> {
+        let schema = match table {
+            Table::Target => self.clickhouse.schema,
+            Table::DeadLetters => Default::default(),
+        };
+        let mut rows = Vec::new();
+        for range in &intent.ranges {
+            let partition = self.index_of(topic, range.partition);
+            for (offset, kind) in self.logs[partition].read(range.start, range.end) {
+                let aside = range.dead_letters.contains(&offset);
+                match kind {
+                    _ if aside != (table == Table::DeadLetters) => {}
+                    Kind::Wide if schema.narrow => return None,
+                    Kind::Optional if schema.skips_optional => {}
+                    Kind::Marker => {}
+                    _ => rows.push(Row {
+                        partition,
+                        offset,
+                        batch: intent.batch,
+                        table_partition: (offset + schema.shift) % self.plan.table_partitions,
+                    }),
+                }
+            }
+        }
+        let digest = |of: fn(&Row) -> [u8; 3]| {
+            Digest::of(rows.iter().map(of).collect::<Vec<_>>().as_flattened())
+        };
+        let fingerprint = Fingerprint {
+            plan: Digest(schema.version),
+            records: digest(|row| [row.partition as u8, row.offset as u8, 0]),
+            placement: digest(|row| [row.table_partition as u8, 0, 0]),
+            rows: rows.len() as u64,
+        };
+        Some(Block {
+            table,
+            rows,
+            fingerprint,
+        })
+    }
+
+    fn look_at(&self, table: Table) -> TargetState {
+        let mut target = self.clickhouse.state(table, self.now);
+        if self.plan.removal == Some(Removal::WindowCheck) {
+            for store in &mut target.stores {
+                store.mark.window = u64::MAX;
+            }
+        }
+        target
+    }
+
+    pub fn rebuild(&mut self, pid: Pid, attempt: Attempt, topic: &str, intent: &Intent) {
+        if self.process(pid).work_of(attempt).is_none() {
+            return;
+        }
+        let unstored = || intent.inserts.iter().filter(|insert| !insert.stored);
+        let blocks = unstored().map(|it| self.build(topic, intent, Table::named(&it.table)));
+        let reachable = self.broker_down_until.max(self.clickhouse.down_until) <= self.now;
+        let Some(blocks) = blocks.collect::<Option<Vec<_>>>().filter(|_| reachable) else {
+            self.marks.hit(Reached::RebuildFailed);
+            let event = Event::Rebuilt(intent.batch, None);
+            return self.soon(pid, Task::Report(attempt, event));
+        };
+        let answer = |it| Resolution::for_insert(&self.operator.resolutions, intent.batch, it);
+        let sends_what_is_left = unstored().all(|it| answer(it) == Some(Answer::Resend));
+        let mut rebuilt = Rebuilt {
+            inserts: Vec::new(),
+            records_gone: false,
+            seen: self.moment(),
+        };
+        for range in &intent.ranges {
+            let index = self.index_of(topic, range.partition);
+            rebuilt.records_gone |= range.start < self.logs[index].start;
+            if sends_what_is_left {
+                self.logs[index].give_up_what_is_gone(range.start, range.end);
+            }
+        }
+        for block in &blocks {
+            self.clickhouse.expect_resend(block.table, self.now);
+            rebuilt.inserts.push(Built {
+                table: block.table.name(),
+                fingerprint: block.fingerprint,
+                target: self.look_at(block.table),
+            });
+        }
+        if let Some(work) = self.process(pid).work_of(attempt) {
+            (work.blocks, work.recovered) = (blocks, Some(intent.clone()));
+        }
+        let event = Event::Rebuilt(intent.batch, Some(rebuilt));
+        self.soon(pid, Task::Report(attempt, event));
+    }
+}

@@ -1,0 +1,120 @@
+//! Fetches and commits, on their way to the coordinator and back.
+
+use super::checkers::Checked;
+use super::coordinator::MemberId;
+use super::marks::Reached;
+use super::plan::Removal;
+use super::process::{Pid, Task};
+use super::world::{Step, World};
+use crate::delivery::{Checkpoint, CommitResult, Event, Metadata, Note, Outcome};
+use crate::source::Partition;
+
+#[derive(Clone, Debug)]
+pub struct CommitRequest {
+    /// `None` if nobody waits for the answer to this copy.
+    caller: Option<Pid>,
+    member: MemberId,
+    generation: Option<u32>,
+    /// Partition, offset and metadata.
+    entries: Vec<(usize, i64, String)>,
+}
+
+impl World {
+    pub fn fetch_arrives(&mut self, pid: Pid, partitions: Vec<Partition>) {
+        if self.now < self.broker_down_until || self.happens(|rates| rates.fetch_fails) {
+            let task = Task::Answer(Event::Fetched(None));
+            return self.within(300, Step::Process(pid, task));
+        }
+        let positions = partitions.into_iter().map(|partition| {
+            let index = self.index_of(&partition.topic, partition.index);
+            (partition, self.coordinator.position(index))
+        });
+        let event = Event::Fetched(Some(positions.collect()));
+        self.soon(pid, Task::Answer(event));
+    }
+
+    pub fn send_commit(&mut self, pid: Pid, checkpoints: &[Checkpoint]) {
+        let member = self.process(pid).member;
+        let generation = self.coordinator.generation(member);
+        let known_to_be_lost = generation.is_none() && self.rng.bool();
+        if known_to_be_lost {
+            return self.answer_commit(Some(pid), CommitResult::Unsettled);
+        }
+        let announces = self.plan.removal != Some(Removal::Announce);
+        let entries = checkpoints.iter().map(|it| {
+            let index = self.index_of(&it.partition.topic, it.partition.index);
+            let note = it.note.as_ref().filter(|_| announces);
+            (index, it.offset, Metadata::encode(note))
+        });
+        let mut request = CommitRequest {
+            caller: Some(pid),
+            member,
+            generation,
+            entries: entries.collect(),
+        };
+        if self.broker_down_until <= self.now && !self.happens(|rates| rates.commit_is_slow) {
+            return self.within(10, Step::CommitArrives(request));
+        }
+        // The client library retries, and each copy may arrive before or after it gives up.
+        request.caller = None;
+        for _ in 0..self.rng.u8(..3) {
+            self.within(2000, Step::CommitArrives(request.clone()));
+        }
+        let task = Task::Answer(Event::Committed(CommitResult::Unsettled));
+        self.within(800, Step::Process(pid, task));
+    }
+
+    pub fn commit_arrives(&mut self, request: CommitRequest) -> Checked {
+        let current = self.coordinator.generation(request.member);
+        if current.is_none() || current != request.generation {
+            self.marks.hit(Reached::CommitFenced);
+            self.answer_commit(request.caller, CommitResult::Failed);
+            return Ok(());
+        }
+        let mut fails = self.happens(|rates| rates.commit_fails);
+        if self.now < self.broker_down_until || (fails && self.rng.bool()) {
+            self.answer_commit(request.caller, CommitResult::Failed);
+            return Ok(());
+        }
+        match request.caller {
+            None => self.marks.hit(Reached::LateCommitLanded),
+            Some(_) if fails => self.marks.hit(Reached::FailedCommitLanded),
+            Some(_) => {}
+        }
+        for (partition, offset, metadata) in &request.entries {
+            if self.happens(|rates| rates.anchor_oversized)
+                && let Metadata::Note(Note::Anchor(intent)) = Metadata::decode(metadata.as_bytes())
+            {
+                (self.history.lost_anchors).insert(intent.batch, Outcome::Withdrawn);
+                fails = true;
+                continue;
+            }
+            self.check_commit(request.member, *partition, *offset)?;
+            self.coordinator.store(*partition, *offset, metadata);
+            self.observe_note(*partition);
+        }
+        let result = match fails {
+            true => CommitResult::Failed,
+            false => CommitResult::Confirmed,
+        };
+        self.answer_commit(request.caller, result);
+        Ok(())
+    }
+
+    fn observe_note(&mut self, partition: usize) {
+        match self.coordinator.note(partition) {
+            Some(Note::Anchor(intent)) => self.history.announced(intent),
+            Some(Note::Settled { outcome, .. }) => self.marks.hit(match outcome {
+                Outcome::Done => Reached::BatchSplit,
+                Outcome::Withdrawn => Reached::SplitBatchWithdrawn,
+            }),
+            Some(Note::Member { .. }) | None => {}
+        }
+    }
+
+    fn answer_commit(&mut self, caller: Option<Pid>, result: CommitResult) {
+        if let Some(pid) = caller {
+            self.soon(pid, Task::Answer(Event::Committed(result)));
+        }
+    }
+}

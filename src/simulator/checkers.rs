@@ -1,0 +1,234 @@
+//! The promises, checked against what the models know and never against what a process believes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Millis;
+use super::clickhouse::{ClickHouse, Row, Store, Table};
+use super::coordinator::MemberId;
+use super::log::Kind;
+use super::marks::Reached;
+use super::world::World;
+use crate::delivery::{BatchId, Doubt, Hold, Intent, Mark, Outcome, Range};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Violation {
+    #[error("{0:?} was written twice")]
+    Doubled(Row),
+    #[error("{0:?} was written after a later batch of its partition")]
+    OutOfOrder(Row),
+    #[error("{0:?} was acknowledged, but dropped under a known token")]
+    Swallowed(Row),
+    #[error("offset {offset} of log {partition} is committed and not in ClickHouse")]
+    Lost { partition: usize, offset: i64 },
+    #[error("the committed offset of log {0} moved back")]
+    Rewound(usize),
+    #[error("log {0} was committed by a member that does not own it")]
+    NotOwned(usize),
+    #[error("nothing justifies the stop {0:?}")]
+    NeedlessStop(Box<Hold>),
+    #[error("the run did not converge")]
+    NoProgress,
+}
+
+pub type Checked = Result<(), Violation>;
+
+/// ClickHouse as it was when a batch was sealed.
+struct Snapshot {
+    at: Millis,
+    schema_version: u64,
+    marks: Vec<Mark>,
+}
+
+/// What has happened that could justify a stop.
+#[derive(Default)]
+pub struct History {
+    snapshots: BTreeMap<BatchId, Snapshot>,
+    /// The inserts that some stored intent has named as the next to be sent.
+    may_have_left: BTreeSet<(BatchId, Table)>,
+    /// Batches whose anchor's note was refused or erased, with their true outcome.
+    pub lost_anchors: BTreeMap<BatchId, Outcome>,
+    pub tampered_with: BTreeSet<usize>,
+    pub inserts_sent: u64,
+}
+
+impl History {
+    pub fn sealed(&mut self, intent: &Intent, clickhouse: &ClickHouse, at: Millis) {
+        let snapshot = Snapshot {
+            at,
+            schema_version: clickhouse.schema.version,
+            marks: clickhouse.stores.iter().map(|store| store.mark).collect(),
+        };
+        self.snapshots.insert(intent.batch, snapshot);
+    }
+
+    pub fn announced(&mut self, intent: &Intent) {
+        let next = intent.inserts.iter().find(|insert| !insert.stored);
+        (self.may_have_left).extend(next.map(|it| (intent.batch, Table::named(&it.table))));
+    }
+}
+
+impl World {
+    /// Before a row is added to a store.
+    pub fn check_row(&self, table: Table, store: usize, row: &Row) -> Checked {
+        let other = match table {
+            Table::Target => Table::DeadLetters,
+            Table::DeadLetters => Table::Target,
+        };
+        let mut elsewhere = self.clickhouse.stores_of(other).iter();
+        if elsewhere.any(|store| store.has(row.partition, row.offset)) {
+            return Err(Violation::Doubled(*row));
+        }
+        // A versioned table keeps one row of each version, in whatever order they come.
+        if self.clickhouse.is_idempotent(table) {
+            return Ok(());
+        }
+        let store = &self.clickhouse.stores[store];
+        if store.has(row.partition, row.offset) {
+            return Err(Violation::Doubled(*row));
+        }
+        let overtook = |it: &Row| {
+            it.partition == row.partition && it.batch != row.batch && it.offset > row.offset
+        };
+        match store.rows.iter().any(overtook) {
+            true => Err(Violation::OutOfOrder(*row)),
+            false => Ok(()),
+        }
+    }
+
+    /// Before ClickHouse reports success. A late copy may hold rows that compaction has removed.
+    pub fn check_acknowledged(&self, table: Table, rows: &[Row]) -> Checked {
+        let missing = rows.iter().find(|row| {
+            !(self.clickhouse).has_everywhere(table, row.partition, row.offset)
+                && !self.logs[row.partition].records[row.offset as usize].compacted
+        });
+        missing.map_or(Ok(()), |row| Err(Violation::Swallowed(*row)))
+    }
+
+    /// Before the coordinator stores an offset.
+    pub fn check_commit(&self, member: MemberId, partition: usize, offset: i64) -> Checked {
+        let slot = &self.coordinator.slots[partition];
+        if slot.holder != Some(member) {
+            return Err(Violation::NotOwned(partition));
+        }
+        if offset < slot.offset {
+            return Err(Violation::Rewound(partition));
+        }
+        self.check_arrived(partition, slot.offset, offset)
+    }
+
+    pub fn check_everything_arrived(&self) -> Checked {
+        let mut logs = self.logs.iter().enumerate();
+        logs.try_for_each(|(partition, log)| self.check_arrived(partition, 0, log.end()))
+    }
+
+    fn check_arrived(&self, partition: usize, start: i64, end: i64) -> Checked {
+        for (offset, record) in self.logs[partition].history(start, end) {
+            let is_in = |table| self.clickhouse.has_everywhere(table, partition, offset);
+            let arrived = match record.kind {
+                Kind::Marker | Kind::Optional => true,
+                Kind::Plain => is_in(Table::Target),
+                Kind::Bad => is_in(Table::DeadLetters),
+                Kind::Wide => is_in(Table::Target) || is_in(Table::DeadLetters),
+            };
+            if !(arrived || record.compacted || record.given_up) {
+                return Err(Violation::Lost { partition, offset });
+            }
+        }
+        Ok(())
+    }
+
+    /// A stop must have its cause in what really happened, and a gentle run has no cause for any.
+    pub fn check_stop(&mut self, partition: usize, hold: &Hold) -> Checked {
+        let tampered_with = self.history.tampered_with.contains(&partition);
+        let findings = match hold {
+            Hold::InDoubt {
+                batch,
+                ranges,
+                inserts,
+            } => (inserts.iter())
+                .map(|(insert, doubt)| {
+                    self.weigh(
+                        partition,
+                        *batch,
+                        ranges,
+                        Table::named(&insert.table),
+                        doubt,
+                    )
+                })
+                .collect(),
+            Hold::Orphan { batch, .. } => {
+                let is_lost = self.history.lost_anchors.contains_key(batch);
+                vec![(Reached::HoldOrphan, is_lost)]
+            }
+            Hold::OffsetGone { .. } => vec![(Reached::HoldOffsetGone, tampered_with)],
+            Hold::Unreadable(_) => vec![(Reached::HoldUnreadable, tampered_with)],
+        };
+        for (mark, justified) in findings {
+            if self.plan.gentle || !justified {
+                return Err(Violation::NeedlessStop(Box::new(hold.clone())));
+            }
+            self.marks.hit(mark);
+        }
+        Ok(())
+    }
+
+    /// A doubt's mark, and whether it is justified.
+    fn weigh(
+        &self,
+        anchor: usize,
+        batch: BatchId,
+        ranges: &[Range],
+        table: Table,
+        doubt: &Doubt,
+    ) -> (Reached, bool) {
+        let then = &self.history.snapshots[&batch];
+        let may_have_left = self.history.may_have_left.contains(&(batch, table));
+        let could_double = may_have_left && !self.clickhouse.is_idempotent(table);
+        let any_store = |changed: &dyn Fn(&Store, Mark) -> bool| {
+            let mut stores = self.clickhouse.fed_by(table);
+            could_double && stores.any(|it| changed(&self.clickhouse.stores[it], then.marks[it]))
+        };
+        match doubt {
+            Doubt::RecordsGone => {
+                let topic = &self.logs[anchor].partition.topic;
+                let log = |range: &Range| &self.logs[self.index_of(topic, range.partition)];
+                let gone = ranges.iter().any(|range| range.start < log(range).start);
+                (Reached::DoubtRecordsGone, gone)
+            }
+            Doubt::RowsDiffer => (
+                Reached::DoubtRowsDiffer,
+                could_double && then.schema_version != self.clickhouse.schema.version,
+            ),
+            Doubt::Unrepeatable(_) => (
+                Reached::DoubtUnrepeatable,
+                may_have_left && self.clickhouse.is_unrepeatable(table),
+            ),
+            Doubt::Replaced(_) => (
+                Reached::DoubtReplaced,
+                any_store(&|store, then| store.mark.identity != then.identity),
+            ),
+            Doubt::CounterFell(_) => (
+                Reached::DoubtCounterFell,
+                any_store(&|store, _| store.parts_dropped),
+            ),
+            Doubt::ViewRecreated(_) => (
+                Reached::DoubtViewRecreated,
+                any_store(&|store, then| store.mark.route != then.route),
+            ),
+            Doubt::WindowPassed { .. } => (
+                Reached::DoubtWindowPassed,
+                any_store(&|store, then| {
+                    let blocks = store.mark.counter.saturating_sub(then.counter);
+                    let countable = !store.parts_dropped && store.mark.identity == then.identity;
+                    !countable || blocks * 2 > then.window.min(store.mark.window)
+                }),
+            ),
+            Doubt::TimePassed { .. } => (
+                Reached::DoubtTimePassed,
+                any_store(&|store, _| {
+                    (store.window_seconds).is_some_and(|it| self.now - then.at > it * 1000 / 2)
+                }),
+            ),
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! ClickHouse: a target table, perhaps with a view, and the dead-letter table.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use super::plan::Plan;
+use super::{Millis, RECEIVE_TIMEOUT, VERDICT_LIFE};
+use crate::delivery::{BatchId, Digest, Mark, StoreState, TargetState};
+use crate::table::TableName;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Table {
+    Target,
+    DeadLetters,
+}
+
+impl Table {
+    pub fn name(self) -> TableName {
+        match self {
+            Self::Target => TableName::new("db", "target"),
+            Self::DeadLetters => TableName::new("db", "dead"),
+        }
+    }
+
+    pub fn named(name: &TableName) -> Self {
+        match name.name.as_str() {
+            "target" => Self::Target,
+            _ => Self::DeadLetters,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Row {
+    pub partition: usize,
+    pub offset: i64,
+    pub batch: BatchId,
+    pub table_partition: i64,
+}
+
+/// What turns records into rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Schema {
+    pub version: u64,
+    pub narrow: bool,
+    pub skips_optional: bool,
+    /// Moves every row to another table partition.
+    pub shift: i64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct BlockId {
+    token: Digest,
+    route: Digest,
+    table_partition: i64,
+}
+
+pub enum Written {
+    Stored,
+    Deduplicated,
+    /// Refused, so that the run stays within the assumption about the rate of writes.
+    TooManyParts,
+}
+
+/// One MergeTree table.
+pub struct Store {
+    name: TableName,
+    pub mark: Mark,
+    pub window_seconds: Option<u64>,
+    pub rows: Vec<Row>,
+    has_other_rows: bool,
+    /// An attempt takes a block number even if it leaves no part.
+    last_block_number: u64,
+    blocks_stored: u64,
+    tokens: VecDeque<(Option<BlockId>, Millis)>,
+    /// For each look that may lead to a resend: when that can last arrive, and `blocks_stored`.
+    looks: VecDeque<(Millis, u64)>,
+    pub window_changed: bool,
+    pub parts_dropped: bool,
+}
+
+impl Store {
+    fn new(name: TableName, plan: &Plan) -> Self {
+        Self {
+            mark: Mark {
+                identity: Digest::of(&name.name),
+                route: Digest(0),
+                window: plan.window,
+                counter: 1,
+            },
+            name,
+            window_seconds: plan.window_seconds,
+            rows: Vec::new(),
+            has_other_rows: false,
+            last_block_number: 1,
+            blocks_stored: 0,
+            tokens: VecDeque::new(),
+            looks: VecDeque::new(),
+            window_changed: false,
+            parts_dropped: false,
+        }
+    }
+
+    pub fn has(&self, partition: usize, offset: i64) -> bool {
+        (self.rows.iter()).any(|row| (row.partition, row.offset) == (partition, offset))
+    }
+
+    /// Whether a resend that was judged by a look at this table may still arrive.
+    pub fn expects_resend(&self, now: Millis) -> bool {
+        self.looks.back().is_some_and(|(until, _)| now <= *until)
+    }
+
+    /// The assumption: fewer than half a window of blocks between a look and its resend.
+    fn has_room(&mut self, now: Millis) -> bool {
+        while self.looks.front().is_some_and(|(until, _)| *until < now) {
+            self.looks.pop_front();
+        }
+        let fits = |(_, then): &(_, u64)| (self.blocks_stored - then + 1) * 2 < self.mark.window;
+        self.mark.window == 0 || self.looks.front().is_none_or(fits)
+    }
+
+    /// Takes one table partition's share of an insert. The caller adds the rows.
+    pub fn write(&mut self, token: Option<Digest>, table_partition: i64, now: Millis) -> Written {
+        let id = token.map(|token| BlockId {
+            token,
+            route: self.mark.route,
+            table_partition,
+        });
+        self.last_block_number += 1;
+        if id.is_some() && self.tokens.iter().any(|(known, _)| *known == id) {
+            return Written::Deduplicated;
+        }
+        if !self.has_room(now) {
+            return Written::TooManyParts;
+        }
+        self.mark.counter = self.last_block_number;
+        self.blocks_stored += 1;
+        self.tokens.push_back((id, now));
+        if let Some(seconds) = self.window_seconds {
+            self.tokens.retain(|(_, at)| now - at <= seconds * 1000);
+        }
+        self.set_window(self.mark.window);
+        Written::Stored
+    }
+
+    pub fn write_for_others(&mut self, blocks: u64, now: Millis) {
+        for _ in 0..blocks {
+            if self.has_room(now) {
+                self.write(None, 0, now);
+                self.has_other_rows = true;
+            }
+        }
+    }
+
+    pub fn set_window(&mut self, window: u64) {
+        self.mark.window = window;
+        let excess = self.tokens.len().saturating_sub(window as usize);
+        self.tokens.drain(..excess);
+    }
+
+    /// A copy takes the table's place: the same rows, and no tokens.
+    pub fn replace(&mut self, identity: Digest) {
+        self.mark.identity = identity;
+        self.tokens.clear();
+        (self.mark.counter, self.last_block_number) = (1, 1);
+    }
+}
+
+pub struct ClickHouse {
+    /// The dead-letter table, the target, then the target of its view.
+    pub stores: Vec<Store>,
+    pub schema: Schema,
+    /// The query ids of the inserts that are running.
+    pub running: Vec<Digest>,
+    pub down_until: Millis,
+    idempotent: bool,
+    unrepeatable: bool,
+}
+
+impl ClickHouse {
+    pub fn new(plan: &Plan) -> Self {
+        let view = plan.has_view.then(|| TableName::new("db", "sums"));
+        let names = [Table::DeadLetters.name(), Table::Target.name()];
+        let names = names.into_iter().chain(view);
+        Self {
+            stores: names.map(|name| Store::new(name, plan)).collect(),
+            schema: Schema::default(),
+            running: Vec::new(),
+            down_until: 0,
+            idempotent: plan.idempotent,
+            unrepeatable: plan.unrepeatable,
+        }
+    }
+
+    /// The indexes of the stores in which an insert into the table leaves rows.
+    pub fn fed_by(&self, table: Table) -> Range<usize> {
+        match table {
+            Table::DeadLetters => 0..1,
+            Table::Target => 1..self.stores.len(),
+        }
+    }
+
+    pub fn stores_of(&self, table: Table) -> &[Store] {
+        &self.stores[self.fed_by(table)]
+    }
+
+    pub fn has_everywhere(&self, table: Table, partition: usize, offset: i64) -> bool {
+        (self.stores_of(table).iter()).all(|store| store.has(partition, offset))
+    }
+
+    pub fn is_idempotent(&self, table: Table) -> bool {
+        self.idempotent && table == Table::Target
+    }
+
+    pub fn is_unrepeatable(&self, table: Table) -> bool {
+        self.unrepeatable && table == Table::Target
+    }
+
+    pub fn state(&self, table: Table, now: Millis) -> TargetState {
+        let stores = self.stores_of(table).iter().map(|store| StoreState {
+            table: store.name.clone(),
+            mark: store.mark,
+            window_seconds: store.window_seconds,
+            has_rows: store.has_other_rows || !store.rows.is_empty(),
+        });
+        TargetState {
+            stores: stores.collect(),
+            idempotent: self.is_idempotent(table),
+            unrepeatable: self.is_unrepeatable(table).then(|| "now()".to_owned()),
+            time: now / 1000,
+        }
+    }
+
+    pub fn expect_resend(&mut self, table: Table, now: Millis) {
+        for index in self.fed_by(table) {
+            let store = &mut self.stores[index];
+            let until = now + VERDICT_LIFE + RECEIVE_TIMEOUT;
+            store.looks.push_back((until, store.blocks_stored));
+        }
+    }
+}

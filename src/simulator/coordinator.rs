@@ -1,0 +1,155 @@
+//! The group coordinator. Like the real one, it checks a commit's generation and not what the
+//! member owns. Partitions are numbered across all topics.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+
+use crate::delivery::{Metadata, Note, Position};
+
+pub type MemberId = u32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    /// Every member gives up everything before anything is assigned.
+    Eager,
+    /// Only partitions that move are given up, but every member gets a new generation.
+    Cooperative,
+    /// KIP-848: a member's epoch moves only when it gives partitions up.
+    Consumer,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum News {
+    Lost,
+    Revoke(Vec<usize>),
+    Assign(Vec<usize>),
+}
+
+pub struct Slot {
+    pub holder: Option<MemberId>,
+    target: Option<MemberId>,
+    pub offset: i64,
+    /// `None` if no offset is stored. Then `offset` is where the operator says to start.
+    pub metadata: Option<Metadata>,
+}
+
+pub struct Coordinator {
+    protocol: Protocol,
+    generations: BTreeMap<MemberId, u32>,
+    last_member: MemberId,
+    /// An eager rebalance is waiting for the members to give everything up.
+    draining: bool,
+    pub slots: Vec<Slot>,
+}
+
+impl Coordinator {
+    pub fn new(protocol: Protocol, partitions: usize) -> Self {
+        let slot = |_| Slot {
+            holder: None,
+            target: None,
+            offset: 0,
+            metadata: None,
+        };
+        Self {
+            protocol,
+            generations: BTreeMap::new(),
+            last_member: 0,
+            draining: false,
+            slots: (0..partitions).map(slot).collect(),
+        }
+    }
+
+    pub fn join(&mut self, rng: &mut Rng) -> MemberId {
+        self.last_member += 1;
+        self.generations.insert(self.last_member, 0);
+        self.rebalance(rng);
+        self.last_member
+    }
+
+    pub fn remove(&mut self, member: MemberId, rng: &mut Rng) {
+        if self.generations.remove(&member).is_some() {
+            for slot in &mut self.slots {
+                slot.holder = slot.holder.filter(|holder| *holder != member);
+            }
+            self.rebalance(rng);
+        }
+    }
+
+    /// Any assignor is allowed, so this one deals at random, and is sticky half of the time.
+    pub fn rebalance(&mut self, rng: &mut Rng) {
+        for slot in &mut self.slots {
+            let stays = slot.holder.filter(|_| rng.bool());
+            slot.target = stays.or_else(|| rng.choice(self.generations.keys()).copied());
+        }
+        match self.protocol {
+            Protocol::Eager => self.draining = true,
+            Protocol::Cooperative => self.next_generation(),
+            Protocol::Consumer => {}
+        }
+    }
+
+    fn next_generation(&mut self) {
+        self.generations.values_mut().for_each(|it| *it += 1);
+    }
+
+    pub fn generation(&self, member: MemberId) -> Option<u32> {
+        self.generations.get(&member).copied()
+    }
+
+    pub fn news(&mut self, member: MemberId) -> Option<News> {
+        if self.generation(member).is_none() {
+            return Some(News::Lost);
+        }
+        if self.draining && self.slots.iter().all(|slot| slot.holder.is_none()) {
+            self.draining = false;
+            self.next_generation();
+        }
+        let me = Some(member);
+        let leaving = self.select(|slot| slot.holder == me && (self.draining || slot.target != me));
+        if !leaving.is_empty() {
+            return Some(News::Revoke(leaving));
+        }
+        let coming = self.select(|it| !self.draining && it.holder.is_none() && it.target == me);
+        for partition in &coming {
+            self.slots[*partition].holder = me;
+        }
+        (!coming.is_empty()).then_some(News::Assign(coming))
+    }
+
+    fn select(&self, wanted: impl Fn(&Slot) -> bool) -> Vec<usize> {
+        let all = 0..self.slots.len();
+        all.filter(|index| wanted(&self.slots[*index])).collect()
+    }
+
+    pub fn acknowledge_revoke(&mut self, member: MemberId, partitions: &[usize]) {
+        for partition in partitions {
+            let slot = &mut self.slots[*partition];
+            slot.holder = slot.holder.filter(|holder| *holder != member);
+        }
+        if self.protocol == Protocol::Consumer {
+            self.generations.entry(member).and_modify(|it| *it += 1);
+        }
+    }
+
+    pub fn store(&mut self, partition: usize, offset: i64, metadata: &str) {
+        let slot = &mut self.slots[partition];
+        slot.offset = offset;
+        slot.metadata = Some(Metadata::decode(metadata.as_bytes()));
+    }
+
+    pub fn position(&self, partition: usize) -> Position {
+        let offset = self.slots[partition].offset;
+        match self.slots[partition].metadata.clone() {
+            Some(metadata) => Position::Set { offset, metadata },
+            None => Position::Unset { start: offset },
+        }
+    }
+
+    pub fn note(&self, partition: usize) -> Option<&Note> {
+        match &self.slots[partition].metadata {
+            Some(Metadata::Note(note)) => Some(note),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! The workload, and the faults that come from outside a request.
+
+use super::clickhouse::Schema;
+use super::log::Kind;
+use super::world::{Step, World};
+use crate::delivery::{Digest, Note};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Rebalance,
+    /// A running process is thrown out of the group, however fresh its lease.
+    Eviction,
+    BrokerOutage,
+    ClickHouseOutage,
+    OtherWriters,
+    Compaction,
+    ForeignMetadata,
+    Retention,
+    SchemaChange,
+    WindowChange,
+    TableReplaced,
+    ViewRecreated,
+    NewestPartsDropped,
+    OffsetDeleted,
+    NewerMetadata,
+    OutcomeErased,
+}
+
+impl Fault {
+    /// With a large window, none of these justifies a stop. Those listed twice come more often.
+    pub const GENTLE: &[Self] = &[
+        Self::Rebalance,
+        Self::Rebalance,
+        Self::Eviction,
+        Self::BrokerOutage,
+        Self::ClickHouseOutage,
+        Self::OtherWriters,
+        Self::OtherWriters,
+        Self::Compaction,
+        Self::Compaction,
+        Self::ForeignMetadata,
+    ];
+    pub const HARSH: &[Self] = &[
+        Self::OtherWriters,
+        Self::Retention,
+        Self::SchemaChange,
+        Self::SchemaChange,
+        Self::WindowChange,
+        Self::TableReplaced,
+        Self::ViewRecreated,
+        Self::NewestPartsDropped,
+        Self::OffsetDeleted,
+        Self::NewerMetadata,
+        Self::OutcomeErased,
+    ];
+}
+
+impl World {
+    pub fn produce(&mut self) {
+        if self.now >= self.plan.faulty_for {
+            return;
+        }
+        for _ in 0..self.rng.u8(1..=4) {
+            let kind = match self.rng.u8(..12) {
+                _ if !self.plan.odd_records => Kind::Plain,
+                0 | 1 => Kind::Marker,
+                2 => Kind::Bad,
+                3 => Kind::Wide,
+                4 => Kind::Optional,
+                _ => Kind::Plain,
+            };
+            let partition = self.rng.usize(..self.logs.len());
+            self.logs[partition].append(kind);
+        }
+        self.within(900, Step::Produce);
+    }
+
+    pub fn draw_fault(&mut self) {
+        if self.now >= self.plan.faulty_for {
+            return;
+        }
+        if let Some(fault) = self.rng.choice(&self.plan.faults) {
+            self.inject(*fault);
+        }
+        self.within(700, Step::Fault);
+    }
+
+    fn inject(&mut self, fault: Fault) {
+        let partition = self.rng.usize(..self.logs.len());
+        let store = self.rng.usize(..self.clickhouse.stores.len());
+        self.trace(format_args!("{fault:?}: log {partition} or store {store}"));
+        let committed = self.coordinator.slots[partition].offset;
+        let in_no_batch = self.coordinator.note(partition).is_none();
+        match fault {
+            Fault::Rebalance => self.coordinator.rebalance(&mut self.rng),
+            Fault::Eviction => {
+                if let Some(member) = self.coordinator.slots[partition].holder {
+                    self.coordinator.remove(member, &mut self.rng);
+                }
+            }
+            Fault::BrokerOutage => self.broker_down_until = self.now + self.outage(),
+            Fault::ClickHouseOutage => self.clickhouse.down_until = self.now + self.outage(),
+            Fault::OtherWriters => {
+                let blocks = self.rng.u64(1..=24);
+                self.clickhouse.stores[store].write_for_others(blocks, self.now);
+            }
+            Fault::Compaction => {
+                for log in &mut self.logs {
+                    for offset in (0..log.end()).rev().take(8) {
+                        if self.rng.u8(..4) == 0 {
+                            log.compact(offset);
+                        }
+                    }
+                }
+            }
+            Fault::Retention => {
+                let log = &mut self.logs[partition];
+                let start = log.end().min(committed + self.rng.i64(-2..=2));
+                log.start = log.start.max(start);
+            }
+            Fault::SchemaChange => match self.rng.u8(..4) {
+                0 => self.change_schema(|schema| schema.narrow ^= true),
+                1 => self.change_schema(|schema| schema.skips_optional ^= true),
+                2 => self.change_schema(|schema| schema.shift += 1),
+                _ => self.change_schema(|schema| schema.version += 1),
+            },
+            Fault::ForeignMetadata if in_no_batch => {
+                self.coordinator.store(partition, committed, "another tool");
+            }
+            Fault::NewerMetadata if in_no_batch && self.rng.u8(..4) == 0 => {
+                self.coordinator.store(partition, committed, "weir:2:{}");
+                self.history.tampered_with.insert(partition);
+            }
+            Fault::OffsetDeleted if in_no_batch && self.rng.u8(..4) == 0 => {
+                self.coordinator.slots[partition].metadata = None;
+                self.history.tampered_with.insert(partition);
+            }
+            Fault::ForeignMetadata | Fault::NewerMetadata | Fault::OffsetDeleted => {}
+            Fault::OutcomeErased => (0..self.logs.len()).for_each(|it| self.erase_outcome(it)),
+            Fault::WindowChange
+            | Fault::TableReplaced
+            | Fault::ViewRecreated
+            | Fault::NewestPartsDropped => self.alter(store, fault),
+        }
+    }
+
+    fn outage(&mut self) -> u64 {
+        let longest = if self.rng.u8(..5) == 0 { 6000 } else { 500 };
+        self.rng.u64(..longest)
+    }
+
+    pub fn change_schema(&mut self, change: impl FnOnce(&mut Schema)) {
+        let before = self.clickhouse.schema;
+        change(&mut self.clickhouse.schema);
+        if self.clickhouse.schema != before {
+            self.clickhouse.schema.version += 1;
+        }
+    }
+
+    /// As a reset by hand does, to an anchor whose members have yet to follow it.
+    fn erase_outcome(&mut self, partition: usize) {
+        if let Some(&Note::Settled { batch, outcome, .. }) = self.coordinator.note(partition) {
+            self.history.lost_anchors.insert(batch, outcome);
+            let offset = self.coordinator.slots[partition].offset;
+            self.coordinator.store(partition, offset, "");
+        }
+    }
+
+    /// Stays within the assumptions: nothing erases tokens while a resend is on its way, a window
+    /// is not lowered and raised again, and dropped parts never hide behind a plausible counter.
+    fn alter(&mut self, index: usize, fault: Fault) {
+        let is_fed_by_view = index == 2;
+        let store = &mut self.clickhouse.stores[index];
+        if store.expects_resend(self.now) {
+            return;
+        }
+        match fault {
+            Fault::WindowChange if !store.window_changed => {
+                store.window_changed = true;
+                store.set_window([0, 8, 16, 1000][self.rng.usize(..4)]);
+            }
+            Fault::TableReplaced => store.replace(Digest(self.rng.u64(..))),
+            Fault::ViewRecreated if is_fed_by_view => store.mark.route = Digest(self.rng.u64(..)),
+            Fault::NewestPartsDropped if !store.parts_dropped => {
+                store.parts_dropped = true;
+                store.mark.counter = 0;
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! An insert, from the command to send it to the last block that it writes.
+
+use super::checkers::Checked;
+use super::clickhouse::{Row, Table, Written};
+use super::marks::Reached;
+use super::plan::Removal;
+use super::process::{Attempt, Pid, Task};
+use super::world::{Step, World};
+use super::{LEASE, Millis, RECEIVE_TIMEOUT};
+use crate::delivery::{BatchId, Digest, Event, InsertResult, Moment, Resolution};
+use crate::table::TableName;
+
+/// An insert whose last bytes have not left.
+#[derive(Debug)]
+pub struct Upload {
+    attempt: Attempt,
+    table: Table,
+    rows: Vec<Row>,
+    token: Option<Digest>,
+    waits_left: u8,
+}
+
+#[derive(Debug)]
+pub struct InsertRequest {
+    /// `None` once the client has given up.
+    caller: Option<Pid>,
+    upload: Upload,
+    /// It takes effect by then or never.
+    deadline: Millis,
+    /// The store and the table partition of each block to write, last first.
+    blocks_left: Vec<(usize, i64)>,
+    has_written: bool,
+}
+
+impl World {
+    pub fn lease(&mut self, pid: Pid, batch: BatchId, until: Moment) {
+        let work = self.process(pid).work.get_mut(&batch);
+        let work = work.expect("a lease is for a batch that the process holds");
+        let renewed = std::mem::replace(&mut work.lease, until) != Moment::ZERO;
+        if renewed && work.blocks.len() == 1 {
+            self.marks.hit(Reached::LeaseRenewed);
+        }
+    }
+
+    pub fn send(&mut self, pid: Pid, batch: BatchId, name: &TableName, token: &str) {
+        let table = Table::named(name);
+        let work = &self.processes[&pid].work[&batch];
+        let block = work.blocks.iter().find(|block| block.table == table);
+        let block = block.expect("only what was built is sent");
+        let mut recovered = work.recovered.iter().flat_map(|intent| &intent.inserts);
+        if let Some(first) = recovered.find(|insert| insert.table == *name) {
+            let answer = Resolution::for_insert(&self.operator.resolutions, batch, first);
+            self.marks.hit(match first.token(batch) == token {
+                false if answer.is_some() => Reached::ResentOnAnswer,
+                false => Reached::ResentToIdempotentTable,
+                true if first.fingerprint == block.fingerprint => Reached::ResentSameRows,
+                true if first.fingerprint.plan == block.fingerprint.plan => {
+                    Reached::ResentFewerRows
+                }
+                true => Reached::ResentUnderNewSchema,
+            });
+        }
+        let upload = Upload {
+            attempt: work.attempt,
+            table,
+            rows: block.rows.clone(),
+            token: (self.plan.removal != Some(Removal::Token)).then(|| Digest::of(token)),
+            waits_left: 2,
+        };
+        let slow = self.happens(|rates| rates.slow_upload);
+        let longest = if slow { 3 * LEASE } else { 40 };
+        self.within(longest, Step::Process(pid, Task::LastBytes(upload)));
+    }
+
+    pub fn last_bytes(&mut self, pid: Pid, mut upload: Upload) {
+        let (attempt, now) = (upload.attempt, self.moment());
+        let Some(work) = self.process(pid).work_of(attempt) else {
+            return;
+        };
+        if work.lease <= now && self.plan.removal != Some(Removal::Lease) {
+            if upload.waits_left > 0 {
+                upload.waits_left -= 1;
+                return self.within(100, Step::Process(pid, Task::LastBytes(upload)));
+            }
+            self.marks.hit(Reached::LeaseStoppedInsert);
+            return self.report(Some(pid), attempt, InsertResult::NotWritten);
+        }
+        if self.now < self.clickhouse.down_until {
+            return self.report(Some(pid), attempt, InsertResult::NotWritten);
+        }
+        if self.happens(|rates| rates.insert_lost) {
+            return self.report(Some(pid), attempt, InsertResult::Unknown);
+        }
+        let mut request = InsertRequest {
+            caller: Some(pid),
+            upload,
+            deadline: self.now + RECEIVE_TIMEOUT,
+            blocks_left: Vec::new(),
+            has_written: false,
+        };
+        if self.happens(|rates| rates.answer_lost) {
+            self.report(request.caller.take(), attempt, InsertResult::Unknown);
+        }
+        let delay = match self.happens(|rates| rates.insert_delayed) {
+            true => self.rng.u64(RECEIVE_TIMEOUT / 2..RECEIVE_TIMEOUT),
+            false => self.rng.u64(1..10),
+        };
+        self.history.inserts_sent += 1;
+        self.after(delay, Step::InsertArrives(request));
+    }
+
+    pub fn insert_arrives(&mut self, mut request: InsertRequest) {
+        let Upload {
+            attempt,
+            table,
+            token,
+            ..
+        } = request.upload;
+        let stores = self.clickhouse.fed_by(table);
+        if token.is_some_and(|query_id| self.clickhouse.running.contains(&query_id)) {
+            self.marks.hit(Reached::QueryIdRunning);
+            return self.report(request.caller, attempt, InsertResult::Unknown);
+        }
+        if self.happens(|rates| rates.insert_refused) {
+            let result = match stores.len() {
+                1 => InsertResult::NotWritten,
+                _ => InsertResult::Unknown,
+            };
+            return self.report(request.caller, attempt, result);
+        }
+        for row in &mut request.upload.rows {
+            if self.clickhouse.is_unrepeatable(table) {
+                row.table_partition = self.now as i64 / 500;
+            }
+            for block in stores.clone().map(|store| (store, row.table_partition)) {
+                if !request.blocks_left.contains(&block) {
+                    request.blocks_left.push(block);
+                }
+            }
+        }
+        self.rng.shuffle(&mut request.blocks_left);
+        self.clickhouse.running.extend(token);
+        self.within(20, Step::InsertGoesOn(request));
+    }
+
+    pub fn insert_goes_on(&mut self, mut request: InsertRequest) -> Checked {
+        let Some((store, table_partition)) = request.blocks_left.pop() else {
+            self.check_acknowledged(request.upload.table, &request.upload.rows)?;
+            self.end_insert(&request, InsertResult::Stored);
+            return Ok(());
+        };
+        let breaks_off = request.deadline < self.now
+            || self.now < self.clickhouse.down_until
+            || self.happens(|rates| rates.insert_breaks_off);
+        let Upload { table, token, .. } = request.upload;
+        let written = (!breaks_off)
+            .then(|| self.clickhouse.stores[store].write(token, table_partition, self.now));
+        match written {
+            Some(Written::Stored) => {
+                request.has_written = true;
+                let rows = request.upload.rows.iter();
+                for row in rows.filter(|row| row.table_partition == table_partition) {
+                    self.check_row(table, store, row)?;
+                    self.clickhouse.stores[store].rows.push(*row);
+                }
+            }
+            Some(Written::Deduplicated) => self.marks.hit(Reached::BlockDeduplicated),
+            Some(Written::TooManyParts) | None => {
+                if request.has_written {
+                    self.marks.hit(Reached::InsertPartlyWritten);
+                }
+                self.end_insert(&request, InsertResult::Unknown);
+                return Ok(());
+            }
+        }
+        self.within(20, Step::InsertGoesOn(request));
+        Ok(())
+    }
+
+    fn end_insert(&mut self, request: &InsertRequest, result: InsertResult) {
+        let token = request.upload.token;
+        self.clickhouse.running.retain(|id| Some(*id) != token);
+        self.report(request.caller, request.upload.attempt, result);
+    }
+
+    fn report(&mut self, caller: Option<Pid>, attempt: Attempt, result: InsertResult) {
+        if let Some(pid) = caller {
+            let event = Event::Inserted(attempt.batch, result);
+            self.soon(pid, Task::Report(attempt, event));
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Proof that the runs reach the rare paths.
+
+use std::fmt;
+
+macro_rules! marks {
+    ($($name:ident),* $(,)?) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Reached { $($name),* }
+
+        const ALL: &[Reached] = &[$(Reached::$name),*];
+    };
+}
+
+marks! {
+    BatchDone,
+    BatchOfNoInserts,
+    BatchWithDeadLetters,
+    BatchRecovered,
+    BatchSplit,
+    BatchWithdrawn,
+    SplitBatchWithdrawn,
+    OfferRefused,
+    LeaseRenewed,
+    LeaseStoppedInsert,
+    FailedCommitLanded,
+    LateCommitLanded,
+    CommitFenced,
+    InsertPartlyWritten,
+    QueryIdRunning,
+    BlockDeduplicated,
+    RebuildFailed,
+    GapAccepted,
+    ForeignMetadata,
+    ResentSameRows,
+    ResentFewerRows,
+    ResentUnderNewSchema,
+    ResentToIdempotentTable,
+    DoubtRecordsGone,
+    DoubtRowsDiffer,
+    DoubtUnrepeatable,
+    DoubtReplaced,
+    DoubtCounterFell,
+    DoubtViewRecreated,
+    DoubtWindowPassed,
+    DoubtTimePassed,
+    HoldOrphan,
+    HoldOffsetGone,
+    HoldUnreadable,
+    AnsweredApplied,
+    AnsweredResend,
+    AnsweredResendAfterRemovingRows,
+    ResentOnAnswer,
+    OrphanAnsweredApplied,
+    OrphanAnsweredResend,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Marks([u64; ALL.len()]);
+
+impl Marks {
+    pub fn new() -> Self {
+        Self([0; ALL.len()])
+    }
+
+    pub fn hit(&mut self, mark: Reached) {
+        self.0[mark as usize] += 1;
+    }
+
+    pub fn count(&self, mark: Reached) -> u64 {
+        self.0[mark as usize]
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        for (sum, count) in self.0.iter_mut().zip(other.0) {
+            *sum += count;
+        }
+    }
+
+    pub fn missed(&self) -> Vec<Reached> {
+        let all = ALL.iter().copied();
+        all.filter(|mark| self.count(*mark) == 0).collect()
+    }
+}
+
+impl fmt::Display for Marks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (ALL.iter()).try_for_each(|mark| writeln!(f, "{:>10}  {mark:?}", self.count(*mark)))
+    }
+}

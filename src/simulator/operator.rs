@@ -1,0 +1,119 @@
+//! An operator who knows the truth, and does what the manual says: stop every process, wait for
+//! inserts on their way, look at the table, and start again with the answer.
+
+use std::collections::BTreeMap;
+
+use super::clickhouse::Table;
+use super::log::Kind;
+use super::marks::Reached;
+use super::world::{Step, World};
+use super::{RECEIVE_TIMEOUT, SESSION_TIMEOUT};
+use crate::delivery::{BatchId, Hold, Insert, Intent, Metadata, Note, Outcome, Resolution};
+
+#[derive(Default)]
+pub struct Operator {
+    /// The stops that processes report, by partition.
+    pub holds: BTreeMap<usize, Hold>,
+    /// Never unset, since that is said to be harmless.
+    pub resolutions: Vec<Resolution>,
+    pub is_at_work: bool,
+}
+
+impl Operator {
+    pub fn forget(&mut self, settled: BatchId) {
+        (self.holds)
+            .retain(|_, it| !matches!(it, Hold::InDoubt { batch, .. } if *batch == settled));
+    }
+
+    fn set(&mut self, subject: &str, answer: &str) {
+        let resolution = format!("{subject}={answer}").parse();
+        self.resolutions.push(resolution.expect("a valid answer"));
+    }
+}
+
+impl World {
+    pub fn operator_looks(&mut self) {
+        for log in &mut self.logs {
+            log.gap_accepted_to = log.start;
+        }
+        if self.operator.holds.is_empty() {
+            return self.within(3000, Step::OperatorLooks);
+        }
+        self.operator.is_at_work = true;
+        while let Some(&pid) = self.processes.keys().next() {
+            self.crash(pid);
+        }
+        let quiet = RECEIVE_TIMEOUT.max(SESSION_TIMEOUT) + 100;
+        self.after(quiet, Step::OperatorAnswers);
+    }
+
+    pub fn operator_answers(&mut self) {
+        for (partition, hold) in std::mem::take(&mut self.operator.holds) {
+            match hold {
+                Hold::InDoubt { batch, inserts, .. } => {
+                    for (insert, _) in inserts {
+                        self.answer_doubt(partition, batch, &insert);
+                    }
+                }
+                Hold::Orphan { batch, .. } => {
+                    let (answer, mark) = match self.history.lost_anchors[&batch] {
+                        Outcome::Done => ("applied", Reached::OrphanAnsweredApplied),
+                        Outcome::Withdrawn => ("resend", Reached::OrphanAnsweredResend),
+                    };
+                    self.operator.set(&batch.to_string(), answer);
+                    self.marks.hit(mark);
+                }
+                Hold::Unreadable(_) => {
+                    let metadata = &mut self.coordinator.slots[partition].metadata;
+                    if let Some(Metadata::Unreadable(_)) = metadata {
+                        *metadata = Some(Metadata::Empty);
+                    }
+                }
+                // The restart, with the start set, is the cure.
+                Hold::OffsetGone { .. } => {}
+            }
+        }
+        self.operator.is_at_work = false;
+        for _ in 0..self.plan.processes {
+            self.within(300, Step::Start);
+        }
+        self.within(3000, Step::OperatorLooks);
+    }
+
+    fn answer_doubt(&mut self, anchor: usize, batch: BatchId, insert: &Insert) {
+        let Some(Note::Anchor(intent)) = self.coordinator.note(anchor) else {
+            return;
+        };
+        let (name, table) = (insert.name(batch), Table::named(&insert.table));
+        let is_open = |it: &Insert| !it.stored && it.name(intent.batch) == name;
+        if !intent.inserts.iter().any(is_open) {
+            return;
+        }
+        if self.has_all_rows(anchor, intent, table) {
+            self.operator.set(&name, "applied");
+            return self.marks.hit(Reached::AnsweredApplied);
+        }
+        let mut mark = Reached::AnsweredResend;
+        for index in self.clickhouse.fed_by(table) {
+            let rows = &mut self.clickhouse.stores[index].rows;
+            if rows.extract_if(.., |row| row.batch == batch).count() > 0 {
+                mark = Reached::AnsweredResendAfterRemovingRows;
+            }
+        }
+        self.operator.set(&name, "resend");
+        self.marks.hit(mark);
+    }
+
+    fn has_all_rows(&self, anchor: usize, intent: &Intent, table: Table) -> bool {
+        intent.ranges.iter().all(|range| {
+            let partition = self.index_of(&self.logs[anchor].partition.topic, range.partition);
+            let mut records = self.logs[partition].history(range.start, range.end);
+            records.all(|(offset, record)| {
+                range.dead_letters.contains(&offset) != (table == Table::DeadLetters)
+                    || record.compacted
+                    || matches!(record.kind, Kind::Marker | Kind::Optional)
+                    || self.clickhouse.has_everywhere(table, partition, offset)
+            })
+        })
+    }
+}

@@ -1,0 +1,126 @@
+//! What a seed decides before a run begins: the shape of the world, and how often things fail.
+
+use fastrand::Rng;
+
+use super::Millis;
+use super::coordinator::Protocol;
+use super::faults::Fault;
+
+/// A safeguard that the simulator's own driver leaves out, to show that the checkers can fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Removal {
+    /// Commits carry no notes.
+    Announce,
+    /// Inserts carry no token.
+    Token,
+    /// Every table reports an endless window.
+    WindowCheck,
+    /// The last bytes leave whenever they are ready.
+    Lease,
+}
+
+/// Chances in a thousand, for each step at which the thing can happen.
+#[derive(Clone, Debug, Default)]
+pub struct Rates {
+    pub crash: u32,
+    pub pause: u32,
+    pub fetch_fails: u32,
+    pub commit_fails: u32,
+    pub commit_is_slow: u32,
+    pub anchor_oversized: u32,
+    pub insert_refused: u32,
+    pub insert_lost: u32,
+    pub insert_delayed: u32,
+    pub insert_breaks_off: u32,
+    pub answer_lost: u32,
+    pub slow_upload: u32,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub protocol: Protocol,
+    pub processes: usize,
+    /// The number of partitions of each topic.
+    pub topics: Vec<i32>,
+    pub table_partitions: i64,
+    pub window: u64,
+    pub window_seconds: Option<u64>,
+    pub has_view: bool,
+    pub idempotent: bool,
+    pub unrepeatable: bool,
+    /// Whether some records give no row, or a dead letter.
+    pub odd_records: bool,
+    /// Nothing in this run can justify a stop.
+    pub gentle: bool,
+    pub faulty_for: Millis,
+    pub rates: Rates,
+    pub faults: Vec<Fault>,
+    pub removal: Option<Removal>,
+}
+
+impl Plan {
+    /// One process, one partition, and no faults: the start of a written scenario.
+    pub fn calm() -> Self {
+        Self {
+            protocol: Protocol::Cooperative,
+            processes: 1,
+            topics: vec![1],
+            table_partitions: 2,
+            window: 1000,
+            window_seconds: None,
+            has_view: false,
+            idempotent: false,
+            unrepeatable: false,
+            odd_records: false,
+            gentle: false,
+            faulty_for: 0,
+            rates: Rates::default(),
+            faults: Vec::new(),
+            removal: None,
+        }
+    }
+
+    /// Each fault is left out of many runs, since a rare path often needs the absence of another.
+    pub fn draw(rng: &mut Rng) -> Self {
+        let gentle = rng.u8(..4) == 0;
+        let mut rate = |highest: u32| if rng.bool() { rng.u32(..=highest) } else { 0 };
+        let rates = Rates {
+            crash: rate(25),
+            pause: rate(40),
+            fetch_fails: rate(100),
+            commit_fails: rate(100),
+            commit_is_slow: rate(60),
+            anchor_oversized: if gentle { 0 } else { rate(20) },
+            insert_refused: rate(300),
+            insert_lost: rate(200),
+            insert_delayed: rate(400),
+            insert_breaks_off: rate(200),
+            answer_lost: rate(300),
+            slow_upload: rate(400),
+        };
+        let harsh = if gentle { &[][..] } else { Fault::HARSH };
+        let faults = Fault::GENTLE.iter().chain(harsh);
+        let faults = faults.copied().filter(|_| rng.bool()).collect();
+        let idempotent = rng.u8(..6) == 0;
+        Self {
+            protocol: [Protocol::Eager, Protocol::Cooperative, Protocol::Consumer][rng.usize(..3)],
+            processes: rng.usize(1..=3),
+            topics: (0..rng.u8(1..=2)).map(|_| rng.i32(1..=3)).collect(),
+            table_partitions: rng.i64(1..=3),
+            window: match gentle {
+                true => 100_000,
+                false => [0, 8, 8, 12, 12, 20, 40, 1000][rng.usize(..8)],
+            },
+            window_seconds: (!gentle && rng.u8(..6) == 0).then_some(8),
+            has_view: !idempotent && rng.bool(),
+            idempotent,
+            unrepeatable: !gentle && rng.u8(..25) == 0,
+            odd_records: rng.u8(..4) != 0,
+            gentle,
+            faulty_for: rng.u64(4_000..16_000),
+            rates,
+            faults,
+            removal: None,
+        }
+    }
+}

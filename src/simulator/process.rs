@@ -1,0 +1,315 @@
+//! A weir process: the real state machine, driven as the real driver drives it.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::batches::{Sealed, Work};
+use super::checkers::Checked;
+use super::coordinator::{MemberId, News};
+use super::inserts::Upload;
+use super::marks::Reached;
+use super::world::{Step, World};
+use super::{LEASE, Millis, SESSION_TIMEOUT, VERDICT_LIFE};
+use crate::delivery::{
+    BatchId, Checkpoint, Command, Delivery, Event, Intent, Moment, Notice, Outcome, Settings,
+};
+use crate::source::Partition;
+
+/// Never used twice, so that nothing meant for a dead process reaches its successor.
+pub type Pid = u64;
+
+/// One spell of work on a batch, from its offer or rebuild to its release.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Attempt {
+    pub batch: BatchId,
+    pub number: u64,
+}
+
+/// What a process does next. It may crash or be paused before any of these.
+#[derive(Debug)]
+pub enum Task {
+    Tick,
+    SendFetch(Vec<Partition>),
+    SendCommit(Vec<Checkpoint>),
+    /// The answer to the call that the driver's thread waits in.
+    Answer(Event),
+    Offer(Sealed),
+    Rebuild(Attempt, String, Intent),
+    LastBytes(Upload),
+    Report(Attempt, Event),
+}
+
+pub struct Process {
+    pub delivery: Delivery,
+    pub member: MemberId,
+    pub paused_until: Millis,
+    in_call: bool,
+    /// What other threads have finished, and the driver's has not yet seen.
+    inbox: VecDeque<Task>,
+    /// For each partition being read, where its next batch starts.
+    pub slices: BTreeMap<usize, i64>,
+    pub is_sealing: bool,
+    pub work: BTreeMap<BatchId, Work>,
+    /// Until when a revoke waits for flights.
+    revoke_by: Option<Millis>,
+    /// Revoked, but the group has not been told.
+    unacknowledged: Vec<usize>,
+}
+
+impl Process {
+    pub fn is_at_rest(&self, now: Millis) -> bool {
+        self.paused_until <= now && self.work.is_empty() && !self.in_call
+    }
+
+    pub fn work_of(&mut self, attempt: Attempt) -> Option<&mut Work> {
+        let work = self.work.get_mut(&attempt.batch);
+        work.filter(|work| work.attempt == attempt)
+    }
+}
+
+impl World {
+    pub fn start_process(&mut self) {
+        if self.operator.is_at_work || self.processes.len() >= self.plan.processes {
+            return;
+        }
+        let settings = Settings {
+            lease: Moment::from_millis(LEASE),
+            verdict_life: Moment::from_millis(VERDICT_LIFE),
+            resolutions: self.operator.resolutions.clone(),
+        };
+        let process = Process {
+            delivery: Delivery::new(settings),
+            member: self.coordinator.join(&mut self.rng),
+            paused_until: 0,
+            in_call: false,
+            inbox: VecDeque::new(),
+            slices: BTreeMap::new(),
+            is_sealing: false,
+            work: BTreeMap::new(),
+            revoke_by: None,
+            unacknowledged: Vec::new(),
+        };
+        let pid = self.next_number();
+        self.processes.insert(pid, process);
+        self.soon(pid, Task::Tick);
+    }
+
+    pub fn process(&mut self, pid: Pid) -> &mut Process {
+        self.processes.get_mut(&pid).expect("a live process")
+    }
+
+    pub fn soon(&mut self, pid: Pid, task: Task) {
+        self.within(10, Step::Process(pid, task));
+    }
+
+    pub fn crash(&mut self, pid: Pid) {
+        self.trace(format_args!("#{pid} crashes"));
+        if let Some(process) = self.processes.remove(&pid) {
+            self.within(SESSION_TIMEOUT, Step::SessionEnds(process.member));
+            self.within(3000, Step::Start);
+        }
+    }
+
+    pub fn pause(&mut self, pid: Pid, length: Millis) {
+        self.trace(format_args!("#{pid} is paused for {length}"));
+        self.process(pid).paused_until = self.now + length;
+        if length > SESSION_TIMEOUT {
+            let member = self.process(pid).member;
+            self.within(SESSION_TIMEOUT, Step::SessionEnds(member));
+        }
+    }
+
+    pub fn run_task(&mut self, pid: Pid, task: Task) -> Checked {
+        let Some(process) = self.processes.get(&pid) else {
+            return Ok(());
+        };
+        if process.paused_until <= self.now && !matches!(task, Task::Tick) {
+            if self.happens(|rates| rates.crash) {
+                self.crash(pid);
+                return Ok(());
+            }
+            // A pause is at its most dangerous with an insert all but sent.
+            let weight = if let Task::LastBytes(_) = task { 4 } else { 1 };
+            if self.happens(|rates| rates.pause * weight) {
+                let longest = [LEASE, 2 * SESSION_TIMEOUT, 12_000][self.rng.usize(..3)];
+                let length = self.rng.u64(1..longest);
+                self.pause(pid, length);
+            }
+        }
+        let pause = self.process(pid).paused_until.saturating_sub(self.now);
+        if pause > 0 {
+            // Its threads wake in any order.
+            let delay = pause + self.rng.u64(..20);
+            self.after(delay, Step::Process(pid, task));
+            return Ok(());
+        }
+        match task {
+            Task::Tick => return self.tick(pid),
+            Task::SendFetch(partitions) => self.within(10, Step::FetchArrives(pid, partitions)),
+            Task::SendCommit(checkpoints) => self.send_commit(pid, &checkpoints),
+            Task::Rebuild(attempt, topic, intent) => self.rebuild(pid, attempt, &topic, &intent),
+            Task::LastBytes(upload) => self.last_bytes(pid, upload),
+            Task::Answer(event) => {
+                self.process(pid).in_call = false;
+                self.tell(pid, event);
+                return self.drive(pid);
+            }
+            Task::Offer(_) | Task::Report(..) => {
+                self.process(pid).inbox.push_back(task);
+                return self.drive(pid);
+            }
+        }
+        Ok(())
+    }
+
+    fn tick(&mut self, pid: Pid) -> Checked {
+        let delay = self.rng.u64(50..200);
+        self.after(delay, Step::Process(pid, Task::Tick));
+        if self.process(pid).in_call {
+            return Ok(());
+        }
+        // A process that has just woken may act for a while before it hears from the group.
+        if self.rng.u8(..4) != 0 && self.broker_down_until <= self.now {
+            self.hear_from_group(pid);
+        }
+        self.drive(pid)?;
+        if !self.process(pid).in_call && self.rng.u8(..3) == 0 {
+            self.seal(pid);
+        }
+        Ok(())
+    }
+
+    fn hear_from_group(&mut self, pid: Pid) {
+        let (member, now) = (self.process(pid).member, self.now);
+        match self.coordinator.news(member) {
+            None => self.process(pid).revoke_by = None,
+            Some(News::Assign(indexes)) => self.tell(pid, Event::Assigned(self.named(&indexes))),
+            Some(News::Revoke(indexes)) => {
+                let partitions = self.named(&indexes);
+                let patience = self.rng.u64(..2) * 300;
+                let process = self.process(pid);
+                let flying = (partitions.iter()).any(|it| process.delivery.is_in_flight(it));
+                if !flying || *process.revoke_by.get_or_insert(now + patience) <= now {
+                    process.revoke_by = None;
+                    process.unacknowledged = indexes;
+                    self.tell(pid, Event::Revoked(partitions));
+                }
+            }
+            Some(News::Lost) => {
+                let owned = self.process(pid).delivery.partitions();
+                let owned = owned.map(|(partition, ..)| partition.clone()).collect();
+                self.tell(pid, Event::Revoked(owned));
+                self.join_anew(pid);
+            }
+        }
+    }
+
+    fn join_anew(&mut self, pid: Pid) {
+        let member = self.coordinator.join(&mut self.rng);
+        let process = self.process(pid);
+        process.unacknowledged.clear();
+        let old = std::mem::replace(&mut process.member, member);
+        let leaves = self.rng.bool();
+        let longest = if leaves { 10 } else { SESSION_TIMEOUT };
+        self.within(longest, Step::SessionEnds(old));
+    }
+
+    fn named(&self, indexes: &[usize]) -> Vec<Partition> {
+        let logs = indexes.iter().map(|index| &self.logs[*index]);
+        logs.map(|log| log.partition.clone()).collect()
+    }
+
+    pub fn tell(&mut self, pid: Pid, event: Event) {
+        self.trace(format_args!("#{pid} <- {event:?}"));
+        let now = self.moment();
+        self.process(pid).delivery.handle(event, now);
+    }
+
+    /// Runs the driver's thread until it waits in a call or has nothing to do.
+    fn drive(&mut self, pid: Pid) -> Checked {
+        let now = self.moment();
+        while !self.process(pid).in_call {
+            let process = self.process(pid);
+            if let Some(command) = process.delivery.poll(now) {
+                self.carry_out(pid, command)?;
+            } else if !process.unacknowledged.is_empty() {
+                let (member, revoked) = (process.member, process.unacknowledged.split_off(0));
+                self.coordinator.acknowledge_revoke(member, &revoked);
+            } else {
+                match process.inbox.pop_front() {
+                    Some(Task::Offer(sealed)) => self.offer(pid, sealed),
+                    Some(Task::Report(attempt, event)) if process.work_of(attempt).is_some() => {
+                        self.tell(pid, event);
+                    }
+                    Some(_) => {}
+                    None => break,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn carry_out(&mut self, pid: Pid, command: Command) -> Checked {
+        self.trace(format_args!("#{pid} -> {command:?}"));
+        match command {
+            Command::Fetch(partitions) => self.call(pid, Task::SendFetch(partitions)),
+            Command::Commit(checkpoints) => self.call(pid, Task::SendCommit(checkpoints)),
+            Command::Rejoin => self.join_anew(pid),
+            Command::Read(partition, offset) => {
+                let index = self.index_of(&partition.topic, partition.index);
+                self.process(pid).slices.insert(index, offset);
+                self.operator.holds.remove(&index);
+            }
+            Command::Halt(partition) => {
+                let index = self.index_of(&partition.topic, partition.index);
+                self.process(pid).slices.remove(&index);
+            }
+            Command::Rebuild(topic, intent) => {
+                let attempt = self.begin_work(pid, intent.batch, Vec::new());
+                let task = Task::Rebuild(attempt, topic.to_string(), intent);
+                self.within(100, Step::Process(pid, task));
+            }
+            Command::Lease(batch, until) => self.lease(pid, batch, until),
+            Command::Send {
+                batch,
+                table,
+                token,
+            } => self.send(pid, batch, &table, &token),
+            Command::Release(batch) => drop(self.process(pid).work.remove(&batch)),
+            Command::Notify(notice) => self.notice(notice)?,
+        }
+        Ok(())
+    }
+
+    fn call(&mut self, pid: Pid, task: Task) {
+        self.process(pid).in_call = true;
+        self.soon(pid, task);
+    }
+
+    fn notice(&mut self, notice: Notice) -> Checked {
+        match notice {
+            Notice::Settled {
+                intent,
+                outcome,
+                recovered,
+                ..
+            } => {
+                self.marks.hit(match (outcome, intent.inserts.len()) {
+                    (Outcome::Withdrawn, _) => Reached::BatchWithdrawn,
+                    _ if recovered => Reached::BatchRecovered,
+                    (_, 0) => Reached::BatchOfNoInserts,
+                    (_, 1) => Reached::BatchDone,
+                    _ => Reached::BatchWithDeadLetters,
+                });
+                self.operator.forget(intent.batch);
+            }
+            Notice::Held(partitions, hold) => {
+                let first = &partitions[0];
+                let index = self.index_of(&first.topic, first.index);
+                self.check_stop(index, &hold)?;
+                self.operator.holds.insert(index, hold);
+            }
+            Notice::ForeignMetadata(_) => self.marks.hit(Reached::ForeignMetadata),
+        }
+        Ok(())
+    }
+}

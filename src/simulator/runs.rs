@@ -1,0 +1,109 @@
+//! The seeded runs.
+
+use std::num::NonZero;
+use std::{env, panic, thread};
+
+use fastrand::Rng;
+
+use super::checkers::Violation;
+use super::marks::Marks;
+use super::plan::{Plan, Removal};
+use super::world::World;
+
+const QUICK_SHARE: u64 = 10_000;
+
+fn world_of(seed: u64) -> World {
+    let mut rng = Rng::with_seed(seed);
+    World::new(Plan::draw(&mut rng), rng)
+}
+
+fn setting(name: &str) -> Option<u64> {
+    let number = env::var(name).ok()?.parse();
+    Some(number.unwrap_or_else(|_| panic!("{name} must be a whole number")))
+}
+
+fn run(seed: u64, tracing: bool) -> Result<Marks, String> {
+    let outcome = panic::catch_unwind(|| {
+        let mut world = world_of(seed);
+        world.tracing = tracing;
+        world.run().map(|()| world.marks)
+    });
+    let failure = match outcome {
+        Ok(Ok(marks)) => return Ok(marks),
+        Ok(Err(violation)) => violation.to_string(),
+        Err(_) => "a panic".to_owned(),
+    };
+    Err(format!("WEIR_SIM_SEED={seed} repeats this: {failure}"))
+}
+
+/// The sum of the marks, and the first few failures.
+fn run_all(seeds: impl Iterator<Item = u64>) -> (Marks, Vec<String>) {
+    let mut marks = Marks::new();
+    let outcomes = seeds.map(|seed| run(seed, false).map(|reached| marks.add(&reached)));
+    let failures = outcomes.filter_map(Result::err).take(10).collect();
+    (marks, failures)
+}
+
+#[test]
+fn every_seed_keeps_the_promises_and_every_mark_is_reached() {
+    if let Some(seed) = setting("WEIR_SIM_SEED") {
+        return println!("{}", run(seed, true).unwrap_or_else(|why| panic!("{why}")));
+    }
+    let (seeds, threads) = match setting("WEIR_SIM_SEEDS") {
+        Some(seeds) => (
+            seeds,
+            thread::available_parallelism().map_or(1, NonZero::get),
+        ),
+        None => (QUICK_SHARE, 1),
+    };
+    let share = |first| thread::spawn(move || run_all((first as u64..seeds).step_by(threads)));
+    let (mut marks, mut failures) = (Marks::new(), Vec::new());
+    for thread in (0..threads).map(share).collect::<Vec<_>>() {
+        let (reached, failed) = thread.join().expect("each run catches its panic");
+        marks.add(&reached);
+        failures.extend(failed);
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    println!("{seeds} seeds passed, and reached:\n{marks}");
+    if seeds >= QUICK_SHARE {
+        assert_eq!(marks.missed(), []);
+    }
+}
+
+#[test]
+fn a_seed_repeats_its_run() {
+    for seed in 0..20 {
+        assert_eq!(run(seed, false), run(seed, false));
+    }
+}
+
+fn assert_doubles_rows(removal: Removal) {
+    let caught = (0..QUICK_SHARE).find(|seed| {
+        let mut world = world_of(*seed);
+        world.plan.removal = Some(removal);
+        matches!(world.run(), Err(Violation::Doubled(_)))
+    });
+    let seed = caught.expect("the removal went unnoticed");
+    assert_eq!(run(seed, false).err(), None, "it fails with no removal too");
+    println!("without the {removal:?}, seed {seed} writes a row twice");
+}
+
+#[test]
+fn removing_the_announce_is_caught() {
+    assert_doubles_rows(Removal::Announce);
+}
+
+#[test]
+fn removing_the_token_is_caught() {
+    assert_doubles_rows(Removal::Token);
+}
+
+#[test]
+fn removing_the_window_check_is_caught() {
+    assert_doubles_rows(Removal::WindowCheck);
+}
+
+#[test]
+fn removing_the_lease_is_caught() {
+    assert_doubles_rows(Removal::Lease);
+}

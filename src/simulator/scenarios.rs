@@ -1,0 +1,92 @@
+//! Written scenarios: orders of events that once broke delivery, and proof that checkers can fail.
+
+use fastrand::Rng;
+
+use super::checkers::Violation;
+use super::clickhouse::{Row, Table};
+use super::log::Kind;
+use super::marks::Reached;
+use super::plan::{Plan, Rates};
+use super::world::World;
+use crate::delivery::Digest;
+
+/// Plays the scenario under many timings. The first insert has just left, and its outcome will be
+/// unknown, when `meanwhile` happens. Then the run must converge.
+fn play(plan: &Plan, records: &[Kind], meanwhile: impl Fn(&mut World), expected: Reached) {
+    let mut reached = 0;
+    for seed in 0..50 {
+        let mut world = World::new(plan.clone(), Rng::with_seed(seed));
+        records.iter().for_each(|kind| world.logs[0].append(*kind));
+        world.plan.rates = Rates {
+            answer_lost: 1000,
+            insert_delayed: 1000,
+            ..Rates::default()
+        };
+        let has_left = |world: &World| world.history.inserts_sent == 1;
+        world.run_until(has_left).unwrap();
+        meanwhile(&mut world);
+        world.run().unwrap_or_else(|why| panic!("{seed}: {why}"));
+        reached += world.marks.count(expected);
+    }
+    assert!(reached > 0, "no timing led to {expected:?}");
+}
+
+#[test]
+fn a_late_insert_does_not_meet_a_resend_that_places_its_rows_elsewhere() {
+    let shift = |world: &mut World| world.change_schema(|schema| schema.shift += 1);
+    let expected = Reached::DoubtRowsDiffer;
+    play(&Plan::calm(), &[Kind::Plain], shift, expected);
+}
+
+#[test]
+fn a_late_insert_does_not_bring_a_compacted_row_back_after_its_successor() {
+    let supersede = |world: &mut World| {
+        world.logs[0].append(Kind::Plain);
+        world.logs[0].compact(0);
+    };
+    let expected = Reached::BatchRecovered;
+    play(&Plan::calm(), &[Kind::Plain], supersede, expected);
+}
+
+#[test]
+fn a_late_insert_does_not_meet_a_resend_in_a_table_with_no_window() {
+    let plan = Plan {
+        window: 0,
+        ..Plan::calm()
+    };
+    play(&plan, &[Kind::Plain], |_| (), Reached::DoubtWindowPassed);
+}
+
+#[test]
+fn dead_letters_that_never_left_are_not_in_doubt() {
+    let flood = |world: &mut World| world.clickhouse.stores[0].write_for_others(600, world.now);
+    let records = [Kind::Plain, Kind::Bad];
+    play(&Plan::calm(), &records, flood, Reached::ResentSameRows);
+}
+
+#[test]
+fn the_checkers_see_each_broken_promise() {
+    let mut world = World::new(Plan::calm(), Rng::with_seed(0));
+    (0..2).for_each(|_| world.logs[0].append(Kind::Plain));
+    world.coordinator.slots[0].holder = Some(1);
+    let row = |offset| Row {
+        partition: 0,
+        offset,
+        batch: Digest(offset as u64),
+        table_partition: 0,
+    };
+    world.clickhouse.stores[1].rows.push(row(1));
+
+    use Violation::*;
+    let write = |table, store, offset| world.check_row(table, store, &row(offset));
+    assert!(matches!(write(Table::Target, 1, 1), Err(Doubled(_))));
+    assert!(matches!(write(Table::DeadLetters, 0, 1), Err(Doubled(_))));
+    assert!(matches!(write(Table::Target, 1, 0), Err(OutOfOrder(_))));
+    let acknowledged = world.check_acknowledged(Table::Target, &[row(0)]);
+    assert!(matches!(acknowledged, Err(Swallowed(_))));
+    assert!(matches!(world.check_commit(1, 0, 2), Err(Lost { .. })));
+    assert!(matches!(world.check_commit(2, 0, 0), Err(NotOwned(_))));
+    assert!(matches!(world.check_commit(1, 0, -1), Err(Rewound(_))));
+    world.plan.processes = 0;
+    assert!(matches!(world.run(), Err(NoProgress)));
+}

@@ -1,0 +1,185 @@
+//! Virtual time, and everything that lives in it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use fastrand::Rng;
+
+use super::Millis;
+use super::calls::CommitRequest;
+use super::checkers::{Checked, History, Violation};
+use super::clickhouse::ClickHouse;
+use super::coordinator::{Coordinator, MemberId};
+use super::inserts::InsertRequest;
+use super::log::Log;
+use super::marks::Marks;
+use super::operator::Operator;
+use super::plan::{Plan, Rates};
+use super::process::{Pid, Process, Task};
+use crate::delivery::Moment;
+use crate::source::Partition;
+
+/// Many times the longest back-off.
+const TIME_TO_CONVERGE: Millis = 600_000;
+
+#[derive(Debug)]
+pub enum Step {
+    Start,
+    Process(Pid, Task),
+    SessionEnds(MemberId),
+    FetchArrives(Pid, Vec<Partition>),
+    CommitArrives(CommitRequest),
+    InsertArrives(InsertRequest),
+    InsertGoesOn(InsertRequest),
+    Produce,
+    Fault,
+    OperatorLooks,
+    OperatorAnswers,
+}
+
+pub struct World {
+    pub plan: Plan,
+    pub rng: Rng,
+    pub now: Millis,
+    pub logs: Vec<Log>,
+    pub coordinator: Coordinator,
+    pub broker_down_until: Millis,
+    pub clickhouse: ClickHouse,
+    pub processes: BTreeMap<Pid, Process>,
+    pub operator: Operator,
+    pub history: History,
+    pub marks: Marks,
+    pub tracing: bool,
+    /// By time, then by the order of scheduling.
+    agenda: BTreeMap<(Millis, u64), Box<Step>>,
+    last_number: u64,
+}
+
+impl World {
+    pub fn new(plan: Plan, rng: Rng) -> Self {
+        let topics = ["a", "b"].into_iter().zip(&plan.topics);
+        let partitions = topics
+            .flat_map(|(topic, count)| (0..*count).map(move |index| Partition::new(topic, index)));
+        let logs: Vec<_> = partitions.map(Log::new).collect();
+        let mut world = Self {
+            rng,
+            now: 0,
+            coordinator: Coordinator::new(plan.protocol, logs.len()),
+            logs,
+            broker_down_until: 0,
+            clickhouse: ClickHouse::new(&plan),
+            processes: BTreeMap::new(),
+            operator: Operator::default(),
+            history: History::default(),
+            marks: Marks::new(),
+            tracing: false,
+            agenda: BTreeMap::new(),
+            last_number: 0,
+            plan,
+        };
+        for _ in 0..world.plan.processes {
+            world.within(300, Step::Start);
+        }
+        for step in [Step::Produce, Step::Fault, Step::OperatorLooks] {
+            world.within(300, step);
+        }
+        world
+    }
+
+    /// The faulty phase, then healing.
+    pub fn run(&mut self) -> Checked {
+        self.trace(format_args!("{:?}", self.plan));
+        self.run_until(|world| world.now >= world.plan.faulty_for)?;
+        self.heal();
+        self.run_until(Self::has_converged)?;
+        self.check_everything_arrived()
+    }
+
+    pub fn run_until(&mut self, reached: impl Fn(&Self) -> bool) -> Checked {
+        let limit = self.now + TIME_TO_CONVERGE;
+        while !reached(self) {
+            let next = self.agenda.pop_first().filter(|((at, _), _)| *at < limit);
+            let ((at, _), step) = next.ok_or(Violation::NoProgress)?;
+            self.now = at;
+            self.take(*step)?;
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, step: Step) -> Checked {
+        if !matches!(step, Step::Process(..) | Step::Produce | Step::Fault) {
+            self.trace(format_args!("{step:?}"));
+        }
+        match step {
+            Step::Start => self.start_process(),
+            Step::Process(pid, task) => self.run_task(pid, task)?,
+            Step::SessionEnds(member) => self.coordinator.remove(member, &mut self.rng),
+            Step::FetchArrives(pid, partitions) => self.fetch_arrives(pid, partitions),
+            Step::CommitArrives(request) => self.commit_arrives(request)?,
+            Step::InsertArrives(request) => self.insert_arrives(request),
+            Step::InsertGoesOn(request) => self.insert_goes_on(request)?,
+            Step::Produce => self.produce(),
+            Step::Fault => self.draw_fault(),
+            Step::OperatorLooks => self.operator_looks(),
+            Step::OperatorAnswers => self.operator_answers(),
+        }
+        Ok(())
+    }
+
+    /// No new faults. Paused processes and delayed requests still come when they come.
+    fn heal(&mut self) {
+        self.trace(format_args!("healing"));
+        self.plan.rates = Rates::default();
+        self.change_schema(|schema| schema.narrow = false);
+    }
+
+    fn has_converged(&self) -> bool {
+        let is_finished = |(partition, log): (usize, &Log)| {
+            self.coordinator.slots[partition].offset == log.end()
+                && self.coordinator.note(partition).is_none()
+        };
+        let under_way = |step: &Step| {
+            matches!(
+                step,
+                Step::CommitArrives(_) | Step::InsertArrives(_) | Step::InsertGoesOn(_)
+            )
+        };
+        self.logs.iter().enumerate().all(is_finished)
+            && self.processes.values().all(|it| it.is_at_rest(self.now))
+            && !self.agenda.values().any(|step| under_way(step))
+    }
+
+    pub fn after(&mut self, delay: Millis, step: Step) {
+        let key = (self.now + delay, self.next_number());
+        self.agenda.insert(key, Box::new(step));
+    }
+
+    pub fn within(&mut self, longest: Millis, step: Step) {
+        let delay = self.rng.u64(1..=longest);
+        self.after(delay, step);
+    }
+
+    pub fn next_number(&mut self) -> u64 {
+        self.last_number += 1;
+        self.last_number
+    }
+
+    pub fn happens(&mut self, rate: impl Fn(&Rates) -> u32) -> bool {
+        self.rng.u32(..1000) < rate(&self.plan.rates)
+    }
+
+    pub fn moment(&self) -> Moment {
+        Moment::from_millis(self.now)
+    }
+
+    pub fn index_of(&self, topic: &str, index: i32) -> usize {
+        let is_it = |log: &Log| log.partition.index == index && *log.partition.topic == *topic;
+        self.logs.iter().position(is_it).expect("a known partition")
+    }
+
+    pub fn trace(&self, line: fmt::Arguments) {
+        if self.tracing {
+            println!("{:>7} {line}", self.now);
+        }
+    }
+}
