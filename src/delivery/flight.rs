@@ -164,7 +164,7 @@ impl Delivery {
                 Stage::Settling(outcome) => Command::Commit(self.settlement(flight, outcome)),
                 Stage::Sending { .. } | Stage::Rebuilding => return None,
             };
-            Some((Request::Flight(*batch, now), command))
+            Some((Request::Flight(*batch, flight.stage, now), command))
         })
     }
 

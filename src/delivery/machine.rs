@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use super::flight::Flight;
+use super::flight::{Flight, Stage};
 use super::{BatchId, Checkpoint, Command, CommitResult, Event, Position, Resolution};
 use crate::source::Partition;
 
@@ -12,7 +12,7 @@ pub type Moment = Duration;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// Shorter than the time that the group takes to replace a silent member.
+    /// How long after a confirmed announce the last bytes of an insert may leave.
     pub lease: Duration,
     /// How long a look at a table's window justifies a resend. At least the lease plus the
     /// server's receive time-out, so it is also the wait for an earlier attempt to arrive.
@@ -66,8 +66,8 @@ pub(super) enum Standing {
 pub(super) enum Request {
     Look(Vec<Partition>),
     Clear(Vec<Checkpoint>),
-    /// A step of this batch, asked for at this moment.
-    Flight(BatchId, Moment),
+    /// This stage of this batch, asked for at this moment.
+    Flight(BatchId, Stage, Moment),
 }
 
 impl Delivery {
@@ -164,7 +164,7 @@ impl Delivery {
                 self.reconcile(&partitions, &positions, now);
             }
             (Some(Request::Look(partitions)), None) => self.back_off(&partitions, None, now),
-            (Some(Request::Flight(batch, _)), positions) => self.confirmed(batch, positions, now),
+            (Some(Request::Flight(batch, ..)), positions) => self.confirmed(batch, positions, now),
             (Some(Request::Clear(_)) | None, _) => {}
         }
     }
@@ -185,10 +185,13 @@ impl Delivery {
                 let partitions: Vec<_> = checkpoints.into_iter().map(|it| it.partition).collect();
                 self.back_off(&partitions, None, now);
             }
-            (Some(Request::Flight(batch, asked)), CommitResult::Confirmed) => {
-                self.flight_committed(batch, asked, now);
+            (Some(Request::Flight(batch, stage, asked)), CommitResult::Confirmed) => {
+                // An insert may end during a renewal, which stores nothing of what comes next.
+                if self.flights.get(&batch).is_some_and(|it| it.stage == stage) {
+                    self.flight_committed(batch, asked, now);
+                }
             }
-            (Some(Request::Flight(batch, _)), CommitResult::Failed) => self.abandon(batch, now),
+            (Some(Request::Flight(batch, ..)), CommitResult::Failed) => self.abandon(batch, now),
             (Some(Request::Look(_)) | None, _) => {}
         }
     }

@@ -15,9 +15,10 @@
 //! 2. An offset moves only after ClickHouse has acknowledged every insert of its batch.
 //! 3. A batch is sent again only if [`judge`] shows that ClickHouse will drop what it already
 //!    has, and nothing else.
-//! 4. The last bytes of an insert leave only under a lease, which ends before the group can
-//!    replace this process. So a replaced process cannot write once the token is forgotten.
-//! 5. After any doubt about a commit, memory is dropped and the broker is asked.
+//! 4. The last bytes of an insert leave only under a lease, which only the anchor's owner gets.
+//!    So a replaced process cannot write once the token is forgotten.
+//! 5. A resend whose tokens would not stop an earlier attempt waits until that cannot arrive.
+//! 6. After any doubt about a commit, memory is dropped and the broker is asked.
 
 mod flight;
 mod intent;
@@ -28,6 +29,8 @@ mod metadata;
 mod reconcile;
 mod recovery;
 mod resolve;
+#[cfg(test)]
+mod tests;
 
 pub use intent::{
     BatchId, Digest, Fingerprint, Insert, Intent, Mark, Note, Outcome, Range, StoreState,

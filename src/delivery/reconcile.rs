@@ -56,8 +56,13 @@ impl Delivery {
     pub(super) fn reconcile(&mut self, partitions: &[Partition], seen: &Positions, now: Moment) {
         for partition in partitions {
             // An anchor earlier in the list may have taken it into its flight.
-            if matches!(self.standing(partition), Some(Standing::Waiting { .. })) {
-                self.reconcile_one(partition, seen, now);
+            let Some(Standing::Waiting { related, batch, .. }) = self.standing(partition) else {
+                continue;
+            };
+            let is_answered = |index: &i32| seen.contains_key(&partition.sibling(*index));
+            match related.iter().all(is_answered) {
+                true => self.reconcile_one(partition, seen, now),
+                false => self.back_off(std::slice::from_ref(partition), *batch, now),
             }
         }
     }

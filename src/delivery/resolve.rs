@@ -15,7 +15,7 @@ pub enum Answer {
 /// One entry of `WEIR_RESOLVE`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Resolution {
-    /// An insert's name, or a batch id, which stands for all the batch's inserts.
+    /// An insert's name, or a batch id for members whose anchor knows nothing of the batch.
     pub subject: String,
     pub answer: Answer,
 }
@@ -25,9 +25,9 @@ impl Resolution {
         Self::find(resolutions, &batch.to_string())
     }
 
+    /// A batch id is no answer here: what is true of one insert is seldom true of the next.
     pub fn for_insert(resolutions: &[Self], batch: BatchId, insert: &Insert) -> Option<Answer> {
-        let whole_batch = || Self::for_batch(resolutions, batch).filter(|_| insert.serial == 0);
-        Self::find(resolutions, &insert.name(batch)).or_else(whole_batch)
+        Self::find(resolutions, &insert.name(batch))
     }
 
     fn find(resolutions: &[Self], subject: &str) -> Option<Answer> {

@@ -1,0 +1,120 @@
+//! Orders of events that the interface allows and the simulator's driver never produces.
+
+use super::*;
+use crate::source::Partition;
+use crate::table::TableName;
+
+const BATCH: BatchId = Digest(7);
+const START: Moment = Moment::ZERO;
+
+fn partition() -> Partition {
+    Partition::new("orders", 0)
+}
+
+fn intent(tables: &[&str]) -> Intent {
+    let insert = |table: &&str| Insert {
+        table: TableName::new("shop", *table),
+        serial: 0,
+        stored: false,
+        fingerprint: Fingerprint {
+            plan: Digest(1),
+            records: Digest(2),
+            placement: Digest(3),
+            rows: 1,
+        },
+        marks: Vec::new(),
+        marked_at: 0,
+    };
+    let range = Range {
+        partition: 0,
+        start: 0,
+        end: 2,
+        dead_letters: Vec::new(),
+    };
+    Intent {
+        batch: BATCH,
+        time_ms: 0,
+        ranges: vec![range],
+        inserts: tables.iter().map(insert).collect(),
+    }
+}
+
+fn fetched(note: Option<Note>) -> Event {
+    let position = Position::Set {
+        offset: 0,
+        metadata: note.map_or(Metadata::Empty, Metadata::Note),
+    };
+    Event::Fetched(Some([(partition(), position)].into()))
+}
+
+fn tell(delivery: &mut Delivery, event: Event, now: Moment) -> Vec<Command> {
+    delivery.handle(event, now);
+    std::iter::from_fn(|| delivery.poll(now)).collect()
+}
+
+/// It owns one partition, and has asked for its committed offset.
+fn assigned(resolutions: &[&str]) -> Delivery {
+    let mut delivery = Delivery::new(Settings {
+        lease: Moment::from_secs(2),
+        verdict_life: Moment::from_secs(60),
+        resolutions: resolutions.iter().map(|it| it.parse().unwrap()).collect(),
+    });
+    tell(&mut delivery, Event::Assigned(vec![partition()]), START);
+    delivery
+}
+
+#[test]
+fn a_confirmed_renewal_is_not_taken_for_the_commit_that_follows_it() {
+    for tables in [&["orders"][..], &["orders", "dead"]] {
+        let mut delivery = assigned(&[]);
+        let offer = Event::Offered(Offer {
+            topic: partition().topic,
+            intent: intent(tables),
+        });
+        let confirmed = Event::Committed(CommitResult::Confirmed);
+        for event in [fetched(None), offer, fetched(None), confirmed.clone()] {
+            tell(&mut delivery, event, START);
+        }
+        let later = Moment::from_secs(1);
+        assert!(matches!(delivery.poll(later), Some(Command::Commit(_))));
+        let stored = Event::Inserted(BATCH, InsertResult::Stored);
+        assert_eq!(tell(&mut delivery, stored, later), []);
+        let commands = tell(&mut delivery, confirmed, later);
+        assert!(matches!(commands[..], [Command::Commit(_)]), "{commands:?}");
+    }
+}
+
+#[test]
+fn an_anchor_that_the_broker_leaves_out_is_not_asked_for_without_a_break() {
+    let mut delivery = assigned(&[]);
+    let member = fetched(Some(Note::Member {
+        batch: BATCH,
+        anchor: 9,
+        start: 0,
+        end: 2,
+    }));
+    let both = Command::Fetch(vec![partition(), partition().sibling(9)]);
+    assert_eq!(tell(&mut delivery, member.clone(), START), [both]);
+    let halt = Command::Halt(partition());
+    assert_eq!(tell(&mut delivery, member, START), [halt]);
+    let retry = delivery.poll(Moment::from_secs(1));
+    assert_eq!(retry, Some(Command::Fetch(vec![partition()])));
+}
+
+#[test]
+fn a_batch_id_alone_does_not_mark_unsent_dead_letters_as_applied() {
+    let mut delivery = assigned(&["0000000000000007=applied"]);
+    let intent = intent(&["orders", "dead"]);
+    let anchor = fetched(Some(Note::Anchor(intent.clone())));
+    let rebuild = Command::Rebuild(partition().topic, intent);
+    assert_eq!(tell(&mut delivery, anchor, START), [rebuild]);
+}
+
+#[test]
+fn an_answer_needs_a_batch_id_and_a_known_word() {
+    let parse = |text: &str| text.parse::<Resolution>().map(|it| it.answer);
+    assert_eq!(parse("0000000000000007.2/a.b=c=resend"), Ok(Answer::Resend));
+    for wrong in ["", "=applied", "7/a.b=applied", "0000000000000007/a.b=yes"] {
+        assert!(parse(wrong).is_err(), "{wrong}");
+    }
+}
