@@ -1,6 +1,6 @@
 use jiter::Peek;
 
-use super::{Format, MAX_RECORD_BYTES, Malformed, Reader};
+use super::{Format, MAX_RECORD_BYTES, Malformed, Reader, Tape};
 
 /// Walks the changes in one record. It leaves each row unread, so that the encoder takes its
 /// fields straight from the record's bytes.
@@ -11,7 +11,7 @@ pub struct Changes<'j> {
 
 impl<'j> Changes<'j> {
     #[inline]
-    pub fn open(format: Format, value: &'j [u8], tape: Vec<u8>) -> Result<Self, Malformed> {
+    pub fn open(format: Format, value: &'j [u8], tape: Tape) -> Result<Self, Malformed> {
         let reader = match format {
             Format::Json => Reader::new(json_text(value)?, tape),
         };
@@ -25,20 +25,20 @@ impl<'j> Changes<'j> {
     #[inline]
     pub fn next_row(&mut self) -> Result<Option<&mut Reader<'j>>, Malformed> {
         loop {
-            let json = &mut self.reader.json;
+            let reader = &mut self.reader;
             let element = if self.in_array {
-                json.array_step()?
-            } else if json.current_index() == self.reader.text.len() {
+                reader.array_step()?
+            } else if reader.position() == reader.text.len() {
                 return Ok(None);
             } else {
-                let is_first = json.current_index() == 0;
-                let mut peek = json.peek()?;
+                let is_first = reader.position() == 0;
+                let mut peek = reader.peek()?;
                 if peek == Peek::new(b',') && !is_first {
-                    peek = json.array_step()?.unwrap_or(peek);
+                    peek = reader.array_step()?.unwrap_or(peek);
                 }
                 self.in_array = peek == Peek::Array;
                 if self.in_array {
-                    json.known_array()?
+                    reader.known_array()?
                 } else {
                     Some(peek)
                 }
@@ -52,7 +52,7 @@ impl<'j> Changes<'j> {
     }
 
     #[inline]
-    pub fn into_tape(self) -> Vec<u8> {
+    pub fn into_tape(self) -> Tape {
         self.reader.into_tape()
     }
 

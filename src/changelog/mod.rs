@@ -2,11 +2,13 @@
 
 mod changes;
 mod malformed;
+mod plain;
 mod reader;
 
 pub use changes::Changes;
 pub use malformed::Malformed;
-pub use reader::Reader;
+pub use plain::{PlainKey, PlainNumber};
+pub use reader::{Reader, Tape};
 
 pub const MAX_RECORD_BYTES: usize = 64 << 20;
 /// The parser's own limit on arrays and objects inside one value.

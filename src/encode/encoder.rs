@@ -3,7 +3,7 @@ use std::sync::Arc;
 use super::fault::{Fault, Kind, Outcome};
 use super::writer::{Scratch, Writer};
 use super::{BadRecord, MAX_ROWS_OF_RECORD, Plan, Rows, UnknownSeen};
-use crate::changelog::Changes;
+use crate::changelog::{Changes, Tape};
 use crate::source::Record;
 
 /// Scratch space that a larger record needed is freed again.
@@ -13,7 +13,7 @@ const LARGEST_USUAL_RECORD: usize = 1 << 20;
 pub struct Encoder {
     plan: Arc<Plan>,
     scratch: Scratch,
-    tape: Vec<u8>,
+    tape: Tape,
 }
 
 impl Encoder {
@@ -26,7 +26,7 @@ impl Encoder {
         Self {
             plan,
             scratch,
-            tape: Vec::new(),
+            tape: Tape::default(),
         }
     }
 
@@ -116,6 +116,6 @@ impl Encoder {
             unknown,
             ..Scratch::default()
         };
-        self.tape = Vec::new();
+        self.tape = Tape::default();
     }
 }

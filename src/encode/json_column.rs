@@ -10,7 +10,7 @@ use super::node::{Node, TypedPaths};
 use super::scalar::{Scalar, Token, wrong_kind};
 use super::writer::{WRONG_TUPLE_LENGTH, bad_map_key, blame};
 use super::{MAX_BYTES_OF_RECORD, json_text};
-use crate::changelog::{MAX_NESTING, Malformed, Reader};
+use crate::changelog::{MAX_NESTING, Malformed, Reader, Tape};
 
 const MAX_PATH_BYTES: usize = 4096;
 const MAX_KEYS: usize = 500_000;
@@ -29,7 +29,7 @@ pub struct JsonScratch {
     keys: usize,
     typed_value: Vec<u8>,
     embedded: String,
-    tape: Vec<u8>,
+    tape: Tape,
 }
 
 /// An object whose paths share a namespace: the column's value, or an object in an array.
@@ -51,7 +51,7 @@ impl JsonScratch {
         if peek == Peek::String {
             let mut embedded = std::mem::take(&mut self.embedded);
             embedded.clear();
-            embedded.push_str(reader.json.known_str()?);
+            embedded.push_str(reader.known_str()?);
             self.prepare_embedded(typed_paths, &embedded)
                 .map_err(|fault| fault.in_embedded_json())?;
             self.embedded = embedded;
@@ -67,9 +67,9 @@ impl JsonScratch {
 
     fn prepare_embedded(&mut self, typed_paths: &TypedPaths, text: &str) -> Outcome {
         let mut reader = Reader::new(text, std::mem::take(&mut self.tape));
-        let peek = reader.json.peek()?;
+        let peek = reader.peek()?;
         self.prepare_object(typed_paths, &mut reader, peek)?;
-        reader.json.finish()?;
+        reader.finish()?;
         self.tape = reader.into_tape();
         Ok(())
     }
@@ -113,14 +113,14 @@ impl JsonScratch {
         let object = reader.position();
         let key_start = self.path.len();
         let mut before_key = object;
-        let mut next = reader.json.known_object()?;
+        let mut next = reader.known_object()?;
         while let Some(key) = next {
             if key_start + key.len() > MAX_PATH_BYTES {
                 return Err(Misfit("a path in it is longer than 4096 bytes").into());
             }
             self.count_key()?;
             self.path.push_str(key);
-            let peek = reader.json.peek()?;
+            let peek = reader.peek()?;
             let start = reader.position();
             self.member(document, object, reader, peek, depth + 1)
                 .map_err(|fault| {
@@ -128,7 +128,7 @@ impl JsonScratch {
                 })?;
             self.path.truncate(key_start);
             before_key = reader.position();
-            next = reader.json.next_key()?;
+            next = reader.next_key()?;
         }
         Ok(())
     }
@@ -175,7 +175,7 @@ impl JsonScratch {
             return Err(Malformed::TooDeep.into());
         }
         match (node, peek) {
-            (_, Peek::Null) => Ok(reader.json.known_null()?),
+            (_, Peek::Null) => Ok(reader.known_null()?),
             (Some(Node::Nullable { inner, .. }), _) => self.value(Some(inner), reader, peek, depth),
             (None, _) => self.untyped(reader, peek, depth),
             (Some(Node::Scalar { scalar, .. }), _) => self.respell(scalar, reader, peek),
@@ -218,13 +218,13 @@ impl JsonScratch {
         depth: usize,
     ) -> Outcome<usize> {
         let mut length = 0;
-        let mut next = reader.json.known_array()?;
+        let mut next = reader.known_array()?;
         while let Some(peek) = next {
             let start = reader.position();
             self.value(node_at(length), reader, peek, depth + 1)
                 .map_err(|fault| blame(fault, reader, start).in_element(length as u64))?;
             length += 1;
-            next = reader.json.array_step()?;
+            next = reader.array_step()?;
         }
         Ok(length)
     }
@@ -233,7 +233,7 @@ impl JsonScratch {
     fn entries(&mut self, container: &Node, reader: &mut Reader, depth: usize) -> Outcome {
         let object = reader.position();
         let mut before_key = object;
-        let mut next = reader.json.known_object()?;
+        let mut next = reader.known_object()?;
         while let Some(key) = next {
             self.count_key()?;
             let node = match container {
@@ -262,14 +262,14 @@ impl JsonScratch {
                 }
                 _ => return Err(Misfit::WRONG_KIND.into()),
             };
-            let peek = reader.json.peek()?;
+            let peek = reader.peek()?;
             let start = reader.position();
             self.value(Some(node), reader, peek, depth + 1)
                 .map_err(|fault| {
                     blame(fault, reader, start).in_field(&reader.key_after(before_key))
                 })?;
             before_key = reader.position();
-            next = reader.json.next_key()?;
+            next = reader.next_key()?;
         }
         Ok(())
     }
@@ -279,7 +279,7 @@ impl JsonScratch {
     fn respell(&mut self, scalar: &Scalar, reader: &mut Reader, peek: Peek) -> Outcome {
         let is_text = matches!(scalar, Scalar::String);
         if is_text && peek == Peek::String {
-            return Ok(reader.json.known_str().map(drop)?);
+            return Ok(reader.known_str().map(drop)?);
         }
         self.copy_up_to(reader, reader.position());
         let value = if is_text {

@@ -145,9 +145,9 @@ impl Writer<'_> {
         self.spend(key.len())?;
         let text = str::from_utf8(key).map_err(|_| Misfit::WRONG_KIND)?;
         let mut reader = Reader::new(text, std::mem::take(&mut self.scratch.spare_tape));
-        let peek = reader.json.peek()?;
+        let peek = reader.peek()?;
         self.value(node, &mut reader, peek)?;
-        reader.json.finish()?;
+        reader.finish()?;
         self.scratch.spare_tape = reader.into_tape();
         Ok(())
     }

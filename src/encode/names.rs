@@ -1,5 +1,7 @@
 use rustc_hash::FxHashMap;
 
+use crate::changelog::PlainKey;
+
 /// The keys that one kind of object may have: a row, a named tuple or a Nested element.
 #[derive(Debug)]
 pub struct Names {
@@ -7,7 +9,7 @@ pub struct Names {
     pub prefix: String,
     /// Where this object's `len() + 1` entries start in an encoder's guesses.
     pub first_guess: usize,
-    list: Vec<String>,
+    list: Vec<PlainKey>,
     exact: FxHashMap<String, usize>,
     /// `None` where two names differ only in letter case.
     folded: FxHashMap<String, Option<usize>>,
@@ -29,7 +31,7 @@ impl Names {
         Self {
             prefix,
             first_guess,
-            list,
+            list: list.iter().map(|name| PlainKey::new(name)).collect(),
             exact,
             folded,
         }
@@ -41,8 +43,8 @@ impl Names {
     }
 
     #[inline]
-    pub fn is_at(&self, index: usize, key: &str) -> bool {
-        self.list.get(index).is_some_and(|name| name == key)
+    pub fn spelling(&self, index: usize) -> Option<&PlainKey> {
+        self.list.get(index)
     }
 
     #[inline]

@@ -11,6 +11,7 @@ use super::writer::{Writer, blame};
 use crate::changelog::Reader;
 
 impl Writer<'_> {
+    #[inline(never)]
     pub fn group(
         &mut self,
         layout: &Layout,
@@ -20,7 +21,7 @@ impl Writer<'_> {
     ) -> Outcome {
         let start = reader.position();
         let outcome = match peek {
-            Peek::Null => Ok(reader.json.known_null()?),
+            Peek::Null => Ok(reader.known_null()?),
             Peek::Array => self.array_of_objects(layout, group, reader),
             Peek::Object => self
                 .object(&group.names, reader, |writer, index, reader, peek| {
@@ -120,7 +121,7 @@ impl Writer<'_> {
         let frame = match peek {
             Peek::Array => return self.positional(group.members.len(), reader, write),
             Peek::Object => Some(self.object(&group.names, reader, write)?),
-            Peek::Null => reader.json.known_null().map(|()| None)?,
+            Peek::Null => reader.known_null().map(|()| None)?,
             _ => return Err(wrong_kind(reader, peek)),
         };
         for (position, member) in group.members.iter().enumerate() {

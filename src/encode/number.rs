@@ -3,6 +3,17 @@
 use ethnum::U256;
 
 use super::fault::Misfit;
+use crate::changelog::PlainNumber;
+
+pub const POWERS_OF_TEN: [u64; 20] = {
+    let mut powers = [1; 20];
+    let mut exponent = 1;
+    while exponent < powers.len() {
+        powers[exponent] = powers[exponent - 1] * 10;
+        exponent += 1;
+    }
+    powers
+};
 
 /// Beyond what the digits of the largest record could cancel.
 const MAX_EXPONENT: i64 = 1 << 40;
@@ -141,6 +152,18 @@ impl FixedPoint {
         self.most_negative != 0
     }
 
+    /// `None` leaves the decision to `write`.
+    #[inline(always)]
+    pub fn plain_units(&self, number: PlainNumber) -> Option<i64> {
+        let shift = (self.scale as usize).checked_sub(number.decimals)?;
+        let units = number.digits.checked_mul(*POWERS_OF_TEN.get(shift)?)?;
+        let (most, bits) = match number.negative {
+            true => (&self.most_negative, units.wrapping_neg()),
+            false => (&self.most_positive, units),
+        };
+        (self.bytes <= 8 && units <= most.as_u64()).then_some(bits as i64)
+    }
+
     #[inline]
     pub fn write(&self, text: &[u8], out: &mut Vec<u8>) -> Result<(), Misfit> {
         if self.scale == 0
@@ -178,8 +201,20 @@ impl FixedPoint {
     }
 }
 
+/// Both operands are exact as floats, so the division rounds just once.
+#[inline(always)]
+pub fn plain_float(number: PlainNumber) -> Option<f64> {
+    let power = *POWERS_OF_TEN.get(number.decimals)?;
+    let magnitude = (number.digits < 1 << 53).then(|| number.digits as f64 / power as f64)?;
+    Some(if number.negative {
+        -magnitude
+    } else {
+        magnitude
+    })
+}
+
 /// The low 1, 2, 4 or 8 bytes. Constant lengths keep this free of a call to `memcpy`.
-#[inline]
+#[inline(always)]
 pub fn push_integer(out: &mut Vec<u8>, value: i64, bytes: usize) {
     match bytes {
         1 => out.push(value as u8),

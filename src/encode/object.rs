@@ -33,46 +33,55 @@ impl Writer<'_> {
         self.scratch.seen.resize(frame + names.len(), false);
         let first_postponed = self.scratch.postponed.len();
         let mut guess_at = names.first_guess + names.len();
-        let mut before_key = reader.position();
-        let mut next = reader.json.known_object()?;
-        while let Some(key) = next {
-            let guess = self.scratch.guesses[guess_at];
-            let found = if names.is_at(guess, key) {
-                Some(guess)
-            } else {
-                names.find(key)
-            };
-            if let Some(index) = found {
-                self.scratch.guesses[guess_at] = index;
-                guess_at = names.first_guess + index;
-                let peek = reader.json.peek()?;
-                if std::mem::replace(&mut self.scratch.seen[frame + index], true) {
-                    reader.json.known_skip(peek)?;
-                } else {
-                    write(self, index, reader, peek)
-                        .map_err(|fault| fault.in_field(&reader.key_after(before_key)))?;
-                }
-            } else {
-                // Without this check, a key that is repeated would grow the stack without limit.
-                let waiting = &self.scratch.postponed[first_postponed..];
-                let is_new = |index: &usize| {
-                    waiting.len() < names.len() || waiting.iter().all(|other| other.index != *index)
+        let start = reader.position();
+        loop {
+            let before_key = reader.position();
+            let is_first = before_key == start;
+            let mut index = self.scratch.guesses[guess_at];
+            if !names
+                .spelling(index)
+                .is_some_and(|guess| reader.try_key(is_first, guess))
+            {
+                let Some(key) = reader.key(is_first)? else {
+                    break;
                 };
-                let similar = names
-                    .find_ignoring_case(key, &mut self.scratch.folded_key)
-                    .filter(is_new);
-                if similar.is_none() && self.unknown_fields == UnknownFields::Ignore {
-                    self.scratch.unknown.note(&names.prefix, key);
-                }
-                self.pass_over(similar, reader, before_key)?;
+                let Some(found) = names.find(key) else {
+                    let similar = self.similar_name(names, key, first_postponed);
+                    self.pass_over(similar, reader, before_key)?;
+                    continue;
+                };
+                index = found;
+                self.scratch.guesses[guess_at] = index;
             }
-            before_key = reader.position();
-            next = reader.json.next_key()?;
+            guess_at = names.first_guess + index;
+            let peek = reader.peek()?;
+            if std::mem::replace(&mut self.scratch.seen[frame + index], true) {
+                reader.skip(peek)?;
+            } else {
+                write(self, index, reader, peek)
+                    .map_err(|fault| fault.in_field(&reader.key_after(before_key)))?;
+            }
         }
         if self.scratch.postponed.len() > first_postponed {
             self.write_postponed(names, reader, frame, first_postponed, &mut write)?;
         }
         Ok(frame)
+    }
+
+    /// Notes the key as unknown if there is none.
+    fn similar_name(&mut self, names: &Names, key: &str, first_postponed: usize) -> Option<usize> {
+        // Without this check, a key that is repeated would grow the stack without limit.
+        let waiting = &self.scratch.postponed[first_postponed..];
+        let is_new = |index: &usize| {
+            waiting.len() < names.len() || waiting.iter().all(|other| other.index != *index)
+        };
+        let similar = names
+            .find_ignoring_case(key, &mut self.scratch.folded_key)
+            .filter(is_new);
+        if similar.is_none() && self.unknown_fields == UnknownFields::Ignore {
+            self.scratch.unknown.note(&names.prefix, key);
+        }
+        similar
     }
 
     fn pass_over(
@@ -81,9 +90,9 @@ impl Writer<'_> {
         reader: &mut Reader,
         before_key: usize,
     ) -> Outcome {
-        let peek = reader.json.peek()?;
+        let peek = reader.peek()?;
         let start = reader.position();
-        reader.json.known_skip(peek)?;
+        reader.skip(peek)?;
         match similar {
             Some(index) => {
                 self.scratch.postponed.push(Postponed {
@@ -120,7 +129,7 @@ impl Writer<'_> {
             }
             let tape = std::mem::take(&mut self.scratch.spare_tape);
             let mut again = Reader::new(&reader.text[value.clone()], tape);
-            let peek = again.json.peek()?;
+            let peek = again.peek()?;
             write(self, index, &mut again, peek).map_err(|mut fault| {
                 if let Kind::Malformed(Malformed::Syntax { at, .. }) = &mut fault.kind {
                     *at += value.start;

@@ -9,7 +9,7 @@ use super::fault::Outcome;
 use super::fingerprint::fingerprint;
 use super::layout::{Layout, Target};
 use super::statement::{Form, list};
-use crate::changelog::Changes;
+use crate::changelog::{Changes, Tape};
 use crate::source::Record;
 use crate::table::Table;
 
@@ -123,15 +123,16 @@ impl Plan {
 
     fn collect_keys(&self, value: &[u8], keys: &mut Vec<String>) -> Outcome {
         let mut known = FxHashSet::default();
-        let mut changes = Changes::open(self.options.format, value, Vec::new())?;
+        let mut changes = Changes::open(self.options.format, value, Tape::default())?;
         while let Some(reader) = changes.next_row()? {
-            let mut next = reader.json.known_object()?;
+            let mut next = reader.known_object()?;
             while let Some(key) = next {
                 if keys.len() < MAX_REPORTED_FIELDS && known.insert(key.to_owned()) {
                     keys.push(key.to_owned());
                 }
-                reader.json.next_skip()?;
-                next = reader.json.next_key()?;
+                let peek = reader.peek()?;
+                reader.skip(peek)?;
+                next = reader.next_key()?;
             }
         }
         Ok(())

@@ -46,7 +46,7 @@ impl Writer<'_> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn field(
         &mut self,
         layout: &Layout,
@@ -59,7 +59,7 @@ impl Writer<'_> {
                 let slot = &layout.slots[index];
                 // A column that cannot hold NULL treats it as a missing field.
                 if peek == Peek::Null && !matches!(slot.node, Node::Nullable { .. }) {
-                    return Ok(reader.json.known_null()?);
+                    return Ok(reader.known_null()?);
                 }
                 self.value(&slot.node, reader, peek)
                     .map_err(|fault| fault.in_column(slot.column))?;

@@ -6,7 +6,7 @@ use jiter::Peek;
 use rustc_hash::FxHashMap;
 
 use super::fault::{Fault, Misfit, Outcome};
-use super::number::{FixedPoint, Number, push_integer};
+use super::number::{FixedPoint, Number, plain_float, push_integer};
 use super::time::{Dates, Durations, Instants};
 use crate::changelog::Reader;
 
@@ -21,10 +21,10 @@ impl<'a> Token<'a> {
     #[inline]
     pub fn read(reader: &'a mut Reader, peek: Peek) -> Outcome<Self> {
         Ok(match peek {
-            Peek::String => Self::Text(reader.json.known_str()?),
-            Peek::True | Peek::False => Self::Bool(reader.json.known_bool(peek)?),
+            Peek::String => Self::Text(reader.known_str()?),
+            Peek::True | Peek::False => Self::Bool(reader.known_bool(peek)?),
             Peek::Array | Peek::Object | Peek::Null => return Err(wrong_kind(reader, peek)),
-            _ => Self::Number(reader.json.known_number_bytes(peek)?),
+            _ => Self::Number(reader.known_number(peek)?),
         })
     }
 
@@ -93,21 +93,54 @@ impl Scalar {
         }
     }
 
-    #[inline]
-    pub fn write(&self, token: Token, out: &mut Vec<u8>) -> Result<(), Misfit> {
-        match self {
-            Self::FixedPoint(numbers) => numbers.write(token.numeral(), out)?,
-            Self::String => push_string(out, token.text()),
-            Self::Float64 => out.extend_from_slice(&float(token, f64::is_infinite)?.to_le_bytes()),
-            Self::Instant(instants) => push_integer(out, instants.read(token)?, instants.bytes),
-            Self::Bool => out.push(boolean(token)?),
-            _ => self.write_less_usual(token, out)?,
+    /// Appends the announced value. The usual pairs of type and spelling take a short way.
+    #[inline(always)]
+    pub fn read(&self, reader: &mut Reader, peek: Peek, out: &mut Vec<u8>) -> Outcome {
+        match (self, peek) {
+            (Self::String, Peek::String) => push_string(out, reader.known_str()?.as_bytes()),
+            (Self::FixedPoint(numbers), _) => {
+                match reader.try_plain_number(|number| numbers.plain_units(number)) {
+                    Some(units) => push_integer(out, units, numbers.bytes),
+                    None => return self.read_any_spelling(reader, peek, out),
+                }
+            }
+            (Self::Float64, _) => match reader.try_plain_number(plain_float) {
+                Some(value) => out.extend_from_slice(&value.to_le_bytes()),
+                None => return self.read_any_spelling(reader, peek, out),
+            },
+            (Self::Instant(instants), Peek::String) => {
+                push_integer(
+                    out,
+                    instants.read(Token::Text(reader.known_str()?))?,
+                    instants.bytes,
+                );
+            }
+            (Self::Bool, Peek::True | Peek::False) => out.push(reader.known_bool(peek)?.into()),
+            _ => return self.read_any_spelling(reader, peek, out),
         }
         Ok(())
     }
 
-    fn write_less_usual(&self, token: Token, out: &mut Vec<u8>) -> Result<(), Misfit> {
+    #[inline(never)]
+    fn read_any_spelling(&self, reader: &mut Reader, peek: Peek, out: &mut Vec<u8>) -> Outcome {
+        if matches!((self, peek), (Self::String, Peek::Object | Peek::Array)) {
+            push_string(out, reader.skip(peek)?);
+            return Ok(());
+        }
+        Ok(self.write(Token::read(reader, peek)?, out)?)
+    }
+
+    pub fn write(&self, token: Token, out: &mut Vec<u8>) -> Result<(), Misfit> {
         match (self, token) {
+            (Self::FixedPoint(numbers), _) => numbers.write(token.numeral(), out)?,
+            (Self::String, _) => push_string(out, token.text()),
+            (Self::Bool, _) => out.push(boolean(token)?),
+            (Self::Instant(instants), _) => {
+                push_integer(out, instants.read(token)?, instants.bytes)
+            }
+            (Self::Float64, _) => {
+                out.extend_from_slice(&float(token, f64::is_infinite)?.to_le_bytes())
+            }
             (Self::Float32, _) => {
                 out.extend_from_slice(&float(token, f32::is_infinite)?.to_le_bytes())
             }
@@ -248,7 +281,7 @@ fn push_padded(out: &mut Vec<u8>, text: &[u8], length: usize) -> Result<(), Misf
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 pub fn push_string(out: &mut Vec<u8>, text: &[u8]) {
     push_varint(out, text.len());
     out.extend_from_slice(text);

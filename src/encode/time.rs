@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 use jiff::tz::{AmbiguousOffset, TimeZone};
 
 use super::fault::Misfit;
-use super::number::{Number, plain_digits};
+use super::number::{Number, POWERS_OF_TEN, plain_digits};
 use super::scalar::Token;
 use super::time_text::{self, DAY, EPOCH, WallClock};
 
@@ -150,8 +150,8 @@ impl Instants {
 
     #[inline]
     fn ticks(&self, seconds: i64, nanoseconds: u32) -> Result<i64, Misfit> {
-        let per_second = 10_u32.pow(self.scale);
-        let fraction = nanoseconds / (1_000_000_000 / per_second);
+        let per_second = POWERS_OF_TEN[self.scale as usize];
+        let fraction = u64::from(nanoseconds) * per_second / 1_000_000_000;
         let ticks = i128::from(seconds) * i128::from(per_second) + i128::from(fraction);
         within(
             ticks.try_into().map_err(|_| Misfit::OUT_OF_RANGE)?,

@@ -3,7 +3,7 @@
 use jiff::civil::Date;
 
 use super::fault::Misfit;
-use super::number::{plain_digits, split_digits, split_sign};
+use super::number::{POWERS_OF_TEN, plain_digits, split_digits, split_sign};
 
 pub const DAY: i64 = 86_400;
 pub const EPOCH: Date = Date::constant(1970, 1, 1);
@@ -169,7 +169,7 @@ impl Cursor<'_> {
         let (digits, rest) = split_digits(self.0);
         self.0 = rest;
         let kept = &digits[..digits.len().min(9)];
-        Some(plain_digits(kept)? as u32 * 10_u32.pow(9 - kept.len() as u32))
+        Some((plain_digits(kept)? * POWERS_OF_TEN[9 - kept.len()]) as u32)
     }
 
     /// Reads to the end of the text.

@@ -11,7 +11,7 @@ use super::rows::Buffer;
 use super::scalar::{Scalar, Token, push_string, wrong_kind};
 use super::unknown::UnknownLog;
 use super::{MAX_BYTES_OF_RECORD, UnknownFields};
-use crate::changelog::Reader;
+use crate::changelog::{Reader, Tape};
 
 pub const WRONG_TUPLE_LENGTH: Misfit = Misfit("the tuple has another number of elements");
 
@@ -27,7 +27,7 @@ pub struct Scratch {
     /// Which slots of the present row have a value.
     pub filled: Vec<bool>,
     pub folded_key: String,
-    pub spare_tape: Vec<u8>,
+    pub spare_tape: Tape,
     pub json: JsonScratch,
     pub unknown: UnknownLog,
 }
@@ -42,38 +42,22 @@ pub struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn value(&mut self, node: &Node, reader: &mut Reader, peek: Peek) -> Outcome {
         let start = reader.position();
         let outcome = match node {
             Node::Scalar { scalar, values } if peek != Peek::Null => {
-                self.scalar(scalar, *values, reader, peek)
+                scalar.read(reader, peek, &mut self.buffers[*values].data)
             }
             _ => self.composite_or_null(node, reader, peek),
         };
         outcome.map_err(|fault| blame(fault, reader, start))
     }
 
-    #[inline]
-    fn scalar(
-        &mut self,
-        scalar: &Scalar,
-        values: usize,
-        reader: &mut Reader,
-        peek: Peek,
-    ) -> Outcome {
-        let out = &mut self.buffers[values].data;
-        if matches!(peek, Peek::Object | Peek::Array) && matches!(scalar, Scalar::String) {
-            push_string(out, reader.skip(peek)?);
-            return Ok(());
-        }
-        Ok(scalar.write(Token::read(reader, peek)?, out)?)
-    }
-
     fn composite_or_null(&mut self, node: &Node, reader: &mut Reader, peek: Peek) -> Outcome {
         match (node, peek) {
             (_, Peek::Null) => {
-                reader.json.known_null()?;
+                reader.known_null()?;
                 self.zero(node);
                 Ok(())
             }
@@ -155,11 +139,11 @@ impl Writer<'_> {
         mut write: impl FnMut(&mut Self, u64, &mut Reader, Peek) -> Outcome,
     ) -> Outcome<u64> {
         let mut length = 0;
-        let mut next = reader.json.known_array()?;
+        let mut next = reader.known_array()?;
         while let Some(peek) = next {
             write(self, length, reader, peek).map_err(|fault| fault.in_element(length))?;
             length += 1;
-            next = reader.json.array_step()?;
+            next = reader.array_step()?;
         }
         Ok(length)
     }
@@ -173,7 +157,7 @@ impl Writer<'_> {
     ) -> Outcome {
         let length = self.elements(reader, |writer, index, reader, peek| match index as usize {
             index if index < count => write(writer, index, reader, peek),
-            _ => Ok(reader.json.known_skip(peek)?),
+            _ => Ok(reader.skip(peek).map(drop)?),
         })?;
         if length != count as u64 {
             return Err(WRONG_TUPLE_LENGTH.into());
@@ -194,7 +178,7 @@ impl Writer<'_> {
         let (key_node, value_node) = entries.pair().ok_or(Misfit::WRONG_KIND)?;
         let mut length = 0;
         let mut before_key = reader.position();
-        let mut next = reader.json.known_object()?;
+        let mut next = reader.known_object()?;
         while let Some(key) = next {
             self.spend(entries.least_element_bytes)?;
             if self
@@ -203,12 +187,12 @@ impl Writer<'_> {
             {
                 return Err(bad_map_key(key));
             }
-            let peek = reader.json.peek()?;
+            let peek = reader.peek()?;
             self.value(value_node, reader, peek)
                 .map_err(|fault| fault.in_field(&reader.key_after(before_key)))?;
             length += 1;
             before_key = reader.position();
-            next = reader.json.next_key()?;
+            next = reader.next_key()?;
         }
         self.buffers[entries.offsets].end_array(length);
         Ok(())

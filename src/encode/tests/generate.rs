@@ -121,6 +121,9 @@ fn scalar(rng: &mut Rng, column_type: &ColumnType) -> String {
                 if fraction.is_empty() { "" } else { "." }
             )
         }
+        ColumnType::Float64 if rng.bool() => {
+            format!("{:.*}", rng.usize(..18), (rng.f64() - 0.5) * 2000.0)
+        }
         ColumnType::Float64 => format!("{:e}", (rng.f64() - 0.5) * 10_f64.powi(rng.i32(-300..300))),
         ColumnType::Float32 | ColumnType::BFloat16 => {
             format!("{}", (rng.f64() - 0.5) * 10_f64.powi(rng.i32(-20..20)))
