@@ -51,15 +51,20 @@ pub fn string_length(content: &[u8]) -> Option<usize> {
     // Marks the first byte that is below `limit`. Marks after that one may be wrong.
     let below = |word: u64, limit: u64| word.wrapping_sub(EACH * limit) & !word & (EACH * 0x80);
     let equal = |word: u64, byte: u8| below(word ^ (EACH * u64::from(byte)), 1);
-    let (words, tail) = content.as_chunks::<8>();
-    let in_words = words.iter().enumerate().find_map(|(index, bytes)| {
+    let mut at = 0;
+    while let Some(bytes) = content[at..].first_chunk() {
         let word = u64::from_le_bytes(*bytes);
         let stops = equal(word, b'"') | equal(word, b'\\') | below(word, 0x20);
-        (stops != 0).then(|| index * 8 + stops.trailing_zeros() as usize / 8)
-    });
-    let stop = in_words
-        .or_else(|| Some(words.len() * 8 + tail.iter().position(|byte| is_stop(*byte))?))?;
-    (content[stop] == b'"').then_some(stop)
+        if stops != 0 {
+            at += stops.trailing_zeros() as usize / 8;
+            break;
+        }
+        at += 8;
+    }
+    while !is_stop(*content.get(at)?) {
+        at += 1;
+    }
+    (content[at] == b'"').then_some(at)
 }
 
 fn is_stop(byte: u8) -> bool {

@@ -16,7 +16,9 @@ pub struct Derived {
     by_name: FxHashMap<String, usize>,
     /// For each column, those that its expression reads.
     reads: Vec<Vec<usize>>,
-    /// The columns that may decide a row's table partition.
+    /// The columns that the table's own partition key reads, directly or not.
+    keyed: BTreeSet<usize>,
+    /// The columns that may decide a row's table partition, here or in a view's target.
     pub placing: BTreeSet<usize>,
     /// Those among them whose DEFAULT takes the batch's time in place of the clock's.
     pub clocked: BTreeSet<usize>,
@@ -30,19 +32,21 @@ impl Derived {
                 .map(|(index, column)| (column.name.clone(), index))
                 .collect(),
             reads: Vec::new(),
+            keyed: BTreeSet::new(),
             placing: BTreeSet::new(),
             clocked: BTreeSet::new(),
         };
         derived.reads = columns()
             .map(|(_, column)| derived.read_by(&column.default_expression))
             .collect();
-        let in_key =
-            columns().filter(|(_, column)| column.in_partition_key || table.feeds_partitioned_view);
-        derived.placing = derived.with_sources(
-            in_key
-                .map(|(index, _)| index)
-                .chain(derived.read_by(&table.partition_key)),
-        );
+        let in_key = columns()
+            .filter(|(_, column)| column.in_partition_key)
+            .map(|(index, _)| index);
+        derived.keyed = derived.with_sources(in_key.chain(derived.read_by(&table.partition_key)));
+        derived.placing = match table.feeds_partitioned_view {
+            true => (0..table.columns.len()).collect(),
+            false => derived.keyed.clone(),
+        };
         let is_clocked = |index: &usize| {
             layout.input_of(*index).is_some()
                 && reads_clock(&table.columns[*index].default_expression)
@@ -95,7 +99,7 @@ impl Derived {
         if let Some(function) = unrepeatable_function(&table.partition_key) {
             return Some(format!("the partition key of {name} calls {function}()"));
         }
-        self.placing.iter().find_map(|index| {
+        self.keyed.iter().find_map(|index| {
             let column = &table.columns[*index];
             let sql = &column.default_expression;
             let function = match self.clocked.contains(index) {
@@ -103,12 +107,8 @@ impl Derived {
                 false => unrepeatable_function(sql),
             };
             let function = function.or_else(|| lookup_function(sql))?;
-            let effect = match table.feeds_partitioned_view && !column.in_partition_key {
-                true => "may decide the table partition of a view's row",
-                false => "decides a row's table partition",
-            };
             Some(format!(
-                "{name}.{} comes from {function}() and {effect}",
+                "{name}.{} comes from {function}() and decides a row's table partition",
                 column.name
             ))
         })

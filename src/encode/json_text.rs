@@ -51,7 +51,12 @@ pub fn write(scalar: &Scalar, value: &[u8], out: &mut Vec<u8>) -> io::Result<()>
         Scalar::Instant(instants) => {
             let ticks = widen(value, instants.bytes == 8).as_i64();
             let per_second = 10_i64.pow(instants.scale);
-            write!(out, "\"{}", utc_clock(ticks.div_euclid(per_second))?)?;
+            let clock = utc_clock(ticks.div_euclid(per_second))?;
+            // The server takes the year 0000 in a text for the present year.
+            if clock.year() == 0 {
+                return Err(io::ErrorKind::InvalidData.into());
+            }
+            write!(out, "\"{clock}")?;
             end_with_fraction(out, ticks.rem_euclid(per_second), instants.scale, "Z")
         }
         Scalar::Duration(durations) => {

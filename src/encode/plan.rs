@@ -94,7 +94,7 @@ impl Plan {
             .collect()
     }
 
-    /// Why sending one block twice could put a row into two table partitions, if it could.
+    /// Why sending one block twice could put a row into two of this table's partitions, if it could.
     pub fn unrepeatable_partition_key(&self) -> Option<String> {
         self.derived.unrepeatable_placement(&self.table)
     }

@@ -16,11 +16,16 @@ impl Writer<'_> {
         self.scratch.filled.fill(false);
         let start = reader.position();
         let mut has_match = false;
-        let frame = self.object(&layout.fields, reader, |writer, index, reader, peek| {
-            let target = layout.targets[index];
-            has_match |= matches!(target, Target::Slot(_) | Target::Group(_));
-            writer.field(layout, target, reader, peek)
-        })?;
+        let frame = self.object(
+            &layout.fields,
+            reader,
+            #[inline(always)]
+            |writer, index, reader, peek| {
+                let target = layout.targets[index];
+                has_match |= matches!(target, Target::Slot(_) | Target::Group(_));
+                writer.field(layout, target, reader, peek)
+            },
+        )?;
         self.scratch.seen.truncate(frame);
         if !has_match {
             return Err(blame(Fault::new(Kind::NoFieldMatches), reader, start));

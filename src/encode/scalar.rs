@@ -99,7 +99,10 @@ impl Scalar {
         match (self, peek) {
             (Self::String, Peek::String) => push_string(out, reader.known_str()?.as_bytes()),
             (Self::FixedPoint(numbers), _) => {
-                match reader.try_plain_number(|number| numbers.plain_units(number)) {
+                match reader.try_plain_number(
+                    #[inline(always)]
+                    |number| numbers.plain_units(number),
+                ) {
                     Some(units) => push_integer(out, units, numbers.bytes),
                     None => return self.read_any_spelling(reader, peek, out),
                 }

@@ -167,7 +167,9 @@ fn other_unrepeatable_partition_keys_are_reported() {
         ),
         ("r UInt32 DEFAULT rand(), k String DEFAULT 'rand()'", None),
     ] {
-        let reason = plan(database.create(columns, "PARTITION BY k")).unrepeatable_partition_key();
+        let mut table = database.create(columns, "PARTITION BY k");
+        table.feeds_partitioned_view = true;
+        let reason = plan(table).unrepeatable_partition_key();
         assert_eq!(reason.is_some(), function.is_some(), "{columns}");
         assert!(
             reason
