@@ -57,7 +57,7 @@ impl<'j> Reader<'j> {
     #[inline]
     pub fn known_null(&mut self) -> Parsed<()> {
         match self.rest() {
-            [b'n', b'u', b'l', b'l', ..] => Ok(self.pass(4, ())),
+            [b'n', b'u', b'l', b'l', ..] => self.pass(4, Ok(())),
             _ => self.parse(Jiter::known_null),
         }
     }
