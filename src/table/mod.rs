@@ -3,8 +3,10 @@
 mod column_type;
 mod column_type_parser;
 mod column_type_quotes;
+pub mod definition;
 mod name;
 mod schema;
+mod sql_text;
 
 pub use column_type::ColumnType;
 pub use column_type_quotes::unquote;

@@ -1,0 +1,121 @@
+//! Sending one block, with its last byte held back until the lease is checked.
+
+use std::time::{Duration, Instant};
+
+use bytes::{Bytes, BytesMut};
+use clickhouse::insert_formatted::InsertFormatted;
+use tokio::sync::watch;
+
+use super::{Server, SinkError, settings};
+
+/// How much is compressed at a time.
+const FRAME_SIZE: usize = 256 << 10;
+const LEASE_PATIENCE: Duration = Duration::from_secs(3);
+
+/// Until when the last bytes of an insert may leave. Dropping the sender ends it.
+pub type Lease = watch::Receiver<Instant>;
+
+#[derive(Clone, Debug)]
+pub struct InsertFailure {
+    pub error: SinkError,
+    /// The server never got the whole block.
+    incomplete: bool,
+}
+
+impl InsertFailure {
+    pub fn wrote_nothing(&self, table_has_views: bool) -> bool {
+        self.incomplete || (!table_has_views && self.error.precedes_writing())
+    }
+}
+
+impl Server {
+    /// If cancelled, the block may still be written, unless its last byte had not left.
+    pub async fn insert(
+        &self,
+        statement: &str,
+        block: &[Bytes],
+        token: &str,
+        lease: Lease,
+    ) -> Result<(), InsertFailure> {
+        let begun = self
+            .send_all_but_last_byte(statement, block, token, lease)
+            .await;
+        let (mut request, last_byte) = begun.map_err(|error| InsertFailure {
+            error,
+            incomplete: true,
+        })?;
+        let finish = async {
+            request.send(last_byte).await?;
+            request.end().await
+        };
+        finish.await.map_err(|error| InsertFailure {
+            error: error.into(),
+            incomplete: false,
+        })
+    }
+
+    async fn send_all_but_last_byte(
+        &self,
+        statement: &str,
+        block: &[Bytes],
+        token: &str,
+        mut lease: Lease,
+    ) -> Result<(InsertFormatted, Bytes), SinkError> {
+        let mut request = self.request(statement, token).await?;
+        let mut rest: usize = block.iter().map(Bytes::len).sum();
+        let mut frame = BytesMut::new();
+        for piece in block.iter().flat_map(|chunk| chunk.chunks(FRAME_SIZE)) {
+            frame.extend_from_slice(piece);
+            rest -= piece.len();
+            if frame.len() >= FRAME_SIZE && rest > FRAME_SIZE {
+                request = send(request, frame.split().freeze()).await?;
+            }
+        }
+        let last_byte = frame.split_off(frame.len().saturating_sub(1)).freeze();
+        // A frame is accepted only once the one before has reached the connection. So after two,
+        // the request has begun, and a long pause from here on meets the server's time-out.
+        let second_half = frame.split_off(frame.len() / 2).freeze();
+        request = send(request, frame.freeze()).await?;
+        request = send(request, second_half).await?;
+
+        let valid = lease.wait_for(|until| Instant::now() < *until);
+        let valid = matches!(tokio::time::timeout(LEASE_PATIENCE, valid).await, Ok(Ok(_)));
+        if !valid || lease.has_changed().is_err() {
+            return Err(SinkError::HeldBack);
+        }
+        Ok((request, last_byte))
+    }
+
+    async fn request(&self, statement: &str, token: &str) -> Result<InsertFormatted, SinkError> {
+        let known = &self.defaults().await?.known_settings;
+        let fixed = (settings::FIXED.iter())
+            .filter(|(name, ..)| known.iter().any(|it| it == name))
+            .map(|(name, value, _)| (*name, *value));
+        let users = self.connection.settings.iter();
+        let query_size = (statement.len() + (256 << 10)).to_string();
+        let own = [
+            ("max_query_size", query_size.as_str()),
+            ("insert_deduplication_token", token),
+            ("query_id", token),
+            ("wait_end_of_query", "1"),
+        ];
+        let timeout = Some(self.connection.timeout);
+        let request =
+            (self.client.insert_formatted_with(statement)).with_timeouts(timeout, timeout);
+        let settings = users
+            .map(|(name, value)| (&**name, &**value))
+            .chain(fixed)
+            .chain(own);
+        Ok(settings.fold(request, |request, (name, value)| {
+            request.with_setting(name, value)
+        }))
+    }
+}
+
+/// The client may report "channel closed" here and keep the real error for `end`.
+async fn send(mut request: InsertFormatted, frame: Bytes) -> Result<InsertFormatted, SinkError> {
+    match request.send(frame).await {
+        Ok(()) => Ok(request),
+        Err(error) => Err(request.end().await.err().unwrap_or(error).into()),
+    }
+}

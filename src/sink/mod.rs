@@ -1,0 +1,15 @@
+//! ClickHouse, over HTTP.
+
+mod catalog;
+mod error;
+mod insert;
+mod repeatability;
+mod server;
+mod settings;
+mod target;
+
+pub use error::SinkError;
+pub use insert::InsertFailure;
+pub use server::{Connection, Server};
+pub use settings::refusal_of_setting;
+pub use target::{Inspection, TargetError};

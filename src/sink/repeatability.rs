@@ -1,0 +1,78 @@
+//! Which values differ when a block is sent twice, followed by name through the views.
+//! Tokens hold per table partition, so such a value must not choose the partition.
+
+use std::collections::BTreeSet;
+
+use super::catalog::{Catalog, Entry};
+use crate::encode::unrepeatable_function;
+use crate::table::{DefaultKind, TableName, definition};
+
+type Names = BTreeSet<String>;
+
+/// The columns of the target itself that a second insert may fill differently.
+pub fn varying_columns(root: &Entry) -> Names {
+    // The insert fills a DEFAULT in the partition key from the batch's time.
+    let columns = (root.columns.iter())
+        .filter(|column| !(column.in_partition_key && column.default_kind == DefaultKind::Default));
+    let definitions = columns.map(|it| (it.name.clone(), it.default_expression.as_str()));
+    spread(Names::new(), &definitions.collect::<Vec<_>>())
+}
+
+/// Why a view's target may put a resent row into another table partition, if it may.
+pub fn unrepeatable_view_key(catalog: &Catalog, root: &Entry) -> Option<String> {
+    let mut visited = BTreeSet::new();
+    let start = |name| (name, varying_columns(root), Names::new());
+    let mut pending: Vec<(TableName, Names, Names)> =
+        root.successors().into_iter().map(start).collect();
+    while let Some(step) = pending.pop() {
+        let (name, varying, selected) = step.clone();
+        let Some(entry) = catalog.get(&name).filter(|_| visited.insert(step)) else {
+            continue;
+        };
+        let (definitions, selected) = match entry.is_view() {
+            true => (
+                definition::aliases(&entry.as_select),
+                definition::names_in(&entry.as_select),
+            ),
+            false => {
+                let left_to_table = entry
+                    .columns
+                    .iter()
+                    .filter(|it| !selected.contains(&it.name));
+                let defaults = left_to_table.map(|it| (it.name.clone(), &*it.default_expression));
+                (defaults.collect(), Names::new())
+            }
+        };
+        let varying = spread(varying, &definitions);
+        let mut key = entry
+            .columns
+            .iter()
+            .filter(|column| column.in_partition_key);
+        if let Some(column) = key.find(|column| varying.contains(&column.name)) {
+            let column = &column.name;
+            return Some(format!(
+                "the partition key of {name} reads {column}, which depends on the clock or on chance"
+            ));
+        }
+        let next = entry.successors().into_iter();
+        pending.extend(next.map(|name| (name, varying.clone(), selected.clone())));
+    }
+    None
+}
+
+/// Adds every name whose expression varies, or reads a name that does.
+fn spread(mut varying: Names, definitions: &[(String, &str)]) -> Names {
+    loop {
+        let varies = |expression: &str| {
+            unrepeatable_function(expression).is_some()
+                || !definition::names_in(expression).is_disjoint(&varying)
+        };
+        let mut steady = definitions
+            .iter()
+            .filter(|(name, _)| !varying.contains(name));
+        match steady.find(|(_, expression)| varies(expression)) {
+            Some((name, _)) => varying.insert(name.clone()),
+            None => return varying,
+        };
+    }
+}

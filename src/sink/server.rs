@@ -1,0 +1,137 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use clickhouse::{Client, Compression};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::{Mutex, Semaphore};
+
+use super::{SinkError, settings};
+use crate::table::quote_text;
+
+const CONCURRENT_QUERIES: usize = 8;
+const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
+const DEFAULTS_LIFE: Duration = Duration::from_secs(30);
+
+/// Holds a password, so it has no `Debug`.
+#[derive(Clone)]
+pub struct Connection {
+    /// Without credentials, so it may be printed.
+    pub url: String,
+    pub user: String,
+    pub password: Option<String>,
+    pub timeout: Duration,
+    /// The user's own, for inserts.
+    pub settings: BTreeMap<String, String>,
+}
+
+#[derive(Clone)]
+pub struct Server {
+    pub(super) client: Client,
+    pub(super) connection: Arc<Connection>,
+    queries: Arc<Semaphore>,
+    defaults: Arc<Mutex<Option<(Instant, Arc<Defaults>)>>>,
+}
+
+/// What changes only when the server is restarted or reconfigured.
+#[derive(Deserialize)]
+pub(super) struct Defaults {
+    pub timezone: String,
+    /// Those of [`settings::FIXED`] that this version has.
+    pub known_settings: Vec<String>,
+    pub merge_tree: BTreeMap<String, String>,
+    pub replicated_merge_tree: BTreeMap<String, String>,
+}
+
+impl Server {
+    pub fn new(connection: Connection) -> Self {
+        let mut client = Client::default()
+            .with_url(&connection.url)
+            .with_user(&connection.user)
+            .with_compression(Compression::Lz4)
+            .with_product_info("weir", env!("CARGO_PKG_VERSION"));
+        if let Some(password) = &connection.password {
+            client = client.with_password(password);
+        }
+        Self {
+            client,
+            connection: Arc::new(connection),
+            queries: Arc::new(Semaphore::new(CONCURRENT_QUERIES)),
+            defaults: Arc::default(),
+        }
+    }
+
+    /// The rows of a SELECT that has no FORMAT clause.
+    pub async fn query<Row: DeserializeOwned>(&self, sql: &str) -> Result<Vec<Row>, SinkError> {
+        let limit = self.connection.timeout.min(QUERY_TIMEOUT);
+        self.query_within(limit, sql).await
+    }
+
+    pub async fn query_within<Row: DeserializeOwned>(
+        &self,
+        limit: Duration,
+        sql: &str,
+    ) -> Result<Vec<Row>, SinkError> {
+        let _turn = self.queries.acquire().await;
+        let query = (self.client.query_raw(sql))
+            .with_setting("output_format_json_quote_64bit_integers", "0")
+            .with_setting("wait_end_of_query", "1")
+            .with_setting("max_query_size", (sql.len() + (256 << 10)).to_string());
+        let body = within(limit, query.fetch_bytes("JSONEachRow")?.collect()).await?;
+        let text = String::from_utf8_lossy(&body);
+        let rows = serde_json::Deserializer::from_str(&text).into_iter();
+        rows.collect::<Result<_, _>>().map_err(|error| {
+            SinkError::Unreachable(format!("the answer is not the JSON asked for ({error})"))
+        })
+    }
+
+    pub async fn execute(&self, sql: &str) -> Result<(), SinkError> {
+        let query = self
+            .client
+            .query_raw(sql)
+            .with_setting("wait_end_of_query", "1");
+        within(self.connection.timeout, query.execute()).await
+    }
+
+    pub async fn ping(&self) -> Result<(), SinkError> {
+        let limit = Duration::from_secs(5);
+        within(limit, self.client.query_raw("SELECT 1").execute()).await
+    }
+
+    pub(super) async fn defaults(&self) -> Result<Arc<Defaults>, SinkError> {
+        if let Some((read, defaults)) = &*self.defaults.lock().await
+            && read.elapsed() < DEFAULTS_LIFE
+        {
+            return Ok(defaults.clone());
+        }
+        let names: Vec<_> = settings::FIXED.iter().map(|it| quote_text(it.0)).collect();
+        let table_defaults = |table| {
+            format!(
+                "(SELECT mapFromArrays(groupArray(name), groupArray(value)) FROM system.{table} \
+                 WHERE name = 'async_insert' OR name LIKE '%deduplication_window%')"
+            )
+        };
+        let sql = format!(
+            "SELECT timezone() AS timezone, {} AS merge_tree, {} AS replicated_merge_tree, \
+             (SELECT groupArray(name) FROM system.settings WHERE name IN ({})) AS known_settings",
+            table_defaults("merge_tree_settings"),
+            table_defaults("replicated_merge_tree_settings"),
+            names.join(", "),
+        );
+        let empty = || SinkError::Unreachable("the answer is empty".into());
+        let defaults = Arc::<Defaults>::new(self.query(&sql).await?.pop().ok_or_else(empty)?);
+        *self.defaults.lock().await = Some((Instant::now(), defaults.clone()));
+        Ok(defaults)
+    }
+}
+
+async fn within<T>(
+    limit: Duration,
+    request: impl Future<Output = clickhouse::error::Result<T>>,
+) -> Result<T, SinkError> {
+    match tokio::time::timeout(limit, request).await {
+        Ok(result) => Ok(result?),
+        Err(_) => Err(SinkError::Unreachable(format!("{limit:?} have passed"))),
+    }
+}

@@ -1,0 +1,74 @@
+//! The query settings that the guarantee depends on.
+
+const TOKENS: &str = "a resend must be recognized by its token";
+const ONE_BLOCK: &str = "an insert must stay one block, or its token changes";
+const WAIT: &str = "an acknowledged insert must be a written one";
+const EXACT: &str = "a value must be stored as it was sent, or not at all";
+
+/// Name, value and reason. Each is sent with every insert, if the server knows it.
+pub const FIXED: &[(&str, &str, &str)] = &[
+    ("async_insert", "0", WAIT),
+    ("distributed_foreground_insert", "1", WAIT),
+    ("materialized_views_ignore_errors", "0", WAIT),
+    (
+        "ignore_materialized_views_with_dropped_target_table",
+        "0",
+        WAIT,
+    ),
+    ("timeout_overflow_mode", "throw", WAIT),
+    ("read_overflow_mode", "throw", WAIT),
+    ("replace_running_query", "0", WAIT),
+    ("insert_deduplicate", "1", TOKENS),
+    ("deduplicate_insert", "enable", TOKENS),
+    (
+        "deduplicate_blocks_in_dependent_materialized_views",
+        "1",
+        TOKENS,
+    ),
+    ("use_strict_insert_block_limits", "0", ONE_BLOCK),
+    ("max_partitions_per_insert_block", "0", ONE_BLOCK),
+    ("input_format_native_allow_types_conversion", "0", EXACT),
+    ("input_format_null_as_default", "1", EXACT),
+    ("input_format_defaults_for_omitted_fields", "1", EXACT),
+    ("input_format_skip_unknown_fields", "0", EXACT),
+    ("input_format_allow_errors_num", "0", EXACT),
+    ("input_format_allow_errors_ratio", "0", EXACT),
+];
+
+/// Names that no value suits, and the reason.
+const RESERVED: &[(&str, &str)] = &[
+    ("insert_deduplication_token", TOKENS),
+    ("query_id", TOKENS),
+    ("deduplicate_insert_select", TOKENS),
+    ("insert_select_deduplicate", TOKENS),
+    ("max_insert_threads", ONE_BLOCK),
+    ("max_insert_block_size", ONE_BLOCK),
+    ("max_insert_block_size_rows", ONE_BLOCK),
+    ("max_insert_block_size_bytes", ONE_BLOCK),
+    ("wait_for_async_insert", WAIT),
+    ("insert_distributed_sync", WAIT),
+    ("wait_end_of_query", WAIT),
+    ("limit", WAIT),
+    ("offset", WAIT),
+    (
+        "session_id",
+        "inserts run side by side, which a session forbids",
+    ),
+    (
+        "session_timezone",
+        "times are read in the column's zone, or else the server's",
+    ),
+    ("input_format_native_decode_types_in_binary_format", EXACT),
+    ("query", "weir writes the query"),
+    ("decompress", "weir compresses the body"),
+    ("database", "WEIR_CLICKHOUSE_DATABASE sets it"),
+    ("user", "WEIR_CLICKHOUSE_USER sets it"),
+    ("password", "WEIR_CLICKHOUSE_PASSWORD sets it"),
+];
+
+/// Why a user may not pass this setting through, if so.
+pub fn refusal_of_setting(name: &str, value: &str) -> Option<&'static str> {
+    let fixed = FIXED.iter().find(|it| it.0 == name && it.1 != value);
+    let reserved = || RESERVED.iter().find(|it| it.0 == name).map(|it| it.1);
+    fixed.map(|it| it.2).or_else(reserved)
+}
