@@ -1,5 +1,21 @@
 //! Where records come from.
+//!
+//! Kafka is reached through three clients. The [`Member`] holds the place in the group and
+//! commits, but fetches nothing. A [`Reader`] fetches what it is told to and is in no group, so
+//! it may go unpolled for as long as ClickHouse is slow. The [`Cluster`] answers questions.
 
+mod client;
+mod cluster;
+mod member;
+mod raw;
+mod reader;
 mod record;
+mod topics;
 
+pub use client::{BadOptions, Kafka, refusal_of_option};
+pub use cluster::{Cluster, Commit, Offsets};
+pub use member::{CommitError, Member, Rebalance};
+pub use raw::{Item, Message};
+pub use reader::Reader;
 pub use record::{Header, Headers, Partition, Record};
+pub use topics::Topics;

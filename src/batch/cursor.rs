@@ -1,0 +1,109 @@
+//! Where reading stands in one partition.
+
+use super::{Rejection, Slice};
+use crate::delivery::Moment;
+
+/// Why a partition is not read past its next offset.
+#[derive(Clone, Debug)]
+pub enum Stop {
+    BadRecord(Rejection),
+    TooManyBadRecords {
+        last: Rejection,
+        bad: usize,
+        records: usize,
+    },
+    /// Kafka does not have the next offset.
+    OutOfRange,
+    /// It may pass, so reading starts again after a while.
+    FetchError(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Stopped {
+    pub stop: Stop,
+    pub offset: i64,
+    pub since: Moment,
+}
+
+pub(super) struct Cursor {
+    /// Its end is the next offset to read.
+    pub slice: Slice,
+    /// When the slice stopped being empty.
+    pub opened: Option<Moment>,
+    pub stop: Option<(Stop, Moment)>,
+    /// Nothing from here on is read until the records before it are sealed.
+    pub fence: Option<i64>,
+    /// Nothing from here on is ever read.
+    pub last: Option<i64>,
+    pub fetch: Fetch,
+}
+
+/// What the reader has been told about the partition.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fetch {
+    Off,
+    On,
+    /// It is fetching, but not from the next offset.
+    Astray,
+}
+
+impl Cursor {
+    pub fn new(partition: i32, offset: i64, last: Option<i64>) -> Self {
+        Self {
+            slice: Slice::new(partition, offset),
+            opened: None,
+            stop: None,
+            fence: None,
+            last,
+            fetch: Fetch::Astray,
+        }
+    }
+
+    pub fn next(&self) -> i64 {
+        self.slice.range.end
+    }
+
+    pub fn limit(&self) -> i64 {
+        self.fence
+            .into_iter()
+            .chain(self.last)
+            .min()
+            .unwrap_or(i64::MAX)
+    }
+
+    pub fn wants_records(&self) -> bool {
+        self.stop.is_none() && self.next() < self.limit()
+    }
+
+    /// Drops what was read, and reads from `offset`.
+    pub fn restart(&mut self, offset: i64) {
+        *self = Self {
+            fence: self.fence.filter(|fence| *fence > offset),
+            ..Self::new(self.slice.range.partition, offset, self.last)
+        };
+    }
+
+    /// Hands over what was read, and goes on after it.
+    pub fn take_slice(&mut self) -> Slice {
+        let next = Slice::new(self.slice.range.partition, self.next());
+        self.opened = None;
+        self.fence = self.fence.filter(|fence| *fence > next.range.start);
+        std::mem::replace(&mut self.slice, next)
+    }
+
+    pub fn stop(&mut self, stop: Stop, now: Moment) {
+        self.stop = Some((stop, now));
+        self.fetch = Fetch::Astray;
+    }
+
+    /// What to tell the reader, if anything: an offset to read from, or `None` to stop.
+    pub fn take_seek(&mut self, lane_is_open: bool) -> Option<Option<i64>> {
+        let wanted = if lane_is_open && self.wants_records() {
+            Fetch::On
+        } else {
+            Fetch::Off
+        };
+        let changed = std::mem::replace(&mut self.fetch, wanted) != wanted;
+        changed.then(|| (wanted == Fetch::On).then(|| self.next()))
+    }
+}

@@ -1,0 +1,151 @@
+//! Rows of the table in sql/dead_letters.sql.
+
+use bytes::Bytes;
+
+use crate::delivery::BatchId;
+use crate::source::{Header, Record};
+use crate::table::TableName;
+
+const COLUMNS: &str = "topic, partition, offset, timestamp, key, value, headers, error, target, \
+                       consumer_group, batch, failed_at";
+
+/// A record that was set aside, byte for byte, and the reason.
+#[derive(Clone, Debug)]
+pub struct DeadLetter {
+    pub partition: i32,
+    pub offset: i64,
+    pub timestamp_ms: Option<i64>,
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
+    pub headers: Vec<Header>,
+    pub error: String,
+}
+
+impl DeadLetter {
+    pub fn new(record: &Record, error: String) -> Self {
+        let mut headers = Vec::new();
+        (record.headers)
+            .visit(&mut |name, value| headers.push((name.into(), value.map(Vec::from))));
+        Self {
+            partition: record.partition,
+            offset: record.offset,
+            timestamp_ms: record.timestamp_ms,
+            key: record.key.map(Vec::from),
+            value: record.value.map(Vec::from),
+            headers,
+            error,
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        let length = |bytes: &Option<Vec<u8>>| bytes.as_ref().map_or(0, Vec::len);
+        let headers = self
+            .headers
+            .iter()
+            .map(|(name, value)| name.len() + length(value));
+        size_of::<Self>()
+            + length(&self.key)
+            + length(&self.value)
+            + self.error.len()
+            + headers.sum::<usize>()
+    }
+}
+
+pub fn dead_letter_statement(table: &TableName) -> String {
+    format!("INSERT INTO {} ({COLUMNS}) FORMAT Native", table.quoted())
+}
+
+/// One Native block. `names` are the topic, the target and the group.
+pub fn dead_letter_block(
+    letters: &[DeadLetter],
+    [topic, target, group]: [&str; 3],
+    batch: BatchId,
+    time_ms: i64,
+) -> Bytes {
+    const TIME: &str = "DateTime64(3, 'UTC')";
+    let mut block = Block(Vec::new());
+    block.length(COLUMNS.split(',').count());
+    block.length(letters.len());
+    let each = || letters.iter();
+
+    block
+        .column("topic", "String")
+        .strings(each().map(|_| topic));
+    block
+        .column("partition", "Int32")
+        .fixed(each().map(|it| it.partition.to_le_bytes()));
+    block
+        .column("offset", "Int64")
+        .fixed(each().map(|it| it.offset.to_le_bytes()));
+    (block.column("timestamp", &format!("Nullable({TIME})")))
+        .fixed(each().map(|it| [it.timestamp_ms.is_none().into()]))
+        .fixed(each().map(|it| it.timestamp_ms.unwrap_or(0).to_le_bytes()));
+    block
+        .column("key", "Nullable(String)")
+        .nullable_strings(each().map(|it| &it.key));
+    block
+        .column("value", "Nullable(String)")
+        .nullable_strings(each().map(|it| &it.value));
+    let header_ends = each().scan(0_u64, |end, letter| {
+        *end += letter.headers.len() as u64;
+        Some(end.to_le_bytes())
+    });
+    let headers = each().flat_map(|letter| &letter.headers);
+    (block.column(
+        "headers",
+        "Array(Tuple(name String, value Nullable(String)))",
+    ))
+    .fixed(header_ends)
+    .strings(headers.clone().map(|(name, _)| name))
+    .nullable_strings(headers.map(|(_, value)| value));
+    block
+        .column("error", "String")
+        .strings(each().map(|it| &it.error));
+    block
+        .column("target", "String")
+        .strings(each().map(|_| target));
+    block
+        .column("consumer_group", "String")
+        .strings(each().map(|_| group));
+    block
+        .column("batch", "String")
+        .strings(each().map(|_| batch.to_string()));
+    block
+        .column("failed_at", TIME)
+        .fixed(each().map(|_| time_ms.to_le_bytes()));
+    block.0.into()
+}
+
+struct Block(Vec<u8>);
+
+impl Block {
+    fn length(&mut self, mut length: usize) {
+        while length >= 0x80 {
+            self.0.push(length as u8 | 0x80);
+            length >>= 7;
+        }
+        self.0.push(length as u8);
+    }
+
+    fn column(&mut self, name: &str, type_name: &str) -> &mut Self {
+        self.strings([name, type_name].into_iter())
+    }
+
+    fn fixed<const N: usize>(&mut self, values: impl Iterator<Item = [u8; N]>) -> &mut Self {
+        self.0.extend(values.flatten());
+        self
+    }
+
+    fn strings(&mut self, values: impl Iterator<Item = impl AsRef<[u8]>>) -> &mut Self {
+        for value in values {
+            self.length(value.as_ref().len());
+            self.0.extend_from_slice(value.as_ref());
+        }
+        self
+    }
+
+    fn nullable_strings<'a>(&mut self, values: impl Iterator<Item = &'a Option<Vec<u8>>> + Clone) {
+        self.fixed(values.clone().map(|value| [value.is_none().into()]));
+        self.strings(values.map(|value| value.as_deref().unwrap_or_default()));
+    }
+}

@@ -1,0 +1,19 @@
+//! Records to sealed batches. No IO and no clock.
+//!
+//! Each partition fills a [`Slice`] of its own, and a batch is its slices in partition order.
+//! So the same offset ranges always give the same block, however their records arrived, and one
+//! partition can be dropped or held back without touching the others.
+
+mod cursor;
+mod dead_letters;
+mod guard;
+mod lane;
+mod sealed;
+mod slice;
+
+pub use cursor::{Stop, Stopped};
+pub use dead_letters::{DeadLetter, dead_letter_block, dead_letter_statement};
+pub use guard::Policy;
+pub use lane::{Lane, Limits};
+pub use sealed::{Part, Sealed};
+pub use slice::{Rejection, Slice};

@@ -1,0 +1,181 @@
+//! The configuration and the logging that all Kafka clients share.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, ConsumerContext};
+use rdkafka::error::KafkaError;
+use rdkafka::{ClientConfig, ClientContext};
+
+/// Name, value and reason.
+const FIXED: &[(&str, &str, &str)] = &[
+    (
+        "enable.auto.commit",
+        "false",
+        "offsets are committed only after the write",
+    ),
+    (
+        "enable.auto.offset.store",
+        "false",
+        "offsets are committed only after the write",
+    ),
+    (
+        "isolation.level",
+        "read_committed",
+        "aborted records must never be stored",
+    ),
+    (
+        "auto.offset.reset",
+        "error",
+        "it would skip a gap silently; WEIR_START sets the start",
+    ),
+    (
+        "enable.partition.eof",
+        "true",
+        "it is how weir passes transaction markers",
+    ),
+];
+
+const RESERVED: &[(&str, &str)] = &[
+    ("bootstrap.servers", "WEIR_KAFKA_BROKERS sets it"),
+    ("metadata.broker.list", "WEIR_KAFKA_BROKERS sets it"),
+    ("group.id", "WEIR_GROUP sets it"),
+    (
+        "auto.commit.enable",
+        "offsets are committed only after the write",
+    ),
+    (
+        "group.instance.id",
+        "a static member is replaced while its lease still runs",
+    ),
+    (
+        "retry.backoff.ms",
+        "weir tells a retried commit by the time that it takes",
+    ),
+    (
+        "retry.backoff.max.ms",
+        "weir tells a retried commit by the time that it takes",
+    ),
+    (
+        "queued.max.messages.kbytes",
+        "WEIR_MEMORY_LIMIT sizes the queue",
+    ),
+    ("queued.min.messages", "WEIR_MEMORY_LIMIT sizes the queue"),
+];
+
+/// Why a user may not pass this librdkafka property through, if so.
+pub fn refusal_of_option(name: &str, value: &str) -> Option<&'static str> {
+    // librdkafka takes a topic property with this prefix too.
+    let name = name.strip_prefix("topic.").unwrap_or(name);
+    let fixed = FIXED.iter().find(|it| it.0 == name && it.1 != value);
+    let reserved = || RESERVED.iter().find(|it| it.0 == name).map(|it| it.1);
+    fixed.map(|it| it.2).or_else(reserved)
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("WEIR_KAFKA_OPT_*: {0}")]
+pub struct BadOptions(String);
+
+/// The options may hold secrets, so it has no `Debug`.
+#[derive(Clone)]
+pub struct Kafka {
+    pub brokers: String,
+    pub group: String,
+    pub options: BTreeMap<String, String>,
+}
+
+impl Kafka {
+    /// `defaults` yield to the user's options.
+    fn config(&self, defaults: &[(&str, String)]) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config.set("client.id", "weir");
+        config.set("socket.keepalive.enable", "true");
+        config.set("reconnect.backoff.max.ms", "2000");
+        config.set(
+            "topic.metadata.refresh.interval.ms",
+            self.discovery().as_millis().to_string(),
+        );
+        // Otherwise the cache expires after three refresh intervals, however short they are.
+        config.set("metadata.max.age.ms", "900000");
+        if self.is_classic() {
+            config.set("partition.assignment.strategy", "cooperative-sticky");
+        }
+        config.extend(
+            defaults
+                .iter()
+                .map(|(name, value)| (name.to_string(), value.clone())),
+        );
+        config.extend(self.options.clone());
+        config.extend(FIXED.iter().map(|it| (it.0.to_owned(), it.1.to_owned())));
+        config.set("bootstrap.servers", &self.brokers);
+        config.set("group.id", &self.group);
+        let debugging = self.options.contains_key("debug");
+        config.set_log_level(if debugging {
+            RDKafkaLogLevel::Debug
+        } else {
+            RDKafkaLogLevel::Warning
+        });
+        config
+    }
+
+    /// Options that are each accepted may still contradict each other.
+    pub(super) fn create<Context: ConsumerContext>(
+        &self,
+        defaults: &[(&str, String)],
+        context: Context,
+    ) -> Result<BaseConsumer<Context>, BadOptions> {
+        self.config(defaults)
+            .create_with_context(context)
+            .map_err(|error| match error {
+                KafkaError::ClientCreation(reason) => BadOptions(reason),
+                // This one would repeat the value.
+                KafkaError::ClientConfig(_, _, name, _) => BadOptions(format!("{name} is refused")),
+                other => BadOptions(other.to_string()),
+            })
+    }
+
+    /// How often new topics and partitions are looked for.
+    pub fn discovery(&self) -> Duration {
+        (self.milliseconds("topic.metadata.refresh.interval.ms")).unwrap_or(Duration::from_secs(5))
+    }
+
+    /// How long the group waits for a silent member, as far as the client can know.
+    pub fn session_timeout(&self) -> Duration {
+        (self.milliseconds("session.timeout.ms")).unwrap_or(Duration::from_secs(45))
+    }
+
+    fn is_classic(&self) -> bool {
+        (self.options.get("group.protocol")).is_none_or(|it| it.eq_ignore_ascii_case("classic"))
+    }
+
+    fn milliseconds(&self, option: &str) -> Option<Duration> {
+        self.options
+            .get(option)?
+            .parse()
+            .ok()
+            .map(Duration::from_millis)
+    }
+}
+
+/// Sends a client's messages to the log. Of several clients, one speaks for the connection.
+pub(super) struct Logging {
+    pub speaks: bool,
+}
+
+impl ClientContext for Logging {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        match level {
+            RDKafkaLogLevel::Debug => tracing::info!(facility, "Kafka: {message}"),
+            _ if self.speaks && facility != "CONFWARN" => tracing::warn!("Kafka: {message}"),
+            _ => tracing::debug!(facility, "Kafka: {message}"),
+        }
+    }
+
+    // Connection errors come through `log` as well, where repeats are held back.
+    fn error(&self, error: KafkaError, reason: &str) {
+        tracing::debug!("Kafka: {error}: {reason}");
+    }
+}
+
+impl ConsumerContext for Logging {}
