@@ -1,9 +1,24 @@
 //! Moves JSON topics from Kafka into ClickHouse exactly once.
+//!
+//! ```text
+//! source ──► changelog ──► encode ──► batch ──► delivery ──► sink
+//! ```
+//!
+//! The four in the middle do no IO and read no clock. `run` joins them to the two at the ends.
+//! The product is the `weir` command, and [`main`] is all that the library offers.
 
+mod batch;
 mod changelog;
+mod cli;
+mod config;
 mod delivery;
 mod encode;
+mod observe;
+mod run;
 #[cfg(test)]
 mod simulator;
+mod sink;
 mod source;
 mod table;
+
+pub use cli::main;

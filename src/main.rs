@@ -1,3 +1,8 @@
-fn main() {
-    println!("Hello, world!");
+use std::process::ExitCode;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    weir::main()
 }

@@ -1,0 +1,269 @@
+//! The list of settings. A flag `--some-name` is also the variable `WEIR_SOME_NAME`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+
+use super::BadSetting;
+use super::values::{self, List, Listen, Place, Start, TableTemplate};
+use crate::changelog::Format;
+use crate::delivery::Resolution;
+use crate::encode::UnknownFields;
+use crate::source::Topics;
+
+const KAFKA: &str = "Kafka";
+const CLICKHOUSE: &str = "ClickHouse";
+const RECORDS: &str = "Records and batches";
+const STOPS: &str = "Bad records and other stops";
+const PROCESS: &str = "The process";
+
+/// Moves JSON topics from Kafka into ClickHouse exactly once.
+#[derive(Parser)]
+#[command(
+    name = "weir",
+    version,
+    after_help = "\
+Exit codes: 0 done, 1 failure, 2 bad setting, 3 stopped at the end with something blocked."
+)]
+pub struct Args {
+    #[command(subcommand)]
+    pub action: Option<Action>,
+
+    /// Brokers to start from, with commas. Required
+    #[arg(long, help_heading = KAFKA, value_name = "HOST:PORT", value_parser = values::brokers)]
+    pub kafka_brokers: Option<String>,
+
+    /// Topics, with commas. An entry that starts with ^ is a regex. Required
+    #[arg(long, help_heading = KAFKA, value_name = "LIST")]
+    pub topics: Option<Topics>,
+
+    /// The consumer group, whose offsets are all the state that weir has
+    #[arg(long, help_heading = KAFKA, value_name = "NAME", default_value = "weir")]
+    #[arg(value_parser = values::name)]
+    pub group: String,
+
+    /// Where a group with no offsets starts: earliest (the default), latest or a time such as
+    /// 2026-01-31T12:00:00Z. Required for such a group if a target already has rows
+    #[arg(long, help_heading = KAFKA, value_name = "WHERE")]
+    pub start: Option<Start>,
+
+    /// A librdkafka property. Repeatable [env: WEIR_KAFKA_OPT_*, as in
+    /// WEIR_KAFKA_OPT_SASL_USERNAME; a secret also with _FILE]
+    #[arg(long, help_heading = KAFKA, value_name = "NAME=VALUE")]
+    pub kafka_opt: Vec<String>,
+
+    /// The HTTP interface [default: http://localhost:8123]
+    #[arg(long, help_heading = CLICKHOUSE, value_name = "URL")]
+    pub clickhouse_url: Option<String>,
+
+    /// A file that holds the URL
+    #[arg(long, help_heading = CLICKHOUSE, value_name = "PATH")]
+    pub clickhouse_url_file: Option<String>,
+
+    /// The user [default: default]
+    #[arg(long, help_heading = CLICKHOUSE, value_name = "NAME")]
+    pub clickhouse_user: Option<String>,
+
+    /// A file that holds the user
+    #[arg(long, help_heading = CLICKHOUSE, value_name = "PATH")]
+    pub clickhouse_user_file: Option<String>,
+
+    /// The password
+    #[arg(long, help_heading = CLICKHOUSE, value_name = "SECRET", allow_hyphen_values = true)]
+    pub clickhouse_password: Option<String>,
+
+    /// A file that holds the password
+    #[arg(long, help_heading = CLICKHOUSE, value_name = "PATH")]
+    pub clickhouse_password_file: Option<String>,
+
+    /// The database of tables that name none
+    #[arg(long, help_heading = CLICKHOUSE, value_name = "NAME", default_value = "default")]
+    #[arg(value_parser = values::name)]
+    pub clickhouse_database: String,
+
+    /// How long an insert may stall before its outcome counts as unknown
+    #[arg(long, help_heading = CLICKHOUSE, value_name = "TIME", default_value = "2m")]
+    #[arg(value_parser = values::duration)]
+    pub clickhouse_timeout: Duration,
+
+    /// A setting for inserts. Repeatable [env: WEIR_CLICKHOUSE_SETTING_*, as in
+    /// WEIR_CLICKHOUSE_SETTING_INSERT_QUORUM]
+    #[arg(long, help_heading = CLICKHOUSE, value_name = "NAME=VALUE")]
+    pub clickhouse_setting: Vec<String>,
+
+    /// The target: name or db.name, where {topic} stands for the topic
+    #[arg(long, help_heading = CLICKHOUSE, value_name = "TEMPLATE", default_value = "{topic}")]
+    pub table: TableTemplate,
+
+    /// Give a table a deduplication window if it has none. If false, block and print the ALTER
+    #[arg(long, help_heading = CLICKHOUSE, value_name = "BOOL", default_value = "true")]
+    #[arg(value_parser = values::boolean, action = ArgAction::Set, num_args = 0..=1)]
+    #[arg(default_missing_value = "true")]
+    pub alter_tables: bool,
+
+    /// What the records hold
+    #[arg(long, help_heading = RECORDS, value_name = "FORMAT", default_value = "json")]
+    pub format: Format,
+
+    /// What a field that matches no column does
+    #[arg(long, help_heading = RECORDS, value_name = "POLICY", default_value = "ignore")]
+    pub unknown_fields: UnknownFields,
+
+    /// Seal a batch at this many rows
+    #[arg(long, help_heading = RECORDS, value_name = "COUNT", default_value = "1000000")]
+    #[arg(value_parser = values::positive_count)]
+    pub batch_max_rows: usize,
+
+    /// Seal a batch at this size, or at an eighth of the memory limit if that is less
+    #[arg(long, help_heading = RECORDS, value_name = "SIZE", default_value = "64MiB")]
+    #[arg(value_parser = values::size::<1>)]
+    pub batch_max_bytes: usize,
+
+    /// Seal a batch this long after its first record, unless a backlog is still filling it
+    #[arg(long, help_heading = RECORDS, value_name = "TIME", default_value = "1s")]
+    #[arg(value_parser = values::duration)]
+    pub batch_max_wait: Duration,
+
+    /// What a record that does not fit its table does
+    #[arg(long, help_heading = STOPS, value_name = "POLICY", default_value = "block")]
+    pub on_error: OnError,
+
+    /// Where dead letters go: name or db.name. Created when first needed
+    #[arg(long, help_heading = STOPS, value_name = "TEMPLATE")]
+    #[arg(default_value = "weir_dead_letters")]
+    pub dead_letter_table: TableTemplate,
+
+    /// Block once a topic's recent bad records exceed both this count and the share
+    #[arg(long, help_heading = STOPS, value_name = "COUNT", default_value = "100")]
+    #[arg(value_parser = values::count)]
+    pub dead_letter_max_count: usize,
+
+    /// Block once a topic's recent bad records exceed both this share and the count
+    #[arg(long, help_heading = STOPS, value_name = "SHARE", default_value = "1%")]
+    #[arg(value_parser = values::share)]
+    pub dead_letter_max_share: f64,
+
+    /// Records to set aside as dead letters if they do not fit, with commas
+    #[arg(long, help_heading = STOPS, value_name = "TOPIC/PARTITION/OFFSET")]
+    pub skip: Option<List<Place>>,
+
+    /// Answers for batches in doubt, with commas
+    #[arg(long, help_heading = STOPS, value_name = "BATCH/TABLE=applied|resend")]
+    pub resolve: Option<List<Resolution>>,
+
+    /// Gaps to pass over, each named by the offset at which it starts, with commas
+    #[arg(long, help_heading = STOPS, value_name = "TOPIC/PARTITION/OFFSET")]
+    pub accept_gap: Option<List<Place>>,
+
+    /// The bound on batches and Kafka's queues together
+    #[arg(long, help_heading = PROCESS, value_name = "SIZE", default_value = "512MiB")]
+    #[arg(value_parser = values::size::<{ 64 << 20 }>)]
+    pub memory_limit: usize,
+
+    /// Drain to the end offsets seen at start, then exit
+    #[arg(long, help_heading = PROCESS, value_name = "BOOL", default_value = "false")]
+    #[arg(value_parser = values::boolean, action = ArgAction::Set, num_args = 0..=1)]
+    #[arg(default_missing_value = "true")]
+    pub stop_at_end: bool,
+
+    /// Where to serve /metrics, /healthz, /readyz and /status, or off [default: 127.0.0.1:9464]
+    #[arg(long, help_heading = PROCESS, value_name = "HOST:PORT")]
+    pub http_addr: Option<Listen>,
+
+    /// A level, or a filter such as warn,weir=debug
+    #[arg(long, help_heading = PROCESS, value_name = "FILTER", default_value = "info")]
+    #[arg(value_parser = values::log_filter)]
+    pub log: String,
+
+    /// How log lines look. They go to standard error
+    #[arg(long, help_heading = PROCESS, value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Debug, Subcommand)]
+pub enum Action {
+    /// Move the topics into their tables (the default)
+    Run,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum OnError {
+    Block,
+    DeadLetter,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+/// Prints the help or the version and exits, if asked to.
+pub fn parse(environment: &BTreeMap<String, String>) -> Result<Args, BadSetting> {
+    let asks_for_help = std::env::args_os().any(|it| it == "--help" || it == "-h" || it == "help");
+    let command = Args::command().mut_args(|arg| match variable_of(&arg) {
+        // clap would take an empty variable for a value.
+        Some(name) if asks_for_help || environment.contains_key(&name) => {
+            arg.global(true).env(name).hide_env_values(true)
+        }
+        _ => arg.global(true),
+    });
+    let matches = command.try_get_matches().map_err(explain)?;
+    Args::from_arg_matches(&matches).map_err(explain)
+}
+
+pub fn variables() -> Vec<String> {
+    Args::command()
+        .get_arguments()
+        .filter_map(variable_of)
+        .collect()
+}
+
+fn variable_of(arg: &Arg) -> Option<String> {
+    let is_setting = matches!(arg.get_action(), ArgAction::Set);
+    arg.get_long().filter(|_| is_setting).map(variable_for_flag)
+}
+
+fn variable_for_flag(flag: &str) -> String {
+    format!(
+        "WEIR_{}",
+        flag.trim_start_matches('-')
+            .replace('-', "_")
+            .to_uppercase()
+    )
+}
+
+/// clap names the flag, but most users have set the variable.
+fn explain(error: clap::Error) -> BadSetting {
+    let context = |kind| {
+        error
+            .get(kind)
+            .map(ContextValue::to_string)
+            .unwrap_or_default()
+    };
+    let argument = context(ContextKind::InvalidArg);
+    let variable = variable_for_flag(argument.split([' ', '[', '=']).next().unwrap_or_default());
+    let accepted = match (error.kind(), std::error::Error::source(&error)) {
+        (ErrorKind::DisplayHelp | ErrorKind::DisplayVersion, _) => error.exit(),
+        (ErrorKind::ValueValidation, Some(reason)) => reason.to_string(),
+        (ErrorKind::InvalidValue, _) => match context(ContextKind::ValidValue).as_str() {
+            "" => "expected a value".into(),
+            choices => format!("expected one of: {choices}"),
+        },
+        _ => String::new(),
+    };
+    if accepted.is_empty() || !variables().contains(&variable) {
+        let text = error.to_string();
+        return BadSetting(text.trim_start_matches("error: ").trim_end().to_owned());
+    }
+    let value = context(ContextKind::InvalidValue);
+    // An address with a user and a password in it.
+    let value = if value.contains('@') {
+        "its value".into()
+    } else {
+        format!("{value:?}")
+    };
+    BadSetting(format!("{variable} cannot be {value}: {accepted}"))
+}

@@ -1,0 +1,204 @@
+//! Settings: each an environment variable and a flag.
+
+mod args;
+mod passthrough;
+mod values;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+pub use args::{Action, Args, LogFormat, OnError, parse};
+pub use values::{Listen, Place, Start};
+
+use crate::batch::Limits;
+use crate::encode::Options;
+use crate::sink::Connection;
+use crate::source::{Kafka, Topics};
+use crate::table::TableName;
+
+/// Exits with 2. The text names the variable and what it accepts, and never holds a secret.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadSetting(pub String);
+
+/// The settings, checked against each other. It holds secrets, so it has no `Debug`.
+pub struct Config {
+    pub kafka: Kafka,
+    pub topics: Topics,
+    pub clickhouse: Connection,
+    pub args: Args,
+}
+
+impl Config {
+    pub fn new(args: Args, environment: &BTreeMap<String, String>) -> Result<Self, BadSetting> {
+        let required = |name: &str, what: &str| BadSetting(format!("{name} is required: {what}"));
+        let brokers = args.kafka_brokers.clone().ok_or_else(|| {
+            required(
+                "WEIR_KAFKA_BROKERS",
+                "host:port of a broker, or several with commas",
+            )
+        })?;
+        let topics = (args.topics.clone())
+            .ok_or_else(|| required("WEIR_TOPICS", "topic names or ^regexes, with commas"))?;
+        let kafka = Kafka {
+            brokers,
+            group: args.group.clone(),
+            options: passthrough::kafka_options(&args.kafka_opt, environment)?,
+        };
+        let clickhouse = connection(&args, environment)?;
+        Ok(Self {
+            kafka,
+            topics,
+            clickhouse,
+            args,
+        })
+    }
+
+    pub fn table_of(&self, topic: &str) -> TableName {
+        self.args
+            .table
+            .resolve(&self.args.clickhouse_database, topic)
+    }
+
+    pub fn dead_letter_table_of(&self, topic: &str) -> TableName {
+        self.args
+            .dead_letter_table
+            .resolve(&self.args.clickhouse_database, topic)
+    }
+
+    pub fn accepts_gap(&self, place: &Place) -> bool {
+        (self.args.accept_gap.as_ref()).is_some_and(|list| list.0.contains(place))
+    }
+
+    pub fn encode_options(&self) -> Options {
+        Options {
+            format: self.args.format,
+            unknown_fields: self.args.unknown_fields,
+        }
+    }
+
+    /// For all batches together, open and in flight. One rebuilt batch may come on top, and
+    /// the rest of the limit is for Kafka's queues, the allocator's slack and the program itself.
+    pub fn batch_memory(&self) -> usize {
+        self.args.memory_limit / 4
+    }
+
+    /// For one reader's queue. A rebuild has a second one, a quarter as large.
+    pub fn reader_memory(&self) -> usize {
+        self.args.memory_limit / 4
+    }
+
+    pub fn batch_limits(&self) -> Limits {
+        Limits {
+            rows: self.args.batch_max_rows,
+            // One batch fills while another is in flight.
+            bytes: self.args.batch_max_bytes.min(self.batch_memory() / 2),
+            wait: self.args.batch_max_wait,
+        }
+    }
+
+    /// At most a third of the time in which the group replaces a silent member. A KIP-848
+    /// group's session is the broker's setting, so the upper bound suits its shortest too.
+    pub fn lease(&self) -> Duration {
+        Duration::from_secs(2).min(self.kafka.session_timeout() / 3)
+    }
+}
+
+fn connection(
+    args: &Args,
+    environment: &BTreeMap<String, String>,
+) -> Result<Connection, BadSetting> {
+    let url = secret(
+        "WEIR_CLICKHOUSE_URL",
+        &args.clickhouse_url,
+        &args.clickhouse_url_file,
+    )?;
+    let mut url = (url::Url::parse(url.as_deref().unwrap_or("http://localhost:8123")).ok())
+        .filter(|url| matches!(url.scheme(), "http" | "https") && url.query().is_none())
+        .ok_or_else(|| {
+            let accepted = "http://host:8123 or https://host:8443, with no query string";
+            BadSetting(format!("WEIR_CLICKHOUSE_URL: expected {accepted}"))
+        })?;
+    let decode = |text| {
+        percent_encoding::percent_decode_str(text)
+            .decode_utf8_lossy()
+            .into_owned()
+    };
+    let user = secret(
+        "WEIR_CLICKHOUSE_USER",
+        &args.clickhouse_user,
+        &args.clickhouse_user_file,
+    )?
+    .or_else(|| Some(decode(url.username())).filter(|user| !user.is_empty()))
+    .unwrap_or_else(|| "default".into());
+    let (given, file) = (&args.clickhouse_password, &args.clickhouse_password_file);
+    let password = secret("WEIR_CLICKHOUSE_PASSWORD", given, file)?;
+    let password = password.or_else(|| url.password().map(decode));
+    for (name, text) in [("USER", Some(&user)), ("PASSWORD", password.as_ref())] {
+        if text.is_some_and(|text| text.chars().any(char::is_control)) {
+            return Err(BadSetting(format!(
+                "WEIR_CLICKHOUSE_{name}: expected one line of text"
+            )));
+        }
+    }
+    // These fail only for a URL with no host, which has no credentials either.
+    url.set_password(None).and(url.set_username("")).ok();
+    Ok(Connection {
+        url: url.into(),
+        user,
+        password,
+        timeout: args.clickhouse_timeout,
+        settings: passthrough::clickhouse_settings(&args.clickhouse_setting, environment)?,
+    })
+}
+
+fn secret(
+    name: &str,
+    value: &Option<String>,
+    file: &Option<String>,
+) -> Result<Option<String>, BadSetting> {
+    match (value, file) {
+        (Some(_), Some(_)) => Err(BadSetting(format!("set {name} or {name}_FILE, not both"))),
+        (_, Some(file)) => read_secret(&format!("{name}_FILE"), Path::new(file)).map(Some),
+        (value, None) => Ok(value.clone()),
+    }
+}
+
+fn read_secret(variable: &str, file: &Path) -> Result<String, BadSetting> {
+    // The path is left out, in case the secret itself was put there by mistake.
+    let text = std::fs::read_to_string(file).map_err(|error| {
+        BadSetting(format!(
+            "{variable}: expected the path of a readable text file ({error})"
+        ))
+    })?;
+    Ok(text.trim_end_matches(['\r', '\n']).to_owned())
+}
+
+/// One warning for each `WEIR_` variable that means nothing. Kubernetes injects some.
+pub fn unknown_variables(environment: &BTreeMap<String, String>) -> Vec<String> {
+    let known = args::variables();
+    let passed_through = [passthrough::KAFKA_PREFIX, passthrough::CLICKHOUSE_PREFIX];
+    let unknown = environment.keys().filter(|name| {
+        !known.contains(name) && !passed_through.iter().any(|prefix| name.starts_with(prefix))
+    });
+    let warn = |name: &String| {
+        let nearest = known
+            .iter()
+            .min_by_key(|it| strsim::damerau_levenshtein(name, it))?;
+        let name = name.escape_debug();
+        Some(format!(
+            "{name} is not a setting and is ignored; the nearest is {nearest}"
+        ))
+    };
+    unknown.filter_map(warn).collect()
+}
+
+/// The `WEIR_` variables. An empty one counts as unset, as templates leave them.
+pub fn environment() -> BTreeMap<String, String> {
+    let text = |it: std::ffi::OsString| it.to_string_lossy().into_owned();
+    let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
+    variables
+        .filter(|(name, value)| name.starts_with("WEIR_") && !value.is_empty())
+        .collect()
+}

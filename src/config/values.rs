@@ -1,0 +1,293 @@
+//! The kinds of value that settings take. An error says what is accepted.
+
+use std::fmt;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::str::FromStr;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+
+use crate::source::Partition;
+use crate::table::TableName;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Earliest,
+    Latest,
+    /// Milliseconds since the epoch.
+    Time(i64),
+}
+
+impl FromStr for Start {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let utc = |date: jiff::civil::DateTime| jiff::tz::Offset::UTC.to_timestamp(date).ok();
+        let time = || {
+            if text.bytes().all(|byte| byte.is_ascii_digit()) {
+                let scale = [(10, 1000), (13, 1)]
+                    .into_iter()
+                    .find(|it| it.0 == text.len())?
+                    .1;
+                return Some(text.parse::<i64>().ok()? * scale);
+            }
+            let zoned = text.parse::<jiff::Timestamp>().ok();
+            Some(zoned.or_else(|| utc(text.parse().ok()?))?.as_millisecond())
+        };
+        match text {
+            "earliest" => Ok(Self::Earliest),
+            "latest" => Ok(Self::Latest),
+            _ => time().map(Self::Time).ok_or(
+                "expected earliest, latest, a time such as 2026-01-31T12:00:00Z, or epoch \
+                 seconds (10 digits) or milliseconds (13)",
+            ),
+        }
+    }
+}
+
+/// One offset of one partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub partition: Partition,
+    pub offset: i64,
+}
+
+impl FromStr for Place {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parse = || match text.split('/').collect::<Vec<_>>()[..] {
+            [topic, index, offset] if !topic.is_empty() => Some(Self {
+                partition: Partition::new(topic, index.parse().ok().filter(|it| *it >= 0)?),
+                offset: offset.parse().ok().filter(|it| *it >= 0)?,
+            }),
+            _ => None,
+        };
+        parse().ok_or("expected topic/partition/offset, such as orders/3/1042")
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.partition, self.offset)
+    }
+}
+
+/// Entries separated by commas.
+#[derive(Clone, Debug)]
+pub struct List<T>(pub Vec<T>);
+
+impl<T: FromStr> FromStr for List<T> {
+    type Err = T::Err;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let entries = text
+            .split(',')
+            .map(str::trim)
+            .filter(|entry| !entry.is_empty());
+        entries.map(str::parse).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+/// The template is split at its own first dot, so a topic's dots stay in the name.
+#[derive(Clone, Debug)]
+pub struct TableTemplate {
+    database: Option<String>,
+    name: String,
+}
+
+impl TableTemplate {
+    const TOPIC: &str = "{topic}";
+
+    pub fn resolve(&self, default_database: &str, topic: &str) -> TableName {
+        let fill = |part: &String| part.replace(Self::TOPIC, topic);
+        let database = self
+            .database
+            .as_ref()
+            .map_or_else(|| default_database.into(), fill);
+        TableName::new(database, fill(&self.name))
+    }
+}
+
+impl FromStr for TableTemplate {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (database, name) = text
+            .split_once('.')
+            .map_or((None, text), |it| (Some(it.0), it.1));
+        let other_placeholder = text.replace(Self::TOPIC, "").contains(['{', '}']);
+        if name.is_empty() || database == Some("") || other_placeholder {
+            return Err("expected name or db.name, unquoted, where {topic} stands for the topic");
+        }
+        Ok(Self {
+            database: database.map(str::to_owned),
+            name: name.to_owned(),
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Listen {
+    Off,
+    On(SocketAddr),
+}
+
+impl Listen {
+    pub const DEFAULT: SocketAddr =
+        SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 9464);
+}
+
+impl FromStr for Listen {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let address = || text.to_socket_addrs().ok()?.next();
+        match text {
+            "off" => Ok(Self::Off),
+            _ => address()
+                .map(Self::On)
+                .ok_or("expected host:port, such as 0.0.0.0:9464, or off"),
+        }
+    }
+}
+
+pub fn brokers(text: &str) -> Result<String, &'static str> {
+    let plausible = |broker: &str| {
+        let port = broker
+            .rsplit_once(':')
+            .filter(|_| !broker.ends_with(']'))
+            .map(|it| it.1);
+        !broker.is_empty()
+            && !broker.contains(['@', ' '])
+            && port.is_none_or(|it| it.parse::<u16>().is_ok())
+    };
+    let brokers: Vec<_> = text.split(',').map(str::trim).collect();
+    match brokers.iter().copied().all(plausible) {
+        true => Ok(brokers.join(",")),
+        false => Err("expected host:port, or several with commas"),
+    }
+}
+
+pub fn name(text: &str) -> Result<String, &'static str> {
+    match text.is_empty() || text.chars().any(char::is_control) {
+        true => Err("expected a name, on one line"),
+        false => Ok(text.to_owned()),
+    }
+}
+
+pub fn boolean(text: &str) -> Result<bool, &'static str> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "1" | "yes" | "on" => Ok(true),
+        "false" | "0" | "no" | "off" => Ok(false),
+        _ => Err("expected true or false"),
+    }
+}
+
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
+    (humantime::parse_duration(text)
+        .ok()
+        .filter(|it| allowed.contains(it)))
+    .ok_or("expected a time with its unit, such as 500ms or 2s, from 1ms to 24h")
+}
+
+pub fn size<const LEAST: u64>(text: &str) -> Result<usize, String> {
+    let bytes = text.parse::<ByteSize>().ok().map(|size| size.as_u64());
+    (bytes
+        .filter(|it| (LEAST..=1 << 40).contains(it))
+        .and_then(|it| it.try_into().ok()))
+    .ok_or_else(|| {
+        format!(
+            "expected a size such as 256MiB, from {} to 1 TiB",
+            ByteSize(LEAST)
+        )
+    })
+}
+
+pub fn count(text: &str) -> Result<usize, &'static str> {
+    let digits = text.replace('_', "");
+    let (number, scale) = (digits.strip_suffix(['k', 'K']).map(|it| (it, 1_000)))
+        .or_else(|| digits.strip_suffix('M').map(|it| (it, 1_000_000)))
+        .unwrap_or((&digits, 1));
+    (number
+        .parse::<usize>()
+        .ok()
+        .and_then(|it| it.checked_mul(scale)))
+    .ok_or("expected a whole number, such as 250000, 250k or 1M")
+}
+
+pub fn positive_count(text: &str) -> Result<usize, &'static str> {
+    (count(text).ok().filter(|it| *it > 0))
+        .ok_or("expected a whole number above 0, such as 250000, 250k or 1M")
+}
+
+pub fn share(text: &str) -> Result<f64, &'static str> {
+    let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |it| (it, 100.0));
+    (number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .map(|it| it / whole)
+        .filter(|it| (0.0..=1.0).contains(it)))
+    .ok_or("expected a share from 0% to 100%, such as 1% or 0.01")
+}
+
+pub fn log_filter(text: &str) -> Result<String, &'static str> {
+    // A mistyped level would be taken for a module's name, and silence every error.
+    let is_level = |word: &str| word.parse::<tracing::level_filters::LevelFilter>().is_ok();
+    let is_meant = |part: &str| part.contains('=') || part.starts_with("weir") || is_level(part);
+    match text.split(',').all(is_meant) && tracing_subscriber::EnvFilter::try_new(text).is_ok() {
+        true => Ok(text.to_owned()),
+        false => Err("expected error, warn, info, debug, or a filter such as warn,weir=debug"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_start_time_is_utc_unless_it_says_otherwise() {
+        let spellings = [
+            "2023-11-14T22:13:20Z",
+            "2023-11-14 23:13:20+01:00",
+            "2023-11-14 22:13:20",
+            "1700000000",
+            "1700000000000",
+        ];
+        for text in spellings {
+            assert_eq!(text.parse(), Ok(Start::Time(1_700_000_000_000)), "{text}");
+        }
+        for text in ["", "42", "20231114", "yesterday"] {
+            assert!(text.parse::<Start>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_topic_s_dots_never_choose_the_database() {
+        let resolve = |text: &str| {
+            text.parse::<TableTemplate>()
+                .map(|it| it.resolve("d", "a.b"))
+        };
+        assert_eq!(resolve("{topic}"), Ok(TableName::new("d", "a.b")));
+        assert_eq!(
+            resolve("raw.t_{topic}.x"),
+            Ok(TableName::new("raw", "t_a.b.x"))
+        );
+        for text in ["", ".t", "d.", "{table}"] {
+            assert!(resolve(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn units_are_read() {
+        assert_eq!(size::<1>("64MiB"), Ok(64 << 20));
+        assert!(size::<1024>("1000").is_err());
+        assert_eq!(duration("1m 500ms"), Ok(Duration::from_millis(60_500)));
+        assert!(duration("500").is_err());
+        assert_eq!((count("250k"), count("1_000")), (Ok(250_000), Ok(1000)));
+        assert_eq!((share("25%"), share("0.25")), (Ok(0.25), Ok(0.25)));
+        assert!(share("25").is_err() && log_filter("inof").is_err());
+    }
+}

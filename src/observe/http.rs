@@ -1,0 +1,93 @@
+//! The read-only HTTP port.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+
+use super::{Metrics, Status};
+use crate::sink::Server;
+
+/// Well above the longest that the main loop waits for Kafka.
+const STALL_LIMIT: Duration = Duration::from_secs(120);
+
+pub struct Shared {
+    pub metrics: Metrics,
+    pub clickhouse: Server,
+    /// With the time at which the main loop last gave it.
+    status: watch::Sender<(Status, Instant)>,
+}
+
+impl Shared {
+    pub fn new(metrics: Metrics, clickhouse: Server) -> Self {
+        Self {
+            metrics,
+            clickhouse,
+            status: watch::Sender::new((Status::default(), Instant::now())),
+        }
+    }
+
+    pub fn publish(&self, status: Status) {
+        self.status.send_replace((status, Instant::now()));
+    }
+
+    fn status(&self) -> Status {
+        self.status.borrow().0.clone()
+    }
+}
+
+pub async fn serve(listener: TcpListener, shared: Arc<Shared>) {
+    let routes = Router::new()
+        .route("/metrics", get(metrics))
+        .route("/healthz", get(health))
+        .route("/readyz", get(readiness))
+        .route("/status", get(status));
+    if let Err(error) = axum::serve(listener, routes.with_state(shared)).await {
+        tracing::error!("the HTTP port has closed: {error}");
+    }
+}
+
+async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
+    respond(
+        prometheus::TEXT_FORMAT,
+        shared.metrics.render(&shared.status()),
+    )
+}
+
+async fn status(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
+    respond(
+        "application/json",
+        serde_json::to_string_pretty(&shared.status()),
+    )
+}
+
+/// Fails only when a restart would help, so not for a blocked partition or an absent server.
+async fn health(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static str) {
+    match shared.status.borrow().1.elapsed() < STALL_LIMIT {
+        true => (StatusCode::OK, "ok\n"),
+        false => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the main loop has stalled\n",
+        ),
+    }
+}
+
+async fn readiness(State(shared): State<Arc<Shared>>) -> (StatusCode, String) {
+    let unready = |why: String| (StatusCode::SERVICE_UNAVAILABLE, why + "\n");
+    match shared.clickhouse.ping().await {
+        Err(error) => unready(error.to_string()),
+        Ok(()) if !shared.status().ready => unready("not in the consumer group".into()),
+        Ok(()) => (StatusCode::OK, "ready\n".into()),
+    }
+}
+
+fn respond(content_type: &'static str, body: Result<String, impl ToString>) -> impl IntoResponse {
+    body.map(|body| ([(header::CONTENT_TYPE, content_type)], body))
+        .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
+}

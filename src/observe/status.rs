@@ -1,0 +1,87 @@
+//! The body of /status. Its field names are a promise to users.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub group: String,
+    pub ready: bool,
+    /// The last error that should pass by itself, until it has.
+    pub retrying: Option<String>,
+    pub memory: Memory,
+    /// Those that this process owns.
+    pub partitions: Vec<PartitionStatus>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Memory {
+    /// By batches, open and in flight.
+    pub used_bytes: usize,
+    pub limit_bytes: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PartitionStatus {
+    pub topic: String,
+    pub partition: i32,
+    pub committed: Option<i64>,
+    pub end: Option<i64>,
+    pub lag: Option<i64>,
+    pub batch: Option<String>,
+    pub blocked: Option<Blocked>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Blocked {
+    pub reason: Reason,
+    pub offset: Option<i64>,
+    /// The place, the cause and the cure.
+    pub message: String,
+    pub field: Option<String>,
+    pub value: Option<String>,
+    pub column: Option<String>,
+    pub column_type: Option<String>,
+    /// Assignments that would end the stop, ready to copy.
+    pub settings: Vec<String>,
+}
+
+/// Each has an entry in docs/runbook.md.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    BadRecord,
+    DeadLetterLimit,
+    MissingTable,
+    UnusableTable,
+    NoWindow,
+    QueryRefused,
+    InsertRefused,
+    InDoubt,
+    Gap,
+    RecreatedTopic,
+    NewerFormat,
+    UnreadablePartition,
+}
+
+impl Reason {
+    pub fn name(self) -> String {
+        let name = serde_json::to_value(self).unwrap_or_default();
+        name.as_str().unwrap_or_default().to_owned()
+    }
+}
+
+impl Blocked {
+    pub fn new(reason: Reason, message: impl ToString) -> Self {
+        Self {
+            reason,
+            offset: None,
+            message: message.to_string(),
+            field: None,
+            value: None,
+            column: None,
+            column_type: None,
+            settings: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,327 @@
+//! The rows of the batches in flight, and the jobs that rebuild and send them.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::sync::watch;
+
+use super::driver::Driver;
+use super::jobs::{Cargo, Job, JobId, Report};
+use super::rebuild::{RebuildError, Rebuilding, rebuild};
+use super::stops;
+use crate::delivery::{BatchId, Event, InsertResult, Intent, Moment, Notice, Offer, Outcome};
+use crate::observe::{Blocked, Reason};
+use crate::sink::InsertFailure;
+use crate::source::Partition;
+use crate::table::TableName;
+
+/// Dropping it ends its lease and cancels its job.
+pub struct Batch {
+    topic: Arc<str>,
+    cargo: Vec<Cargo>,
+    records: usize,
+    pub bytes: usize,
+    /// Of a recovered batch, the insert that is to be sent next, as `WEIR_RESOLVE` names it.
+    pending: Option<String>,
+    lease: watch::Sender<Instant>,
+    job: Option<Job>,
+    /// The index in `cargo` of what is being sent.
+    sending: usize,
+}
+
+impl Driver {
+    pub(super) fn offer(
+        &mut self,
+        topic: Arc<str>,
+        intent: Intent,
+        cargo: Vec<Cargo>,
+        records: usize,
+        bytes: usize,
+    ) {
+        let batch = Batch {
+            cargo,
+            records,
+            bytes,
+            ..self.empty_batch(topic.clone())
+        };
+        self.batches.insert(intent.batch, batch);
+        self.tell(Event::Offered(Offer { topic, intent }));
+    }
+
+    fn empty_batch(&self, topic: Arc<str>) -> Batch {
+        Batch {
+            topic,
+            cargo: Vec::new(),
+            records: 0,
+            bytes: 0,
+            pending: None,
+            lease: watch::Sender::new(self.context.epoch),
+            job: None,
+            sending: 0,
+        }
+    }
+
+    pub(super) fn rebuild(&mut self, topic: Arc<str>, intent: Intent) {
+        let id = intent.batch;
+        // Counting rows by their lineage scans the table, so it is done once.
+        let known = self
+            .topics
+            .get(&topic)
+            .is_some_and(|it| it.evidence.keys().any(|it| it.0 == id));
+        if !known {
+            tracing::info!("rebuilding batch {id} of {topic}, whose outcome is unknown");
+        }
+        let pending = intent
+            .inserts
+            .iter()
+            .find(|it| !it.stored)
+            .map(|it| it.name(id));
+        let work = rebuild(self.context.clone(), topic.clone(), intent, !known);
+        let batch = Batch {
+            pending,
+            job: Some(Job::spawn(
+                &self.context,
+                &self.mailbox,
+                work,
+                Report::Rebuilt,
+            )),
+            ..self.empty_batch(topic)
+        };
+        self.batches.insert(id, batch);
+    }
+
+    fn finish_job(&mut self, job: JobId) -> Option<(BatchId, &mut Batch)> {
+        self.batches.iter_mut().find_map(|(id, batch)| {
+            batch.job.take_if(|running| running.id() == job)?;
+            Some((*id, batch))
+        })
+    }
+
+    pub(super) fn rebuilt(&mut self, job: JobId, result: Result<Rebuilding, RebuildError>) {
+        let Some((id, batch)) = self.finish_job(job) else {
+            return;
+        };
+        let (name, pending) = (batch.topic.clone(), batch.pending.clone());
+        let error = match result {
+            Ok(found) => {
+                (batch.cargo, batch.records, batch.bytes) =
+                    (found.cargo, found.records, found.bytes);
+                if let Some(topic) = self.topics.get_mut(&name) {
+                    let evidence = found.evidence.into_iter();
+                    topic
+                        .evidence
+                        .extend(evidence.map(|(table, text)| ((id, table), text)));
+                }
+                return self.tell(Event::Rebuilt(id, Some(found.rebuilt)));
+            }
+            Err(error) => error,
+        };
+        let blocked = match &error {
+            RebuildError::Target(error) => stops::explain_target_error(error),
+            RebuildError::Misfit { bad, .. } => {
+                let message = format!("{error}. Change the table back and weir resumes by itself");
+                Some(stops::with_field(
+                    bad,
+                    Blocked::new(Reason::BadRecord, message),
+                ))
+            }
+            RebuildError::Kafka(_) => None,
+        };
+        let cause = if matches!(error, RebuildError::Kafka(_)) {
+            "kafka"
+        } else {
+            "clickhouse"
+        };
+        self.context.count_retry(cause);
+        match blocked {
+            Some(blocked) => self.hold_batch(id, &name, pending, blocked),
+            None => self.set_back(&name, error.to_string()),
+        }
+        self.tell(Event::Rebuilt(id, None));
+    }
+
+    pub(super) fn lease(&mut self, id: BatchId, until: Moment) {
+        if let Some(batch) = self.batches.get(&id) {
+            batch.lease.send_replace(self.context.epoch + until);
+        }
+    }
+
+    pub(super) fn send(&mut self, id: BatchId, table: &TableName, token: String) {
+        let found = self.batches.get_mut(&id).and_then(|batch| {
+            batch.sending = batch.cargo.iter().position(|it| it.part.table == *table)?;
+            Some(batch)
+        });
+        let Some(batch) = found else {
+            return self.tell(Event::Inserted(id, InsertResult::Unknown));
+        };
+        if let Some(pending) = &mut batch.pending {
+            *pending = token.trim_start_matches("weir/").to_owned();
+        }
+        let (part, lease) = (
+            batch.cargo[batch.sending].part.clone(),
+            batch.lease.subscribe(),
+        );
+        let clickhouse = self.context.clickhouse.clone();
+        let work = async move {
+            clickhouse
+                .insert(&part.statement, &part.block, &token, lease)
+                .await
+        };
+        batch.job = Some(Job::spawn(
+            &self.context,
+            &self.mailbox,
+            work,
+            Report::Inserted,
+        ));
+    }
+
+    pub(super) fn inserted(&mut self, job: JobId, result: Result<(), InsertFailure>) {
+        let Some((id, batch)) = self.finish_job(job) else {
+            return;
+        };
+        let Err(failure) = result else {
+            return self.tell(Event::Inserted(id, InsertResult::Stored));
+        };
+        let Cargo { part, has_views } = &batch.cargo[batch.sending];
+        let (name, table, pending) = (
+            batch.topic.clone(),
+            part.table.clone(),
+            batch.pending.clone(),
+        );
+        let outcome = match failure.wrote_nothing(*has_views) {
+            true => InsertResult::NotWritten,
+            false => InsertResult::Unknown,
+        };
+        self.context.count_retry("insert");
+        let refusals = self.topics.get_mut(&name).map_or(0, |topic| {
+            topic.refusals = if failure.error.is_transient() {
+                0
+            } else {
+                topic.refusals.saturating_add(1)
+            };
+            topic.refusals
+        });
+        // One refusal may only mean that the table changed a moment ago.
+        if refusals > 1 {
+            let blocked = stops::insert_refused(&table, &failure.error);
+            self.hold_batch(id, &name, pending, blocked);
+        } else {
+            self.set_back(
+                &name,
+                format!("an insert into {table} failed: {}", failure.error),
+            );
+        }
+        self.tell(Event::Inserted(id, outcome));
+    }
+
+    fn set_back(&mut self, name: &str, message: String) {
+        if let Some(topic) = self.topics.get_mut(name) {
+            tracing::warn!("{name} waits, and weir keeps trying: {message}");
+            topic.setback = Some(message);
+        }
+    }
+
+    fn hold_batch(&mut self, id: BatchId, name: &str, pending: Option<String>, blocked: Blocked) {
+        let blocked = match pending {
+            Some(insert) => stops::holding(&insert, blocked),
+            None => blocked,
+        };
+        let members = self
+            .delivery
+            .partitions()
+            .filter(|(.., batch)| *batch == Some(id));
+        self.holds
+            .extend(members.map(|(partition, ..)| (partition.clone(), blocked.clone())));
+        if let Some(topic) = self.topics.get_mut(name) {
+            topic.setback = None;
+        }
+    }
+
+    pub(super) fn release(&mut self, id: BatchId) {
+        self.released_records = self.batches.remove(&id).map_or(0, |batch| batch.records);
+    }
+
+    pub(super) fn notice(&mut self, notice: Notice) {
+        match notice {
+            Notice::Settled {
+                topic,
+                intent,
+                outcome: Outcome::Done,
+                recovered,
+            } => {
+                self.stored(&topic, &intent, recovered);
+            }
+            Notice::Settled { topic, intent, .. } => {
+                tracing::info!(
+                    "batch {} of {topic} is withdrawn, and its records are read again",
+                    intent.batch
+                );
+            }
+            Notice::Held(partitions, hold) => {
+                for partition in partitions {
+                    let Some(topic) = self.topics.get_mut(&partition.topic) else {
+                        continue;
+                    };
+                    topic.setback = None;
+                    let evidence =
+                        |id, table: &TableName| topic.evidence.get(&(id, table.clone())).cloned();
+                    let blocked =
+                        stops::held(&hold, self.survey.ends.get(&partition).copied(), evidence);
+                    self.holds.insert(partition, blocked);
+                }
+            }
+            Notice::ForeignMetadata(partition) => tracing::warn!(
+                "{partition} was committed by another tool: its offset is used, and its metadata replaced"
+            ),
+        }
+    }
+
+    fn stored(&mut self, name: &Arc<str>, intent: &Intent, recovered: bool) {
+        let metrics = &self.context.shared.metrics;
+        let letters: usize = intent
+            .ranges
+            .iter()
+            .map(|range| range.dead_letters.len())
+            .sum();
+        let counts = [
+            (&metrics.records, self.released_records),
+            (&metrics.dead_letters, letters),
+            (&metrics.batches, usize::from(!intent.inserts.is_empty())),
+            (&metrics.resent, usize::from(recovered)),
+        ];
+        for (counter, count) in counts {
+            counter.with_label_values(&[&**name]).inc_by(count as u64);
+        }
+        for insert in &intent.inserts {
+            let (table, rows) = (insert.table.to_string(), insert.fingerprint.rows);
+            metrics.rows.with_label_values(&[&table]).inc_by(rows);
+            let partitions = intent.ranges.len();
+            tracing::debug!(
+                "batch {} stored {rows} rows in {table}, from {partitions} partitions",
+                intent.batch
+            );
+        }
+        if let (Some(insert), true) = (intent.inserts.last(), letters > 0) {
+            tracing::warn!("set {letters} records of {name} aside in {}", insert.table);
+        }
+        if recovered {
+            tracing::info!("batch {} of {name} is finished", intent.batch);
+        }
+        for range in &intent.ranges {
+            self.holds
+                .remove(&Partition::new(name.clone(), range.partition));
+        }
+        if let Some(topic) = self.topics.get_mut(name) {
+            topic.lane.delivered(
+                &intent.ranges,
+                self.released_records.saturating_sub(letters),
+            );
+            topic
+                .evidence
+                .retain(|(batch, _), _| *batch != intent.batch);
+            if !intent.inserts.is_empty() {
+                (topic.setback, topic.refusals) = (None, 0);
+            }
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! The main loop, and the carrying out of [`Delivery`]'s commands.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::batches::Batch;
+use super::group::Group;
+use super::jobs::{Mailbox, Report};
+use super::report::Reporter;
+use super::start::Beginning;
+use super::survey::{Survey, keep_surveying, topics_of};
+use super::topic::Topic;
+use super::{Context, Ending};
+use crate::delivery::{BatchId, Command, Delivery, Event, Moment, Settings};
+use crate::observe::{Blocked, Reason};
+use crate::source::{Offsets, Partition, Reader};
+
+/// How often timers are checked while records flow, and while none do.
+const BUSY_TICK: Duration = Duration::from_millis(10);
+const IDLE_TICK: Duration = Duration::from_millis(100);
+/// Below the 30 s that Kubernetes allows by default.
+const STOP_PATIENCE: Duration = Duration::from_secs(20);
+const VERDICT_LIFE: Duration = Duration::from_secs(60);
+
+pub struct Driver {
+    pub(super) context: Arc<Context>,
+    pub(super) delivery: Delivery,
+    pub(super) group: Group,
+    pub(super) reader: Reader,
+    /// Those of which this process owns a partition.
+    pub(super) topics: BTreeMap<Arc<str>, Topic>,
+    pub(super) batches: BTreeMap<BatchId, Batch>,
+    /// The records of the batch last released, to be counted if it turns out to be stored.
+    pub(super) released_records: usize,
+    /// Stops that come from a batch or from the commit metadata, without their place.
+    pub(super) holds: BTreeMap<Partition, Blocked>,
+    /// Partitions that the reader has yet to be told to stop reading.
+    pub(super) halted: Vec<Partition>,
+    pub(super) survey: Survey,
+    pub(super) starts: Offsets,
+    /// Where `WEIR_STOP_AT_END` stops.
+    pub(super) goal: Option<Offsets>,
+    pub(super) reporter: Reporter,
+    pub(super) mailbox: Mailbox,
+    reports: mpsc::Receiver<Report>,
+}
+
+impl Driver {
+    pub(super) fn new(
+        context: Arc<Context>,
+        Beginning { survey, starts }: Beginning,
+    ) -> Result<Self> {
+        let config = &context.config;
+        let (mailbox, reports) = Mailbox::new();
+        let delivery = Delivery::new(Settings {
+            lease: config.lease(),
+            verdict_life: VERDICT_LIFE,
+            resolutions: config
+                .args
+                .resolve
+                .clone()
+                .map(|list| list.0)
+                .unwrap_or_default(),
+        });
+        keep_surveying(
+            context.clone(),
+            survey.ends.keys().cloned().collect(),
+            mailbox.clone(),
+        );
+        Ok(Self {
+            delivery,
+            group: Group::join(&config.kafka, topics_of(survey.ends.keys()))?,
+            reader: Reader::new(&config.kafka, config.reader_memory())?,
+            topics: BTreeMap::new(),
+            batches: BTreeMap::new(),
+            released_records: 0,
+            holds: BTreeMap::new(),
+            halted: Vec::new(),
+            goal: config.args.stop_at_end.then(|| survey.ends.clone()),
+            reporter: Reporter::new(config.args.stop_at_end),
+            survey,
+            starts,
+            mailbox,
+            reports,
+            context,
+        })
+    }
+
+    pub fn run(mut self) -> Result<Ending> {
+        let ending = self.turn_until_done();
+        // No lease may outlive the place in the group.
+        self.batches.clear();
+        self.group.leave();
+        // Closing it would wait for a broker that may be away, and the process is about to end.
+        std::mem::forget(self.reader);
+        ending
+    }
+
+    fn turn_until_done(&mut self) -> Result<Ending> {
+        let mut give_up_at = None;
+        loop {
+            while let Ok(report) = self.reports.try_recv() {
+                self.take_report(report)?;
+                self.obey()?;
+            }
+            self.follow_group()?;
+            self.obey()?;
+            let next_seal = self.tend_topics()?;
+            self.report();
+
+            let now = self.context.now();
+            if self.context.is_stopping() {
+                if self.is_at_rest() {
+                    return Ok(Ending::Done);
+                }
+                if now > *give_up_at.get_or_insert(now + STOP_PATIENCE) {
+                    tracing::warn!("stopping with a batch in flight; the next start finishes it");
+                    return Ok(Ending::Done);
+                }
+            } else if let Some(ending) = self.ending_at_goal() {
+                return Ok(ending);
+            }
+            let wake_at = next_seal.unwrap_or(Moment::MAX).min(now + IDLE_TICK);
+            if !self.read_until(now + BUSY_TICK) {
+                thread::park_timeout(wake_at.saturating_sub(self.context.now()));
+            }
+        }
+    }
+
+    fn take_report(&mut self, report: Report) -> Result<()> {
+        match report {
+            Report::Topics(topics) if self.goal.is_none() => self.group.subscribe(topics)?,
+            Report::Topics(topics) => self.drop_goals_outside(&topics),
+            Report::Survey(Ok(survey)) => {
+                self.survey = survey;
+                self.reporter.kafka_error = None;
+            }
+            Report::Survey(Err(error)) => self.kafka_failed(format!("{error:#}")),
+            Report::Looked(job, looked) => self.looked(job, looked),
+            Report::Rebuilt(job, result) => self.rebuilt(job, result),
+            Report::Inserted(job, result) => self.inserted(job, result),
+        }
+        Ok(())
+    }
+
+    pub(super) fn tell(&mut self, event: Event) {
+        self.delivery.handle(event, self.context.now());
+    }
+
+    pub(super) fn obey(&mut self) -> Result<()> {
+        while let Some(command) = self.delivery.poll(self.context.now()) {
+            match command {
+                Command::Fetch(partitions) => self.fetch(&partitions),
+                Command::Commit(checkpoints) => self.commit(checkpoints),
+                Command::Rejoin => self.rejoin()?,
+                Command::Read(partition, offset) => self.read(partition, offset),
+                Command::Halt(partition) => self.halt(partition),
+                Command::Rebuild(topic, intent) => self.rebuild(topic, intent),
+                Command::Lease(batch, until) => self.lease(batch, until),
+                Command::Send {
+                    batch,
+                    table,
+                    token,
+                } => self.send(batch, &table, token),
+                Command::Release(batch) => self.release(batch),
+                Command::Notify(notice) => self.notice(notice),
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn read(&mut self, partition: Partition, offset: i64) {
+        // A refusal stands until an insert succeeds, though its records are read again.
+        if self
+            .holds
+            .get(&partition)
+            .is_some_and(|it| it.reason != Reason::InsertRefused)
+        {
+            self.holds.remove(&partition);
+        }
+        // A commit past the end is read from, so that the gap shows.
+        let is_past_end = self
+            .survey
+            .ends
+            .get(&partition)
+            .is_some_and(|end| offset > *end);
+        let last = self
+            .goal
+            .as_ref()
+            .map(|goal| goal.get(&partition).copied().unwrap_or(0));
+        let last = last.map(|last| if is_past_end { offset + 1 } else { last });
+        if let Some(topic) = self.topics.get_mut(&partition.topic) {
+            topic.cancel_batch_with(partition.index);
+            topic.lane.read(partition.index, offset, last);
+        }
+    }
+
+    fn halt(&mut self, partition: Partition) {
+        if let Some(topic) = self.topics.get_mut(&partition.topic) {
+            topic.cancel_batch_with(partition.index);
+            topic.lane.halt(partition.index);
+        }
+        self.halted.push(partition);
+    }
+
+    pub(super) fn memory_used(&self) -> usize {
+        let open = |topic: &Topic| topic.lane.bytes() + topic.waiting().map_or(0, |it| it.bytes);
+        let in_flight = self.batches.values().map(|batch| batch.bytes);
+        self.topics.values().map(open).chain(in_flight).sum()
+    }
+
+    /// Whether all that was read and can be stored is stored.
+    fn is_at_rest(&self) -> bool {
+        let rests = |topic: &Topic| {
+            topic.waiting().is_none() && (topic.paused || topic.lane.opened().is_none())
+        };
+        self.batches.is_empty() && self.topics.values().all(rests)
+    }
+
+    fn drop_goals_outside(&mut self, topics: &BTreeSet<Arc<str>>) {
+        if let Some(goal) = &mut self.goal {
+            goal.retain(|partition, _| topics.contains(&partition.topic));
+        }
+    }
+
+    /// The whole group counts, since a partition may come to this process later.
+    fn ending_at_goal(&mut self) -> Option<Ending> {
+        let goal = self.goal.as_ref()?;
+        let mut committed = self.survey.committed.clone();
+        let own = self.delivery.partitions();
+        committed
+            .extend(own.filter_map(|(partition, offset, _)| Some((partition.clone(), offset?))));
+        let (mut remaining, mut blocked, mut unfinished) = (0, 0, false);
+        for (partition, end) in goal {
+            let offset = committed.get(partition).copied();
+            let start = offset.or(self.survey.beginnings.get(partition).copied());
+            remaining += (end - start.unwrap_or(0)).max(0) as u64;
+            // An offset past the partition's end is a gap.
+            let highest = self.survey.ends.get(partition).unwrap_or(end).max(end);
+            if offset.is_some_and(|offset| (*end..=*highest).contains(&offset)) {
+                continue;
+            }
+            match self.reporter.is_blocked(partition) {
+                true => blocked += 1,
+                false => unfinished = true,
+            }
+        }
+        self.reporter.show_remaining(remaining);
+        if unfinished || !self.is_at_rest() {
+            return None;
+        }
+        if blocked > 0 {
+            tracing::error!("stopped at the end, except for {blocked} blocked partitions");
+            return Some(Ending::Blocked);
+        }
+        tracing::info!("every partition has reached its end");
+        Some(Ending::Done)
+    }
+}

@@ -1,0 +1,199 @@
+//! Between the consumer group and [`Delivery`](crate::delivery::Delivery).
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::driver::Driver;
+use super::topic::Topic;
+use crate::delivery::{Checkpoint, CommitResult, Event, Metadata, Moment, Position};
+use crate::source::{CommitError, Kafka, Member, Partition, Rebalance};
+
+/// How long the group is kept waiting, so that a batch need not be finished by the next owner.
+const HANDOVER_PATIENCE: Duration = Duration::from_secs(5);
+const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
+
+pub struct Group {
+    member: Member,
+    topics: BTreeSet<Arc<str>>,
+    has_assignment: bool,
+    /// Partitions that the group has asked for, and when they go at the latest.
+    revoking: Option<(Vec<Partition>, Moment)>,
+}
+
+impl Group {
+    pub fn join(kafka: &Kafka, topics: BTreeSet<Arc<str>>) -> Result<Self> {
+        let mut group = Self {
+            member: Member::new(kafka)?,
+            topics: BTreeSet::new(),
+            has_assignment: false,
+            revoking: None,
+        };
+        group.subscribe(topics)?;
+        Ok(group)
+    }
+
+    pub fn subscribe(&mut self, topics: BTreeSet<Arc<str>>) -> Result<()> {
+        if topics != self.topics {
+            self.member
+                .subscribe(&Vec::from_iter(topics.iter().map(|topic| &**topic)))?;
+            self.topics = topics;
+        }
+        Ok(())
+    }
+
+    pub fn is_joined(&self) -> bool {
+        self.has_assignment || self.topics.is_empty()
+    }
+
+    pub fn is_revoking(&self, topic: &str) -> bool {
+        let mut partitions = self.revoking.iter().flat_map(|(partitions, _)| partitions);
+        partitions.any(|partition| *partition.topic == *topic)
+    }
+
+    pub fn leave(self) {
+        let (leaving, asked) = (self.member.leave(), Instant::now());
+        while !leaving.is_finished() && asked.elapsed() < LEAVE_PATIENCE {
+            thread::sleep(Duration::from_millis(5));
+        }
+    }
+}
+
+impl Driver {
+    pub(super) fn follow_group(&mut self) -> Result<()> {
+        for rebalance in self.group.member.poll()? {
+            self.context.shared.metrics.rebalances.inc();
+            match rebalance {
+                Rebalance::Assigned(partitions) => self.take_on(partitions),
+                Rebalance::Revoking(partitions) => {
+                    let deadline = self.context.now() + HANDOVER_PATIENCE;
+                    self.group.revoking = Some((partitions, deadline));
+                }
+                Rebalance::Lost => {
+                    tracing::warn!("the group has replaced this process, which joins it again");
+                    return self.give_up_all();
+                }
+            }
+        }
+        let now = self.context.now();
+        let may_go = |(partitions, deadline): &mut (Vec<Partition>, Moment)| {
+            now >= *deadline || !partitions.iter().any(|it| self.delivery.is_in_flight(it))
+        };
+        if let Some((partitions, _)) = self.group.revoking.take_if(may_go) {
+            tracing::info!("giving up {}", list(&partitions));
+            self.tell(Event::Revoked(partitions.clone()));
+            self.obey()?;
+            self.forget_what_is_not_owned();
+            if let Err(error) = self.group.member.release(&partitions) {
+                tracing::warn!("{error:#}; joining the group again");
+                return self.give_up_all();
+            }
+        }
+        Ok(())
+    }
+
+    fn take_on(&mut self, partitions: Vec<Partition>) {
+        self.group.has_assignment = true;
+        if !partitions.is_empty() {
+            tracing::info!("taking on {}", list(&partitions));
+        }
+        for Partition { topic, .. } in &partitions {
+            let new = || Topic::new(&self.context.config, topic);
+            self.topics.entry(topic.clone()).or_insert_with(new);
+        }
+        self.tell(Event::Assigned(partitions));
+    }
+
+    fn give_up_all(&mut self) -> Result<()> {
+        let owned = self
+            .delivery
+            .partitions()
+            .map(|(it, ..)| it.clone())
+            .collect();
+        self.tell(Event::Revoked(owned));
+        self.obey()?;
+        self.rejoin()
+    }
+
+    /// Call once every partition is revoked.
+    pub(super) fn rejoin(&mut self) -> Result<()> {
+        self.forget_what_is_not_owned();
+        let new = Group::join(&self.context.config.kafka, self.group.topics.clone())?;
+        std::mem::replace(&mut self.group, new).member.leave();
+        Ok(())
+    }
+
+    fn forget_what_is_not_owned(&mut self) {
+        let owned: BTreeSet<_> = self.delivery.partitions().map(|(it, ..)| it).collect();
+        let topics: BTreeSet<_> = owned.iter().map(|partition| &partition.topic).collect();
+        self.holds.retain(|partition, _| owned.contains(partition));
+        self.topics.retain(|topic, _| topics.contains(topic));
+    }
+
+    pub(super) fn fetch(&mut self, partitions: &[Partition]) {
+        let positions = self.positions(partitions);
+        if let Err(error) = &positions {
+            self.kafka_failed(format!("{error:#}"));
+        }
+        self.tell(Event::Fetched(positions.ok()));
+    }
+
+    fn positions(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, Position>> {
+        let commits = self.group.member.committed(partitions)?;
+        let unset: Vec<_> = partitions
+            .iter()
+            .filter(|it| !commits.contains_key(it))
+            .cloned()
+            .collect();
+        let starts =
+            self.context
+                .cluster
+                .beginnings(&unset)?
+                .into_iter()
+                .map(|(partition, first)| {
+                    let start = self.starts.get(&partition).copied().unwrap_or(first);
+                    (partition, Position::Unset { start })
+                });
+        let set = commits.into_iter().map(|(partition, commit)| {
+            let (offset, metadata) = (commit.offset, Metadata::decode(&commit.metadata));
+            (partition, Position::Set { offset, metadata })
+        });
+        Ok(set.chain(starts).collect())
+    }
+
+    pub(super) fn commit(&mut self, checkpoints: Vec<Checkpoint>) {
+        let encode = |it: Checkpoint| (it.partition, it.offset, Metadata::encode(it.note.as_ref()));
+        let offsets: Vec<_> = checkpoints.into_iter().map(encode).collect();
+        let result = match self.group.member.commit(&offsets) {
+            Ok(()) => CommitResult::Confirmed,
+            Err(error @ CommitError::Failed(_)) => {
+                self.kafka_failed(format!("a commit failed: {error}"));
+                CommitResult::Failed
+            }
+            Err(error @ CommitError::Unsettled(_)) => {
+                self.kafka_failed(format!(
+                    "joining the group again after a commit failed: {error}"
+                ));
+                CommitResult::Unsettled
+            }
+        };
+        self.tell(Event::Committed(result));
+    }
+}
+
+fn list(partitions: &[Partition]) -> String {
+    const SHOWN: usize = 12;
+    let names: Vec<_> = partitions
+        .iter()
+        .take(SHOWN)
+        .map(ToString::to_string)
+        .collect();
+    match partitions.len() {
+        0 => "no partitions".into(),
+        count if count > SHOWN => format!("{} and {} more", names.join(", "), count - SHOWN),
+        _ => names.join(", "),
+    }
+}

@@ -1,0 +1,287 @@
+//! From the reader to an offer: filling the lanes, sealing them, and looking at their tables.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::driver::Driver;
+use super::jobs::{Job, JobId, Looked, Prepared, Report, blank_intent, look_and_prepare};
+use super::topic::Waiting;
+use crate::batch::{Sealed, Stop};
+use crate::config::Place;
+use crate::delivery::{METADATA_LIMIT, Metadata, Moment, Note, Range};
+use crate::observe::Reason;
+use crate::sink::TargetError;
+use crate::source::Partition;
+
+/// Of batches being prepared or written at once.
+const CONCURRENT_BATCHES: usize = 16;
+/// How long a full lane may hold up the queue that all topics share.
+const QUEUE_PATIENCE: Duration = Duration::from_millis(500);
+
+impl Driver {
+    /// Says whether there may be more to read at once.
+    pub(super) fn read_until(&mut self, deadline: Moment) -> bool {
+        let mut room = self
+            .context
+            .config
+            .batch_memory()
+            .saturating_sub(self.memory_used());
+        let mut has_read = false;
+        while room > 0 && !self.context.is_stopping() {
+            let run = self.reader.run();
+            let Some(first) = run.first() else {
+                return false;
+            };
+            let (name, now) = (first.topic(), self.context.now());
+            let taken = self.topics.get_mut(name).map_or(run.len(), |topic| {
+                let before = topic.lane.bytes();
+                let items = run.iter().map(|message| message.item(name));
+                let taken = topic.lane.accept(first.partition(), items, now);
+                room = room.saturating_sub(topic.lane.bytes().saturating_sub(before));
+                taken
+            });
+            self.reader.consume(taken);
+            has_read |= taken > 0;
+            if taken == 0 || now >= deadline {
+                break;
+            }
+        }
+        has_read
+    }
+
+    /// Returns when the next batch is due.
+    pub(super) fn tend_topics(&mut self) -> Result<Option<Moment>> {
+        let now = self.context.now();
+        self.pass_gaps();
+        let next_seal = self.seal_due_batches(now);
+        self.obey()?;
+
+        let is_shared = self.topics.len() > 1;
+        let mut seeks: Vec<_> = self
+            .halted
+            .drain(..)
+            .map(|partition| (partition, None))
+            .collect();
+        let mut unwatched = Vec::new();
+        for (name, topic) in &mut self.topics {
+            topic.full_since = topic
+                .lane
+                .is_full()
+                .then(|| topic.full_since.unwrap_or(now));
+            let in_the_way =
+                is_shared && topic.full_since.is_some_and(|it| now > it + QUEUE_PATIENCE);
+            let wanted = topic
+                .lane
+                .take_seeks(!topic.paused && !in_the_way, now)
+                .into_iter();
+            seeks.extend(
+                wanted.map(|(index, offset)| (Partition::new(name.clone(), index), offset)),
+            );
+            if topic.looking.is_none() && topic.needs_look(now) {
+                unwatched.push(name.clone());
+            }
+        }
+        for name in unwatched {
+            self.look(name, None);
+        }
+        self.reader.seek(&seeks)?;
+        Ok(next_seal)
+    }
+
+    fn seal_due_batches(&mut self, now: Moment) -> Option<Moment> {
+        let in_a_hurry =
+            self.context.is_stopping() || self.memory_used() >= self.context.config.batch_memory();
+        let mut due: Vec<_> = (self.topics.iter())
+            .filter(|(name, topic)| {
+                let is_occupied = topic.looking.is_some() || self.delivery.is_busy(name);
+                !topic.paused && !is_occupied && !self.group.is_revoking(name)
+            })
+            .filter_map(|(name, topic)| {
+                let end_of = |index| {
+                    self.survey
+                        .ends
+                        .get(&Partition::new(name.clone(), index))
+                        .copied()
+                };
+                let due = if in_a_hurry {
+                    topic.lane.opened()
+                } else {
+                    topic.lane.due(end_of)
+                };
+                Some((due?, name.clone()))
+            })
+            .collect();
+        due.sort();
+        let waiting = self
+            .topics
+            .values()
+            .filter(|topic| topic.waiting().is_some())
+            .count();
+        let free = CONCURRENT_BATCHES.saturating_sub(waiting + self.batches.len());
+        for (due, name) in due.into_iter().take(free) {
+            if due > now {
+                return Some(due);
+            }
+            let topic = self.topics.get_mut(&name)?;
+            match topic.lane.seal(topic.intent_room()) {
+                Some(sealed) if sealed.row_count() == 0 && !sealed.has_letters() => {
+                    self.offer(
+                        name,
+                        blank_intent(sealed.ranges),
+                        Vec::new(),
+                        sealed.records,
+                        0,
+                    );
+                }
+                sealed => self.look(name, sealed),
+            }
+        }
+        None
+    }
+
+    fn look(&mut self, name: Arc<str>, sealed: Option<Sealed>) {
+        let Some(topic) = self.topics.get_mut(&name) else {
+            return;
+        };
+        let waiting = sealed.as_ref().map(|sealed| Waiting {
+            ranges: sealed.ranges.clone(),
+            records: sealed.records,
+            bytes: sealed.bytes,
+        });
+        let work = look_and_prepare(
+            self.context.clone(),
+            name,
+            topic.lane.plan().cloned(),
+            sealed,
+        );
+        let job = Job::spawn(&self.context, &self.mailbox, work, Report::Looked);
+        topic.looking = Some((job, waiting));
+    }
+
+    pub(super) fn looked(
+        &mut self,
+        job: JobId,
+        Looked {
+            seen,
+            target,
+            prepared,
+        }: Looked,
+    ) {
+        let now = self.context.now();
+        let Some((name, topic, waiting)) = self.topics.iter_mut().find_map(|(name, topic)| {
+            let (_, waiting) = topic.looking.take_if(|(running, _)| running.id() == job)?;
+            Some((name.clone(), topic, waiting))
+        }) else {
+            return;
+        };
+        let mut ready = None;
+        let mut batch_error = None;
+        if let Some(waiting) = waiting {
+            let mut violations = BTreeMap::new();
+            match prepared.map(|prepared| prepared.and_then(fit_for_kafka)) {
+                Some(Ok(Prepared::Ready(intent, cargo))) => {
+                    ready = Some((intent, cargo, waiting.records, waiting.bytes))
+                }
+                Some(Ok(Prepared::Violations(found))) => violations = found,
+                Some(Err(error)) => batch_error = Some(error),
+                None => {}
+            }
+            match ready {
+                Some(_) => topic.batch_error = None,
+                None => topic.lane.take_back(&waiting.ranges, violations),
+            }
+        }
+        let was_retrying = topic.retrying();
+        match target {
+            Ok(target) => {
+                let letters = self.context.config.dead_letter_table_of(&name);
+                if topic.looked(target, &letters, seen, now) {
+                    self.holds.retain(|partition, hold| {
+                        partition.topic != name
+                            || hold.reason != Reason::InsertRefused
+                            || !hold.settings.is_empty()
+                    });
+                }
+            }
+            Err(error) => topic.look_error = Some(error),
+        }
+        if topic.look_error.is_some() || batch_error.is_some() {
+            topic.batch_error = batch_error.or(topic.batch_error.take());
+            topic.pause(now);
+            self.context.count_retry("clickhouse");
+            if let Some(message) = topic
+                .retrying()
+                .filter(|it| Some(it) != was_retrying.as_ref())
+            {
+                tracing::warn!("{name} waits, and weir keeps trying: {message}");
+            }
+        }
+        if let Some((intent, cargo, records, bytes)) = ready {
+            self.offer(name, intent, cargo, records, bytes);
+        }
+    }
+
+    /// Goes on where Kafka has the offset after all, or the operator has accepted the gap.
+    fn pass_gaps(&mut self) {
+        let mut gaps = Vec::new();
+        for (name, topic) in &self.topics {
+            let stops = topic.lane.stopped().filter(|(_, stopped)| {
+                matches!(stopped.stop, Stop::OutOfRange) && stopped.since < self.survey.taken
+            });
+            gaps.extend(stops.map(|(index, stopped)| Place {
+                partition: Partition::new(name.clone(), index),
+                offset: stopped.offset,
+            }));
+        }
+        for place in gaps {
+            let Place { partition, offset } = &place;
+            let (Some(&beginning), Some(end), Some(topic)) = (
+                self.survey.beginnings.get(partition),
+                self.survey.ends.get(partition),
+                self.topics.get_mut(&partition.topic),
+            ) else {
+                continue;
+            };
+            let is_flushed = topic.waiting().is_none()
+                && !self.delivery.is_busy(&partition.topic)
+                && self.survey.committed.get(partition) == Some(offset);
+            if (beginning..=*end).contains(offset) {
+                topic.lane.resume(partition.index);
+            } else if is_flushed && self.context.config.accepts_gap(&place) {
+                tracing::warn!(
+                    "{partition} goes from offset {offset} to {beginning}, as WEIR_ACCEPT_GAP says"
+                );
+                let jump = Range {
+                    partition: partition.index,
+                    start: *offset,
+                    end: beginning,
+                    dead_letters: Vec::new(),
+                };
+                self.offer(
+                    partition.topic.clone(),
+                    blank_intent(vec![jump]),
+                    Vec::new(),
+                    0,
+                    0,
+                );
+                self.read(partition.clone(), beginning);
+            }
+        }
+    }
+}
+
+/// The broker would drop the anchor's note and keep the members'.
+fn fit_for_kafka(prepared: Prepared) -> Result<Prepared, TargetError> {
+    if let Prepared::Ready(intent, _) = &prepared
+        && Metadata::encode(Some(&Note::Anchor(intent.clone()))).len() > METADATA_LIMIT
+    {
+        return Err(TargetError::Unusable(format!(
+            "its views feed more tables than the {METADATA_LIMIT} bytes of Kafka's commit \
+             metadata can describe. Drop some views"
+        )));
+    }
+    Ok(prepared)
+}

@@ -1,0 +1,243 @@
+//! The one place from which a stop reaches the log, the status and the metrics.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::driver::Driver;
+use super::stops;
+use crate::batch::{Stop, Stopped};
+use crate::config::Place;
+use crate::delivery::Moment;
+use crate::observe::{Blocked, PartitionStatus, Progress, Reason};
+use crate::source::Partition;
+
+const INTERVAL: Duration = Duration::from_millis(50);
+/// A lasting stop is logged again this often, so that it is in the log that someone opens.
+const REMINDER: Duration = Duration::from_secs(300);
+
+pub struct Reporter {
+    /// Until Kafka next answers a survey.
+    pub kafka_error: Option<String>,
+    /// What was last logged of each blocked partition, and when.
+    blocked: BTreeMap<Partition, (Blocked, Moment)>,
+    /// Fetch errors, which recur while the partition stays at this offset.
+    unreadable: BTreeMap<Partition, Unreadable>,
+    progress: Option<Progress>,
+    next: Moment,
+}
+
+struct Unreadable {
+    offset: i64,
+    error: String,
+    first: Moment,
+    last: Moment,
+}
+
+impl Reporter {
+    pub fn new(shows_progress: bool) -> Self {
+        Self {
+            kafka_error: None,
+            blocked: BTreeMap::new(),
+            unreadable: BTreeMap::new(),
+            progress: shows_progress.then(|| Progress::new(0)),
+            next: Moment::ZERO,
+        }
+    }
+
+    pub fn is_blocked(&self, partition: &Partition) -> bool {
+        self.blocked.contains_key(partition)
+    }
+
+    pub fn show_remaining(&self, offsets: u64) {
+        self.progress
+            .iter()
+            .for_each(|progress| progress.set_remaining(offsets));
+    }
+
+    /// A fetch error counts as a stop once it has come back for a while at one offset.
+    fn fetch_failed(&mut self, partition: &Partition, stopped: &Stopped, error: &str) {
+        let known = self
+            .unreadable
+            .get(partition)
+            .filter(|it| it.offset == stopped.offset);
+        if known.is_none() {
+            tracing::warn!(
+                "cannot read {partition}, and will keep trying: {}",
+                error.escape_debug()
+            );
+        }
+        let unreadable = Unreadable {
+            offset: stopped.offset,
+            error: error.to_owned(),
+            first: known.map_or(stopped.since, |it| it.first),
+            last: stopped.since,
+        };
+        self.unreadable.insert(partition.clone(), unreadable);
+    }
+
+    fn lasting_fetch_errors(&mut self, now: Moment) -> impl Iterator<Item = (Partition, Blocked)> {
+        const SPAN: Duration = Duration::from_secs(10);
+        self.unreadable.retain(|_, it| now < it.last + SPAN);
+        let lasting = self
+            .unreadable
+            .iter()
+            .filter(|(_, it)| it.last > it.first + SPAN);
+        lasting.map(|(partition, it)| (partition.clone(), stops::unreadable_partition(&it.error)))
+    }
+
+    fn log_changes(&mut self, partitions: &[(Partition, Option<Blocked>)], now: Moment) {
+        let mut before = std::mem::take(&mut self.blocked);
+        // Of partitions that one cause has just blocked, the first stands for all.
+        let mut last_cause = None;
+        for (partition, blocked) in partitions {
+            match (blocked, before.remove(partition)) {
+                (Some(blocked), Some(old)) if old.0 == *blocked && now < old.1 + REMINDER => {
+                    self.blocked.insert(partition.clone(), old);
+                }
+                (Some(blocked), _) => {
+                    let cause = blocked
+                        .message
+                        .split_once(": ")
+                        .map(|it| (&partition.topic, it.1));
+                    if std::mem::replace(&mut last_cause, cause) != cause {
+                        tracing::error!(
+                            topic = &*partition.topic,
+                            partition = partition.index,
+                            offset = blocked.offset,
+                            reason = blocked.reason.name(),
+                            "{}",
+                            blocked.message
+                        );
+                    }
+                    self.blocked
+                        .insert(partition.clone(), (blocked.clone(), now));
+                }
+                (None, Some(_)) => tracing::info!("{partition} is no longer blocked"),
+                (None, None) => {}
+            }
+        }
+    }
+}
+
+impl Driver {
+    pub(super) fn kafka_failed(&mut self, message: String) {
+        self.context.count_retry("kafka");
+        if self.reporter.kafka_error.as_ref() != Some(&message) {
+            tracing::warn!("Kafka is in trouble, and weir keeps trying: {message}");
+        }
+        self.reporter.kafka_error = Some(message);
+    }
+
+    pub(super) fn report(&mut self) {
+        let now = self.context.now();
+        if now < self.reporter.next {
+            return;
+        }
+        self.reporter.next = now + INTERVAL;
+        self.reader.serve_logs();
+        self.report_unknown_fields();
+
+        let mut stops = self.reading_stops(now);
+        let mut status = self.context.blank_status();
+        let mut changes = Vec::new();
+        for (partition, committed, batch) in self.delivery.partitions() {
+            let whole_topic = || self.topics.get(&partition.topic)?.blocked();
+            let (refusal, hold) = match self.holds.get(partition).cloned() {
+                Some(hold) if hold.reason == Reason::InsertRefused => (Some(hold), None),
+                hold => (None, hold),
+            };
+            let blocked = hold
+                .or_else(whole_topic)
+                .or(stops.remove(partition))
+                .or(refusal);
+            let blocked = blocked.map(|it| stops::locate(it, partition, committed));
+            let end = self.survey.ends.get(partition).copied();
+            // The end is up to a second older than the commit.
+            let end = if blocked.is_none() {
+                end.max(committed)
+            } else {
+                end
+            };
+            changes.push((partition.clone(), blocked.clone()));
+            status.partitions.push(PartitionStatus {
+                topic: partition.topic.to_string(),
+                partition: partition.index,
+                committed,
+                end,
+                lag: end
+                    .zip(committed)
+                    .map(|(end, committed)| (end - committed).max(0)),
+                batch: batch.map(|batch| batch.to_string()),
+                blocked,
+            });
+        }
+        self.reporter.log_changes(&changes, now);
+        let clickhouse_error = self.topics.values().find_map(|topic| topic.retrying());
+        status.retrying = clickhouse_error.or_else(|| self.reporter.kafka_error.clone());
+        status.ready = self.group.is_joined();
+        status.memory.used_bytes = self.memory_used();
+        self.context.shared.publish(status);
+    }
+
+    fn report_unknown_fields(&mut self) {
+        for (name, topic) in &mut self.topics {
+            let Some(seen) = topic
+                .lane
+                .take_unknown_fields()
+                .filter(|seen| seen.count > 0)
+            else {
+                continue;
+            };
+            let counter = &self.context.shared.metrics.unknown_fields;
+            counter.with_label_values(&[&**name]).inc_by(seen.count);
+            let table = self.context.config.table_of(name);
+            for field in seen.new_names {
+                tracing::warn!(
+                    "field {field:?} of {name} matches no column of {table}, and is ignored"
+                );
+            }
+        }
+    }
+
+    fn reading_stops(&mut self, now: Moment) -> BTreeMap<Partition, Blocked> {
+        let mut stops = BTreeMap::new();
+        for (name, topic) in &self.topics {
+            for (index, stopped) in topic.lane.stopped() {
+                let (partition, offset) = (Partition::new(name.clone(), index), stopped.offset);
+                let blocked = match &stopped.stop {
+                    Stop::FetchError(error) => {
+                        self.reporter.fetch_failed(&partition, &stopped, error);
+                        None
+                    }
+                    Stop::OutOfRange if stopped.since < self.survey.taken => self.gap(Place {
+                        partition: partition.clone(),
+                        offset,
+                    }),
+                    Stop::BadRecord(rejection) if stopped.since <= topic.verified => {
+                        Some(stops::bad_record(&partition, offset, rejection))
+                    }
+                    Stop::TooManyBadRecords { last, bad, records }
+                        if stopped.since <= topic.verified =>
+                    {
+                        Some(stops::too_many_bad_records(offset, last, *bad, *records))
+                    }
+                    _ => None,
+                };
+                stops.extend(blocked.map(|blocked| (partition, blocked)));
+            }
+        }
+        stops.extend(self.reporter.lasting_fetch_errors(now));
+        stops
+    }
+
+    fn gap(&self, place: Place) -> Option<Blocked> {
+        let Place { partition, offset } = &place;
+        let beginning = *self.survey.beginnings.get(partition)?;
+        let end = *self.survey.ends.get(partition)?;
+        if !self.survey.committed.contains_key(partition) {
+            return Some(stops::recreated_topic(*offset, Some(end)));
+        }
+        let passes = (beginning..=end).contains(offset) || self.context.config.accepts_gap(&place);
+        (!passes).then(|| stops::gap(partition, *offset, beginning, end))
+    }
+}

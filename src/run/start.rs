@@ -1,0 +1,119 @@
+//! What is settled once, before the group is joined.
+
+use std::collections::BTreeSet;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::Context;
+use super::survey::{Survey, topics_of};
+use crate::config::{BadSetting, Start};
+use crate::observe::Status;
+use crate::sink::TargetError;
+use crate::source::Offsets;
+use crate::table::TableName;
+
+pub struct Beginning {
+    pub survey: Survey,
+    /// Where `WEIR_START` points. Any other partition with no offset is new, and read whole.
+    pub starts: Offsets,
+}
+
+/// Waits for the servers for as long as it takes. `None` if weir is told to stop meanwhile.
+pub fn survey_and_check(context: &Context) -> Result<Option<Beginning>> {
+    let mut last_message = String::new();
+    while !context.is_stopping() {
+        let error = match attempt(context) {
+            Ok(beginning) => return Ok(Some(beginning)),
+            Err(error) if error.is::<BadSetting>() => return Err(error),
+            Err(error) => error,
+        };
+        let message = format!("{error:#}");
+        if message != last_message {
+            tracing::warn!("cannot start yet, and will keep trying: {message}");
+        }
+        context.count_retry(if error.is::<TargetError>() {
+            "clickhouse"
+        } else {
+            "kafka"
+        });
+        context.shared.publish(Status {
+            retrying: Some(message.clone()),
+            ..context.blank_status()
+        });
+        last_message = message;
+        thread::park_timeout(Duration::from_secs(1));
+    }
+    Ok(None)
+}
+
+fn attempt(context: &Context) -> Result<Beginning> {
+    let (config, cluster) = (&context.config, &context.cluster);
+    let partitions = cluster.partitions(&config.topics)?;
+    let topics = topics_of(&partitions);
+    let survey = Survey::take(context, &partitions)?;
+    let is_new_group = survey.committed.is_empty();
+    let tables = topics.iter().map(|topic| config.table_of(topic)).collect();
+    let must_be_empty = is_new_group && config.args.start.is_none();
+    if let Some(table) = check_targets(context, &tables, must_be_empty)?
+        // Another process may have begun meanwhile, and written those rows.
+        && cluster.committed(&partitions)?.is_empty()
+    {
+        return Err(BadSetting(format!(
+            "WEIR_START is required: group {:?} has no offsets and {table} already has rows, so \
+             reading from the beginning may store records twice. Set it to earliest, latest or a \
+             time such as 2026-01-31T12:00:00Z",
+            config.kafka.group
+        ))
+        .into());
+    }
+    let starts = match config.args.start.filter(|_| is_new_group) {
+        None | Some(Start::Earliest) => Offsets::new(),
+        Some(Start::Latest) => survey.ends.clone(),
+        Some(Start::Time(time_ms)) => cluster.offsets_at(&partitions, time_ms)?,
+    };
+    for name in config
+        .topics
+        .names
+        .iter()
+        .filter(|name| !topics.contains(name.as_str()))
+    {
+        let absent = format!("topic {name} does not exist, or this user cannot see it");
+        if config.args.stop_at_end {
+            return Err(BadSetting(format!("WEIR_TOPICS: {absent}, so it has no end")).into());
+        }
+        tracing::warn!("{absent}; it is read from its beginning once it is there");
+    }
+    if topics.is_empty() && config.topics.names.is_empty() {
+        tracing::warn!("no topic matches WEIR_TOPICS yet");
+    }
+    Ok(Beginning { survey, starts })
+}
+
+/// Refuses to start if no target can ever be written. With `must_be_empty`, returns a table that
+/// has rows, and fails if it cannot tell.
+fn check_targets(
+    context: &Context,
+    tables: &BTreeSet<TableName>,
+    must_be_empty: bool,
+) -> Result<Option<TableName>> {
+    let mut hazards = Vec::new();
+    for table in tables {
+        match context.runtime.block_on(context.clickhouse.inspect(table)) {
+            Ok(inspection) if must_be_empty => {
+                if let Some(store) = inspection.state.stores.into_iter().find(|it| it.has_rows) {
+                    return Ok(Some(store.table));
+                }
+            }
+            Err(TargetError::Unusable(hazard)) => hazards.push(hazard),
+            Err(error @ TargetError::Sink(_)) if must_be_empty => return Err(error.into()),
+            _ if must_be_empty => {}
+            _ => return Ok(None),
+        }
+    }
+    match !hazards.is_empty() && hazards.len() == tables.len() {
+        true => Err(BadSetting(format!("WEIR_TABLE: {}", hazards.join(". "))).into()),
+        false => Ok(None),
+    }
+}
