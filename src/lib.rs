@@ -12,6 +12,8 @@ mod changelog;
 mod cli;
 mod config;
 mod delivery;
+#[cfg(test)]
+mod documented;
 mod encode;
 mod observe;
 mod run;

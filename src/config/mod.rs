@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-pub use args::{Action, Args, LogFormat, OnError, parse};
+pub use args::{Action, Args, LogFormat, OnError, parse, variables};
 pub use values::{Listen, Place, Start};
 
 use crate::batch::Limits;
@@ -177,7 +177,7 @@ fn read_secret(variable: &str, file: &Path) -> Result<String, BadSetting> {
 
 /// One warning for each `WEIR_` variable that means nothing. Kubernetes injects some.
 pub fn unknown_variables(environment: &BTreeMap<String, String>) -> Vec<String> {
-    let known = args::variables();
+    let known = variables();
     let passed_through = [passthrough::KAFKA_PREFIX, passthrough::CLICKHOUSE_PREFIX];
     let unknown = environment.keys().filter(|name| {
         !known.contains(name) && !passed_through.iter().any(|prefix| name.starts_with(prefix))
