@@ -111,6 +111,27 @@ fn a_lost_commit_or_answer_leaves_each_record_once() {
 }
 
 #[test]
+fn a_message_that_stalls_is_given_up_and_harmless_when_it_arrives() {
+    for (step, side) in [(Insert, Request), (Insert, Answer), (Announce, Request)] {
+        let mut scene = Scene::new("events", 3);
+        scene.launch = (scene.launch)
+            .set("WEIR_CLICKHOUSE_TIMEOUT", "2s")
+            .set("WEIR_KAFKA_OPT_SOCKET_TIMEOUT_MS", 2000);
+        let (mut weir, stalled, _network) = scene.start_and_hold(step, side);
+        scene.topic.send_events(30..60);
+        scene.topic.wait_until_drained();
+
+        stalled.release();
+        stalled.wait_for_answer();
+        scene.topic.send_events(60..90);
+        scene.topic.wait_until_drained();
+        weir.stop();
+        scene.sandbox.assert_events(0..90);
+        assert_eq!(scene.topic.committed(), [30; 3]);
+    }
+}
+
+#[test]
 fn identical_records_are_all_kept() {
     let sandbox = Sandbox::with(&["messages"]);
     let topic = sandbox.topic("messages", 1);

@@ -84,6 +84,22 @@ fn stop_at_end_exits_3_after_draining_what_is_not_blocked() {
 }
 
 #[test]
+fn stop_at_end_draws_a_progress_bar_only_on_a_terminal() {
+    const CLEAR_LINE: &str = "\x1b[2K";
+    let sandbox = Sandbox::with(&["events"]);
+    let topic = sandbox.topic("events", 1);
+    let launch = sandbox.weir(&topic, "events").set("WEIR_STOP_AT_END", true);
+    topic.send_events(0..777);
+    let screen = launch.run_on_terminal().expect_code(0).stdout;
+    assert_mentions(&screen, &[CLEAR_LINE, "/777"]);
+
+    topic.send_events(777..800);
+    let exit = launch.drain();
+    assert!(!(exit.stdout + &exit.log).contains('\x1b'));
+    sandbox.assert_events(0..800);
+}
+
+#[test]
 fn sigterm_finishes_the_batch_and_commits() {
     let sandbox = Sandbox::with(&["events"]);
     let topic = sandbox.topic("events", 1);

@@ -1,6 +1,6 @@
 //! Deduplication windows, and tables that would defeat the guarantee.
 
-use crate::support::{Launch, Sandbox, Scene, Side, Step, assert_mentions};
+use crate::support::{Launch, Sandbox, Scene, Server, Side, Step, assert_mentions};
 
 #[test]
 fn a_missing_window_is_set_and_a_chosen_one_is_left() {
@@ -73,10 +73,10 @@ fn a_view_added_later_with_an_inner_table_gets_each_record_once() {
 
 #[test]
 fn a_target_that_defeats_the_guarantee_is_refused_at_start() {
-    let sandbox = Sandbox::with(&["events"]);
+    let server = Server::clickhouse();
+    let sandbox = Sandbox::on_clickhouse(&server.url(), &["events"]);
     let topic = sandbox.topic("events", 1);
     topic.send_events(0..5);
-    let own_address = sandbox.sql("SELECT concat('127.0.0.1:', toString(tcpPort()))");
     let database = &sandbox.name;
     for (definition, cause) in [
         (
@@ -84,7 +84,7 @@ fn a_target_that_defeats_the_guarantee_is_refused_at_start() {
             "Buffer",
         ),
         (
-            format!("AS remote('{own_address}', {database}, events, rand())"),
+            format!("AS events ENGINE = Distributed(itself_twice, {database}, events, rand())"),
             "Distributed",
         ),
         (

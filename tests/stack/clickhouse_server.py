@@ -54,11 +54,14 @@ LISTEN_FOR_EVER = (
 
 def configuration(http_port: int, tcp_port: int) -> str:
     pools = "".join(f"<{name}>{size}</{name}>" for name, size in POOL_SIZES.items())
+    shard = f"<shard><replica><host>127.0.0.1</host><port>{tcp_port}</port></replica></shard>"
     return (
         "<clickhouse><listen_host>127.0.0.1</listen_host>"
         f"<http_port>{http_port}</http_port><tcp_port>{tcp_port}</tcp_port>"
         "<users_config>users.xml</users_config>"
         "<query_log><database>system</database><table>query_log</table></query_log>"
+        # A cluster for the tests of Distributed tables.
+        f"<remote_servers><itself_twice>{shard}{shard}</itself_twice></remote_servers>"
         f"{pools}{KAFKA_ENGINE}</clickhouse>"
     )
 

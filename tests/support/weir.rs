@@ -88,6 +88,22 @@ impl Launch {
         }
     }
 
+    /// Runs on a pseudo-terminal, whose output becomes [`Exit::stdout`].
+    #[track_caller]
+    pub fn run_on_terminal(&self) -> Exit {
+        const SPAWN: &str =
+            "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))";
+        let variables = self.variables.iter();
+        let mut command = Command::new("python3");
+        command
+            .args(["-c", SPAWN, "env", "-i", "TERM=xterm"])
+            .args(variables.map(|(name, value)| format!("{name}={value}")))
+            .arg(env!("CARGO_BIN_EXE_weir"))
+            .args(&self.arguments);
+        let process = Process::spawn("weir", &mut command);
+        Weir { process }.wait_for_exit()
+    }
+
     /// Runs until the process ends by itself.
     #[track_caller]
     pub fn run(&self) -> Exit {
