@@ -45,7 +45,7 @@ fn a_bad_setting_exits_2_naming_the_variable_and_what_it_accepts() {
         ("WEIR_RESOLVE", "batch/db.t=maybe", "resend"),
         ("WEIR_DEAD_LETTER_MAX_SHARE", "150%", "%"),
         ("WEIR_KAFKA_OPT_NO_SUCH_OPTION", "1", "no.such.option"),
-        ("WEIR_CLICKHOUSE_PASSWORD_FILE", "no-such-file", "no-such"),
+        ("WEIR_CLICKHOUSE_PASSWORD_FILE", "no-such-file", "readable"),
     ];
     for (name, value, accepted) in cases {
         let exit = launch.set(name, value).run().expect_code(2);
