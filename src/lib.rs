@@ -22,5 +22,6 @@ mod simulator;
 mod sink;
 mod source;
 mod table;
+mod target;
 
 pub use cli::main;

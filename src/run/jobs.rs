@@ -4,18 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, Thread};
 
-use serde::Deserialize;
 use tokio::task::AbortHandle;
 
 use super::Context;
 use super::rebuild::{RebuildError, Rebuilding};
 use super::survey::Survey;
 use crate::batch::{Part, Rejection, Sealed};
-use crate::config::Config;
 use crate::delivery::{Digest, Insert, Intent, Moment, TargetState};
 use crate::encode::Plan;
-use crate::sink::{InsertFailure, Inspection, Server, TargetError};
-use crate::table::TableName;
+use crate::sink::{InsertFailure, TargetError};
+use crate::target::{Target, look, violations};
 
 pub enum Report {
     Topics(BTreeSet<Arc<str>>),
@@ -32,13 +30,6 @@ pub struct Looked {
     pub target: Result<Target, TargetError>,
     /// `None` if there was no batch, or if it was built for a table that has changed since.
     pub prepared: Option<Result<Prepared, TargetError>>,
-}
-
-#[derive(Clone)]
-pub struct Target {
-    pub plan: Arc<Plan>,
-    pub state: TargetState,
-    pub has_views: bool,
 }
 
 pub enum Prepared {
@@ -106,45 +97,6 @@ impl Drop for Job {
     fn drop(&mut self) {
         self.0.abort();
     }
-}
-
-/// Readies a table for writing. The plan is `known` again if the table has not changed.
-pub async fn look(
-    clickhouse: &Server,
-    config: &Config,
-    table: &TableName,
-    known: Option<Arc<Plan>>,
-) -> Result<Target, TargetError> {
-    plan_for(
-        clickhouse.ready(table, config.args.alter_tables).await?,
-        config,
-        known,
-    )
-}
-
-pub fn plan_for(
-    inspection: Inspection,
-    config: &Config,
-    known: Option<Arc<Plan>>,
-) -> Result<Target, TargetError> {
-    let Inspection {
-        table,
-        mut state,
-        has_views,
-        ..
-    } = inspection;
-    let plan = match known.filter(|plan| *plan.table() == table) {
-        Some(plan) => plan,
-        None => Plan::new(table, &config.encode_options())
-            .map(Arc::new)
-            .map_err(|error| TargetError::Unusable(error.to_string()))?,
-    };
-    state.unrepeatable = plan.unrepeatable_partition_key().or(state.unrepeatable);
-    Ok(Target {
-        plan,
-        state,
-        has_views,
-    })
 }
 
 /// The table is looked at after the records were read. So a column that was added before a
@@ -218,38 +170,6 @@ async fn prepare(
         load(part, &found.state, found.has_views);
     }
     Ok(Prepared::Ready(intent, cargo))
-}
-
-/// The records whose rows the table's CHECK constraints would refuse, by partition and offset.
-pub async fn violations(
-    clickhouse: &Server,
-    config: &Config,
-    sealed: &Sealed,
-    time_ms: i64,
-) -> Result<BTreeMap<(i32, i64), Rejection>, TargetError> {
-    #[derive(Deserialize)]
-    struct Violation {
-        row: usize,
-        constraint: String,
-    }
-    let (Some(plan), Some(query)) = (sealed.plan(), sealed.check_query(time_ms)) else {
-        return Ok(BTreeMap::new());
-    };
-    let table: Arc<str> = plan.table().name.to_string().into();
-    let found: Vec<Violation> = clickhouse
-        .query_within(config.clickhouse.timeout, &query)
-        .await?;
-    let traced = found
-        .into_iter()
-        .rev()
-        .filter_map(|Violation { row, constraint }| {
-            let (name, table) = (constraint.into(), table.clone());
-            Some((
-                sealed.record_of(row)?,
-                Rejection::Constraint { name, table },
-            ))
-        });
-    Ok(traced.collect())
 }
 
 pub fn blank_intent(ranges: Vec<crate::delivery::Range>) -> Intent {

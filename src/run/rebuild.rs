@@ -6,13 +6,14 @@ use std::sync::Arc;
 use anyhow::Context as _;
 
 use super::Context;
-use super::jobs::{Cargo, Target, look};
+use super::jobs::Cargo;
 use crate::batch::{Part, Sealed, Slice};
 use crate::delivery::{Built, Insert, Intent, Range, Rebuilt, TargetState, Verdict, judge};
 use crate::encode::{BadRecord, Encoder, Rows};
 use crate::sink::TargetError;
 use crate::source::{Partition, Reader, Record};
 use crate::table::{Table, TableName, quote_text};
+use crate::target::{Target, look};
 
 pub struct Rebuilding {
     pub rebuilt: Rebuilt,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::jobs::{Job, Target};
+use super::jobs::Job;
 use super::stops::explain_target_error;
 use crate::batch::{Lane, Policy, Stop};
 use crate::config::{Config, OnError};
@@ -12,6 +12,7 @@ use crate::delivery::{Metadata, Moment, Range};
 use crate::observe::Blocked;
 use crate::sink::TargetError;
 use crate::table::TableName;
+use crate::target::Target;
 
 /// How often a table that blocks something is looked at, in case it was cured.
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);

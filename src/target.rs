@@ -1,0 +1,91 @@
+//! A table as a writer needs it: its plan, its token logs and its constraints.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use crate::batch::{Rejection, Sealed};
+use crate::config::Config;
+use crate::delivery::TargetState;
+use crate::encode::Plan;
+use crate::sink::{Inspection, Server, TargetError};
+use crate::table::TableName;
+
+#[derive(Clone)]
+pub struct Target {
+    pub plan: Arc<Plan>,
+    pub state: TargetState,
+    pub has_views: bool,
+}
+
+/// Readies a table for writing. The plan is `known` again if the table has not changed.
+pub async fn look(
+    clickhouse: &Server,
+    config: &Config,
+    table: &TableName,
+    known: Option<Arc<Plan>>,
+) -> Result<Target, TargetError> {
+    plan_for(
+        clickhouse.ready(table, config.args.alter_tables).await?,
+        config,
+        known,
+    )
+}
+
+pub fn plan_for(
+    inspection: Inspection,
+    config: &Config,
+    known: Option<Arc<Plan>>,
+) -> Result<Target, TargetError> {
+    let Inspection {
+        table,
+        mut state,
+        has_views,
+        ..
+    } = inspection;
+    let plan = match known.filter(|plan| *plan.table() == table) {
+        Some(plan) => plan,
+        None => Plan::new(table, &config.encode_options())
+            .map(Arc::new)
+            .map_err(|error| TargetError::Unusable(error.to_string()))?,
+    };
+    state.unrepeatable = plan.unrepeatable_partition_key().or(state.unrepeatable);
+    Ok(Target {
+        plan,
+        state,
+        has_views,
+    })
+}
+
+/// The records whose rows the table's CHECK constraints would refuse, by partition and offset.
+pub async fn violations(
+    clickhouse: &Server,
+    config: &Config,
+    sealed: &Sealed,
+    time_ms: i64,
+) -> Result<BTreeMap<(i32, i64), Rejection>, TargetError> {
+    #[derive(Deserialize)]
+    struct Violation {
+        row: usize,
+        constraint: String,
+    }
+    let (Some(plan), Some(query)) = (sealed.plan(), sealed.check_query(time_ms)) else {
+        return Ok(BTreeMap::new());
+    };
+    let table: Arc<str> = plan.table().name.to_string().into();
+    let found: Vec<Violation> = clickhouse
+        .query_within(config.clickhouse.timeout, &query)
+        .await?;
+    let traced = found
+        .into_iter()
+        .rev()
+        .filter_map(|Violation { row, constraint }| {
+            let (name, table) = (constraint.into(), table.clone());
+            Some((
+                sealed.record_of(row)?,
+                Rejection::Constraint { name, table },
+            ))
+        });
+    Ok(traced.collect())
+}
