@@ -6,7 +6,7 @@ use super::marks::Reached;
 use super::plan::Removal;
 use super::process::{Attempt, Pid, Task};
 use super::world::{Step, World};
-use super::{LEASE, Millis, RECEIVE_TIMEOUT};
+use super::{LEASE, Millis, RECEIVE_TIMEOUT, VERDICT_LIFE};
 use crate::delivery::{BatchId, Digest, Event, InsertResult, Moment, Resolution};
 use crate::table::TableName;
 
@@ -67,8 +67,10 @@ impl World {
             token: (self.plan.removal != Some(Removal::Token)).then(|| Digest::of(token)),
             waits_left: 2,
         };
-        let slow = self.happens(|rates| rates.slow_upload);
-        let longest = if slow { 3 * LEASE } else { 40 };
+        let longest = match self.happens(|rates| rates.slow_upload) {
+            true => [3 * LEASE, 3 * VERDICT_LIFE][self.rng.usize(..2)],
+            false => 40,
+        };
         self.within(longest, Step::Process(pid, Task::LastBytes(upload)));
     }
 
@@ -117,6 +119,10 @@ impl World {
             ..
         } = request.upload;
         let stores = self.clickhouse.fed_by(table);
+        if self.happens(|rates| rates.crowding) {
+            let (store, blocks) = (self.rng.usize(stores.clone()), self.rng.u64(1..=12));
+            self.clickhouse.stores[store].write_for_others(blocks, self.now);
+        }
         if token.is_some_and(|query_id| self.clickhouse.running.contains(&query_id)) {
             self.marks.hit(Reached::QueryIdRunning);
             return self.report(request.caller, attempt, InsertResult::Unknown);

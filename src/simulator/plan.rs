@@ -34,6 +34,8 @@ pub struct Rates {
     pub insert_breaks_off: u32,
     pub answer_lost: u32,
     pub slow_upload: u32,
+    /// Other writers get in just ahead of an insert, which is when they do most harm.
+    pub crowding: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -97,6 +99,7 @@ impl Plan {
             insert_breaks_off: rate(200),
             answer_lost: rate(300),
             slow_upload: rate(400),
+            crowding: rate(800),
         };
         let harsh = if gentle { &[][..] } else { Fault::HARSH };
         let faults = Fault::GENTLE.iter().chain(harsh);

@@ -65,6 +65,27 @@ fn dead_letters_that_never_left_are_not_in_doubt() {
 }
 
 #[test]
+fn a_slow_resend_stops_when_its_verdict_lapses() {
+    let plan = Plan {
+        window: 8,
+        ..Plan::calm()
+    };
+    let flood_a_slow_resend = |world: &mut World| {
+        world.plan.rates = Rates {
+            slow_upload: 1000,
+            ..Rates::default()
+        };
+        let is_resending = |world: &World| world.marks.count(Reached::ResentSameRows) > 0;
+        world.run_until(is_resending).unwrap();
+        let is_unguarded = |world: &World| !world.clickhouse.stores[1].expects_resend(world.now);
+        world.run_until(is_unguarded).unwrap();
+        world.clickhouse.stores[1].write_for_others(8, world.now);
+    };
+    let expected = Reached::DoubtWindowPassed;
+    play(&plan, &[Kind::Plain], flood_a_slow_resend, expected);
+}
+
+#[test]
 fn the_checkers_see_each_broken_promise() {
     let mut world = World::new(Plan::calm(), Rng::with_seed(0));
     (0..2).for_each(|_| world.logs[0].append(Kind::Plain));
