@@ -53,9 +53,12 @@ pub fn judge(first: &Insert, rebuilt: &Fingerprint, target: &TargetState) -> Ver
     let same_rows = old.has_same_rows(rebuilt);
     // Under one plan a record always gives the same rows, so these are a subset.
     let compacted = old.plan == rebuilt.plan && rebuilt.rows < old.rows;
+    // Rows placed anew may keep their token only because the resend waits for earlier attempts.
+    // One to an idempotent table does not wait.
+    let may_move = same_records && !target.idempotent;
 
     match traces {
-        Ok(traces) if same_rows || compacted || (same_records && untouched(&traces)) => {
+        Ok(traces) if same_rows || compacted || (may_move && untouched(&traces)) => {
             let mut again = first.clone();
             if untouched(&traces) {
                 again.marked_at = target.time;
@@ -231,5 +234,12 @@ mod tests {
             (rows.records, target.idempotent) = (Digest(0), true);
         };
         assert_eq!(verdict(replacing), "new token");
+        for (idempotent, expected) in [(false, "same token"), (true, "new token")] {
+            let moved_and_untouched = |rows: &mut Fingerprint, target: &mut TargetState| {
+                (rows.placement, target.idempotent) = (Digest(0), idempotent);
+                target.stores[0].mark.counter = 100;
+            };
+            assert_eq!(verdict(moved_and_untouched), expected);
+        }
     }
 }

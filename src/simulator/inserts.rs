@@ -37,8 +37,8 @@ impl World {
         let work = self.process(pid).work.get_mut(&batch);
         let work = work.expect("a lease is for a batch that the process holds");
         let renewed = std::mem::replace(&mut work.lease, until) != Moment::ZERO;
-        if renewed && work.blocks.len() == 1 {
-            self.marks.hit(Reached::LeaseRenewed);
+        if renewed {
+            self.marks.hit(Reached::LeaseExtended);
         }
     }
 

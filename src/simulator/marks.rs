@@ -20,7 +20,7 @@ marks! {
     BatchWithdrawn,
     SplitBatchWithdrawn,
     OfferRefused,
-    LeaseRenewed,
+    LeaseExtended,
     LeaseStoppedInsert,
     FailedCommitLanded,
     LateCommitLanded,

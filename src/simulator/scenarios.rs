@@ -38,6 +38,18 @@ fn a_late_insert_does_not_meet_a_resend_that_places_its_rows_elsewhere() {
     play(&Plan::calm(), &[Kind::Plain], shift, expected);
 }
 
+/// Under one token, each attempt could fill one table partition with the same row.
+#[test]
+fn a_late_insert_shares_no_token_with_rows_placed_elsewhere_in_an_idempotent_table() {
+    let plan = Plan {
+        idempotent: true,
+        ..Plan::calm()
+    };
+    let shift = |world: &mut World| world.change_schema(|schema| schema.shift += 1);
+    let records = [Kind::Plain, Kind::Plain];
+    play(&plan, &records, shift, Reached::ResentToIdempotentTable);
+}
+
 #[test]
 fn a_late_insert_does_not_bring_a_compacted_row_back_after_its_successor() {
     let supersede = |world: &mut World| {
