@@ -8,7 +8,10 @@ use regex::Regex;
 fn matches_in(file: &str, pattern: &str) -> BTreeSet<String> {
     let text = std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(file)).unwrap();
     let pattern = Regex::new(pattern).unwrap();
-    let found: BTreeSet<_> = pattern.captures_iter(&text).map(|it| it[1].to_owned()).collect();
+    let found: BTreeSet<_> = pattern
+        .captures_iter(&text)
+        .map(|it| it[1].to_owned())
+        .collect();
     assert!(!found.is_empty(), "{file} has no {pattern}");
     found
 }
@@ -23,7 +26,10 @@ fn settings() {
 #[test]
 fn metrics() {
     let documented = matches_in("docs/monitoring.md", r"`(weir_[a-z_]+)`");
-    assert_eq!(documented, matches_in("src/observe/metrics.rs", r#""(weir_[a-z_]+)""#));
+    assert_eq!(
+        documented,
+        matches_in("src/observe/metrics.rs", r#""(weir_[a-z_]+)""#)
+    );
 }
 
 #[test]

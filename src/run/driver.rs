@@ -136,6 +136,9 @@ impl Driver {
             Report::Topics(topics) if self.goal.is_none() => self.group.subscribe(topics)?,
             Report::Topics(topics) => self.drop_goals_outside(&topics),
             Report::Survey(Ok(survey)) => {
+                // Should the offset vanish later, this start would skip a new topic's records.
+                self.starts
+                    .retain(|partition, _| !survey.committed.contains_key(partition));
                 self.survey = survey;
                 self.reporter.kafka_error = None;
             }

@@ -220,6 +220,7 @@ impl Driver {
             }
         }
         if let Some((intent, cargo, records, bytes)) = ready {
+            self.report_unknown_fields(&name);
             self.offer(name, intent, cargo, records, bytes);
         }
     }

@@ -135,7 +135,6 @@ impl Driver {
         }
         self.reporter.next = now + INTERVAL;
         self.reader.serve_logs();
-        self.report_unknown_fields();
 
         let mut stops = self.reading_stops(now);
         let mut status = self.context.blank_status();
@@ -179,23 +178,22 @@ impl Driver {
         self.context.shared.publish(status);
     }
 
-    fn report_unknown_fields(&mut self) {
-        for (name, topic) in &mut self.topics {
-            let Some(seen) = topic
-                .lane
-                .take_unknown_fields()
-                .filter(|seen| seen.count > 0)
-            else {
-                continue;
-            };
-            let counter = &self.context.shared.metrics.unknown_fields;
-            counter.with_label_values(&[&**name]).inc_by(seen.count);
-            let table = self.context.config.table_of(name);
-            for field in seen.new_names {
-                tracing::warn!(
-                    "field {field:?} of {name} matches no column of {table}, and is ignored"
-                );
-            }
+    /// Call after a look, which tells a field that has no column from one whose column is new.
+    pub(super) fn report_unknown_fields(&mut self, name: &str) {
+        let seen = self
+            .topics
+            .get_mut(name)
+            .and_then(|topic| topic.lane.take_unknown_fields());
+        let Some(seen) = seen.filter(|seen| seen.count > 0) else {
+            return;
+        };
+        let counter = &self.context.shared.metrics.unknown_fields;
+        counter.with_label_values(&[name]).inc_by(seen.count);
+        let table = self.context.config.table_of(name);
+        for field in seen.new_names {
+            tracing::warn!(
+                "field {field:?} of {name} matches no column of {table}, and is ignored"
+            );
         }
     }
 
