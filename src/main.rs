@@ -1,8 +1,3 @@
-use std::process::ExitCode;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-fn main() -> ExitCode {
+fn main() -> std::process::ExitCode {
     weir::main()
 }

@@ -28,7 +28,7 @@ impl Reader {
     /// calling thread when records arrive.
     pub fn new(kafka: &Kafka, memory: usize) -> Result<Self> {
         // A response is unpacked whole, past the queue's limits, and may grow tenfold.
-        let response = (memory / 48).clamp(256 << 10, 16 << 20);
+        let response = (memory / 64).clamp(256 << 10, 16 << 20);
         let defaults = [
             (
                 "queued.max.messages.kbytes",
