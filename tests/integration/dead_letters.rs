@@ -116,7 +116,8 @@ fn a_crash_after_either_insert_leaves_each_row_and_each_dead_letter_once() {
 #[test]
 fn a_schema_mistake_blocks_instead_of_draining_the_topic() {
     let sandbox = Sandbox::with(&["traced_events"]);
-    sandbox.sql("ALTER TABLE traced_events MODIFY COLUMN amount UUID");
+    sandbox.sql("ALTER TABLE traced_events DROP COLUMN amount");
+    sandbox.sql("ALTER TABLE traced_events ADD COLUMN amount UUID");
     let topic = sandbox.topic("events", 1);
     topic.send_events(0..1000);
     let launch = with_dead_letters(&sandbox, &topic, "traced_events");

@@ -64,7 +64,7 @@ fn resolve(side: Side, answer: &str) {
     scene.topic.send_events(30..40);
     let stored = scene.sandbox.count("events");
 
-    let unrelated = format!("{}/{}.events=resend", "0".repeat(32), scene.sandbox.name);
+    let unrelated = format!("{}/{}.events=resend", "0".repeat(16), scene.sandbox.name);
     let mut weir = scene.launch.set("WEIR_RESOLVE", unrelated).start();
     let blocked = wait_until_in_doubt(&scene, &mut weir);
     weir.stop();

@@ -5,21 +5,29 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::thread;
 use std::time::Duration;
 
-use crate::support::{Launch, Network, Sandbox, Scene, Side, Step, wait_until, wait_until_equal};
+use crate::support::{
+    Launch, Network, Sandbox, Scene, Side, Step, Trap, wait_until, wait_until_equal,
+};
 
-fn split_a_crashed_batch(mut scene: Scene, side: Side) {
-    // The group waits for the dead member, so both successors are there when it is given up.
-    if !scene.launch.has("WEIR_KAFKA_OPT_GROUP_PROTOCOL") {
-        scene.launch = scene.launch.set("WEIR_KAFKA_OPT_SESSION_TIMEOUT_MS", 6000);
-    }
-    scene.crash_at(Step::Insert, side);
-    let network = Network::new(&scene.sandbox);
-    let launch = scene.launch.through(&network);
-    let mut pair = [launch.start(), launch.start()];
+/// `join` is the request with which the scene's group protocol joins.
+fn split_a_crashed_batch(scene: Scene, side: Side, join: Step) {
+    let (mut first, _insert, _network) = scene.start_and_hold(Step::Insert, side);
+    // Both successors join while the group still waits for the dead member.
+    let networks = [(); 2].map(|()| Network::new(&scene.sandbox));
+    let joins = networks.each_ref().map(|it| it.hold(join, Side::Request));
+    let mut pair = networks
+        .each_ref()
+        .map(|it| scene.launch.through(it).start());
+    joins.iter().for_each(Trap::wait);
+    first.kill();
+    joins.iter().for_each(Trap::release);
 
     scene.topic.wait_until_drained();
-    assert_eq!(pair.each_mut().map(|it| it.partitions().len()), [2, 2]);
-    assert_eq!(network.seen(Step::Insert), 1);
+    wait_until_equal("an even share", [2, 2], || {
+        pair.each_mut().map(|it| it.partitions().len())
+    });
+    let inserts: u64 = networks.iter().map(|it| it.seen(Step::Insert)).sum();
+    assert_eq!(inserts, 1);
     wait_until_equal("the intent to go", [""; 4], || scene.topic.metadata());
 
     scene.topic.send_events(30..60);
@@ -29,13 +37,13 @@ fn split_a_crashed_batch(mut scene: Scene, side: Side) {
 
 #[test]
 fn a_written_batch_that_is_split_between_two_processes_is_finished_once() {
-    split_a_crashed_batch(Scene::new("events", 4), Side::Answer);
+    split_a_crashed_batch(Scene::new("events", 4), Side::Answer, Step::Join);
 }
 
 #[test]
 fn an_unwritten_batch_that_is_split_under_the_consumer_protocol_is_finished_once() {
     let scene = Scene::new("events", 4).with_consumer_protocol();
-    split_a_crashed_batch(scene, Side::Request);
+    split_a_crashed_batch(scene, Side::Request, Step::Heartbeat);
 }
 
 fn grow_to_three_and_shrink(configure: impl Fn(Launch) -> Launch) {

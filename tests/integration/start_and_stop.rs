@@ -47,7 +47,10 @@ fn a_new_group_must_say_where_to_start_if_the_target_has_rows() {
     topic.send_events(0..10);
     let launch = sandbox.weir(&topic, "events");
 
-    assert_mentions(&launch.run().expect_code(2).log, &["WEIR_START", "events"]);
+    assert_mentions(
+        &launch.run().expect_code(2).log,
+        &["WEIR_START", "has rows"],
+    );
     assert_eq!(topic.committed(), [-1, -1]);
     launch.set("WEIR_START", "earliest").drain();
     sandbox.assert_events((0..10).chain([100]));

@@ -24,6 +24,8 @@ pub enum Step {
     /// Metadata and FindCoordinator.
     Discover,
     Fetch,
+    /// JoinGroup. Under the consumer protocol, the first heartbeat joins.
+    Join,
     Heartbeat,
     /// An OffsetFetch that does not follow an announce.
     ReadOffsets,

@@ -46,10 +46,6 @@ impl Launch {
         launch
     }
 
-    pub fn has(&self, name: &str) -> bool {
-        self.variables.contains_key(name)
-    }
-
     /// Connects as the ClickHouse user that may only select and insert.
     pub fn as_reader_writer(&self) -> Self {
         self.set("WEIR_CLICKHOUSE_USER", "reader_writer")

@@ -11,6 +11,7 @@ const METADATA: i16 = 3;
 const OFFSET_COMMIT: i16 = 8;
 const OFFSET_FETCH: i16 = 9;
 const FIND_COORDINATOR: i16 = 10;
+const JOIN_GROUP: i16 = 11;
 const HEARTBEAT: i16 = 12;
 const CONSUMER_GROUP_HEARTBEAT: i16 = 68;
 
@@ -54,6 +55,7 @@ impl Protocol {
                 }
                 OFFSET_FETCH if *announced => Step::Confirm,
                 OFFSET_FETCH => Step::ReadOffsets,
+                JOIN_GROUP => Step::Join,
                 FETCH => Step::Fetch,
                 HEARTBEAT | CONSUMER_GROUP_HEARTBEAT => Step::Heartbeat,
                 METADATA | FIND_COORDINATOR => Step::Discover,
