@@ -15,12 +15,27 @@ use crate::sink::InsertFailure;
 use crate::source::Partition;
 use crate::table::TableName;
 
+#[derive(Default)]
+pub struct Load {
+    pub cargo: Vec<Cargo>,
+    pub records: usize,
+    pub bytes: usize,
+}
+
+impl Load {
+    /// Records that gave nothing to insert.
+    pub fn of_records(records: usize) -> Self {
+        Self {
+            records,
+            ..Self::default()
+        }
+    }
+}
+
 /// Dropping it ends its lease and cancels its job.
 pub struct Batch {
     topic: Arc<str>,
-    cargo: Vec<Cargo>,
-    records: usize,
-    pub bytes: usize,
+    pub load: Load,
     /// Of a recovered batch, the insert that is to be sent next, as `WEIR_RESOLVE` names it.
     pending: Option<String>,
     lease: watch::Sender<Instant>,
@@ -30,18 +45,9 @@ pub struct Batch {
 }
 
 impl Driver {
-    pub(super) fn offer(
-        &mut self,
-        topic: Arc<str>,
-        intent: Intent,
-        cargo: Vec<Cargo>,
-        records: usize,
-        bytes: usize,
-    ) {
+    pub(super) fn offer(&mut self, topic: Arc<str>, intent: Intent, load: Load) {
         let batch = Batch {
-            cargo,
-            records,
-            bytes,
+            load,
             ..self.empty_batch(topic.clone())
         };
         self.batches.insert(intent.batch, batch);
@@ -51,9 +57,7 @@ impl Driver {
     fn empty_batch(&self, topic: Arc<str>) -> Batch {
         Batch {
             topic,
-            cargo: Vec::new(),
-            records: 0,
-            bytes: 0,
+            load: Load::default(),
             pending: None,
             lease: watch::Sender::new(self.context.epoch),
             job: None,
@@ -104,8 +108,7 @@ impl Driver {
         let (name, pending) = (batch.topic.clone(), batch.pending.clone());
         let error = match result {
             Ok(found) => {
-                (batch.cargo, batch.records, batch.bytes) =
-                    (found.cargo, found.records, found.bytes);
+                batch.load = found.load;
                 if let Some(topic) = self.topics.get_mut(&name) {
                     let evidence = found.evidence.into_iter();
                     topic
@@ -148,7 +151,11 @@ impl Driver {
 
     pub(super) fn send(&mut self, id: BatchId, table: &TableName, token: String) {
         let found = self.batches.get_mut(&id).and_then(|batch| {
-            batch.sending = batch.cargo.iter().position(|it| it.part.table == *table)?;
+            batch.sending = batch
+                .load
+                .cargo
+                .iter()
+                .position(|it| it.part.table == *table)?;
             Some(batch)
         });
         let Some(batch) = found else {
@@ -158,7 +165,7 @@ impl Driver {
             *pending = token.trim_start_matches("weir/").to_owned();
         }
         let (part, lease) = (
-            batch.cargo[batch.sending].part.clone(),
+            batch.load.cargo[batch.sending].part.clone(),
             batch.lease.subscribe(),
         );
         let clickhouse = self.context.clickhouse.clone();
@@ -182,7 +189,7 @@ impl Driver {
         let Err(failure) = result else {
             return self.tell(Event::Inserted(id, InsertResult::Stored));
         };
-        let Cargo { part, has_views } = &batch.cargo[batch.sending];
+        let Cargo { part, has_views } = &batch.load.cargo[batch.sending];
         let (name, table, pending) = (
             batch.topic.clone(),
             part.table.clone(),
@@ -238,7 +245,10 @@ impl Driver {
     }
 
     pub(super) fn release(&mut self, id: BatchId) {
-        self.released_records = self.batches.remove(&id).map_or(0, |batch| batch.records);
+        self.released_records = self
+            .batches
+            .remove(&id)
+            .map_or(0, |batch| batch.load.records);
     }
 
     pub(super) fn notice(&mut self, notice: Notice) {

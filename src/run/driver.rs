@@ -212,7 +212,7 @@ impl Driver {
 
     pub(super) fn memory_used(&self) -> usize {
         let open = |topic: &Topic| topic.lane.bytes() + topic.waiting().map_or(0, |it| it.bytes);
-        let in_flight = self.batches.values().map(|batch| batch.bytes);
+        let in_flight = self.batches.values().map(|batch| batch.load.bytes);
         self.topics.values().map(open).chain(in_flight).sum()
     }
 

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::batches::Load;
 use super::driver::Driver;
 use super::jobs::{Job, JobId, Looked, Prepared, Report, blank_intent, look_and_prepare};
 use super::topic::Waiting;
-use crate::batch::{Sealed, Stop};
-use crate::config::Place;
-use crate::delivery::{METADATA_LIMIT, Metadata, Moment, Note, Range};
+use crate::batch::Sealed;
+use crate::delivery::{METADATA_LIMIT, Metadata, Moment, Note};
 use crate::observe::Reason;
 use crate::sink::TargetError;
 use crate::source::Partition;
@@ -128,13 +128,8 @@ impl Driver {
             let topic = self.topics.get_mut(&name)?;
             match topic.lane.seal(topic.intent_room()) {
                 Some(sealed) if sealed.row_count() == 0 && !sealed.has_letters() => {
-                    self.offer(
-                        name,
-                        blank_intent(sealed.ranges),
-                        Vec::new(),
-                        sealed.records,
-                        0,
-                    );
+                    let load = Load::of_records(sealed.records);
+                    self.offer(name, blank_intent(sealed.ranges), load);
                 }
                 sealed => self.look(name, sealed),
             }
@@ -183,7 +178,15 @@ impl Driver {
             let mut violations = BTreeMap::new();
             match prepared.map(|prepared| prepared.and_then(fit_for_kafka)) {
                 Some(Ok(Prepared::Ready(intent, cargo))) => {
-                    ready = Some((intent, cargo, waiting.records, waiting.bytes))
+                    let Waiting { records, bytes, .. } = waiting;
+                    ready = Some((
+                        intent,
+                        Load {
+                            cargo,
+                            records,
+                            bytes,
+                        },
+                    ));
                 }
                 Some(Ok(Prepared::Violations(found))) => violations = found,
                 Some(Err(error)) => batch_error = Some(error),
@@ -219,57 +222,9 @@ impl Driver {
                 tracing::warn!("{name} waits, and weir keeps trying: {message}");
             }
         }
-        if let Some((intent, cargo, records, bytes)) = ready {
+        if let Some((intent, load)) = ready {
             self.report_unknown_fields(&name);
-            self.offer(name, intent, cargo, records, bytes);
-        }
-    }
-
-    /// Goes on where Kafka has the offset after all, or the operator has accepted the gap.
-    fn pass_gaps(&mut self) {
-        let mut gaps = Vec::new();
-        for (name, topic) in &self.topics {
-            let stops = topic.lane.stopped().filter(|(_, stopped)| {
-                matches!(stopped.stop, Stop::OutOfRange) && stopped.since < self.survey.taken
-            });
-            gaps.extend(stops.map(|(index, stopped)| Place {
-                partition: Partition::new(name.clone(), index),
-                offset: stopped.offset,
-            }));
-        }
-        for place in gaps {
-            let Place { partition, offset } = &place;
-            let (Some(&beginning), Some(end), Some(topic)) = (
-                self.survey.beginnings.get(partition),
-                self.survey.ends.get(partition),
-                self.topics.get_mut(&partition.topic),
-            ) else {
-                continue;
-            };
-            let is_flushed = topic.waiting().is_none()
-                && !self.delivery.is_busy(&partition.topic)
-                && self.survey.committed.get(partition) == Some(offset);
-            if (beginning..=*end).contains(offset) {
-                topic.lane.resume(partition.index);
-            } else if is_flushed && self.context.config.accepts_gap(&place) {
-                tracing::warn!(
-                    "{partition} goes from offset {offset} to {beginning}, as WEIR_ACCEPT_GAP says"
-                );
-                let jump = Range {
-                    partition: partition.index,
-                    start: *offset,
-                    end: beginning,
-                    dead_letters: Vec::new(),
-                };
-                self.offer(
-                    partition.topic.clone(),
-                    blank_intent(vec![jump]),
-                    Vec::new(),
-                    0,
-                    0,
-                );
-                self.read(partition.clone(), beginning);
-            }
+            self.offer(name, intent, load);
         }
     }
 }

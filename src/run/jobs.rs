@@ -10,7 +10,7 @@ use super::Context;
 use super::rebuild::{RebuildError, Rebuilding};
 use super::survey::Survey;
 use crate::batch::{Part, Rejection, Sealed};
-use crate::delivery::{Digest, Insert, Intent, Moment, TargetState};
+use crate::delivery::{Digest, Insert, Intent, Moment, Range, TargetState};
 use crate::encode::Plan;
 use crate::sink::{InsertFailure, TargetError};
 use crate::target::{Target, look, violations};
@@ -172,7 +172,7 @@ async fn prepare(
     Ok(Prepared::Ready(intent, cargo))
 }
 
-pub fn blank_intent(ranges: Vec<crate::delivery::Range>) -> Intent {
+pub fn blank_intent(ranges: Vec<Range>) -> Intent {
     Intent {
         batch: Digest(getrandom::u64().expect("the operating system gives random numbers")),
         time_ms: jiff::Timestamp::now().as_millisecond(),

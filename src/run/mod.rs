@@ -11,6 +11,7 @@
 
 mod batches;
 mod driver;
+mod gaps;
 mod group;
 mod intake;
 mod jobs;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Context as _;
 
 use super::Context;
+use super::batches::Load;
 use super::jobs::Cargo;
 use crate::batch::{Part, Sealed, Slice};
 use crate::delivery::{Built, Insert, Intent, Range, Rebuilt, TargetState, Verdict, judge};
@@ -17,9 +18,7 @@ use crate::target::{Target, look};
 
 pub struct Rebuilding {
     pub rebuilt: Rebuilt,
-    pub cargo: Vec<Cargo>,
-    pub records: usize,
-    pub bytes: usize,
+    pub load: Load,
     /// What the lineage columns show, for each table that is in doubt.
     pub evidence: BTreeMap<TableName, String>,
 }
@@ -110,9 +109,10 @@ pub(super) async fn rebuild(
             records_gone,
             seen,
         },
-        cargo: Vec::new(),
-        records: sealed.records,
-        bytes: sealed.bytes,
+        load: Load {
+            bytes: sealed.bytes,
+            ..Load::of_records(sealed.records)
+        },
         evidence: BTreeMap::new(),
     };
     for (insert, part, target, has_views, lineage) in found {
@@ -130,7 +130,7 @@ pub(super) async fn rebuild(
             fingerprint,
             target,
         });
-        result.cargo.push(Cargo { part, has_views });
+        result.load.cargo.push(Cargo { part, has_views });
     }
     Ok(result)
 }

@@ -6,7 +6,6 @@ use std::time::Duration;
 use super::driver::Driver;
 use super::stops;
 use crate::batch::{Stop, Stopped};
-use crate::config::Place;
 use crate::delivery::Moment;
 use crate::observe::{Blocked, PartitionStatus, Progress, Reason};
 use crate::source::Partition;
@@ -207,10 +206,6 @@ impl Driver {
                         self.reporter.fetch_failed(&partition, &stopped, error);
                         None
                     }
-                    Stop::OutOfRange if stopped.since < self.survey.taken => self.gap(Place {
-                        partition: partition.clone(),
-                        offset,
-                    }),
                     Stop::BadRecord(rejection) if stopped.since <= topic.verified => {
                         Some(stops::bad_record(&partition, offset, rejection))
                     }
@@ -224,18 +219,8 @@ impl Driver {
                 stops.extend(blocked.map(|blocked| (partition, blocked)));
             }
         }
+        stops.extend(self.blocking_gaps());
         stops.extend(self.reporter.lasting_fetch_errors(now));
         stops
-    }
-
-    fn gap(&self, place: Place) -> Option<Blocked> {
-        let Place { partition, offset } = &place;
-        let beginning = *self.survey.beginnings.get(partition)?;
-        let end = *self.survey.ends.get(partition)?;
-        if !self.survey.committed.contains_key(partition) {
-            return Some(stops::recreated_topic(*offset, Some(end)));
-        }
-        let passes = (beginning..=end).contains(offset) || self.context.config.accepts_gap(&place);
-        (!passes).then(|| stops::gap(partition, *offset, beginning, end))
     }
 }

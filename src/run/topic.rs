@@ -8,7 +8,7 @@ use super::jobs::Job;
 use super::stops::explain_target_error;
 use crate::batch::{Lane, Policy, Stop};
 use crate::config::{Config, OnError};
-use crate::delivery::{Metadata, Moment, Range};
+use crate::delivery::{BatchId, Metadata, Moment, Range};
 use crate::observe::Blocked;
 use crate::sink::TargetError;
 use crate::table::TableName;
@@ -38,7 +38,7 @@ pub struct Topic {
     /// Since when its records have stood in the way of other topics'.
     pub full_since: Option<Moment>,
     /// What the lineage columns showed of a batch in doubt.
-    pub evidence: BTreeMap<(crate::delivery::BatchId, TableName), String>,
+    pub evidence: BTreeMap<(BatchId, TableName), String>,
     failures: u32,
     next_look: Moment,
     intent_room: usize,
