@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+use crate::commands::{self, Outcome};
 use crate::config::{self, Action, BadSetting, Config};
 use crate::observe::start_logging;
 use crate::run::{self, Ending};
@@ -56,7 +57,21 @@ fn act(config: Config) -> Result<ExitCode> {
             Ending::Done => ExitCode::SUCCESS,
             Ending::Blocked => BLOCKED.into(),
         }),
+        Action::Status { json } => commands::status(&config, json).map(code_of),
+        Action::Verify { from } => runtime
+            .block_on(commands::verify(&config, &from))
+            .map(code_of),
+        Action::Check => runtime.block_on(commands::check(&config)).map(code_of),
+        Action::Redrive => runtime.block_on(commands::redrive(&config)).map(code_of),
     };
     runtime.shutdown_background();
     outcome
+}
+
+fn code_of(outcome: Outcome) -> ExitCode {
+    match outcome {
+        Outcome::Fine => ExitCode::SUCCESS,
+        Outcome::Blocked => BLOCKED.into(),
+        Outcome::Faulty => FAILURE.into(),
+    }
 }

@@ -10,6 +10,7 @@
 mod batch;
 mod changelog;
 mod cli;
+mod commands;
 mod config;
 mod delivery;
 #[cfg(test)]

@@ -6,11 +6,11 @@ use crate::delivery::BatchId;
 use crate::source::{Header, Record};
 use crate::table::TableName;
 
-const COLUMNS: &str = "topic, partition, offset, timestamp, key, value, headers, error, target, \
+pub const COLUMNS: &str = "topic, partition, offset, timestamp, key, value, headers, error, target, \
                        consumer_group, batch, failed_at";
 
 /// A record that was set aside, byte for byte, and the reason.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeadLetter {
     pub partition: i32,
     pub offset: i64,
@@ -34,6 +34,18 @@ impl DeadLetter {
             value: record.value.map(Vec::from),
             headers,
             error,
+        }
+    }
+
+    pub fn record<'a>(&'a self, topic: &'a str) -> Record<'a> {
+        Record {
+            topic,
+            partition: self.partition,
+            offset: self.offset,
+            timestamp_ms: self.timestamp_ms,
+            key: self.key.as_deref(),
+            value: self.value.as_deref(),
+            headers: &self.headers,
         }
     }
 

@@ -12,7 +12,9 @@ mod sealed;
 mod slice;
 
 pub use cursor::{Stop, Stopped};
-pub use dead_letters::{DeadLetter, dead_letter_block, dead_letter_statement};
+pub use dead_letters::{
+    COLUMNS as DEAD_LETTER_COLUMNS, DeadLetter, dead_letter_block, dead_letter_statement,
+};
 pub use guard::Policy;
 pub use lane::{Lane, Limits};
 pub use sealed::{Part, Sealed};

@@ -7,7 +7,7 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 use super::BadSetting;
-use super::values::{self, List, Listen, Place, Start, TableTemplate};
+use super::values::{self, AuditStart, List, Listen, Place, Start, TableTemplate};
 use crate::changelog::Format;
 use crate::delivery::Resolution;
 use crate::encode::UnknownFields;
@@ -186,6 +186,22 @@ pub struct Args {
 pub enum Action {
     /// Move the topics into their tables (the default)
     Run,
+    /// Show each partition's offsets, lag and batch in flight, and what a running weir says is blocked
+    Status {
+        /// Print JSON, with the ranges and inserts of each batch in flight
+        #[arg(long)]
+        json: bool,
+    },
+    /// Audit the tables against Kafka, up to the committed offsets. Exits 1 on a missing or doubled row
+    Verify {
+        /// Where to begin: earliest, first-row, a time, or TOPIC/PARTITION/OFFSET with commas
+        #[arg(long, value_name = "WHERE", default_value = "earliest")]
+        from: AuditStart,
+    },
+    /// Test the settings, privileges, tables and a sample of records, and write nothing
+    Check,
+    /// Store the dead letters that now fit their table, once each
+    Redrive,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

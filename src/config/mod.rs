@@ -9,7 +9,7 @@ use std::path::Path;
 use std::time::Duration;
 
 pub use args::{Action, Args, LogFormat, OnError, parse, variables};
-pub use values::{Listen, Place, Start};
+pub use values::{AuditStart, Listen, Place, Start};
 
 use crate::batch::Limits;
 use crate::encode::Options;

@@ -45,6 +45,35 @@ impl FromStr for Start {
     }
 }
 
+/// Where `weir verify` begins.
+#[derive(Clone, Debug)]
+pub enum AuditStart {
+    Earliest,
+    /// At the lowest offset that the table has of each partition.
+    FirstRow,
+    /// Milliseconds since the epoch.
+    Time(i64),
+    /// Other partitions are audited whole.
+    Places(Vec<Place>),
+}
+
+impl FromStr for AuditStart {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match (text.parse(), text.parse()) {
+            _ if text == "first-row" => Ok(Self::FirstRow),
+            (Ok(Start::Earliest), _) => Ok(Self::Earliest),
+            (Ok(Start::Time(time_ms)), _) => Ok(Self::Time(time_ms)),
+            (_, Ok(List(places))) => Ok(Self::Places(places)),
+            _ => Err(
+                "expected earliest, first-row, a time such as 2026-01-31T12:00:00Z, or \
+                 topic/partition/offset with commas",
+            ),
+        }
+    }
+}
+
 /// One offset of one partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Place {

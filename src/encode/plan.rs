@@ -94,6 +94,14 @@ impl Plan {
             .collect()
     }
 
+    /// The columns that say which record a row came from.
+    pub fn lineage_columns(&self) -> Vec<&str> {
+        let slots = self.layout.lineage.iter();
+        slots
+            .map(|(_, slot)| &*self.layout.slots[*slot].name)
+            .collect()
+    }
+
     /// Why sending one block twice could put a row into two of this table's partitions, if it could.
     pub fn unrepeatable_partition_key(&self) -> Option<String> {
         self.derived.unrepeatable_placement(&self.table)

@@ -99,6 +99,12 @@ impl Server {
         within(limit, self.client.query_raw("SELECT 1").execute()).await
     }
 
+    /// Whether the server takes this setting from this user, with this value.
+    pub async fn try_setting(&self, name: &str, value: &str) -> Result<(), SinkError> {
+        let query = self.client.query_raw("SELECT 1").with_setting(name, value);
+        within(QUERY_TIMEOUT, query.execute()).await
+    }
+
     pub(super) async fn defaults(&self) -> Result<Arc<Defaults>, SinkError> {
         if let Some((read, defaults)) = &*self.defaults.lock().await
             && read.elapsed() < DEFAULTS_LIFE

@@ -13,7 +13,21 @@ use crate::table::{Table, TableName, definition};
 
 /// Set where a table has none. Half of it must outlast a restart; see docs/delivery.md.
 const WINDOW: u64 = 10_000;
-const DEAD_LETTER_DDL: &str = include_str!("../../sql/dead_letters.sql");
+const DEAD_LETTERS: OwnTable = OwnTable {
+    ddl: include_str!("../../sql/dead_letters.sql"),
+    name_in_ddl: "weir_dead_letters",
+    purpose: "dead letters",
+    cure: "Create it as in sql/dead_letters.sql and weir resumes by itself",
+};
+
+/// A table that weir creates when it first needs it.
+pub struct OwnTable {
+    pub ddl: &'static str,
+    pub name_in_ddl: &'static str,
+    pub purpose: &'static str,
+    /// For a user who may not create it.
+    pub cure: &'static str,
+}
 
 #[derive(Clone, Debug)]
 pub struct Inspection {
@@ -102,18 +116,27 @@ impl Server {
         name: &TableName,
         alter: bool,
     ) -> Result<Inspection, TargetError> {
+        self.ready_or_create(name, &DEAD_LETTERS, alter).await
+    }
+
+    pub async fn ready_or_create(
+        &self,
+        name: &TableName,
+        own: &OwnTable,
+        alter: bool,
+    ) -> Result<Inspection, TargetError> {
         match self.ready(name, alter).await {
             Err(TargetError::Missing(_)) => {}
             other => return other,
         }
-        let ddl = DEAD_LETTER_DDL.replacen("weir_dead_letters", &name.quoted(), 1);
+        let ddl = own.ddl.replacen(own.name_in_ddl, &name.quoted(), 1);
         match self.execute(&ddl).await {
-            Ok(()) => tracing::info!("created {name} for dead letters"),
+            Ok(()) => tracing::info!("created {name} for {}", own.purpose),
             Err(error) if error.is_transient() => return Err(error.into()),
             Err(error) => {
                 return Err(TargetError::Unusable(format!(
-                    "weir cannot create {name} for dead letters ({error}). Create it as in \
-                     sql/dead_letters.sql and weir resumes by itself"
+                    "weir cannot create {name} for {} ({error}). {}",
+                    own.purpose, own.cure
                 )));
             }
         }

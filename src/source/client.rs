@@ -87,7 +87,7 @@ pub struct Kafka {
 
 impl Kafka {
     /// `defaults` yield to the user's options.
-    fn config(&self, defaults: &[(&str, String)]) -> ClientConfig {
+    pub(super) fn config(&self, defaults: &[(&str, String)]) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set("client.id", "weir");
         config.set("socket.keepalive.enable", "true");

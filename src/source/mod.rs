@@ -6,6 +6,7 @@
 
 mod client;
 mod cluster;
+mod compaction;
 mod member;
 mod raw;
 mod reader;
@@ -14,6 +15,7 @@ mod topics;
 
 pub use client::{BadOptions, Kafka, refusal_of_option};
 pub use cluster::{Cluster, Commit, Offsets};
+pub use compaction::is_compacted;
 pub use member::{CommitError, Member, Rebalance};
 pub use raw::{Item, Message};
 pub use reader::Reader;

@@ -1,0 +1,69 @@
+//! The topics, and what the group has committed on them.
+
+use anyhow::Result;
+
+use super::Report;
+use crate::commands::Positions;
+use crate::commands::output::counted;
+use crate::config::{Config, Place};
+use crate::delivery::{Metadata, Note};
+
+pub fn check(report: &mut Report, config: &Config, positions: &Positions) -> Result<()> {
+    report.ok(format!("connected to {}", config.kafka.brokers))?;
+    for (topic, partitions) in positions.by_topic() {
+        report.ok(format!(
+            "topic {topic} has {}",
+            counted(partitions.len(), "partition")
+        ))?;
+    }
+    for absent in positions.absent_topics(config) {
+        report.fail(format!("{absent}. Create it, or correct WEIR_TOPICS"))?;
+    }
+    for pattern in &config.topics.patterns {
+        if !positions
+            .by_topic()
+            .any(|(topic, _)| pattern.is_match(topic))
+        {
+            report.warn(format!("no topic matches {pattern} yet"))?;
+        }
+    }
+    report.ok(format!(
+        "group {:?} has offsets on {} of {}",
+        config.kafka.group,
+        positions.commits.len(),
+        counted(positions.partitions.len(), "partition")
+    ))?;
+    for (partition, commit) in &positions.commits {
+        match Metadata::decode(&commit.metadata) {
+            Metadata::Note(Note::Anchor(intent)) => report.warn(format!(
+                "batch {} of {} is in flight. weir finishes it, or blocks if it is in doubt",
+                intent.batch, partition.topic
+            ))?,
+            Metadata::Foreign => report.warn(format!(
+                "{partition} was committed by another tool. weir goes on from its offset"
+            ))?,
+            Metadata::Unreadable(why) => report.fail(format!(
+                "the commit metadata of {partition} {why}. Run the weir that wrote it, or reset \
+                 the group's offset"
+            ))?,
+            Metadata::Empty | Metadata::Note(_) => {}
+        }
+        let (beginning, end) = (positions.beginnings[partition], positions.ends[partition]);
+        let place = Place {
+            partition: partition.clone(),
+            offset: commit.offset,
+        };
+        if !(beginning..=end).contains(&place.offset) {
+            let gap = format!(
+                "{partition} is committed at offset {}, but now begins at {beginning} and ends \
+                 at {end}",
+                place.offset
+            );
+            match config.accepts_gap(&place) {
+                true => report.warn(format!("{gap}, which WEIR_ACCEPT_GAP accepts"))?,
+                false => report.fail(format!("{gap}. Go on with WEIR_ACCEPT_GAP={place}"))?,
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,210 @@
+//! Decoding some of a topic's records as `weir run` would.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::Report;
+use crate::batch::{Rejection, Sealed, Slice};
+use crate::commands::Positions;
+use crate::commands::output::counted;
+use crate::config::{Config, OnError, Place, Start};
+use crate::encode::{Encoder, Plan};
+use crate::sink::Server;
+use crate::source::{Cluster, Offsets, Partition, Reader};
+use crate::table::DefaultKind;
+use crate::target::violations;
+
+const OFFSETS: i64 = 1000;
+const PARTITIONS: usize = 16;
+const MOST_FIELDS: usize = 1000;
+const REJECTIONS_SHOWN: usize = 5;
+
+#[derive(Default)]
+pub struct Sample {
+    /// The group has passed these records, because it has nothing left to read.
+    is_past: bool,
+    records: usize,
+    rows: usize,
+    /// Each with the column that it fills.
+    fields: BTreeSet<(String, Option<String>)>,
+    rejections: Vec<(Place, Rejection)>,
+}
+
+/// Takes the records that the group would read next, or else the last that it has read.
+pub async fn take(
+    config: &Config,
+    clickhouse: &Server,
+    (cluster, positions, partitions): (&Cluster, &Positions, &[Partition]),
+    plan: &Arc<Plan>,
+) -> Result<Sample> {
+    let starts = match config.args.start.filter(|_| positions.commits.is_empty()) {
+        None | Some(Start::Earliest) => Offsets::new(),
+        Some(Start::Latest) => positions.ends.clone(),
+        Some(Start::Time(time_ms)) => cluster.offsets_at(partitions, time_ms)?,
+    };
+    let held = |partition| positions.beginnings[partition]..positions.ends[partition];
+    let unread = |partition| {
+        let committed = positions.commits.get(partition).map(|it| it.offset);
+        let next = committed.or(starts.get(partition).copied()).unwrap_or(0);
+        next.max(held(partition).start)..held(partition).end
+    };
+    let is_past = partitions.iter().all(|it| unread(it).is_empty());
+    let ranges =
+        (partitions.iter()).map(|it| (it.clone(), if is_past { held(it) } else { unread(it) }));
+    let mut ranges: BTreeMap<_, _> = ranges
+        .filter(|it| !it.1.is_empty())
+        .take(PARTITIONS)
+        .collect();
+    let share = OFFSETS / ranges.len().max(1) as i64;
+    for range in ranges.values_mut() {
+        match is_past {
+            true => range.start = range.start.max(range.end - share),
+            false => range.end = range.end.min(range.start + share),
+        }
+    }
+
+    let mut sample = Sample {
+        is_past,
+        ..Sample::default()
+    };
+    let place = |index, offset| Place {
+        partition: partitions[0].sibling(index),
+        offset,
+    };
+    let mut encoder = Encoder::new(plan.clone());
+    let mut slices = BTreeMap::new();
+    let mut reader = Reader::new(&config.kafka, config.reader_memory() / 4)?;
+    reader.read_ranges(&ranges, |record| {
+        if slices.values().map(Slice::bytes).sum::<usize>() >= config.batch_limits().bytes {
+            return Ok(());
+        }
+        sample.records += 1;
+        let room = MOST_FIELDS.saturating_sub(sample.fields.len());
+        let fields = plan.field_report(record).into_iter().enumerate();
+        let kept = fields.filter(|(index, (_, column))| *index < room || column.is_some());
+        sample.fields.extend(kept.map(|(_, field)| field));
+        let (index, offset) = (record.partition, record.offset);
+        let slice = slices
+            .entry(index)
+            .or_insert_with(|| Slice::new(index, offset));
+        match slice.add(&mut encoder, record) {
+            Ok(rows) => sample.rows += rows,
+            Err(bad) => sample
+                .rejections
+                .push((place(index, offset), Rejection::Misfit(bad))),
+        }
+        Ok(())
+    })?;
+    let sealed = Sealed::new(Some(plan.clone()), slices.into_values().collect());
+    let now = jiff::Timestamp::now().as_millisecond();
+    let broken = violations(clickhouse, config, &sealed, now).await;
+    let broken = broken
+        .context("cannot test the CHECK constraints")?
+        .into_iter();
+    (sample.rejections).extend(broken.map(|((index, offset), why)| (place(index, offset), why)));
+    Ok(sample)
+}
+
+impl Sample {
+    pub fn judge(&self, report: &mut Report, config: &Config, plan: &Plan) -> Result<()> {
+        if self.records == 0 {
+            return report.warn("there is no record to decode yet");
+        }
+        report.ok(format!(
+            "decoded {} that the group {}, into {}",
+            counted(self.records, "record"),
+            if self.is_past {
+                "has passed"
+            } else {
+                "reads next"
+            },
+            counted(self.rows, "row")
+        ))?;
+        self.show_fields(report, plan)?;
+        self.show_rejections(report, config)
+    }
+
+    fn show_fields(&self, report: &mut Report, plan: &Plan) -> Result<()> {
+        for (field, column) in &self.fields {
+            match column {
+                Some(column) => report.ok(format!("field \"{field}\" fills {column}"))?,
+                None => report.warn(format!("field \"{field}\" fills no column"))?,
+            }
+        }
+        let lineage = plan.lineage_columns();
+        if !lineage.is_empty() {
+            report.ok(format!("the record itself fills {}", lineage.join(", ")))?;
+        }
+        // One field may fill several arrays of a Nested column.
+        let filled = self
+            .fields
+            .iter()
+            .filter_map(|(_, columns)| columns.as_deref());
+        let filled: BTreeSet<_> = filled.flat_map(|it| it.split(", ").chain([it])).collect();
+        for column in &plan.table().columns {
+            let (name, members) = (column.name.as_str(), format!("{}.", column.name));
+            let is_nested = column.type_name.starts_with("Nested");
+            if lineage.contains(&name)
+                || filled.contains(name)
+                || (is_nested && filled.iter().any(|it| it.starts_with(&members)))
+            {
+                continue;
+            }
+            let unfilled = format!("no field fills {name}, which gets");
+            match (column.default_kind, column.default_expression.as_str()) {
+                (DefaultKind::Materialized | DefaultKind::Alias, _) => {
+                    report.ok(format!("the server computes {name}"))?;
+                }
+                (_, "") => {
+                    report.warn(format!("{unfilled} the default of {}", column.type_name))?
+                }
+                (_, default) => report.ok(format!("{unfilled} {default}"))?,
+            }
+        }
+        Ok(())
+    }
+
+    fn show_rejections(&self, report: &mut Report, config: &Config) -> Result<()> {
+        let args = &config.args;
+        let is_skipped = |place| args.skip.as_ref().is_some_and(|it| it.0.contains(place));
+        let (skipped, others): (Vec<_>, Vec<_>) = self
+            .rejections
+            .iter()
+            .partition(|(place, _)| is_skipped(place));
+        for (place, rejection) in skipped.iter().take(REJECTIONS_SHOWN) {
+            report.warn(format!("WEIR_SKIP sets {place} aside: {rejection}"))?;
+        }
+        for (place, rejection) in others.iter().take(REJECTIONS_SHOWN) {
+            match args.on_error {
+                _ if self.is_past => {
+                    report.warn(format!("{place} would not fit now: {rejection}"))?
+                }
+                OnError::DeadLetter => {
+                    report.warn(format!("{place} would be a dead letter: {rejection}"))?;
+                }
+                OnError::Block => report.fail(format!(
+                    "{place} would block its partition: {rejection}. Change the table, or set it \
+                     aside with WEIR_SKIP={place}"
+                ))?,
+            }
+        }
+        let share = format!(
+            "{} of the {} records do not fit",
+            others.len(),
+            self.records
+        );
+        let is_over_limit = others.len() > args.dead_letter_max_count
+            && others.len() as f64 > args.dead_letter_max_share * self.records as f64;
+        if is_over_limit && args.on_error == OnError::DeadLetter && !self.is_past {
+            report.fail(format!(
+                "{share}, which is above WEIR_DEAD_LETTER_MAX_COUNT and \
+                 WEIR_DEAD_LETTER_MAX_SHARE, so the topic would block"
+            ))?;
+        } else if others.len() > REJECTIONS_SHOWN {
+            report.warn(share)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,283 @@
+//! The table of sql/redrives.sql: for each group and topic, a log that only one writer can extend.
+//!
+//! Entry `n` is inserted under a token that holds `n`, so ClickHouse keeps the first and drops
+//! the rest. Reading it back tells a writer whether it was the first.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use super::letters::LetterId;
+use crate::config::Config;
+use crate::delivery::{BatchId, Digest, Insert};
+use crate::sink::{OwnTable, Server, SinkError, TargetError};
+use crate::table::{TableName, quote_text};
+
+const FORMAT: u32 = 1;
+const DEFINITION: OwnTable = OwnTable {
+    ddl: include_str!("../../sql/redrives.sql"),
+    name_in_ddl: "weir_dead_letters_redrives",
+    purpose: "the journal of redrives",
+    cure: "Create it under that name as in sql/redrives.sql, and run weir redrive again",
+};
+/// How long after a look at the journal the last byte of a write that relies on it may leave.
+pub const LEASE: Duration = Duration::from_secs(10);
+/// QUERY_WITH_SAME_ID_IS_ALREADY_RUNNING: another process is sending under the same token.
+pub const TOKEN_IN_USE: u32 = 216;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// The insert may be sent, and may have been.
+    Announced,
+    /// The insert may have been sent, and may not be sent now.
+    Fenced,
+    /// The table has the letters' rows.
+    Applied,
+    /// The letters may go into another batch.
+    Withdrawn,
+}
+
+/// A stored format.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Intent {
+    pub batch: BatchId,
+    pub time_ms: i64,
+    pub insert: Insert,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub state: State,
+    /// Ascending.
+    pub letters: Vec<LetterId>,
+    pub intent: Intent,
+}
+
+/// The last entry, as one look found it.
+pub struct Head {
+    /// 0 while there is none.
+    pub number: u64,
+    pub entry: Option<Entry>,
+    /// By the server's clock.
+    pub age: Duration,
+    /// From before the look.
+    pub seen: Instant,
+    writer: String,
+}
+
+#[derive(Deserialize)]
+struct Row {
+    entry: u64,
+    format: u32,
+    state: String,
+    writer: String,
+    letters: Vec<LetterId>,
+    intent: String,
+    age: i64,
+}
+
+pub struct Journal<'a> {
+    clickhouse: &'a Server,
+    config: &'a Config,
+    topic: &'a str,
+    table: TableName,
+    /// `None` while the table does not exist, which reads as an empty journal.
+    identity: Option<Digest>,
+}
+
+impl Intent {
+    pub fn token(&self) -> String {
+        self.insert.token(self.batch)
+    }
+}
+
+impl Head {
+    /// The entry, if its insert's outcome is unknown.
+    pub fn unfinished(&self) -> Option<&Entry> {
+        let entry = self.entry.as_ref();
+        entry.filter(|entry| matches!(entry.state, State::Announced | State::Fenced))
+    }
+}
+
+impl<'a> Journal<'a> {
+    /// Changes nothing.
+    pub async fn open(clickhouse: &'a Server, config: &'a Config, topic: &'a str) -> Result<Self> {
+        let mut table = config.dead_letter_table_of(topic);
+        table.name.push_str("_redrives");
+        let identity = match clickhouse.inspect(&table).await {
+            Ok(found) => found.state.stores.first().map(|store| store.mark.identity),
+            Err(TargetError::Missing(_)) => None,
+            Err(error) => return Err(error.into()),
+        };
+        Ok(Self {
+            clickhouse,
+            config,
+            topic,
+            table,
+            identity,
+        })
+    }
+
+    /// Creates the table if need be, and makes sure that it keeps tokens.
+    pub async fn ready(&mut self) -> Result<()> {
+        let (table, alter) = (&self.table, self.config.args.alter_tables);
+        let found = self
+            .clickhouse
+            .ready_or_create(table, &DEFINITION, alter)
+            .await?;
+        ensure!(
+            found.table.engine.ends_with("MergeTree") && found.table.partition_key.is_empty(),
+            "{table} must be a MergeTree table with no partition key, as in sql/redrives.sql"
+        );
+        self.identity = found.state.stores.first().map(|store| store.mark.identity);
+        Ok(())
+    }
+
+    pub fn table(&self) -> &TableName {
+        &self.table
+    }
+
+    pub async fn head(&self) -> Result<Head> {
+        let mut head = Head {
+            number: 0,
+            entry: None,
+            age: Duration::ZERO,
+            seen: Instant::now(),
+            writer: String::new(),
+        };
+        if self.identity.is_none() {
+            return Ok(head);
+        }
+        let (table, source) = (&self.table, self.source());
+        let sql = format!(
+            "SELECT entry, format, state, writer, letters, intent, \
+             age('second', written_at, now64(3)) AS age {source} \
+             AND entry = (SELECT max(entry) {source}) ORDER BY written_at LIMIT 1"
+        );
+        if let Some(row) = self.clickhouse.query::<Row>(&sql).await?.pop() {
+            (head.number, head.writer) = (row.entry, row.writer.clone());
+            head.age = Duration::from_secs(row.age.try_into().unwrap_or(0));
+            let place = || format!("entry {} for {} in {table}", head.number, self.topic);
+            head.entry = Some(decode(row).with_context(place)?);
+        }
+        Ok(head)
+    }
+
+    /// Writes the entry after `head`. Gives the new head, or `None` if the journal has moved on
+    /// without it. It may have been written even then, so the caller starts afresh.
+    pub async fn append(&self, head: &Head, entry: &Entry) -> Result<Option<Head>> {
+        let identity = self.identity.context("the journal does not exist")?;
+        let (group, number) = (&self.config.kafka.group, head.number.saturating_add(1));
+        // Building a batch may take longer than a lease.
+        let fresh = self.head().await?;
+        if fresh.number != head.number {
+            return Ok(None);
+        }
+        let writer = Digest(getrandom::u64()?).to_string();
+        let row = serde_json::json!({
+            "consumer_group": group,
+            "topic": self.topic,
+            "entry": number,
+            "format": FORMAT,
+            "state": entry.state,
+            "writer": writer,
+            "letters": entry.letters,
+            "intent": serde_json::to_string(&entry.intent)?,
+        });
+        let statement = format!(
+            "INSERT INTO {} (consumer_group, topic, entry, format, state, writer, letters, intent) \
+             FORMAT JSONEachRow",
+            self.table.quoted()
+        );
+        let log = Digest::of(format!("{}/{group}", self.topic));
+        let token = format!("weir/journal/{identity}/{log}/{number}");
+        let (_holder, lease) = watch::channel(fresh.seen + LEASE);
+        let block = [row.to_string().into()];
+        let sent = self
+            .clickhouse
+            .insert(&statement, &block, &token, lease)
+            .await;
+        match sent.map_err(|failure| failure.error) {
+            Ok(()) => {}
+            Err(
+                SinkError::HeldBack
+                | SinkError::Refused {
+                    code: TOKEN_IN_USE, ..
+                },
+            ) => {
+                return Ok(None);
+            }
+            Err(error) => bail!("cannot write to {}: {error}", self.table),
+        }
+        let now = self.head().await?;
+        Ok((now.number == number && now.writer == writer).then_some(now))
+    }
+
+    /// A query for the partition, offset and batch of each letter that is in its table.
+    pub fn applied(&self) -> Option<String> {
+        self.identity?;
+        Some(format!(
+            "SELECT letter.1 AS partition, letter.2 AS offset, letter.3 AS batch \
+             FROM (SELECT arrayJoin(letters) AS letter {} AND state = 'applied')",
+            self.source()
+        ))
+    }
+
+    fn source(&self) -> String {
+        format!(
+            "FROM {} WHERE consumer_group = {} AND topic = {}",
+            self.table.quoted(),
+            quote_text(&self.config.kafka.group),
+            quote_text(self.topic)
+        )
+    }
+}
+
+fn decode(row: Row) -> Result<Entry> {
+    let format = row.format;
+    ensure!(
+        format == FORMAT,
+        "it has format {format}, from a newer weir. Use that one"
+    );
+    let state = serde_json::from_value(row.state.into());
+    let (Ok(state), Ok(intent)) = (state, serde_json::from_str(&row.intent)) else {
+        bail!("it is damaged, and may hide a batch in flight");
+    };
+    let mut letters = row.letters;
+    letters.sort();
+    Ok(Entry {
+        state,
+        letters,
+        intent,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Released processes have written these lines: add to the file, and change nothing in it.
+    #[test]
+    fn the_stored_samples_of_format_1_open_whole() {
+        let states = [
+            State::Announced,
+            State::Fenced,
+            State::Applied,
+            State::Withdrawn,
+        ];
+        let samples: Vec<_> = include_str!("journal_v1.jsonl").lines().collect();
+        assert_eq!(samples.len(), states.len());
+        for (sample, state) in samples.into_iter().zip(states) {
+            let row: Row = serde_json::from_str(sample).unwrap();
+            let stored = row.intent.clone();
+            let entry = decode(row).unwrap();
+            assert_eq!(entry.state, state);
+            assert_eq!(entry.letters, [(3, 1042, "000000000000beef".into())]);
+            assert_eq!(entry.intent.token(), "weir/000000000000feed/shop.orders");
+            assert_eq!(serde_json::to_string(&entry.intent).unwrap(), stored);
+        }
+    }
+}

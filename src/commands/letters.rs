@@ -1,0 +1,215 @@
+//! Reading and deleting one group's dead letters of one topic.
+
+use anyhow::{Result, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::journal::Journal;
+use crate::batch::DeadLetter;
+use crate::config::Config;
+use crate::sink::{Server, TargetError};
+use crate::table::{TableName, quote_text};
+
+/// Keeps the statement within the server's default `max_query_size`.
+const DELETED_AT_ONCE: usize = 4000;
+
+/// The partition, the offset and the batch that set it aside. A rewind repeats the first two.
+pub type LetterId = (i32, i64, String);
+/// A partition and an offset.
+pub type Position = (i32, i64);
+
+pub struct Letter {
+    pub batch: String,
+    /// Without its error.
+    pub content: DeadLetter,
+}
+
+pub struct Letters<'a> {
+    clickhouse: &'a Server,
+    config: &'a Config,
+    topic: &'a str,
+    pub table: TableName,
+}
+
+impl Letter {
+    pub fn position(&self) -> Position {
+        (self.content.partition, self.content.offset)
+    }
+
+    pub fn id(&self) -> LetterId {
+        (
+            self.content.partition,
+            self.content.offset,
+            self.batch.clone(),
+        )
+    }
+}
+
+impl<'a> Letters<'a> {
+    /// `None` if the table does not exist.
+    pub async fn open(
+        clickhouse: &'a Server,
+        config: &'a Config,
+        topic: &'a str,
+    ) -> Result<Option<Self>> {
+        let table = config.dead_letter_table_of(topic);
+        match clickhouse.inspect(&table).await {
+            Ok(_) => Ok(Some(Self {
+                clickhouse,
+                config,
+                topic,
+                table,
+            })),
+            Err(TargetError::Missing(_)) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// A FROM and a WHERE for the letters that the journal does not show as stored.
+    pub fn waiting(&self, journal: &Journal) -> String {
+        let applied = journal.applied();
+        let unless = applied.map(|it| format!(" AND (partition, offset, batch) NOT IN ({it})"));
+        self.source() + &unless.unwrap_or_default()
+    }
+
+    /// The next waiting letters, in order: all those of at most `count` positions, and of about
+    /// `bytes`.
+    pub async fn page(
+        &self,
+        journal: &Journal<'_>,
+        (partition, offset): Position,
+        (count, bytes): (usize, usize),
+    ) -> Result<Vec<LetterId>> {
+        #[derive(Deserialize)]
+        struct Row {
+            partition: i32,
+            offset: i64,
+            batches: Vec<String>,
+            size: usize,
+        }
+        let sql = format!(
+            "SELECT partition, offset, arraySort(groupUniqArray(batch)) AS batches, \
+             sum(byteSize(key, value, headers)) AS size {} AND (partition > {partition} \
+             OR partition = {partition} AND offset > {offset}) \
+             GROUP BY partition, offset ORDER BY partition, offset LIMIT {count}",
+            self.waiting(journal)
+        );
+        let (mut ids, mut size) = (Vec::new(), 0);
+        for row in self.query::<Row>(&sql).await? {
+            size += row.size;
+            if size > bytes && !ids.is_empty() {
+                break;
+            }
+            ids.extend(
+                row.batches
+                    .into_iter()
+                    .map(|it| (row.partition, row.offset, it)),
+            );
+        }
+        Ok(ids)
+    }
+
+    /// Those of the letters that are still there, in order.
+    pub async fn fetch(&self, ids: &[LetterId]) -> Result<Vec<Letter>> {
+        #[derive(Deserialize)]
+        struct Row {
+            partition: i32,
+            offset: i64,
+            batch: String,
+            time_ms: Option<i64>,
+            key64: Option<String>,
+            value64: Option<String>,
+            headers64: Vec<(String, Option<String>)>,
+        }
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        let sql = format!(
+            "SELECT partition, offset, batch, toUnixTimestamp64Milli(timestamp) AS time_ms, \
+             base64Encode(key) AS key64, base64Encode(value) AS value64, \
+             arrayMap(header -> [base64Encode(header.1), base64Encode(header.2)], headers) \
+             AS headers64 {} ORDER BY partition, offset, batch \
+             LIMIT 1 BY partition, offset, batch",
+            self.named(ids)
+        );
+        let bytes = |text: Option<String>| text.map(|text| STANDARD.decode(text)).transpose();
+        let letter = |row: Row| {
+            let headers = row.headers64.into_iter();
+            let headers = headers.map(|(name, value)| Ok((STANDARD.decode(name)?, bytes(value)?)));
+            let content = DeadLetter {
+                partition: row.partition,
+                offset: row.offset,
+                timestamp_ms: row.time_ms,
+                key: bytes(row.key64)?,
+                value: bytes(row.value64)?,
+                headers: headers.collect::<Result<_>>()?,
+                error: String::new(),
+            };
+            Ok(Letter {
+                batch: row.batch,
+                content,
+            })
+        };
+        self.query(&sql).await?.into_iter().map(letter).collect()
+    }
+
+    /// Deletes the letters that the journal shows as stored.
+    pub async fn sweep(&self, journal: &Journal<'_>) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Row {
+            partition: i32,
+            offset: i64,
+            batch: String,
+        }
+        let Some(applied) = journal.applied() else {
+            return Ok(());
+        };
+        let sql = format!(
+            "SELECT DISTINCT partition, offset, batch {} AND (partition, offset, batch) \
+             IN ({applied}) ORDER BY partition, offset, batch LIMIT {DELETED_AT_ONCE}",
+            self.source()
+        );
+        let mut deleted = Vec::new();
+        loop {
+            let rows = self.query::<Row>(&sql).await?.into_iter();
+            let ids: Vec<_> = rows.map(|it| (it.partition, it.offset, it.batch)).collect();
+            if ids.is_empty() {
+                return Ok(());
+            }
+            ensure!(ids != deleted, "the DELETE has not taken effect yet");
+            self.clickhouse
+                .execute(&format!("DELETE {}", self.named(&ids)))
+                .await?;
+            deleted = ids;
+        }
+    }
+
+    async fn query<Row: DeserializeOwned>(&self, sql: &str) -> Result<Vec<Row>> {
+        Ok(self
+            .clickhouse
+            .query_within(self.config.clickhouse.timeout, sql)
+            .await?)
+    }
+
+    fn named(&self, ids: &[LetterId]) -> String {
+        let tuple = |(partition, offset, batch): &LetterId| {
+            format!("({partition},{offset},{})", quote_text(batch))
+        };
+        let list = ids.iter().map(tuple).collect::<Vec<_>>().join(",");
+        format!(
+            "{} AND (partition, offset, batch) IN ({list})",
+            self.source()
+        )
+    }
+
+    fn source(&self) -> String {
+        format!(
+            "FROM {} WHERE consumer_group = {} AND topic = {}",
+            self.table.quoted(),
+            quote_text(&self.config.kafka.group),
+            quote_text(self.topic)
+        )
+    }
+}

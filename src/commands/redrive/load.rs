@@ -1,0 +1,118 @@
+//! Letters to a block. The same letters under the same plan always give the same one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use crate::batch::{Limits, Part, Rejection, Sealed, Slice};
+use crate::commands::letters::{Letter, Position};
+use crate::config::Config;
+use crate::encode::{BadRecord, Encoder, Plan, Rows};
+use crate::sink::Server;
+use crate::target::violations;
+
+/// What the next batch takes of some letters, and what it leaves.
+pub struct Load {
+    pub letters: Vec<Letter>,
+    pub part: Part,
+    pub refused: Vec<(Position, Rejection)>,
+    /// Letters after this one were not looked at.
+    pub last: Option<Position>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the letter of partition {}, offset {}, no longer fits: {bad}", .position.0, .position.1)]
+pub struct Misfit {
+    position: Position,
+    bad: Box<BadRecord>,
+}
+
+/// A block, and for each slice's number and offset the index of the letter.
+type Traced = (Sealed, BTreeMap<(i32, i64), usize>);
+
+pub async fn load(
+    clickhouse: &Server,
+    config: &Config,
+    plan: &Arc<Plan>,
+    (topic, time_ms): (&str, i64),
+    offered: Vec<Letter>,
+) -> Result<Load> {
+    let (mut letters, mut refused, last) = sort_out(plan, topic, offered, config.batch_limits());
+    loop {
+        let (sealed, indexes) = seal(plan, topic, &letters)?;
+        let broken = violations(clickhouse, config, &sealed, time_ms).await?;
+        if broken.is_empty() {
+            let part = sealed.rows_part(time_ms).context("the batch has no plan")?;
+            refused.sort_by_key(|(position, _)| *position);
+            return Ok(Load {
+                letters,
+                part,
+                refused,
+                last,
+            });
+        }
+        let mut rejections = BTreeMap::new();
+        for (key, rejection) in broken {
+            let index = indexes[&key];
+            let copies = (index..letters.len())
+                .take_while(|it| letters[*it].position() == letters[index].position())
+                .filter(|it| letters[*it].content == letters[index].content);
+            rejections.extend(copies.map(|copy| (copy, rejection.clone())));
+        }
+        for (index, letter) in std::mem::take(&mut letters).into_iter().enumerate() {
+            match rejections.remove(&index) {
+                Some(rejection) => refused.push((letter.position(), rejection)),
+                None => letters.push(letter),
+            }
+        }
+    }
+}
+
+/// Parts the letters that fit from the others, until a batch is full.
+fn sort_out(
+    plan: &Arc<Plan>,
+    topic: &str,
+    offered: Vec<Letter>,
+    limits: Limits,
+) -> (Vec<Letter>, Vec<(Position, Rejection)>, Option<Position>) {
+    let (mut encoder, mut rows) = (Encoder::new(plan.clone()), Rows::new(plan));
+    let (mut fitting, mut refused, mut last) = (Vec::new(), Vec::new(), None);
+    for letter in offered {
+        let is_full = rows.len() >= limits.rows || rows.bytes() >= limits.bytes;
+        if is_full && last != Some(letter.position()) {
+            break;
+        }
+        last = Some(letter.position());
+        match encoder.encode(&letter.content.record(topic), &mut rows) {
+            Ok(_) => fitting.push(letter),
+            Err(bad) => refused.push((letter.position(), Rejection::Misfit(bad))),
+        }
+    }
+    (fitting, refused, last)
+}
+
+/// A record that was set aside twice, around a rewind, gives its rows once. Two records with one
+/// offset, from a recreated topic, get a slice each, so that a row can be traced to its letter.
+pub fn seal(plan: &Arc<Plan>, topic: &str, letters: &[Letter]) -> Result<Traced, Misfit> {
+    let mut encoder = Encoder::new(plan.clone());
+    let (mut slices, mut indexes) = (Vec::new(), BTreeMap::new());
+    let (mut number, mut slice) = (0, Slice::new(0, 0));
+    for (index, letter) in letters.iter().enumerate() {
+        let position @ (_, offset) = letter.position();
+        let before = letters[..index].iter().rev();
+        let mut twins = before.take_while(|it| it.position() == position);
+        if twins.any(|twin| twin.content == letter.content) {
+            continue;
+        }
+        if indexes.contains_key(&(number, offset)) {
+            number += 1;
+            slices.push(std::mem::replace(&mut slice, Slice::new(number, 0)));
+        }
+        let added = slice.add(&mut encoder, &letter.content.record(topic));
+        added.map_err(|bad| Misfit { position, bad })?;
+        indexes.insert((number, offset), index);
+    }
+    slices.push(slice);
+    Ok((Sealed::new(Some(plan.clone()), slices), indexes))
+}

@@ -1,0 +1,105 @@
+//! `weir redrive`: dead letters into their tables, once each.
+//!
+//! ```text
+//! read letters ─► announced ─► insert ─► applied ─► delete the letters
+//!                   ▲    │ a kill, or another redrive
+//!                   └─ judge ◄─ rebuild from the letters
+//! ```
+//!
+//! It is the protocol of `delivery`, with a journal in place of the commit metadata:
+//!
+//! 1. Every decision is made from one head of the journal, and takes effect only as the entry
+//!    after that head. So of two processes that saw the same letters, one announces them.
+//! 2. Rows leave only under an announced entry, and their last byte only while a recent look shows
+//!    that it still stands.
+//! 3. An insert is sent again only if `judge` allows it, and only after a new entry says so.
+//! 4. A letter that an applied entry lists is never read again, whether it is deleted or not.
+
+mod load;
+mod send;
+mod topic;
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+
+use self::topic::Redrive;
+use super::journal::Journal;
+use super::letters::Letters;
+use super::output::{escape, say};
+use super::{Outcome, kafka_failure};
+use crate::config::Config;
+use crate::sink::{Server, TargetError};
+use crate::source::Cluster;
+use crate::table::quote_text;
+
+pub async fn redrive(config: &Config) -> Result<Outcome> {
+    let clickhouse = Server::new(config.clickhouse.clone());
+    clickhouse
+        .ping()
+        .await
+        .with_context(|| config.clickhouse.url.clone())?;
+    let mut worst = None;
+    for topic in &topics(&clickhouse, config).await? {
+        let outcome = redrive_topic(&clickhouse, config, topic).await;
+        worst = worst.max(outcome.unwrap_or_else(|error| {
+            let error = escape(&format!("{error:#}"));
+            tracing::error!("cannot redrive {topic}: {error}. Running weir redrive again is safe");
+            Some(Outcome::Faulty)
+        }));
+    }
+    if worst.is_none() {
+        say(format!(
+            "Group {:?} has no dead letters of these topics.",
+            config.kafka.group
+        ))?;
+    }
+    Ok(worst.unwrap_or(Outcome::Fine))
+}
+
+/// `None` if there was nothing to do.
+async fn redrive_topic(
+    clickhouse: &Server,
+    config: &Config,
+    topic: &str,
+) -> Result<Option<Outcome>> {
+    let Some(letters) = Letters::open(clickhouse, config, topic).await? else {
+        return Ok(None);
+    };
+    let journal = Journal::open(clickhouse, config, topic).await?;
+    Redrive::new(clickhouse, config, topic, letters, journal)
+        .run()
+        .await
+}
+
+/// Letters outlive their topic, so Kafka is asked only if nothing else can name the tables.
+async fn topics(clickhouse: &Server, config: &Config) -> Result<BTreeSet<String>> {
+    #[derive(Deserialize)]
+    struct Row {
+        topic: String,
+    }
+    let mut topics: BTreeSet<_> = config.topics.names.iter().cloned().collect();
+    if config.topics.patterns.is_empty() {
+        return Ok(topics);
+    }
+    let table = config.dead_letter_table_of("one");
+    if table != config.dead_letter_table_of("another") {
+        let partitions = Cluster::new(&config.kafka)?.partitions(&config.topics);
+        let partitions = partitions.with_context(|| kafka_failure(config))?;
+        topics.extend(partitions.iter().map(|it| it.topic.to_string()));
+    } else if !matches!(
+        clickhouse.inspect(&table).await,
+        Err(TargetError::Missing(_))
+    ) {
+        let (table, group) = (table.quoted(), quote_text(&config.kafka.group));
+        let sql = format!("SELECT DISTINCT topic FROM {table} WHERE consumer_group = {group}");
+        let found = clickhouse.query::<Row>(&sql).await?.into_iter();
+        topics.extend(
+            found
+                .map(|row| row.topic)
+                .filter(|it| config.topics.matches(it)),
+        );
+    }
+    Ok(topics)
+}

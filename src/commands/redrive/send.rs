@@ -1,0 +1,43 @@
+//! Sending an announced insert, under a lease that the journal renews.
+
+use std::time::Instant;
+
+use tokio::sync::watch;
+
+use crate::batch::Part;
+use crate::commands::journal::{Entry, Head, Journal, LEASE, State};
+use crate::sink::{InsertFailure, Server};
+
+/// `head` is the announcement. `deadline` is when the verdict that allowed a resend lapses.
+pub async fn send(
+    clickhouse: &Server,
+    journal: &Journal<'_>,
+    (head, entry): (&Head, &Entry),
+    part: &Part,
+    deadline: Option<Instant>,
+) -> Result<(), InsertFailure> {
+    let until = |head: &Head| (head.seen + LEASE).min(deadline.unwrap_or(head.seen + LEASE));
+    let (holder, lease) = watch::channel(until(head));
+    let token = entry.intent.token();
+    // Another process's announcement of the same rows does as well, so neither starves.
+    let stands = |now: &Entry| {
+        let rows = &now.intent.insert.fingerprint;
+        now.state == State::Announced
+            && now.intent.token() == token
+            && rows.has_same_rows(&entry.intent.insert.fingerprint)
+    };
+    let renew = async {
+        loop {
+            tokio::time::sleep(LEASE / 4).await;
+            if let Ok(head) = journal.head().await
+                && head.entry.as_ref().is_some_and(stands)
+            {
+                holder.send_replace(until(&head));
+            }
+        }
+    };
+    tokio::select! {
+        sent = clickhouse.insert(&part.statement, &part.block, &token, lease) => sent,
+        never = renew => never,
+    }
+}

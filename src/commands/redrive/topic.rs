@@ -1,0 +1,409 @@
+//! One topic's redrive. Each step starts from the head of the journal, and adds an entry or two.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::load::{Load, load, seal};
+use super::send::send;
+use crate::batch::{Part, Rejection};
+use crate::commands::Outcome;
+use crate::commands::journal::{Entry, Head, Intent, Journal, State, TOKEN_IN_USE};
+use crate::commands::letters::{LetterId, Letters, Position};
+use crate::commands::output::{counted, escape, say};
+use crate::config::Config;
+use crate::delivery::{Answer, Digest, Insert, Resolution, Verdict, judge};
+use crate::sink::{InsertFailure, Server, SinkError, TargetError};
+use crate::target::{Target, look};
+
+const MOST_LETTERS: usize = 10_000;
+const REFUSALS_SHOWN: usize = 20;
+/// How long a look at a table justifies a resend. It exceeds the lease plus the server's receive
+/// time-out, so it is also the wait for an earlier attempt to arrive.
+const VERDICT_LIFE: Duration = Duration::from_secs(60);
+const BEFORE_ALL: Position = (-1, -1);
+
+pub struct Redrive<'a> {
+    clickhouse: &'a Server,
+    config: &'a Config,
+    topic: &'a str,
+    letters: Letters<'a>,
+    journal: Journal<'a>,
+    /// Letters up to here are announced or refused.
+    cursor: Position,
+    /// The token of the last insert that ClickHouse acknowledged.
+    acknowledged: Option<String>,
+    stored: usize,
+    refused: usize,
+    first_refusals: Vec<(Position, Rejection)>,
+}
+
+enum Step {
+    Moved,
+    /// Another process was quicker, or is still sending.
+    Contested,
+    /// For an earlier attempt to arrive or time out.
+    Waiting,
+    Done,
+    /// The cause and the cure.
+    Stopped(String),
+    /// The same, for an entry that this step has left as it was.
+    Doubtful(String),
+}
+
+impl<'a> Redrive<'a> {
+    pub fn new(
+        clickhouse: &'a Server,
+        config: &'a Config,
+        topic: &'a str,
+        letters: Letters<'a>,
+        journal: Journal<'a>,
+    ) -> Self {
+        Self {
+            clickhouse,
+            config,
+            topic,
+            letters,
+            journal,
+            cursor: BEFORE_ALL,
+            acknowledged: None,
+            stored: 0,
+            refused: 0,
+            first_refusals: Vec::new(),
+        }
+    }
+
+    /// `None` if there was nothing to do.
+    pub async fn run(mut self) -> Result<Option<Outcome>> {
+        let has_work = self.journal.head().await?.unfinished().is_some()
+            || !self.next_page().await?.is_empty();
+        let stop = match has_work {
+            true => self.work().await,
+            false => Ok(None),
+        };
+        if stop.is_ok()
+            && let Err(error) = self.letters.sweep(&self.journal).await
+        {
+            tracing::warn!(
+                "the stored letters stay in {}, and {} keeps them from going twice. Deleting them \
+                 takes the privilege ALTER DELETE: {}",
+                self.letters.table,
+                self.journal.table(),
+                escape(&format!("{error:#}"))
+            );
+        }
+        if !has_work {
+            return Ok(None);
+        }
+        self.report()?;
+        let stop = stop?;
+        if let Some(stop) = &stop {
+            say(format!("{} is blocked: {stop}.", self.topic))?;
+        }
+        Ok(Some(match stop.is_some() || self.refused > 0 {
+            true => Outcome::Blocked,
+            false => Outcome::Fine,
+        }))
+    }
+
+    /// Gives the reason if it stops early.
+    async fn work(&mut self) -> Result<Option<String>> {
+        self.journal.ready().await?;
+        let mut moved = Instant::now();
+        let mut last_number = 0;
+        loop {
+            let head = self.journal.head().await?;
+            let step = match head.unfinished() {
+                Some(entry) => self.finish(&head, entry).await?,
+                None => self.begin(&head).await?,
+            };
+            let pause = match step {
+                Step::Done => return Ok(None),
+                Step::Stopped(why) => return Ok(Some(why)),
+                // What another process has settled meanwhile, and perhaps deleted, is no doubt.
+                Step::Doubtful(why) if self.journal.head().await?.number == head.number => {
+                    return Ok(Some(why));
+                }
+                Step::Moved => Duration::ZERO,
+                Step::Waiting => Duration::from_secs(2),
+                Step::Contested | Step::Doubtful(_) => {
+                    Duration::from_millis(fastrand::u64(100..600))
+                }
+            };
+            // Announcing one batch over and over is no progress.
+            if head.unfinished().is_none() && head.number != last_number || pause.is_zero() {
+                (moved, last_number) = (Instant::now(), head.number);
+            }
+            ensure!(
+                moved.elapsed() < self.config.clickhouse.timeout + 2 * VERDICT_LIFE,
+                "no batch gets past entry {} of {}. Another redrive is stuck in an insert, or rows \
+                 were deleted from the journal",
+                head.number,
+                self.journal.table()
+            );
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    async fn next_page(&self) -> Result<Vec<LetterId>> {
+        let limits = self.config.batch_limits();
+        // Letters arrive as base64 in JSON, and are held in several forms at once.
+        let most = (limits.rows.min(MOST_LETTERS), limits.bytes / 2);
+        self.letters.page(&self.journal, self.cursor, most).await
+    }
+
+    async fn begin(&mut self, head: &Head) -> Result<Step> {
+        let ids = self.next_page().await?;
+        if ids.is_empty() {
+            return Ok(Step::Done);
+        }
+        let offered = self.letters.fetch(&ids).await?;
+        let (clickhouse, config) = (self.clickhouse, self.config);
+        let target = match look(clickhouse, config, &config.table_of(self.topic), None).await {
+            Ok(target) => target,
+            Err(error) => return unusable(error).map(Step::Stopped),
+        };
+        let time_ms = jiff::Timestamp::now().as_millisecond();
+        let loaded = load(
+            clickhouse,
+            config,
+            &target.plan,
+            (self.topic, time_ms),
+            offered,
+        );
+        let Load {
+            letters,
+            part,
+            refused,
+            last,
+        } = loaded.await?;
+        let Some(last) = last else {
+            return Ok(Step::Contested);
+        };
+        if letters.is_empty() {
+            self.pass(last, refused);
+            return Ok(Step::Moved);
+        }
+        let entry = Entry {
+            state: match part.fingerprint.rows {
+                0 => State::Applied,
+                _ => State::Announced,
+            },
+            letters: letters.into_iter().map(|letter| letter.id()).collect(),
+            intent: Intent {
+                batch: Digest(getrandom::u64()?),
+                time_ms,
+                insert: Insert::new(part.table.clone(), part.fingerprint, &target.state),
+            },
+        };
+        let Some(head) = self.journal.append(head, &entry).await? else {
+            return Ok(Step::Contested);
+        };
+        self.pass(last, refused);
+        if entry.state == State::Applied {
+            self.stored += entry.letters.len();
+            return Ok(Step::Moved);
+        }
+        match self.send(&head, &entry, &part, None).await {
+            Ok(()) => Ok(Step::Moved),
+            // Anyone else who sent it would have added an entry, so this fails unless none has.
+            Err(failure) if failure.wrote_nothing(target.has_views) => {
+                match (
+                    self.conclude(&head, &entry, State::Withdrawn).await?,
+                    failure.error,
+                ) {
+                    (Step::Moved, SinkError::HeldBack) | (Step::Contested, _) => {
+                        Ok(Step::Contested)
+                    }
+                    (_, error) if error.is_transient() => bail!(error),
+                    (_, error) => Ok(Step::Stopped(refusal(&entry, &error))),
+                }
+            }
+            Err(failure) => failed(&entry, failure),
+        }
+    }
+
+    /// Settles an entry whose insert may have been written, wholly or in part.
+    async fn finish(&mut self, head: &Head, entry: &Entry) -> Result<Step> {
+        let Intent {
+            batch,
+            time_ms,
+            insert,
+        } = &entry.intent;
+        let resolutions = self
+            .config
+            .args
+            .resolve
+            .as_ref()
+            .map_or(&[][..], |it| &it.0);
+        let answer = Resolution::for_insert(resolutions, *batch, insert);
+        if self.acknowledged == Some(entry.intent.token()) || answer == Some(Answer::Applied) {
+            return self.conclude(head, entry, State::Applied).await;
+        }
+        if answer == Some(Answer::Resend) {
+            return self.conclude(head, entry, State::Withdrawn).await;
+        }
+        let stop = |cause: String| Ok(Step::Doubtful(in_doubt(entry, &cause)));
+        let letters = self.letters.fetch(&entry.letters).await?;
+        if letters.len() < entry.letters.len() {
+            return stop(format!(
+                "some of its letters are gone from {}",
+                self.letters.table
+            ));
+        }
+        let seen = Instant::now();
+        let Target { plan, state, .. } =
+            match look(self.clickhouse, self.config, &insert.table, None).await {
+                Ok(target) => target,
+                Err(error) => return stop(unusable(error)?),
+            };
+        let part = match seal(&plan, self.topic, &letters) {
+            Ok((sealed, _)) => sealed
+                .rows_part(*time_ms)
+                .context("the batch has no plan")?,
+            Err(misfit) => return stop(misfit.to_string()),
+        };
+        let again = match judge(insert, &part.fingerprint, &state) {
+            Verdict::SameToken(again) => again,
+            Verdict::NewToken => return self.conclude(head, entry, State::Withdrawn).await,
+            Verdict::InDoubt(doubt) => return stop(doubt.to_string()),
+        };
+        // A late first attempt would meet no token in the table partitions that these rows miss.
+        if !state.idempotent && !part.fingerprint.has_same_rows(&insert.fingerprint) {
+            if entry.state != State::Fenced {
+                tracing::info!(
+                    "batch {batch} now has other rows, and waits {VERDICT_LIFE:?} for an earlier \
+                     attempt to arrive or time out"
+                );
+                return self.conclude(head, entry, State::Fenced).await;
+            }
+            if head.age < VERDICT_LIFE {
+                return Ok(Step::Waiting);
+            }
+        }
+        let mut entry = Entry {
+            state: State::Announced,
+            ..entry.clone()
+        };
+        entry.intent.insert = again;
+        let Some(head) = self.journal.append(head, &entry).await? else {
+            return Ok(Step::Contested);
+        };
+        tracing::info!("sending batch {batch} again, because its outcome is unknown");
+        let sent = self
+            .send(&head, &entry, &part, Some(seen + VERDICT_LIFE))
+            .await;
+        sent.map_or_else(|failure| failed(&entry, failure), |()| Ok(Step::Moved))
+    }
+
+    async fn send(
+        &mut self,
+        head: &Head,
+        entry: &Entry,
+        part: &Part,
+        deadline: Option<Instant>,
+    ) -> Result<(), InsertFailure> {
+        send(
+            self.clickhouse,
+            &self.journal,
+            (head, entry),
+            part,
+            deadline,
+        )
+        .await?;
+        self.acknowledged = Some(entry.intent.token());
+        Ok(())
+    }
+
+    async fn conclude(&mut self, head: &Head, entry: &Entry, state: State) -> Result<Step> {
+        let next = Entry {
+            state,
+            ..entry.clone()
+        };
+        let written = self.journal.append(head, &next).await?.is_some();
+        match state {
+            State::Applied if written => self.stored += entry.letters.len(),
+            // Its letters are waiting again, behind the cursor.
+            State::Withdrawn => {
+                (self.cursor, self.refused) = (BEFORE_ALL, 0);
+                self.first_refusals.clear();
+            }
+            _ => {}
+        }
+        Ok(if written {
+            Step::Moved
+        } else {
+            Step::Contested
+        })
+    }
+
+    fn pass(&mut self, last: Position, refused: Vec<(Position, Rejection)>) {
+        self.cursor = last;
+        self.refused += refused.len();
+        self.first_refusals.extend(refused);
+        self.first_refusals.truncate(REFUSALS_SHOWN);
+    }
+
+    fn report(&self) -> Result<()> {
+        let (topic, table) = (self.topic, self.config.table_of(self.topic));
+        say(format!(
+            "{topic}: {} stored in {table}.",
+            counted(self.stored, "dead letter")
+        ))?;
+        for ((partition, offset), rejection) in &self.first_refusals {
+            say(format!(
+                "{topic}/{partition}/{offset} still does not fit: {rejection}"
+            ))?;
+        }
+        if self.refused > 0 {
+            let left = counted(self.refused, "dead letter");
+            say(format!("{topic}: {left} left in {}.", self.letters.table))?;
+        }
+        Ok(())
+    }
+}
+
+/// The cause, for a table that an operator must cure.
+fn unusable(error: TargetError) -> Result<String> {
+    match error {
+        TargetError::Sink(error) => Err(error.into()),
+        other => Ok(other
+            .to_string()
+            .replace("weir resumes by itself", "redrive again")),
+    }
+}
+
+/// After an insert that may have written something.
+fn failed(entry: &Entry, failure: InsertFailure) -> Result<Step> {
+    match failure.error {
+        SinkError::HeldBack
+        | SinkError::Refused {
+            code: TOKEN_IN_USE, ..
+        } => Ok(Step::Contested),
+        error if error.is_transient() => bail!(error),
+        error => Ok(Step::Stopped(in_doubt(entry, &refusal(entry, &error)))),
+    }
+}
+
+fn refusal(entry: &Entry, error: &SinkError) -> String {
+    let table = &entry.intent.insert.table;
+    format!("the insert into {table} is refused. {error}. Cure that and redrive again")
+}
+
+fn in_doubt(entry: &Entry, cause: &str) -> String {
+    let Intent { batch, insert, .. } = &entry.intent;
+    let (name, table) = (insert.name(*batch), &insert.table);
+    let shown = entry.letters.iter().take(REFUSALS_SHOWN);
+    let mut places: Vec<_> = shown.map(|it| format!("{}:{}", it.0, it.1)).collect();
+    if entry.letters.len() > places.len() {
+        places.push("and more, which the journal lists".into());
+    }
+    format!(
+        "batch {batch} (partition:offset {}) is in doubt: {cause}. To settle it, stop every other \
+         redrive. If {table} has all of its {}, redrive with WEIR_RESOLVE={name}=applied to keep \
+         them. If it has none, or once you have deleted those that it has, redrive with \
+         WEIR_RESOLVE={name}=resend and its letters go again",
+        places.join(", "),
+        counted(insert.fingerprint.rows, "row")
+    )
+}

@@ -1,0 +1,321 @@
+//! `weir status`. The field names of its JSON are a promise to users.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use super::output::{counted, print, say, say_table};
+use super::{Outcome, Positions};
+use crate::config::{Config, Listen};
+use crate::delivery::{self, BatchId, Intent, Metadata, Note};
+use crate::observe::{Blocked, Status};
+use crate::source::{Cluster, Partition};
+
+const HTTP_TIMEOUT: Duration = Duration::from_secs(3);
+const STATUS_LIMIT: u64 = 64 << 20;
+
+#[derive(Serialize)]
+struct Report<'a> {
+    group: &'a str,
+    running: Option<Running>,
+    partitions: Vec<PartitionReport<'a>>,
+    batches: Vec<BatchReport<'a>>,
+}
+
+#[derive(Serialize)]
+struct Running {
+    address: SocketAddr,
+    version: String,
+    ready: bool,
+    retrying: Option<String>,
+    /// It knows what is blocked only among these.
+    owned_partitions: usize,
+}
+
+#[derive(Serialize)]
+struct PartitionReport<'a> {
+    topic: &'a str,
+    partition: i32,
+    beginning: i64,
+    committed: Option<i64>,
+    end: i64,
+    lag: Option<i64>,
+    metadata: &'static str,
+    batch: Option<BatchId>,
+    /// What the offsets and the metadata show.
+    note: Option<String>,
+    blocked: Option<Blocked>,
+}
+
+#[derive(Serialize)]
+struct BatchReport<'a> {
+    batch: BatchId,
+    topic: &'a str,
+    time_ms: i64,
+    ranges: Vec<RangeReport>,
+    inserts: Vec<InsertReport>,
+}
+
+#[derive(Serialize)]
+struct RangeReport {
+    partition: i32,
+    start: i64,
+    end: i64,
+    dead_letters: Vec<i64>,
+}
+
+#[derive(Serialize)]
+struct InsertReport {
+    /// As `WEIR_RESOLVE` takes it.
+    name: String,
+    table: String,
+    rows: u64,
+    stored: bool,
+}
+
+pub fn status(config: &Config, json: bool) -> Result<Outcome> {
+    let positions = Positions::read(&Cluster::new(&config.kafka)?, config)?;
+    for absent in positions.absent_topics(config) {
+        tracing::warn!("{absent}");
+    }
+    ensure!(
+        !positions.partitions.is_empty(),
+        "no topic matches WEIR_TOPICS"
+    );
+    let mut report = Report {
+        group: &config.kafka.group,
+        running: None,
+        partitions: Vec::new(),
+        batches: Vec::new(),
+    };
+    for partition in &positions.partitions {
+        report.add(partition, &positions);
+    }
+    let asked = running_weir(config).map(|(address, status)| report.add_running(address, status));
+    if json {
+        print(&serde_json::to_string_pretty(&report)?)?;
+        return Ok(Outcome::Fine);
+    }
+    report.say()?;
+    if let Err(why) = asked {
+        say(format!(
+            "Only a running weir knows what is blocked, and {why}."
+        ))?;
+    }
+    Ok(Outcome::Fine)
+}
+
+/// The error completes a sentence.
+fn running_weir(config: &Config) -> Result<(SocketAddr, Status), String> {
+    let mut address = match config.args.http_addr.unwrap_or(Listen::On(Listen::DEFAULT)) {
+        Listen::On(address) if address.port() != 0 => address,
+        _ => return Err("WEIR_HTTP_ADDR names no port to ask".into()),
+    };
+    if address.ip().is_unspecified() {
+        address.set_ip(match address {
+            SocketAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
+            SocketAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
+        });
+    }
+    let client = ureq::Agent::config_builder()
+        .proxy(None)
+        .max_redirects(0)
+        .timeout_global(Some(HTTP_TIMEOUT))
+        .build()
+        .new_agent();
+    let answer = client.get(format!("http://{address}/status")).call();
+    let body = answer
+        .and_then(|mut it| {
+            it.body_mut()
+                .with_config()
+                .limit(STATUS_LIMIT)
+                .read_to_vec()
+        })
+        .map_err(|error| format!("none answers at {address} ({error})"))?;
+    match serde_json::from_slice::<Status>(&body) {
+        Ok(status) if status.group == config.kafka.group => Ok((address, status)),
+        Ok(Status { group, .. }) => Err(format!("the one at {address} has the group {group:?}")),
+        Err(_) => Err(format!(
+            "what answers at {address} is not a weir of this version"
+        )),
+    }
+}
+
+impl<'a> Report<'a> {
+    fn add(&mut self, partition: &'a Partition, positions: &Positions) {
+        let commit = positions.commits.get(partition);
+        let committed = commit.map(|commit| commit.offset);
+        let (beginning, end) = (positions.beginnings[partition], positions.ends[partition]);
+        let metadata = commit.map_or(Metadata::Empty, |it| Metadata::decode(&it.metadata));
+        let (kind, batch, said) = match &metadata {
+            Metadata::Empty => ("none", None, None),
+            Metadata::Foreign => ("foreign", None, Some("committed by another tool".into())),
+            Metadata::Unreadable(why) => (
+                "unreadable",
+                None,
+                Some(format!("its commit metadata {why}")),
+            ),
+            Metadata::Note(note) => ("weir", Some(note.batch()), Some(describe(note))),
+        };
+        let gap = match committed {
+            None => Some("the group has no offset".to_owned()),
+            Some(offset) if offset < beginning => {
+                Some(format!("gap: the partition now begins at {beginning}"))
+            }
+            Some(offset) => (offset > end).then(|| "gap: the offset is past the end".into()),
+        };
+        let notes: Vec<_> = said.into_iter().chain(gap).collect();
+        if let Metadata::Note(Note::Anchor(intent)) = metadata {
+            self.batches
+                .push(BatchReport::new(&partition.topic, intent));
+        }
+        self.partitions.push(PartitionReport {
+            topic: &partition.topic,
+            partition: partition.index,
+            beginning,
+            committed,
+            end,
+            lag: committed.map(|offset| (end - offset).max(0)),
+            metadata: kind,
+            batch,
+            note: (!notes.is_empty()).then(|| notes.join("; ")),
+            blocked: None,
+        });
+    }
+
+    fn add_running(&mut self, address: SocketAddr, status: Status) {
+        self.running = Some(Running {
+            address,
+            version: status.version,
+            ready: status.ready,
+            retrying: status.retrying,
+            owned_partitions: status.partitions.len(),
+        });
+        for owned in status.partitions {
+            let key = (owned.topic.as_str(), owned.partition);
+            let found = (self.partitions).binary_search_by(|it| (it.topic, it.partition).cmp(&key));
+            if let Ok(index) = found {
+                self.partitions[index].blocked = owned.blocked;
+            }
+        }
+    }
+
+    fn say(&self) -> Result<()> {
+        let heading = [
+            "TOPIC",
+            "PARTITION",
+            "COMMITTED",
+            "END",
+            "LAG",
+            "BATCH",
+            "NOTE",
+        ];
+        say_table(
+            heading,
+            self.partitions.iter().map(PartitionReport::cells).collect(),
+        )?;
+        say("")?;
+        let lag = (self.partitions.iter().filter_map(|it| it.lag)).fold(0, i64::saturating_add);
+        let partitions = counted(self.partitions.len(), "partition");
+        say(format!(
+            "Group {:?} has a lag of {lag} on {partitions}.",
+            self.group
+        ))?;
+        for batch in &self.batches {
+            for insert in &batch.inserts {
+                say(format!(
+                    "Batch {} of {} has {} for {}, {}.",
+                    batch.batch,
+                    batch.topic,
+                    counted(insert.rows, "row"),
+                    insert.table,
+                    if insert.stored {
+                        "stored"
+                    } else {
+                        "not known to be stored"
+                    }
+                ))?;
+            }
+        }
+        if let Some(running) = &self.running {
+            say(format!(
+                "weir {} at {} owns {}{}.",
+                running.version,
+                running.address,
+                counted(running.owned_partitions, "partition"),
+                if running.ready {
+                    ""
+                } else {
+                    " and is not ready"
+                }
+            ))?;
+            if let Some(error) = &running.retrying {
+                say(format!("It keeps trying after: {error}"))?;
+            }
+        }
+        let mut blocked = self.partitions.iter().filter_map(|it| it.blocked.as_ref());
+        blocked.try_for_each(|blocked| say(&blocked.message))
+    }
+}
+
+fn describe(note: &Note) -> String {
+    let in_flight = |start: i64, end: i64| format!("{start}-{} in flight", end.saturating_sub(1));
+    match note {
+        Note::Anchor(Intent { ranges, .. }) => in_flight(ranges[0].start, ranges[0].end),
+        Note::Member { start, end, .. } => in_flight(*start, *end),
+        Note::Settled {
+            outcome, members, ..
+        } => {
+            let outcome = match outcome {
+                delivery::Outcome::Done => "stored",
+                delivery::Outcome::Withdrawn => "withdrawn",
+            };
+            format!("{outcome}, and waits for partitions {members:?} to follow")
+        }
+    }
+}
+
+impl PartitionReport<'_> {
+    fn cells(&self) -> [String; 7] {
+        fn or_dash(value: Option<impl ToString>) -> String {
+            value.map_or_else(|| "-".into(), |value| value.to_string())
+        }
+        let blocked = (self.blocked.as_ref()).map(|it| format!("blocked: {}", it.reason.name()));
+        let notes: Vec<_> = blocked.into_iter().chain(self.note.clone()).collect();
+        [
+            self.topic.to_owned(),
+            self.partition.to_string(),
+            or_dash(self.committed),
+            self.end.to_string(),
+            or_dash(self.lag),
+            or_dash(self.batch),
+            notes.join("; "),
+        ]
+    }
+}
+
+impl<'a> BatchReport<'a> {
+    fn new(topic: &'a str, intent: Intent) -> Self {
+        let ranges = intent.ranges.into_iter().map(|range| RangeReport {
+            partition: range.partition,
+            start: range.start,
+            end: range.end,
+            dead_letters: range.dead_letters,
+        });
+        let inserts = intent.inserts.iter().map(|insert| InsertReport {
+            name: insert.name(intent.batch),
+            table: insert.table.to_string(),
+            rows: insert.fingerprint.rows,
+            stored: insert.stored,
+        });
+        Self {
+            batch: intent.batch,
+            topic,
+            time_ms: intent.time_ms,
+            ranges: ranges.collect(),
+            inserts: inserts.collect(),
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! The verdict on each offset, and the report.
+
+use anyhow::Result;
+
+use super::scope::{Kept, Scope};
+use super::stored::{Found, Letter};
+use crate::commands::Outcome;
+use crate::commands::output::{counted, say};
+use crate::table::TableName;
+
+/// For each kind of fault and each topic.
+const RANGES_SHOWN: usize = 50;
+
+/// What Kafka has at an offset.
+#[derive(Clone, Copy)]
+pub enum Expected {
+    /// Retention has passed it.
+    Removed,
+    /// A marker, an aborted record, or one that was compacted away.
+    NoRecord,
+    Rows(u32),
+    /// A record that does not fit the table as it is now.
+    Misfit,
+}
+
+pub struct Findings {
+    scope: Scope,
+    records: u64,
+    rows: u64,
+    letters: u64,
+    missing: Faults,
+    doubled: Faults,
+    stray: Faults,
+    /// Records that have rows, but whose rows the encoder can no longer count.
+    misfits: u64,
+    /// Rows whose records Kafka no longer has, and their offsets that have more than one.
+    orphans: (u64, u64),
+    in_flight: u64,
+    starts_with_missing: bool,
+    /// The last partition of which anything was found stored.
+    begun: Option<i32>,
+    notes: Vec<String>,
+}
+
+#[derive(Default)]
+struct Faults {
+    offsets: u64,
+    ranges: u64,
+    shown: Vec<Span>,
+    next: Option<(i32, i64)>,
+}
+
+struct Span {
+    partition: i32,
+    first: i64,
+    last: i64,
+}
+
+impl Findings {
+    pub fn new(scope: Scope) -> Self {
+        Self {
+            notes: Vec::from_iter(scope.limit.clone()),
+            scope,
+            records: 0,
+            rows: 0,
+            letters: 0,
+            missing: Faults::default(),
+            doubled: Faults::default(),
+            stray: Faults::default(),
+            misfits: 0,
+            orphans: (0, 0),
+            in_flight: 0,
+            starts_with_missing: false,
+            begun: None,
+        }
+    }
+
+    pub fn note(&mut self, note: String) {
+        self.notes.push(note);
+    }
+
+    /// Call in order of partition and offset.
+    pub fn compare(&mut self, partition: i32, offset: i64, expected: Expected, found: Found) {
+        let Found { rows, letter } = found;
+        let Scope {
+            kept,
+            idempotent,
+            compacted,
+            ..
+        } = self.scope;
+        self.records += u64::from(matches!(expected, Expected::Rows(_) | Expected::Misfit));
+        self.rows += u64::from(rows);
+        self.letters += u64::from(letter == Some(Letter::Waiting));
+        let lacks = |wanted: u32| match kept {
+            Kept::All => rows < wanted,
+            Kept::AtLeastOne => rows == 0 && wanted > 0,
+            Kept::PerhapsNone => false,
+        };
+        let mut is_missing = false;
+        match (expected, letter) {
+            (_, Some(Letter::InFlight)) => self.in_flight += 1,
+            (Expected::NoRecord, _) if !compacted && (rows > 0 || letter.is_some()) => {
+                self.stray.add(partition, offset);
+            }
+            // It is in two places, and a redrive would add its rows again.
+            (_, Some(Letter::Waiting)) if rows > 0 => self.doubled.add(partition, offset),
+            (_, Some(Letter::Waiting)) => {}
+            (Expected::Rows(0), _) if rows > 0 => self.stray.add(partition, offset),
+            (Expected::Rows(wanted), _) if rows > wanted && !idempotent => {
+                self.doubled.add(partition, offset);
+            }
+            (Expected::Rows(wanted), _) => is_missing = lacks(wanted),
+            (Expected::Misfit, _) if rows > 0 => self.misfits += 1,
+            (Expected::Misfit, _) => is_missing = lacks(1),
+            (Expected::Removed | Expected::NoRecord, _) => {
+                is_missing = letter == Some(Letter::Redriven) && lacks(1);
+                self.orphans.0 += u64::from(rows);
+                self.orphans.1 += u64::from(rows > 1);
+            }
+        }
+        if rows > 0 || letter.is_some() {
+            self.begun = Some(partition);
+        }
+        if is_missing {
+            self.missing.add(partition, offset);
+            self.starts_with_missing |= self.begun != Some(partition);
+        }
+    }
+
+    pub fn say(mut self, topic: &str, table: &TableName) -> Result<Outcome> {
+        let missing = match self.scope.kept {
+            Kept::PerhapsNone => "missing not audited".to_owned(),
+            _ => format!("{} missing", self.missing.offsets),
+        };
+        say(format!(
+            "{topic} in {table}: {}, {}, {}; {missing}, {} doubled, {} stray",
+            counted(self.records, "record"),
+            counted(self.rows, "row"),
+            counted(self.letters, "dead letter"),
+            self.doubled.offsets,
+            self.stray.offsets,
+        ))?;
+        self.missing.say("missing", topic)?;
+        self.doubled.say("doubled", topic)?;
+        self.stray.say("stray", topic)?;
+        self.add_notes();
+        for note in &self.notes {
+            say(format!("  note: {note}."))?;
+        }
+        Ok(
+            match self.missing.offsets + self.doubled.offsets + self.stray.offsets {
+                0 => Outcome::Fine,
+                _ => Outcome::Faulty,
+            },
+        )
+    }
+
+    fn add_notes(&mut self) {
+        if self.starts_with_missing {
+            self.note(
+                "records before a partition's first row are missing. If the group began later \
+                 (WEIR_START) or a TTL has removed their rows, say where to begin with --from"
+                    .into(),
+            );
+        }
+        if self.stray.offsets > 0 {
+            self.note(
+                "a stray offset is stored, but has no committed record that gives rows: it is \
+                 aborted, a marker, or from an earlier topic of this name"
+                    .into(),
+            );
+        }
+        if let (rows @ 1.., several) = self.orphans {
+            let mut note = format!(
+                "Kafka no longer has the records of {}",
+                counted(rows, "row")
+            );
+            if several > 0 {
+                let offsets = counted(several, "offset");
+                note += &format!(
+                    ". There are several rows at {offsets}, which is a doubling unless those \
+                     records gave several"
+                );
+            }
+            self.note(note);
+        }
+        if self.misfits > 0 {
+            let records = counted(self.misfits, "stored record");
+            self.note(format!(
+                "the table as it is now refuses {records}, whose rows are not counted"
+            ));
+        }
+        if self.in_flight > 0 {
+            let letters = counted(self.in_flight, "dead letter");
+            self.note(format!(
+                "an unfinished redrive holds {letters}, which weir redrive settles"
+            ));
+        }
+    }
+}
+
+impl Faults {
+    fn add(&mut self, partition: i32, offset: i64) {
+        self.offsets += 1;
+        if self.next.replace((partition, offset + 1)) != Some((partition, offset)) {
+            self.ranges += 1;
+            if self.shown.len() < RANGES_SHOWN {
+                self.shown.push(Span {
+                    partition,
+                    first: offset,
+                    last: offset,
+                });
+            }
+        } else if let Some(span) = self.shown.get_mut(self.ranges as usize - 1) {
+            span.last = offset;
+        }
+    }
+
+    fn say(&self, kind: &str, topic: &str) -> Result<()> {
+        for Span {
+            partition,
+            first,
+            last,
+        } in &self.shown
+        {
+            say(match first == last {
+                true => format!("  {kind} {topic}/{partition} offset {first}"),
+                false => format!("  {kind} {topic}/{partition} offsets {first}-{last}"),
+            })?;
+        }
+        match self.ranges - self.shown.len() as u64 {
+            0 => Ok(()),
+            more => say(format!("  {kind} in {}", counted(more, "more range"))),
+        }
+    }
+}

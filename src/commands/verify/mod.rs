@@ -1,0 +1,276 @@
+//! `weir verify`: each record's rows, as the encoder counts them, against those in the table.
+
+mod findings;
+mod scope;
+mod stored;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use self::findings::{Expected, Findings};
+use self::scope::Scope;
+use self::stored::Stored;
+use super::output::say;
+use super::{Outcome, Positions};
+use crate::config::{AuditStart, BadSetting, Config};
+use crate::delivery::Metadata;
+use crate::encode::{Encoder, Rows};
+use crate::observe::Progress;
+use crate::sink::{Server, TargetError};
+use crate::source::{Cluster, Partition, Reader, is_compacted};
+use crate::target::plan_for;
+
+/// What is compared at a time, which bounds the memory here and in ClickHouse.
+const CHUNK_OFFSETS: i64 = 1_000_000;
+const CHUNK_PARTITIONS: usize = 256;
+const SCRATCH_BYTES: usize = 1 << 20;
+
+/// Offsets of some partitions of one topic.
+type Ranges = BTreeMap<Partition, Range<i64>>;
+
+struct Audit<'a> {
+    config: &'a Config,
+    from: &'a AuditStart,
+    clickhouse: Server,
+    cluster: Cluster,
+    positions: Positions,
+}
+
+pub async fn verify(config: &Config, from: &AuditStart) -> Result<Outcome> {
+    let cluster = Cluster::new(&config.kafka)?;
+    let positions = Positions::read(&cluster, config)?;
+    if let AuditStart::Places(places) = from
+        && let Some(place) = places
+            .iter()
+            .find(|it| !positions.ends.contains_key(&it.partition))
+    {
+        let reason = format!("--from cannot be {place}: WEIR_TOPICS has no such partition");
+        return Err(BadSetting(reason).into());
+    }
+    let clickhouse = Server::new(config.clickhouse.clone());
+    clickhouse
+        .ping()
+        .await
+        .with_context(|| config.clickhouse.url.clone())?;
+    let mut outcome = Outcome::Fine;
+    for absent in positions.absent_topics(config) {
+        say(format!("Not audited: {absent}."))?;
+        outcome = Outcome::Faulty;
+    }
+    ensure!(
+        !positions.partitions.is_empty(),
+        "no topic matches WEIR_TOPICS"
+    );
+    ensure!(
+        !positions.commits.is_empty(),
+        "group {:?} has no offsets on these topics, so there is nothing to audit. Check WEIR_GROUP",
+        config.kafka.group
+    );
+    let audit = Audit {
+        config,
+        from,
+        clickhouse,
+        cluster,
+        positions,
+    };
+    for (topic, partitions) in audit.positions.by_topic() {
+        outcome = outcome.max(match audit.topic(topic, partitions).await {
+            Ok(findings) => findings.say(topic, &config.table_of(topic))?,
+            Err(error) => {
+                say(format!("{topic} is not audited: {error:#}."))?;
+                Outcome::Faulty
+            }
+        });
+    }
+    Ok(outcome)
+}
+
+impl Audit<'_> {
+    async fn topic(&self, topic: &str, partitions: &[Partition]) -> Result<Findings> {
+        let config = self.config;
+        let inspection = match self.clickhouse.inspect(&config.table_of(topic)).await {
+            Err(TargetError::Missing(table)) => {
+                bail!("table {table} does not exist, or this user cannot see it")
+            }
+            other => other?,
+        };
+        let target = plan_for(inspection, config, None)?;
+        let compacted = is_compacted(&config.kafka, topic)
+            .await
+            .unwrap_or_else(|error| {
+                tracing::warn!(
+                    "taking {topic} as compacted, for want of its cleanup.policy: {error}"
+                );
+                true
+            });
+        let mut findings = Findings::new(Scope::of(&target, compacted)?);
+        let stored = Stored::new(&self.clickhouse, config, topic, target.plan.table());
+        let mut ranges = self.ranges(partitions, &stored, &mut findings).await?;
+
+        let remaining =
+            |ranges: &Ranges| ranges.values().map(|it| (it.end - it.start) as u64).sum();
+        let progress = Progress::new(remaining(&ranges));
+        let mut encoder = Encoder::new(target.plan.clone());
+        let mut reader = Reader::new(&config.kafka, config.reader_memory())?;
+        while let Some(chunk) = take_chunk(&mut ranges) {
+            let expected = self.expect(&mut reader, &mut encoder, &chunk)?;
+            let found = stored.read(&chunk).await?;
+            for (partition, range) in &chunk {
+                let index = partition.index;
+                let offsets = range.clone().zip(&expected[&index]).zip(&found[&index]);
+                for ((offset, expected), found) in offsets {
+                    findings.compare(index, offset, *expected, *found);
+                }
+            }
+            progress.set_remaining(remaining(&ranges));
+        }
+        Ok(findings)
+    }
+
+    /// What there is to audit of each partition. What is left out is said in `findings`.
+    async fn ranges(
+        &self,
+        partitions: &[Partition],
+        stored: &Stored<'_>,
+        findings: &mut Findings,
+    ) -> Result<Ranges> {
+        let first_rows = stored.first_offsets().await?;
+        let chosen: BTreeMap<_, _> = match self.from {
+            AuditStart::Earliest | AuditStart::FirstRow => BTreeMap::new(),
+            AuditStart::Time(time_ms) => self.cluster.offsets_at(partitions, *time_ms)?,
+            AuditStart::Places(places) => places
+                .iter()
+                .map(|it| (it.partition.clone(), it.offset))
+                .collect(),
+        };
+        let mut ranges = Ranges::new();
+        for partition in partitions {
+            let Some(commit) = self.positions.commits.get(partition) else {
+                findings.note(format!(
+                    "{partition} has no committed offset, and is not audited"
+                ));
+                continue;
+            };
+            if let Metadata::Unreadable(why) = Metadata::decode(&commit.metadata) {
+                bail!("the commit metadata of {partition} {why}");
+            }
+            let (committed, end) = (commit.offset, self.positions.ends[partition]);
+            ensure!(
+                committed <= end,
+                "{partition} ends at offset {end}, before the committed offset {committed}, so it \
+                 was truncated or recreated"
+            );
+            let first_row = first_rows.get(&partition.index).copied();
+            let earliest = self.positions.beginnings[partition].min(first_row.unwrap_or(i64::MAX));
+            let start = match self.from {
+                AuditStart::FirstRow => first_row.unwrap_or(committed),
+                _ => chosen.get(partition).copied().unwrap_or(earliest),
+            };
+            let start = start.max(earliest).clamp(0, committed);
+            if start > earliest {
+                let last = start - 1;
+                findings.note(format!(
+                    "--from leaves out {partition} offsets {earliest}-{last}"
+                ));
+            }
+            ranges.insert(partition.clone(), start..committed);
+        }
+        Ok(ranges)
+    }
+
+    /// For each partition, what each offset of its range should have left in the table.
+    fn expect(
+        &self,
+        reader: &mut Reader,
+        encoder: &mut Encoder,
+        chunk: &Ranges,
+    ) -> Result<BTreeMap<i32, Vec<Expected>>> {
+        let partitions: Vec<_> = chunk.keys().cloned().collect();
+        let mut beginnings = self.cluster.beginnings(&partitions)?;
+        loop {
+            let (mut expected, mut readable) = (BTreeMap::new(), Ranges::new());
+            for (partition, range) in chunk {
+                let start = beginnings[partition].clamp(range.start, range.end);
+                let mut offsets = vec![Expected::Removed; (start - range.start) as usize];
+                offsets.resize((range.end - range.start) as usize, Expected::NoRecord);
+                expected.insert(partition.index, offsets);
+                readable.insert(partition.clone(), start..range.end);
+            }
+            let starts: BTreeMap<_, _> =
+                chunk.iter().map(|(it, at)| (it.index, at.start)).collect();
+            let mut scratch = Rows::new(encoder.plan());
+            let read = reader.read_ranges(&readable, |record| {
+                if scratch.bytes() > SCRATCH_BYTES {
+                    scratch = Rows::new(encoder.plan());
+                }
+                let offsets = expected
+                    .get_mut(&record.partition)
+                    .context("a stray record")?;
+                offsets[(record.offset - starts[&record.partition]) as usize] =
+                    match encoder.encode(record, &mut scratch) {
+                        Ok(rows) => Expected::Rows(rows.try_into()?),
+                        Err(_) => Expected::Misfit,
+                    };
+                Ok(())
+            });
+            let Err(error) = read else {
+                return Ok(expected);
+            };
+            // Retention may have overtaken the reader.
+            let before = std::mem::replace(&mut beginnings, self.cluster.beginnings(&partitions)?);
+            if !readable
+                .iter()
+                .any(|(it, at)| !at.is_empty() && beginnings[it] > before[it])
+            {
+                return Err(error);
+            }
+            reader.seek(&Vec::from_iter(
+                partitions.iter().map(|it| (it.clone(), None)),
+            ))?;
+        }
+    }
+}
+
+/// Takes the next offsets out of `ranges`, in order.
+fn take_chunk(ranges: &mut Ranges) -> Option<Ranges> {
+    let (mut chunk, mut room) = (Ranges::new(), CHUNK_OFFSETS);
+    let open = ranges
+        .iter_mut()
+        .filter(|(_, range)| !Range::is_empty(range));
+    for (partition, range) in open.take(CHUNK_PARTITIONS) {
+        let taken = room.min(range.end - range.start);
+        if taken > 0 {
+            chunk.insert(partition.clone(), range.start..range.start + taken);
+        }
+        range.start += taken;
+        room -= taken;
+    }
+    (!chunk.is_empty()).then_some(chunk)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chunks_are_bounded_and_cover_each_offset_once() {
+        let lengths = [0, 5, 2 * CHUNK_OFFSETS + 1].into_iter().chain([1; 600]);
+        let whole: Ranges = (0..)
+            .zip(lengths)
+            .map(|(index, length)| (Partition::new("t", index), 7..7 + length))
+            .collect();
+        let mut covered: Ranges = whole.keys().map(|it| (it.clone(), 7..7)).collect();
+        let mut left = whole.clone();
+        while let Some(chunk) = take_chunk(&mut left) {
+            assert!(chunk.len() <= CHUNK_PARTITIONS);
+            assert!(chunk.values().map(|it| it.end - it.start).sum::<i64>() <= CHUNK_OFFSETS);
+            for (partition, range) in chunk {
+                let so_far = covered.get_mut(&partition).unwrap();
+                assert_eq!(std::mem::replace(&mut so_far.end, range.end), range.start);
+            }
+        }
+        assert_eq!(covered, whole);
+    }
+}

@@ -1,0 +1,87 @@
+//! What a table's engine and a topic's cleanup policy leave to audit.
+
+use anyhow::{Result, ensure};
+
+use crate::target::Target;
+
+const LINEAGE: [&str; 3] = ["_topic", "_partition", "_offset"];
+
+pub struct Scope {
+    pub kept: Kept,
+    /// A row stored twice changes nothing, so weir may have sent it twice on purpose.
+    pub idempotent: bool,
+    pub compacted: bool,
+    /// What cannot be audited.
+    pub limit: Option<String>,
+}
+
+/// How many of a record's rows outlast merges.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kept {
+    All,
+    AtLeastOne,
+    PerhapsNone,
+}
+
+impl Scope {
+    pub fn of(target: &Target, compacted: bool) -> Result<Self> {
+        let table = target.plan.table();
+        let (name, engine) = (&table.name, &table.engine);
+        let filled = target.plan.lineage_columns();
+        let absent: Vec<_> = LINEAGE
+            .into_iter()
+            .filter(|it| !filled.contains(it))
+            .collect();
+        ensure!(
+            absent.is_empty(),
+            "{name} lacks {}, so its rows cannot be traced to records. Add _topic String, \
+             _partition UInt32 and _offset UInt64, and audit what is stored from then on with \
+             --from first-row",
+            absent.join(", ")
+        );
+        ensure!(
+            engine.ends_with("MergeTree"),
+            "{name} is a {engine} table, which keeps no rows"
+        );
+        let family = engine
+            .trim_start_matches("Replicated")
+            .trim_start_matches("Shared");
+        let in_key = |name: &&str| {
+            table
+                .columns
+                .iter()
+                .any(|it| it.name == *name && it.in_sorting_key)
+        };
+        let is_keyed = LINEAGE.iter().all(in_key);
+        let kept = match family.trim_end_matches("MergeTree") {
+            "" => Kept::All,
+            // A second argument names the column that marks rows as deleted.
+            "Replacing" if is_keyed && table.engine_arguments.len() < 2 => Kept::AtLeastOne,
+            "Aggregating" | "Coalescing" if is_keyed => Kept::AtLeastOne,
+            "Replacing" | "Collapsing" | "VersionedCollapsing" => Kept::PerhapsNone,
+            _ => {
+                ensure!(
+                    is_keyed,
+                    "{name} is a {engine} table, whose merges mix the _topic, _partition and \
+                     _offset of several rows. Audit a MergeTree table that feeds it through a view"
+                );
+                Kept::PerhapsNone
+            }
+        };
+        let doubled = match target.state.idempotent {
+            true => "a doubled row changes nothing",
+            false => "a doubled row shows only until it is merged",
+        };
+        let missing = match kept {
+            Kept::All => None,
+            Kept::AtLeastOne => Some("a record counts as missing only if it has no row at all"),
+            Kept::PerhapsNone => Some("missing rows cannot be audited"),
+        };
+        Ok(Self {
+            kept,
+            idempotent: target.state.idempotent,
+            compacted,
+            limit: missing.map(|it| format!("{engine} merges rows, so {it}, and {doubled}")),
+        })
+    }
+}

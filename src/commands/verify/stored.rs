@@ -1,0 +1,185 @@
+//! What ClickHouse has of one topic, by offset.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::Ranges;
+use crate::commands::journal::Journal;
+use crate::commands::letters::Letters;
+use crate::config::Config;
+use crate::sink::Server;
+use crate::table::{Table, quote_text};
+
+/// Of reading one chunk while a redrive keeps moving letters.
+const ATTEMPTS: usize = 20;
+
+#[derive(Clone, Copy, Default)]
+pub struct Found {
+    pub rows: u32,
+    pub letter: Option<Letter>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Letter {
+    Waiting,
+    /// A redrive has announced it, so the table may have any part of its rows.
+    InFlight,
+    Redriven,
+}
+
+pub struct Stored<'a> {
+    clickhouse: &'a Server,
+    config: &'a Config,
+    topic: &'a str,
+    /// A FROM and a WHERE for the topic's rows.
+    rows: String,
+    /// The partition and the offset of a row, as numbers.
+    lineage: [String; 2],
+}
+
+#[derive(Deserialize)]
+struct Counts {
+    weir_partition: i32,
+    offsets: Vec<i64>,
+    counts: Vec<u64>,
+}
+
+impl<'a> Stored<'a> {
+    pub fn new(clickhouse: &'a Server, config: &'a Config, topic: &'a str, table: &Table) -> Self {
+        // A bare column lets ClickHouse use the primary key.
+        let number = |name: &str| {
+            let mut columns = table.columns.iter();
+            match columns.any(|it| it.name == name && it.type_name.contains("String")) {
+                true => format!("toInt64OrNull({name})"),
+                false => name.to_owned(),
+            }
+        };
+        Self {
+            clickhouse,
+            config,
+            topic,
+            rows: format!(
+                "FROM {} WHERE _topic = {}",
+                table.name.quoted(),
+                quote_text(topic)
+            ),
+            lineage: ["_partition", "_offset"].map(number),
+        }
+    }
+
+    /// The lowest offset of each partition that has rows.
+    pub async fn first_offsets(&self) -> Result<BTreeMap<i32, i64>> {
+        #[derive(Deserialize)]
+        struct Row {
+            weir_partition: Option<i32>,
+            weir_first: Option<i64>,
+        }
+        let [partition, offset] = &self.lineage;
+        let sql = format!(
+            "SELECT toInt32({partition}) AS weir_partition, toInt64(min({offset})) AS weir_first \
+             {} GROUP BY weir_partition",
+            self.rows
+        );
+        let rows = self.query::<Row>(&sql).await?.into_iter();
+        Ok(rows
+            .filter_map(|row| row.weir_partition.zip(row.weir_first))
+            .collect())
+    }
+
+    /// For each partition, what there is of each offset of its range.
+    pub async fn read(&self, chunk: &Ranges) -> Result<BTreeMap<i32, Vec<Found>>> {
+        let open_journal = || Journal::open(self.clickhouse, self.config, self.topic);
+        for _ in 0..ATTEMPTS {
+            let journal = open_journal().await?;
+            let head = journal.head().await?;
+            let mut sheet = Sheet::new(chunk);
+            let [partition, offset] = &self.lineage;
+            let rows = self.count(&self.rows, [partition, offset], chunk).await?;
+            sheet.fill(rows, |found, count| {
+                found.rows = count.try_into().unwrap_or(u32::MAX)
+            });
+
+            let letters = Letters::open(self.clickhouse, self.config, self.topic).await?;
+            let redriven = journal.applied().map(|it| format!("FROM ({it}) WHERE 1"));
+            let waiting = letters.map(|letters| letters.waiting(&journal));
+            for (source, letter) in [(redriven, Letter::Redriven), (waiting, Letter::Waiting)] {
+                if let Some(source) = source {
+                    let counts = self.count(&source, ["partition", "offset"], chunk).await?;
+                    sheet.fill(counts, |found, _| found.letter = Some(letter));
+                }
+            }
+            for (partition, offset, _) in head.unfinished().iter().flat_map(|it| &it.letters) {
+                if let Some(found) = sheet.at(*partition, *offset) {
+                    found.letter = Some(Letter::InFlight);
+                }
+            }
+            // The queries agree with each other only if no redrive has moved on between them.
+            if open_journal().await?.head().await?.number == head.number {
+                return Ok(sheet
+                    .0
+                    .into_iter()
+                    .map(|(key, (_, it))| (key, it))
+                    .collect());
+            }
+        }
+        bail!("a redrive keeps moving its dead letters. Verify once that has ended")
+    }
+
+    async fn count(
+        &self,
+        source: &str,
+        [partition, offset]: [&str; 2],
+        chunk: &Ranges,
+    ) -> Result<Vec<Counts>> {
+        let within = chunk.iter().map(|(key, range)| {
+            let (index, start, end) = (key.index, range.start, range.end);
+            format!("({partition} = {index} AND {offset} >= {start} AND {offset} < {end})")
+        });
+        let sql = format!(
+            "SELECT weir_partition, groupArray(weir_offset) AS offsets, groupArray(weir_count) \
+             AS counts FROM (SELECT toInt32({partition}) AS weir_partition, toInt64({offset}) \
+             AS weir_offset, count() AS weir_count {source} AND ({}) \
+             GROUP BY weir_partition, weir_offset) GROUP BY weir_partition",
+            within.collect::<Vec<_>>().join(" OR ")
+        );
+        self.query(&sql).await
+    }
+
+    async fn query<Row: DeserializeOwned>(&self, sql: &str) -> Result<Vec<Row>> {
+        Ok(self
+            .clickhouse
+            .query_within(self.config.clickhouse.timeout, sql)
+            .await?)
+    }
+}
+
+/// For each partition, its first offset and a cell for each.
+struct Sheet(BTreeMap<i32, (i64, Vec<Found>)>);
+
+impl Sheet {
+    fn new(chunk: &Ranges) -> Self {
+        let blank = chunk.iter().map(|(partition, range)| {
+            let cells = vec![Found::default(); (range.end - range.start) as usize];
+            (partition.index, (range.start, cells))
+        });
+        Self(blank.collect())
+    }
+
+    fn at(&mut self, partition: i32, offset: i64) -> Option<&mut Found> {
+        let (start, cells) = self.0.get_mut(&partition)?;
+        cells.get_mut(usize::try_from(offset.checked_sub(*start)?).ok()?)
+    }
+
+    fn fill(&mut self, counts: Vec<Counts>, set: impl Fn(&mut Found, u64)) {
+        for row in counts {
+            for (offset, count) in row.offsets.into_iter().zip(row.counts) {
+                if let Some(found) = self.at(row.weir_partition, offset) {
+                    set(found, count);
+                }
+            }
+        }
+    }
+}

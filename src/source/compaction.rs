@@ -1,0 +1,29 @@
+//! Whether Kafka may remove records from the middle of a topic.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
+
+use super::Kafka;
+use super::client::Logging;
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+pub async fn is_compacted(kafka: &Kafka, topic: &str) -> Result<bool> {
+    let admin: AdminClient<_> = (kafka.config(&[]))
+        .create_with_context(Logging { speaks: false })
+        // The error may repeat a secret.
+        .ok()
+        .context("the Kafka options do not suit an admin client")?;
+    let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
+    let topic = [ResourceSpecifier::Topic(topic)];
+    let mut described = admin.describe_configs(&topic, &options).await?;
+    let settings = described.pop().context("Kafka's answer is empty")??;
+    let policy = settings
+        .get("cleanup.policy")
+        .and_then(|it| it.value.as_ref());
+    Ok(policy
+        .context("Kafka does not show it to this user")?
+        .contains("compact"))
+}
