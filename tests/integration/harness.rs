@@ -4,7 +4,7 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use crate::support::events::{self, Audit, Tally};
-use crate::support::{ClickHouse, Fault, Network, Sandbox, Server, Side, Step};
+use crate::support::{ClickHouse, Fault, Network, Sandbox, Server, Side, Step, wait_until_equal};
 
 fn insert(ids: &[u64]) -> String {
     let rows: String = ids.iter().map(|&id| events::record(id)).collect();
@@ -13,7 +13,7 @@ fn insert(ids: &[u64]) -> String {
 
 #[test]
 fn the_audit_counts_lost_doubled_and_uncommitted_events() {
-    let sandbox = Sandbox::with(&["events", "traced_events", "latest_events", "all_types"]);
+    let sandbox = Sandbox::with(&["events"]);
     sandbox.sql(&insert(&[0, 10, 10, 21, 30]));
 
     let tally = |lost, doubled, wrong| Tally {
@@ -41,8 +41,8 @@ fn reading_back_leaves_out_aborted_transactions() {
     producer.send_events(2..4);
     producer.commit().unwrap();
 
-    crate::support::wait_until_equal("both markers", [6], || topic.ends());
-    crate::support::wait_until_equal("the ids", [2, 3], || topic.read_event_ids());
+    wait_until_equal("both markers", [6], || topic.ends());
+    wait_until_equal("the ids", [2, 3], || topic.read_event_ids());
 }
 
 #[test]

@@ -73,7 +73,7 @@ impl Victim {
             }
             let kind = deck.pop().expect("the deck was refilled");
             self.suffer_once(kind, number, progress, rng.fork());
-            sleep(millis(&mut rng, 0..500));
+            sleep(millis(&mut rng, 0..300));
             self.weir.process.assert_running();
         }
     }

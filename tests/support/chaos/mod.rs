@@ -106,7 +106,10 @@ fn produce(topic: &Topic, progress: &Progress, mut rng: Rng) -> u64 {
     let mut producer = topic.transactional_producer();
     let mut next_id = 0;
     while !progress.is_over() {
-        let ids = next_id..next_id + rng.u64(1..=2 * size);
+        // Larger transactions make up for the time that the broker was away.
+        let wanted = (progress.start.elapsed().as_secs_f64() * per_second) as u64;
+        let behind = wanted.saturating_sub(progress.committed.load(Ordering::Relaxed));
+        let ids = next_id..next_id + rng.u64(1..=2 * behind.clamp(size, 4 * size));
         next_id = ids.end;
         let commit = rng.u8(..10) != 0;
         let ended = producer.begin().and_then(|()| {
