@@ -1,4 +1,4 @@
-use jiter::{JiterError, JiterErrorType, JsonErrorType};
+use jiter::{JiterError, JiterErrorType, JsonErrorType, Peek};
 
 use super::{MAX_NESTING, MAX_RECORD_BYTES};
 
@@ -19,6 +19,30 @@ pub enum Malformed {
     Syntax { problem: JiterErrorType, at: usize },
     #[error("the record holds {0} where a JSON object is expected")]
     NotAnObject(&'static str),
+    #[error("the record is not in the format that WEIR_FORMAT names: {0}")]
+    Envelope(&'static str),
+    #[error("the record is a plain object, with no envelope")]
+    NoEnvelope,
+    #[error("the record's key cannot be read: {0}")]
+    Key(Box<Malformed>),
+}
+
+impl Malformed {
+    #[cold]
+    pub fn not_an_object(found: Peek) -> Self {
+        Self::NotAnObject(match found {
+            Peek::Null => "null",
+            Peek::True | Peek::False => "a boolean",
+            Peek::String => "a string",
+            Peek::Array => "an array",
+            _ => "a number",
+        })
+    }
+
+    #[cold]
+    pub(super) fn in_key(self) -> Self {
+        Self::Key(Box::new(self))
+    }
 }
 
 impl From<JiterError> for Malformed {

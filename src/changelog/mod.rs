@@ -1,14 +1,51 @@
 //! A record's envelope to row changes. No IO and no clock.
+//!
+//! ```text
+//! json:    Record ──► Objects ──► a Reader at each row
+//! others:  Record ──► Decoder ──► Event ──► Changes ──► Images of old and new rows
+//! ```
+//!
+//! Nothing here knows the target table. An [`Image`] points into the record, and its [`Encoding`]s
+//! say how the connector wrote each value.
 
-mod changes;
+mod canal;
+mod connect;
+mod debezium;
+mod decoder;
+mod detect;
+mod encoding;
+mod event;
+mod extended_json;
+mod image;
+mod json;
 mod malformed;
+mod maxwell;
+mod mongodb;
+mod objects;
 mod plain;
 mod reader;
+mod render;
+mod schemas;
+mod source;
+mod stand_ins;
+mod upsert;
+mod value;
 
-pub use changes::Changes;
+pub use decoder::Decoder;
+pub use detect::{carries_row, looks_like};
+pub use encoding::{Encoding, Unit};
+pub use event::{Change, Changes, Event, Key, KeyNames, Old, Passed};
+pub use image::{Image, Part};
+pub use json::Json;
 pub use malformed::Malformed;
+pub use objects::Objects;
 pub use plain::{PlainKey, PlainNumber};
 pub use reader::{Reader, Tape};
+pub use render::Renderer;
+pub use source::{Snapshot, Source};
+pub use stand_ins::{could_be_base64, is_filler, is_placeholder};
+pub use upsert::FLAT_FIELDS;
+pub use value::{Unreadable, Value, ValueScratch};
 
 pub const MAX_RECORD_BYTES: usize = 64 << 20;
 /// The parser's own limit on arrays and objects inside one value.
@@ -18,4 +55,34 @@ pub const MAX_NESTING: usize = 200;
 pub enum Format {
     /// Each JSON object is a new row
     Json,
+    /// Debezium's envelope for relational databases, and Flink's debezium-json
+    Debezium,
+    /// Debezium's rows after ExtractNewRecordState
+    DebeziumFlat,
+    /// A key and its row, where a tombstone deletes: Flink's upsert-kafka, or any compacted topic
+    Upsert,
+    /// Change streams from MongoDB's own connector
+    Mongodb,
+    /// Debezium's envelope for MongoDB
+    DebeziumMongodb,
+    /// Canal's flat messages
+    Canal,
+    /// Maxwell's messages
+    Maxwell,
+}
+
+impl Format {
+    /// The value of `WEIR_FORMAT`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Json => "json",
+            Self::Debezium => "debezium",
+            Self::DebeziumFlat => "debezium-flat",
+            Self::Upsert => "upsert",
+            Self::Mongodb => "mongodb",
+            Self::DebeziumMongodb => "debezium-mongodb",
+            Self::Canal => "canal",
+            Self::Maxwell => "maxwell",
+        }
+    }
 }

@@ -4,6 +4,8 @@
 //! than half of a record's time, though, so the plainest spellings are recognized here and all
 //! else is handed to it.
 
+use std::borrow::Cow;
+
 use jiter::{Jiter, JiterError, Peek};
 
 use super::plain::{self, PlainKey, PlainNumber};
@@ -154,6 +156,25 @@ impl<'j> Reader<'j> {
         }
     }
 
+    /// `key`, for a caller that reads on while it holds the key.
+    #[inline]
+    pub fn lasting_key(&mut self, is_first: bool) -> Parsed<Option<Cow<'j, str>>> {
+        if let Some(start) = self.key_start(is_first)
+            && let Some(key) = self.plain_string(start)
+            && self.text.as_bytes().get(start + key.len() + 2) == Some(&b':')
+        {
+            self.position = start + key.len() + 3;
+            return Ok(Some(key.into()));
+        }
+        Ok(self.key(is_first)?.map(|key| key.to_owned().into()))
+    }
+
+    /// Passes over the announced value only if its text is `value`, an object that is known to be valid.
+    #[inline]
+    pub fn try_object(&mut self, value: &str) -> bool {
+        self.rest().starts_with(value.as_bytes()) && self.pass(value.len(), true)
+    }
+
     /// Does what `key` does, but only if the key is the expected one.
     #[inline(always)]
     pub fn try_key(&mut self, is_first: bool, expected: &PlainKey) -> bool {
@@ -207,7 +228,7 @@ impl<'j> Reader<'j> {
     }
 
     #[inline(always)]
-    fn rest(&self) -> &'j [u8] {
+    pub fn rest(&self) -> &'j [u8] {
         self.text
             .as_bytes()
             .get(self.position..)

@@ -10,12 +10,15 @@ use super::BadSetting;
 use super::values::{self, AuditStart, List, Listen, Place, Start, TableTemplate};
 use crate::changelog::Format;
 use crate::delivery::Resolution;
-use crate::encode::UnknownFields;
+use crate::encode::{
+    ColumnEncoding, MissingDocuments, OldRows, Truncate, UnknownFields, VersionSource,
+};
 use crate::source::Topics;
 
 const KAFKA: &str = "Kafka";
 const CLICKHOUSE: &str = "ClickHouse";
 const RECORDS: &str = "Records and batches";
+const CHANGELOGS: &str = "Changelogs";
 const STOPS: &str = "Bad records and other stops";
 const PROCESS: &str = "The process";
 
@@ -125,6 +128,36 @@ pub struct Args {
     #[arg(long, help_heading = RECORDS, value_name = "TIME", default_value = "1s")]
     #[arg(value_parser = values::duration)]
     pub batch_max_wait: Duration,
+
+    /// How columns are written where no schema tells, with commas: days, seconds, millis, micros,
+    /// nanos, decimal:SCALE, base64, hex, bits, unsigned or plain
+    #[arg(long, help_heading = CHANGELOGS, value_name = "[TABLE.]COLUMN=ENCODING")]
+    pub column_encodings: Option<List<ColumnEncoding>>,
+
+    /// The columns that tell the source's rows apart, with commas, in place of those that each
+    /// record names
+    #[arg(long, help_heading = CHANGELOGS, value_name = "LIST")]
+    pub primary_key: Option<List<String>>,
+
+    /// What a truncate, drop or rename at the source does
+    #[arg(long, help_heading = CHANGELOGS, value_name = "POLICY", default_value = "block")]
+    pub truncate: Truncate,
+
+    /// What orders the changes of one row
+    #[arg(long, help_heading = CHANGELOGS, value_name = "SOURCE", default_value = "offset")]
+    pub version_source: VersionSource,
+
+    /// From 0 to 255. A row of a higher epoch replaces any of a lower one
+    #[arg(long, help_heading = CHANGELOGS, value_name = "NUMBER", default_value = "1")]
+    pub version_epoch: u8,
+
+    /// Whether the old rows in PostgreSQL's deletes are whole
+    #[arg(long, help_heading = CHANGELOGS, value_name = "POLICY", default_value = "detect")]
+    pub old_rows: OldRows,
+
+    /// What a MongoDB update with no document means, where the record does not tell
+    #[arg(long, help_heading = CHANGELOGS, value_name = "POLICY", default_value = "block")]
+    pub missing_documents: MissingDocuments,
 
     /// What a record that does not fit its table does
     #[arg(long, help_heading = STOPS, value_name = "POLICY", default_value = "block")]

@@ -12,7 +12,8 @@ pub use args::{Action, Args, LogFormat, OnError, parse, variables};
 pub use values::{AuditStart, Listen, Place, Start};
 
 use crate::batch::Limits;
-use crate::encode::Options;
+use crate::changelog::Format;
+use crate::encode::{ChangelogOptions, Options, VersionSource};
 use crate::sink::Connection;
 use crate::source::{Kafka, Topics};
 use crate::table::TableName;
@@ -46,6 +47,7 @@ impl Config {
             group: args.group.clone(),
             options: passthrough::kafka_options(&args.kafka_opt, environment)?,
         };
+        check_changelog(&args)?;
         let clickhouse = connection(&args, environment)?;
         Ok(Self {
             kafka,
@@ -72,9 +74,25 @@ impl Config {
     }
 
     pub fn encode_options(&self) -> Options {
+        let args = &self.args;
         Options {
-            format: self.args.format,
-            unknown_fields: self.args.unknown_fields,
+            format: args.format,
+            unknown_fields: args.unknown_fields,
+            changelog: ChangelogOptions {
+                truncate: args.truncate,
+                version_source: args.version_source,
+                version_epoch: args.version_epoch,
+                old_rows: args.old_rows,
+                missing_documents: args.missing_documents,
+                primary_key: args
+                    .primary_key
+                    .clone()
+                    .map_or_else(Vec::new, |list| list.0),
+                column_encodings: args
+                    .column_encodings
+                    .clone()
+                    .map_or_else(Vec::new, |list| list.0),
+            },
         }
     }
 
@@ -103,6 +121,26 @@ impl Config {
     pub fn lease(&self) -> Duration {
         Duration::from_secs(2).min(self.kafka.session_timeout() / 3)
     }
+}
+
+fn check_changelog(args: &Args) -> Result<(), BadSetting> {
+    let format = args.format.name();
+    if args.format == Format::Json && args.column_encodings.is_some() {
+        return Err(BadSetting(format!(
+            "WEIR_COLUMN_ENCODINGS is for changelogs, and WEIR_FORMAT is {format}"
+        )));
+    }
+    let has_positions = matches!(
+        args.format,
+        Format::Debezium | Format::DebeziumFlat | Format::Mongodb | Format::Maxwell
+    );
+    if args.version_source == VersionSource::SourcePosition && !has_positions {
+        return Err(BadSetting(format!(
+            "WEIR_VERSION_SOURCE cannot be source-position: the format {format} has no position \
+             that orders a row's changes"
+        )));
+    }
+    Ok(())
 }
 
 fn connection(

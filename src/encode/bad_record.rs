@@ -1,8 +1,8 @@
 use std::fmt;
 
 use super::fault::{Fault, Kind, Misfit};
-use super::{MAX_BYTES_OF_RECORD, MAX_ROWS_OF_RECORD};
-use crate::table::Table;
+use super::refusal::{Refusal, Subject};
+use super::{MAX_BYTES_OF_RECORD, MAX_ROWS_OF_RECORD, Plan};
 
 const EXCERPT_BYTES: usize = 200;
 
@@ -16,18 +16,31 @@ pub struct BadRecord {
     pub column: Option<String>,
     pub column_type: Option<String>,
     cause: String,
-    cure: &'static str,
+    cure: String,
+    refusal: Option<Refusal>,
 }
 
 impl BadRecord {
-    /// A short imperative clause, or nothing if no change to the table can help.
+    /// A short imperative clause, or nothing if only setting the record aside can help.
     pub fn cure(&self) -> &str {
-        self.cure
+        &self.cure
+    }
+
+    /// Whether the cure is a change to the table, which needs no restart.
+    pub fn is_cured_by_table(&self) -> bool {
+        self.refusal.is_none() && !self.cure.is_empty()
+    }
+
+    /// Whether the record is a truncate that `WEIR_TRUNCATE=apply` asks for. Its message is for
+    /// the case that the truncate cannot be put in order.
+    pub fn is_truncate(&self) -> bool {
+        self.refusal == Some(Refusal::UnorderedTruncate)
     }
 
     /// `rows_before` counts the objects of the record that came before the fault.
     #[cold]
-    pub(super) fn new(fault: Fault, table: &Table, record: &[u8], rows_before: usize) -> Box<Self> {
+    pub(super) fn new(fault: Fault, plan: &Plan, record: &[u8], rows_before: usize) -> Box<Self> {
+        let table = plan.table();
         let column = fault.column.map(|index| &table.columns[index]);
         let field = fault.path.map(|path| excerpt(path.as_bytes()));
         let value = match fault.kind {
@@ -53,7 +66,22 @@ impl BadRecord {
             let cause = format!("{subject} is {value}, which does not fit {target}{colon}{reason}");
             (cause, "Change the column")
         };
+        let mut refused = None;
+        let refusal_cure;
         let (cause, cure) = match fault.kind {
+            Kind::Refused(refusal) => {
+                let cause;
+                (cause, refusal_cure) = refusal.explain(&Subject {
+                    format: plan.options.format,
+                    table: &table_name,
+                    column: &column.map_or_else(String::new, |it| excerpt(it.name.as_bytes())),
+                    field: &subject,
+                    value: &value,
+                    target: &target,
+                });
+                refused = Some(refusal);
+                (cause, refusal_cure.as_str())
+            }
             Kind::Malformed(malformed) => (malformed.to_string(), ""),
             Kind::Misfit(reason) => misfit(&subject, reason),
             Kind::LineageMisfit(part, reason) => misfit(&format!("the record's {part}"), reason),
@@ -103,7 +131,8 @@ impl BadRecord {
             column: column.map(|column| column.name.clone()),
             column_type: column.map(|column| column.type_name.clone()),
             cause,
-            cure,
+            cure: cure.to_owned(),
+            refusal: refused,
         })
     }
 }

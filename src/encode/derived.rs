@@ -17,7 +17,7 @@ pub struct Derived {
     /// For each column, those that its expression reads.
     reads: Vec<Vec<usize>>,
     /// The columns that the table's own partition key reads, directly or not.
-    keyed: BTreeSet<usize>,
+    pub keyed: BTreeSet<usize>,
     /// The columns that may decide a row's table partition, here or in a view's target.
     pub placing: BTreeSet<usize>,
     /// Those among them whose DEFAULT takes the batch's time in place of the clock's.

@@ -1,9 +1,13 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::changes::Application;
 use super::fault::{Fault, Kind, Outcome};
+use super::meaning::Rules;
+use super::refusal::Refusal;
 use super::writer::{Scratch, Writer};
 use super::{BadRecord, MAX_ROWS_OF_RECORD, Plan, Rows, UnknownSeen};
-use crate::changelog::{Changes, Tape};
+use crate::changelog::{Decoder, Format, Malformed, Objects, Passed, Tape, looks_like};
 use crate::source::Record;
 
 /// Scratch space that a larger record needed is freed again.
@@ -14,6 +18,16 @@ pub struct Encoder {
     plan: Arc<Plan>,
     scratch: Scratch,
     tape: Tape,
+    decoder: Box<Decoder>,
+    passed: BTreeMap<Passed, u64>,
+}
+
+/// How far a record has come.
+#[derive(Default)]
+struct Progress {
+    rows: usize,
+    /// Objects, or changes.
+    items: usize,
 }
 
 impl Encoder {
@@ -27,6 +41,8 @@ impl Encoder {
             plan,
             scratch,
             tape: Tape::default(),
+            decoder: Box::default(),
+            passed: BTreeMap::new(),
         }
     }
 
@@ -44,26 +60,29 @@ impl Encoder {
             self.plan.fingerprint(),
             "rows of another plan"
         );
-        let Some(value) = record.value else {
-            return Ok(0);
-        };
+        let value = record.value.unwrap_or_default();
+        let size = value.len() + record.key.map_or(0, <[u8]>::len);
         let unknown_before = self.scratch.unknown.count();
-        let mut added = 0;
-        let outcome = self.write_rows(record, value, rows, &mut added);
-        if value.len().max(self.scratch.json.largest_buffer()) > LARGEST_USUAL_RECORD {
+        let mut progress = Progress::default();
+        let outcome = self.write_rows(record, rows, &mut progress);
+        if size.max(self.scratch.largest_buffer()) > LARGEST_USUAL_RECORD {
             self.free_scratch();
         }
         match outcome {
-            Ok(()) => {
-                rows.keep(added);
-                Ok(added)
+            Ok(passed) => {
+                if let Some(passed) = passed {
+                    *self.passed.entry(passed).or_default() += 1;
+                }
+                rows.keep(progress.rows);
+                Ok(progress.rows)
             }
             Err(fault) => {
                 rows.roll_back();
                 self.scratch.seen.clear();
                 self.scratch.postponed.clear();
                 self.scratch.unknown.restore_count(unknown_before);
-                Err(BadRecord::new(*fault, self.plan.table(), value, added))
+                let fault = self.blame_format(fault, record);
+                Err(BadRecord::new(*fault, &self.plan, value, progress.items))
             }
         }
     }
@@ -73,33 +92,84 @@ impl Encoder {
         self.scratch.unknown.take()
     }
 
+    /// How many records of each kind have rightly given no row since the last call.
+    pub fn take_passed(&mut self) -> Vec<(&'static str, u64)> {
+        let counts = std::mem::take(&mut self.passed).into_iter();
+        counts.map(|(kind, count)| (kind.name(), count)).collect()
+    }
+
     #[inline]
     fn write_rows(
         &mut self,
         record: &Record,
-        value: &[u8],
         rows: &mut Rows,
-        added: &mut usize,
-    ) -> Outcome {
-        let Plan {
-            layout, options, ..
-        } = &*self.plan;
-        let mut changes = Changes::open(options.format, value, std::mem::take(&mut self.tape))?;
+        progress: &mut Progress,
+    ) -> Outcome<Option<Passed>> {
+        let plan = &*self.plan;
         let mut writer = Writer {
             buffers: &mut rows.buffers,
             scratch: &mut self.scratch,
-            unknown_fields: options.unknown_fields,
-            spent_bytes: value.len(),
+            unknown_fields: plan.options.unknown_fields,
+            spent_bytes: record.value.map_or(0, <[u8]>::len),
+            may_be_envelope: false,
         };
-        while let Some(reader) = changes.next_row()? {
-            if *added == MAX_ROWS_OF_RECORD {
-                return Err(Fault::new(Kind::TooManyRows));
+        let passed = match (&plan.rules, record.value) {
+            (Some(rules), _) => write_changes(
+                &mut writer,
+                plan,
+                rules,
+                &mut self.decoder,
+                record,
+                progress,
+            )?,
+            (None, None) => Some(Passed::Tombstone),
+            (None, Some(value)) => {
+                let mut objects = Objects::open(value, std::mem::take(&mut self.tape))?;
+                while let Some(reader) = objects.next_row()? {
+                    if progress.rows == MAX_ROWS_OF_RECORD {
+                        return Err(Fault::new(Kind::TooManyRows));
+                    }
+                    writer.row(&plan.layout, record, reader)?;
+                    progress.rows += 1;
+                    progress.items += 1;
+                }
+                self.tape = objects.into_tape();
+                (progress.rows == 0).then_some(Passed::Empty)
             }
-            writer.row(layout, record, reader)?;
-            *added += 1;
+        };
+        if writer.may_be_envelope
+            && let Some(found) = other_format(plan, record)
+        {
+            return Err(Refusal::OtherFormat(found).into());
         }
-        self.tape = changes.into_tape();
-        Ok(())
+        Ok(passed)
+    }
+
+    /// A record of another format fails in many ways, and its format explains them best.
+    #[cold]
+    fn blame_format(&self, fault: Box<Fault>, record: &Record) -> Box<Fault> {
+        let is_foreign = matches!(
+            fault.kind,
+            Kind::Malformed(
+                Malformed::Envelope(_)
+                    | Malformed::NoEnvelope
+                    | Malformed::NotAnObject(_)
+                    | Malformed::Key(_)
+            ) | Kind::NoFieldMatches
+                | Kind::UnknownField
+                | Kind::Refused(
+                    Refusal::Keyless
+                        | Refusal::OpaqueKey
+                        | Refusal::KeyNotSorted(_)
+                        | Refusal::NoOldRow
+                )
+        );
+        let has_no_envelope = matches!(fault.kind, Kind::Malformed(Malformed::NoEnvelope));
+        match other_format(&self.plan, record) {
+            Some(found) if is_foreign => Refusal::OtherFormat(found).into(),
+            None if has_no_envelope => Refusal::OtherFormat(Format::Json).into(),
+            _ => fault,
+        }
     }
 
     #[cold]
@@ -117,5 +187,38 @@ impl Encoder {
             ..Scratch::default()
         };
         self.tape = Tape::default();
+        *self.decoder = Decoder::default();
     }
+}
+
+#[inline(never)]
+fn write_changes(
+    writer: &mut Writer,
+    plan: &Plan,
+    rules: &Rules,
+    decoder: &mut Decoder,
+    record: &Record,
+    progress: &mut Progress,
+) -> Outcome<Option<Passed>> {
+    let event = plan.decode(decoder, record)?;
+    let mut application = Application {
+        writer,
+        plan,
+        rules,
+        record,
+        rows: 0,
+        changes: 0,
+    };
+    let outcome = application.event(event);
+    (progress.rows, progress.items) = (application.rows, application.changes);
+    // The fields of a row that came out of an envelope may have any name.
+    writer.may_be_envelope &= matches!(
+        plan.options.format,
+        Format::Upsert | Format::DebeziumFlat | Format::Mongodb
+    );
+    outcome
+}
+
+fn other_format(plan: &Plan, record: &Record) -> Option<Format> {
+    looks_like(record).filter(|found| *found != plan.options.format)
 }

@@ -3,7 +3,8 @@
 use jiter::JiterError;
 
 use super::bad_record::excerpt;
-use crate::changelog::Malformed;
+use super::refusal::Refusal;
+use crate::changelog::{Malformed, Unreadable};
 
 pub type Outcome<T = ()> = Result<T, Box<Fault>>;
 
@@ -41,6 +42,7 @@ pub enum Kind {
     },
     TooManyRows,
     TooManyBytes,
+    Refused(Refusal),
 }
 
 impl Fault {
@@ -116,5 +118,19 @@ impl From<JiterError> for Box<Fault> {
     #[cold]
     fn from(error: JiterError) -> Self {
         Malformed::from(error).into()
+    }
+}
+
+impl From<Unreadable> for Box<Fault> {
+    #[cold]
+    fn from(Unreadable(reason): Unreadable) -> Self {
+        Misfit(reason).into()
+    }
+}
+
+impl From<Refusal> for Box<Fault> {
+    #[cold]
+    fn from(refusal: Refusal) -> Self {
+        Fault::new(Kind::Refused(refusal))
     }
 }

@@ -1,13 +1,14 @@
 //! A hash of everything that decides which rows a record gives. It is stored in Kafka, so it is
 //! built from explicit bytes and not from `Hash`, whose output may change with the platform.
 
+use clap::ValueEnum;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::layout::Layout;
 use super::scalar::push_string;
-use super::{Options, UnknownFields};
+use super::{ChangelogOptions, Options};
 use crate::changelog::Format;
 use crate::table::{Check, Column, DefaultKind, Table};
 
@@ -30,16 +31,15 @@ pub fn fingerprint(table: &Table, options: &Options, layout: &Layout) -> u64 {
     let Options {
         format,
         unknown_fields,
+        changelog,
     } = options;
     let mut facts = Facts(Vec::new());
     facts.number(ENCODER_REVISION);
-    facts.text(match format {
-        Format::Json => "json",
-    });
-    facts.text(match unknown_fields {
-        UnknownFields::Ignore => "ignore",
-        UnknownFields::Error => "error",
-    });
+    facts.choice(format);
+    facts.choice(unknown_fields);
+    if *format != Format::Json {
+        facts.changelog(changelog);
+    }
     for text in [
         &name.database,
         &name.name,
@@ -65,6 +65,34 @@ pub fn fingerprint(table: &Table, options: &Options, layout: &Layout) -> u64 {
 struct Facts(Vec<u8>);
 
 impl Facts {
+    fn changelog(&mut self, options: &ChangelogOptions) {
+        let ChangelogOptions {
+            truncate,
+            version_source,
+            version_epoch,
+            old_rows,
+            missing_documents,
+            primary_key,
+            column_encodings,
+        } = options;
+        self.choice(truncate);
+        self.choice(version_source);
+        self.number((*version_epoch).into());
+        self.choice(old_rows);
+        self.choice(missing_documents);
+        self.list(primary_key.iter(), |facts, name| facts.text(name));
+        self.list(column_encodings.iter(), |facts, entry| {
+            facts.text(&entry.column);
+            facts.text(&entry.encoding.to_string());
+        });
+    }
+
+    /// By the setting's value, which is as lasting as anything.
+    fn choice(&mut self, choice: &impl ValueEnum) {
+        let value = choice.to_possible_value();
+        self.text(value.as_ref().map_or("", |value| value.get_name()));
+    }
+
     fn column(&mut self, column: &Column) {
         let Column {
             name,

@@ -7,6 +7,7 @@ use jiff::tz::TimeZone;
 
 use super::UnusableTable;
 use super::lineage::Lineage;
+use super::marks::Mark;
 use super::names::Names;
 use super::node::{Compiler, Node, UnknownZone};
 use crate::table::{Column, ColumnType, DefaultKind, Table};
@@ -18,6 +19,8 @@ pub struct Layout {
     pub groups: Vec<Group>,
     /// Each with its slot.
     pub lineage: Vec<(Lineage, usize)>,
+    /// Each with its slot.
+    pub marks: Vec<(Mark, usize)>,
     /// Indexes into the table's columns.
     pub unsupported: Vec<usize>,
     pub fields: Names,
@@ -65,12 +68,17 @@ pub enum Target {
     Group(usize),
     /// A column whose type weir cannot write.
     Unsupported(usize),
-    /// A column that the server or the record's lineage fills.
+    /// A column that the server, the record's lineage or a mark fills.
     Taken,
 }
 
 impl Layout {
-    pub fn new(table: &Table) -> Result<Self, UnusableTable> {
+    /// `marks` has an entry for each column, or none at all. `envelope_fields` need no column.
+    pub fn new(
+        table: &Table,
+        marks: &[Option<Mark>],
+        envelope_fields: &[&str],
+    ) -> Result<Self, UnusableTable> {
         let server_zone = table.server_timezone.clone();
         let compiler = Compiler {
             server_zone,
@@ -82,14 +90,24 @@ impl Layout {
         };
         for (index, column) in table.columns.iter().enumerate() {
             let place = || format!("{}.{}", table.name, column.name);
+            let mark = marks.get(index).copied().flatten();
             builder
-                .add_column(index, column)
+                .add_column(index, column, mark.is_some())
                 .map_err(|UnknownZone(zone)| UnusableTable::UnknownZone {
                     column: place(),
                     zone,
                 })?;
-            if let Some(lineage) = lineage_of(column) {
-                let slot = builder.slots.last().filter(|slot| slot.column == index);
+            let slot = builder.slots.last().filter(|slot| slot.column == index);
+            if let Some(mark) = mark {
+                if !slot.is_some_and(|slot| mark.fits(&slot.node)) {
+                    return Err(UnusableTable::LineageType {
+                        column: place(),
+                        found: column.type_name.clone(),
+                        wanted: mark.usual_type(),
+                    });
+                }
+                builder.marks.push((mark, builder.slots.len() - 1));
+            } else if let Some(lineage) = lineage_of(column) {
                 if !slot.is_some_and(|slot| lineage.fits(&slot.node)) {
                     let (found, wanted) = (column.type_name.clone(), lineage.usual_type());
                     return Err(UnusableTable::LineageType {
@@ -101,7 +119,11 @@ impl Layout {
                 builder.lineage.push((lineage, builder.slots.len() - 1));
             }
         }
-        if builder.slots.len() == builder.lineage.len() {
+        let has_document = builder
+            .marks
+            .iter()
+            .any(|(mark, _)| *mark == Mark::Document);
+        if builder.slots.len() == builder.lineage.len() + builder.marks.len() && !has_document {
             return Err(
                 match builder
                     .unsupported
@@ -118,7 +140,16 @@ impl Layout {
                 },
             );
         }
+        for name in envelope_fields {
+            if builder.fields.iter().all(|(field, _)| field != name) {
+                builder.fields.push(((*name).to_owned(), Target::Taken));
+            }
+        }
         Ok(builder.finish())
+    }
+
+    pub fn has_mark(&self, mark: Mark) -> bool {
+        self.marks.iter().any(|(own, _)| *own == mark)
     }
 
     pub fn input_of(&self, column: usize) -> Option<&Input> {
@@ -135,18 +166,24 @@ struct Builder {
     inputs: Vec<Input>,
     slots: Vec<Slot>,
     lineage: Vec<(Lineage, usize)>,
+    marks: Vec<(Mark, usize)>,
     unsupported: Vec<usize>,
     fields: Vec<(String, Target)>,
     groups: BTreeMap<String, Vec<(String, Target)>>,
 }
 
 impl Builder {
-    fn add_column(&mut self, index: usize, column: &Column) -> Result<(), UnknownZone> {
+    fn add_column(
+        &mut self,
+        index: usize,
+        column: &Column,
+        is_marked: bool,
+    ) -> Result<(), UnknownZone> {
         let name = &column.name;
         let column_type = ColumnType::parse(&column.type_name);
         let is_array = column.type_name.starts_with("Array(")
             || matches!(column_type, Some(ColumnType::Array(_)));
-        let is_lineage = lineage_of(column).is_some();
+        let is_lineage = is_marked || lineage_of(column).is_some();
         let target = match column_type {
             _ if is_computed(column) => Target::Taken,
             None => {
@@ -280,6 +317,7 @@ impl Builder {
             slots: self.slots,
             groups,
             lineage: self.lineage,
+            marks: self.marks,
             unsupported: self.unsupported,
             fields,
             targets,
@@ -290,7 +328,7 @@ impl Builder {
     }
 }
 
-fn is_computed(column: &Column) -> bool {
+pub fn is_computed(column: &Column) -> bool {
     matches!(
         column.default_kind,
         DefaultKind::Materialized | DefaultKind::Alias

@@ -5,7 +5,7 @@ use super::node::{Array, Node};
 use super::number::push_integer;
 use super::scalar::{Scalar, Token};
 use super::writer::Writer;
-use crate::changelog::Reader;
+use crate::changelog::{Reader, Unit};
 use crate::source::Record;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,7 +104,7 @@ impl Writer<'_> {
         })
     }
 
-    fn count(&mut self, node: &Node, count: i64) -> Outcome {
+    pub fn count(&mut self, node: &Node, count: i64) -> Outcome {
         let mut digits = itoa::Buffer::new();
         let digits = digits.format(count).as_bytes();
         self.with_scalar(node, |scalar, out| scalar.write(Token::Number(digits), out))
@@ -116,7 +116,11 @@ impl Writer<'_> {
             return self.count(node, milliseconds.div_euclid(unit));
         };
         self.with_scalar(node, |_, out| {
-            push_integer(out, instants.of_milliseconds(milliseconds)?, instants.bytes);
+            push_integer(
+                out,
+                instants.of_count(milliseconds, Unit::Millis)?,
+                instants.bytes,
+            );
             Ok(())
         })
         .map_err(|misfit| {
@@ -124,7 +128,7 @@ impl Writer<'_> {
         })
     }
 
-    fn bytes(&mut self, node: &Node, bytes: &[u8]) -> Outcome {
+    pub fn bytes(&mut self, node: &Node, bytes: &[u8]) -> Outcome {
         self.spend(bytes.len())?;
         self.with_scalar(node, |scalar, out| scalar.write_bytes(bytes, out))
             .map_err(|misfit| Box::<Fault>::from(misfit).with_value(bytes))

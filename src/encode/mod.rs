@@ -7,10 +7,15 @@
 //! A [`Plan`] gives each column a tree of nodes, and each node the buffers that Native wants from
 //! it: values, null flags or array offsets. The encoder appends to those buffers while it parses.
 //! Sealing puts them end to end.
+//!
+//! For a changelog, the table's engine gives the changes their meaning (`meaning`), its keys decide
+//! when a change needs its old row (`placement`), and `changes` writes the rows that follow.
 
 mod bad_record;
 mod block;
+mod changes;
 mod check_query;
+mod decoded;
 mod derived;
 mod encoder;
 mod expression;
@@ -20,13 +25,17 @@ mod json_column;
 mod json_text;
 mod layout;
 mod lineage;
+mod marks;
+mod meaning;
 mod names;
 mod nested;
 mod node;
 mod number;
 mod object;
 mod options;
+mod placement;
 mod plan;
+mod refusal;
 mod row;
 mod rows;
 mod scalar;
@@ -36,13 +45,17 @@ mod tests;
 mod time;
 mod time_text;
 mod unknown;
+mod version;
 mod writer;
 
 pub use bad_record::BadRecord;
 pub use block::Block;
 pub use encoder::Encoder;
 pub use expression::unrepeatable_function;
-pub use options::{Options, UnknownFields};
+pub use options::{
+    ChangelogOptions, ColumnEncoding, MissingDocuments, OldRows, Options, Truncate, UnknownFields,
+    VersionSource,
+};
 pub use plan::{Plan, UnusableTable};
 pub use rows::Rows;
 pub use unknown::UnknownSeen;

@@ -10,6 +10,7 @@ pub struct Names {
     /// Where this object's `len() + 1` entries start in an encoder's guesses.
     pub first_guess: usize,
     list: Vec<PlainKey>,
+    texts: Vec<String>,
     exact: FxHashMap<String, usize>,
     /// `None` where two names differ only in letter case.
     folded: FxHashMap<String, Option<usize>>,
@@ -32,6 +33,7 @@ impl Names {
             prefix,
             first_guess,
             list: list.iter().map(|name| PlainKey::new(name)).collect(),
+            texts: list,
             exact,
             folded,
         }
@@ -48,6 +50,11 @@ impl Names {
     }
 
     #[inline]
+    pub fn text(&self, index: usize) -> &str {
+        &self.texts[index]
+    }
+
+    #[inline]
     pub fn find(&self, key: &str) -> Option<usize> {
         self.exact.get(key).copied()
     }
@@ -55,6 +62,12 @@ impl Names {
     pub fn find_ignoring_case(&self, key: &str, scratch: &mut String) -> Option<usize> {
         fold(key, scratch);
         *self.folded.get(scratch.as_str())?
+    }
+
+    /// The name that the key would fill if its object had no other.
+    pub fn find_either(&self, key: &str) -> Option<usize> {
+        self.find(key)
+            .or_else(|| self.find_ignoring_case(key, &mut String::new()))
     }
 }
 

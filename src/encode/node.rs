@@ -79,6 +79,14 @@ impl Node {
         }
     }
 
+    /// The `T` of `Nullable(T)`.
+    pub fn without_null(&self) -> &Self {
+        match self {
+            Self::Nullable { inner, .. } => inner,
+            _ => self,
+        }
+    }
+
     /// The scalar in `T` or `Nullable(T)`.
     pub fn scalar(&self) -> Option<&Scalar> {
         match self {

@@ -8,7 +8,7 @@ use super::UnknownFields;
 use super::fault::{Fault, Kind, Outcome};
 use super::names::Names;
 use super::writer::{Writer, blame};
-use crate::changelog::{Malformed, Reader};
+use crate::changelog::{Malformed, Reader, carries_row};
 
 /// A key that matches only when letter case is ignored. It waits for the end of its object,
 /// because a key with the exact spelling wins wherever it stands.
@@ -80,6 +80,7 @@ impl Writer<'_> {
             .filter(is_new);
         if similar.is_none() && self.unknown_fields == UnknownFields::Ignore {
             self.scratch.unknown.note(&names.prefix, key);
+            self.may_be_envelope |= names.prefix.is_empty() && carries_row(key);
         }
         similar
     }

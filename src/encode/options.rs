@@ -1,9 +1,38 @@
-use crate::changelog::Format;
+use std::str::FromStr;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+use crate::changelog::{Encoding, Format};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Options {
     pub format: Format,
     pub unknown_fields: UnknownFields,
+    /// The `json` format uses none of these.
+    pub changelog: ChangelogOptions,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ChangelogOptions {
+    pub truncate: Truncate,
+    pub version_source: VersionSource,
+    pub version_epoch: u8,
+    pub old_rows: OldRows,
+    pub missing_documents: MissingDocuments,
+    /// Empty to take each record's word.
+    pub primary_key: Vec<String>,
+    pub column_encodings: Vec<ColumnEncoding>,
+}
+
+impl ChangelogOptions {
+    #[cfg(test)]
+    pub const DEFAULT: Self = Self {
+        truncate: Truncate::Block,
+        version_source: VersionSource::Offset,
+        version_epoch: 1,
+        old_rows: OldRows::Detect,
+        missing_documents: MissingDocuments::Block,
+        primary_key: Vec::new(),
+        column_encodings: Vec::new(),
+    };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum)]
@@ -12,4 +41,64 @@ pub enum UnknownFields {
     Ignore,
     /// Block on a field that has no column
     Error,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Truncate {
+    /// Stop at it
+    Block,
+    /// Count it, and keep the table's rows
+    Ignore,
+    /// Empty the table too, or add a row to a history table
+    Apply,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum VersionSource {
+    /// The Kafka offset
+    Offset,
+    /// The position in the source's log, and then the offset. Needs a UInt256 column
+    SourcePosition,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum OldRows {
+    /// Block on a delete whose needed columns look like PostgreSQL's fillers
+    Detect,
+    /// Trust them: the source tables have REPLICA IDENTITY FULL
+    Complete,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum MissingDocuments {
+    /// It may be a delta, so stop at it
+    Block,
+    /// The connector looks each document up, so this one has been deleted since
+    Deleted,
+}
+
+/// One entry of `WEIR_COLUMN_ENCODINGS`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ColumnEncoding {
+    /// `column`, `table.column` or `database.table.column`.
+    pub column: String,
+    pub encoding: Encoding,
+}
+
+impl FromStr for ColumnEncoding {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parse = || {
+            let (column, encoding) = text.rsplit_once('=')?;
+            Some(Self {
+                column: Some(column.trim()).filter(|it| !it.is_empty())?.to_owned(),
+                encoding: encoding.trim().parse().ok()?,
+            })
+        };
+        parse().ok_or(
+            "expected column=encoding or table.column=encoding, where an encoding is days, \
+             seconds, millis, micros, nanos, decimal:SCALE, base64, hex, bits, unsigned or plain",
+        )
+    }
 }

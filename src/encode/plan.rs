@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use jiter::Peek;
 use rustc_hash::FxHashSet;
 
 use super::Options;
@@ -8,8 +9,9 @@ use super::derived::Derived;
 use super::fault::Outcome;
 use super::fingerprint::fingerprint;
 use super::layout::{Layout, Target};
+use super::meaning::{Meaning, Rules};
 use super::statement::{Form, list};
-use crate::changelog::{Changes, Tape};
+use crate::changelog::{Decoder, Event, FLAT_FIELDS, Format, Image, Objects, Reader, Tape};
 use crate::source::Record;
 use crate::table::Table;
 
@@ -24,6 +26,8 @@ pub struct Plan {
     pub(super) layout: Layout,
     pub(super) derived: Derived,
     pub(super) form: Form,
+    /// `None` for the `json` format.
+    pub(super) rules: Option<Rules>,
     /// Starts the names that weir's queries add. No column's name starts with it.
     pub(super) own_prefix: String,
 }
@@ -48,12 +52,35 @@ pub enum UnusableTable {
         "{column} is in the time zone {zone:?}, which weir does not know. Update the tzdata package, or give the column another zone"
     )]
     UnknownZone { column: String, zone: String },
+    #[error(
+        "{table} cannot express a delete: {problem}. For the current state, create it with the columns `_version UInt64, _deleted UInt8` and `ENGINE = ReplacingMergeTree(_version, _deleted)`. For sums, use `_sign Int8` and `ENGINE = CollapsingMergeTree(_sign)`. For the history, {history}"
+    )]
+    NoDeletes {
+        table: String,
+        problem: String,
+        history: String,
+    },
+    #[error(
+        "the sorting or partition key of {table} depends on {cause}, which differs from one change of a row to the next, so old rows would stay. Take it out of the key"
+    )]
+    UnsteadyKey { table: String, cause: String },
 }
 
 impl Plan {
     pub fn new(table: Arc<Table>, options: &Options) -> Result<Self, UnusableTable> {
-        let layout = Layout::new(&table)?;
+        let engine = (options.format != Format::Json)
+            .then(|| Meaning::of(&table, options.changelog.version_source))
+            .transpose()?;
+        let marks = engine.as_ref().map_or(&[][..], |(_, marks)| marks);
+        let envelope_fields = match options.format {
+            Format::DebeziumFlat => &FLAT_FIELDS[..],
+            _ => &[],
+        };
+        let layout = Layout::new(&table, marks, envelope_fields)?;
         let derived = Derived::new(&table, &layout);
+        let rules = engine
+            .map(|(meaning, _)| Rules::new(meaning, &table, &layout, &derived, &options.changelog))
+            .transpose()?;
         let mut own_prefix = "weir_".to_owned();
         while table
             .columns
@@ -69,6 +96,7 @@ impl Plan {
             table,
             layout,
             derived,
+            rules,
             own_prefix,
         })
     }
@@ -107,11 +135,11 @@ impl Plan {
         self.derived.unrepeatable_placement(&self.table)
     }
 
-    /// Each field of the record with the column that it fills, as far as the record can be read.
+    /// Each field of the record's rows with the column that it fills, as far as the record can be read.
     pub fn field_report(&self, record: &Record) -> Vec<(String, Option<String>)> {
         let mut keys = Vec::new();
         // `Encoder::encode` is the one to tell what is wrong with a record.
-        let _ = self.collect_keys(record.value.unwrap_or_default(), &mut keys);
+        let _ = self.collect_keys(record, &mut keys);
         let fields = &self.layout.fields;
         let exact: FxHashSet<usize> = keys.iter().filter_map(|key| fields.find(key)).collect();
         let report = keys.iter().map(|key| {
@@ -129,10 +157,9 @@ impl Plan {
         report.collect()
     }
 
-    fn collect_keys(&self, value: &[u8], keys: &mut Vec<String>) -> Outcome {
+    fn collect_keys(&self, record: &Record, keys: &mut Vec<String>) -> Outcome {
         let mut known = FxHashSet::default();
-        let mut changes = Changes::open(self.options.format, value, Tape::default())?;
-        while let Some(reader) = changes.next_row()? {
+        let mut collect = |reader: &mut Reader| -> Outcome {
             let mut next = reader.known_object()?;
             while let Some(key) = next {
                 if keys.len() < MAX_REPORTED_FIELDS && known.insert(key.to_owned()) {
@@ -142,8 +169,37 @@ impl Plan {
                 reader.skip(peek)?;
                 next = reader.next_key()?;
             }
+            Ok(())
+        };
+        if self.rules.is_none() {
+            let mut objects = Objects::open(record.value.unwrap_or_default(), Tape::default())?;
+            while let Some(reader) = objects.next_row()? {
+                collect(reader)?;
+            }
+            return Ok(());
+        }
+        let mut decoder = Decoder::default();
+        if let Event::Changes { changes, .. } = self.decode(&mut decoder, record)? {
+            for change in changes {
+                let parts = change?.image().into_iter().flat_map(Image::parts);
+                for part in parts.filter(|part| part.json.peek() == Peek::Object) {
+                    collect(&mut part.json.reader())?;
+                }
+            }
         }
         Ok(())
+    }
+
+    pub(super) fn decode<'a>(
+        &self,
+        decoder: &'a mut Decoder,
+        record: &Record<'a>,
+    ) -> Outcome<Event<'a>> {
+        let key_field = match &self.options.changelog.primary_key[..] {
+            [only] => Some(only.as_str()),
+            _ => None,
+        };
+        Ok(decoder.decode(self.options.format, key_field, record)?)
     }
 
     fn filled_by(&self, target: Target) -> Option<String> {

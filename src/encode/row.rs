@@ -30,6 +30,12 @@ impl Writer<'_> {
         if !has_match {
             return Err(blame(Fault::new(Kind::NoFieldMatches), reader, start));
         }
+        self.end_row(layout, record)
+    }
+
+    /// Fills the slots that no field has.
+    #[inline(always)]
+    pub fn end_row(&mut self, layout: &Layout, record: &Record) -> Outcome {
         for (lineage, index) in &layout.lineage {
             let slot = &layout.slots[*index];
             if self

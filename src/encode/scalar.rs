@@ -232,6 +232,10 @@ impl Enumeration {
         Some(&self.names[index.ok()?].1)
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.numbers.contains_key(name)
+    }
+
     fn lowest(&self) -> i16 {
         self.names.first().map_or(0, |(number, _)| *number)
     }

@@ -9,9 +9,10 @@ use super::fault::Misfit;
 use super::number::{Number, POWERS_OF_TEN, plain_digits};
 use super::scalar::Token;
 use super::time_text::{self, DAY, EPOCH, WallClock};
+use crate::changelog::Unit;
 
 /// 0000-01-01 to 9999-12-31.
-const ALL_DAYS: RangeInclusive<i64> = -719_528..=2_932_896;
+pub const ALL_DAYS: RangeInclusive<i64> = -719_528..=2_932_896;
 /// Too many to be days, or a date such as 20240102 that lacks its quotes.
 const LEAST_EPOCH_FOR_DATE: u64 = 100_000_000;
 const AMBIGUOUS_DIGITS: Misfit = Misfit("its digits could be a date or a count since 1970");
@@ -46,7 +47,20 @@ impl Dates {
             },
             Token::Bool(_) => return Err(Misfit::WRONG_KIND),
         };
+        self.of_days(days)
+    }
+
+    pub fn of_days(&self, days: i64) -> Result<i64, Misfit> {
         within(days, &self.range)
+    }
+
+    pub fn of_count(&self, count: i64, unit: Unit) -> Result<i64, Misfit> {
+        let per_second = unit.per_second();
+        self.of_days(whole_days(count / per_second, count % per_second == 0)?)
+    }
+
+    pub fn bound(&self, is_first: bool) -> i64 {
+        bound(&self.range, is_first)
     }
 }
 
@@ -114,9 +128,14 @@ impl Instants {
         }
     }
 
-    pub fn of_milliseconds(&self, milliseconds: i64) -> Result<i64, Misfit> {
-        let nanoseconds = milliseconds.rem_euclid(1000) as u32 * 1_000_000;
-        self.ticks(milliseconds.div_euclid(1000), nanoseconds)
+    pub fn of_count(&self, count: i64, unit: Unit) -> Result<i64, Misfit> {
+        let per_second = unit.per_second();
+        let nanoseconds = count.rem_euclid(per_second) * (1_000_000_000 / per_second);
+        self.ticks(count.div_euclid(per_second), nanoseconds as u32)
+    }
+
+    pub fn bound(&self, is_first: bool) -> i64 {
+        bound(&self.range, is_first)
     }
 
     fn of_number(&self, number: &Number) -> Result<i64, Misfit> {
@@ -233,8 +252,25 @@ impl Durations {
             Token::Number(text) => Number::parse(text)?.integer()?,
             _ => return Err(Misfit::WRONG_KIND),
         };
+        self.of_ticks(ticks)
+    }
+
+    pub fn of_count(&self, count: i64, unit: Unit) -> Result<i64, Misfit> {
+        let ticks = i128::from(count) * 10_i128.pow(self.scale) / i128::from(unit.per_second());
+        self.of_ticks(ticks.try_into().map_err(|_| Misfit::OUT_OF_RANGE)?)
+    }
+
+    fn of_ticks(&self, ticks: i64) -> Result<i64, Misfit> {
         let most = 1000 * 3600 * 10_i64.pow(self.scale) - 1;
         within(ticks, &(-most..=most))
+    }
+}
+
+fn bound(range: &RangeInclusive<i64>, is_first: bool) -> i64 {
+    if is_first {
+        *range.start()
+    } else {
+        *range.end()
     }
 }
 

@@ -11,7 +11,7 @@ use super::rows::Buffer;
 use super::scalar::{Scalar, Token, push_string, wrong_kind};
 use super::unknown::UnknownLog;
 use super::{MAX_BYTES_OF_RECORD, UnknownFields};
-use crate::changelog::{Reader, Tape};
+use crate::changelog::{Reader, Renderer, Tape, ValueScratch};
 
 pub const WRONG_TUPLE_LENGTH: Misfit = Misfit("the tuple has another number of elements");
 
@@ -30,6 +30,17 @@ pub struct Scratch {
     pub spare_tape: Tape,
     pub json: JsonScratch,
     pub unknown: UnknownLog,
+    pub values: ValueScratch,
+    pub renderer: Renderer,
+    pub text: String,
+}
+
+impl Scratch {
+    /// Of those that can grow beyond the size of a record.
+    #[inline]
+    pub fn largest_buffer(&self) -> usize {
+        self.json.largest_buffer().max(self.renderer.capacity())
+    }
 }
 
 /// Writes one record. After a fault the buffers are uneven, and must be rolled back.
@@ -39,6 +50,8 @@ pub struct Writer<'a> {
     pub unknown_fields: UnknownFields,
     /// The record's own size, plus all that is written and is not a copy of it.
     pub spent_bytes: usize,
+    /// Whether a field in which some envelope keeps its row has had no column.
+    pub may_be_envelope: bool,
 }
 
 impl Writer<'_> {
@@ -65,8 +78,17 @@ impl Writer<'_> {
                 self.buffers[*nulls].data.push(0);
                 self.value(inner, reader, peek)
             }
-            (Node::Array(array) | Node::Map(array), Peek::Array) => self.array(array, reader),
-            (Node::Map(entries), Peek::Object) => self.map(entries, reader),
+            (Node::Array(array) | Node::Map(array), Peek::Array) => self.array(
+                array,
+                reader,
+                #[inline(always)]
+                |writer, node, reader, peek| writer.value(node, reader, peek),
+            ),
+            (Node::Map(entries), Peek::Object) => {
+                self.map(entries, reader, |writer, node, reader, peek| {
+                    writer.value(node, reader, peek)
+                })
+            }
             (Node::Tuple { elements, .. }, Peek::Array) => {
                 self.positional(elements.len(), reader, |writer, index, reader, peek| {
                     writer.value(&elements[index], reader, peek)
@@ -78,7 +100,9 @@ impl Writer<'_> {
                     names: Some(names),
                 },
                 Peek::Object,
-            ) => self.named_tuple(elements, names, reader),
+            ) => self.named_tuple(elements, names, reader, |writer, index, reader, peek| {
+                writer.value(&elements[index], reader, peek)
+            }),
             (Node::Json { texts, typed_paths }, _) => {
                 let start = reader.position();
                 let text = self.scratch.json.prepare(typed_paths, reader, peek)?;
@@ -165,16 +189,26 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn array(&mut self, array: &Array, reader: &mut Reader) -> Outcome {
+    pub fn array(
+        &mut self,
+        array: &Array,
+        reader: &mut Reader,
+        mut write: impl FnMut(&mut Self, &Node, &mut Reader, Peek) -> Outcome,
+    ) -> Outcome {
         let length = self.elements(reader, |writer, _, reader, peek| {
             writer.spend(array.least_element_bytes)?;
-            writer.value(&array.element, reader, peek)
+            write(writer, &array.element, reader, peek)
         })?;
         self.buffers[array.offsets].end_array(length);
         Ok(())
     }
 
-    fn map(&mut self, entries: &Array, reader: &mut Reader) -> Outcome {
+    pub fn map(
+        &mut self,
+        entries: &Array,
+        reader: &mut Reader,
+        mut write: impl FnMut(&mut Self, &Node, &mut Reader, Peek) -> Outcome,
+    ) -> Outcome {
         let (key_node, value_node) = entries.pair().ok_or(Misfit::WRONG_KIND)?;
         let mut length = 0;
         let mut before_key = reader.position();
@@ -188,7 +222,7 @@ impl Writer<'_> {
                 return Err(bad_map_key(key));
             }
             let peek = reader.peek()?;
-            self.value(value_node, reader, peek)
+            write(self, value_node, reader, peek)
                 .map_err(|fault| fault.in_field(&reader.key_after(before_key)))?;
             length += 1;
             before_key = reader.position();
@@ -198,10 +232,14 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn named_tuple(&mut self, elements: &[Node], names: &Names, reader: &mut Reader) -> Outcome {
-        let frame = self.object(names, reader, |writer, index, reader, peek| {
-            writer.value(&elements[index], reader, peek)
-        })?;
+    pub fn named_tuple(
+        &mut self,
+        elements: &[Node],
+        names: &Names,
+        reader: &mut Reader,
+        write: impl FnMut(&mut Self, usize, &mut Reader, Peek) -> Outcome,
+    ) -> Outcome {
+        let frame = self.object(names, reader, write)?;
         for (index, element) in elements.iter().enumerate() {
             if !self.scratch.seen[frame + index] {
                 self.zero(element);

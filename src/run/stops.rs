@@ -45,6 +45,9 @@ pub fn bad_record(partition: &Partition, offset: i64, rejection: &Rejection) -> 
     let skip = format!("WEIR_SKIP={partition}/{offset}");
     let cure = match cure_of(rejection) {
         "" => format!("Set the record aside with {skip}"),
+        cure if matches!(rejection, Rejection::Misfit(bad) if !bad.is_cured_by_table()) => {
+            format!("{cure}. Or set the record aside with {skip}")
+        }
         cure => format!("{cure} and weir resumes by itself, or set the record aside with {skip}"),
     };
     let blocked = Blocked::new(Reason::BadRecord, format!("{rejection}. {cure}"));

@@ -11,7 +11,7 @@ mod values;
 
 use std::sync::Arc;
 
-use super::{BadRecord, Block, Encoder, Options, Plan, Rows, UnknownFields};
+use super::{BadRecord, Block, ChangelogOptions, Encoder, Options, Plan, Rows, UnknownFields};
 use crate::changelog::Format;
 use crate::source::{Header, Record};
 use crate::table::{Column, DefaultKind, Table, TableName};
@@ -19,10 +19,12 @@ use crate::table::{Column, DefaultKind, Table, TableName};
 const OPTIONS: Options = Options {
     format: Format::Json,
     unknown_fields: UnknownFields::Ignore,
+    changelog: ChangelogOptions::DEFAULT,
 };
 const STRICT: Options = Options {
+    format: Format::Json,
     unknown_fields: UnknownFields::Error,
-    ..OPTIONS
+    changelog: ChangelogOptions::DEFAULT,
 };
 static NO_HEADERS: Vec<Header> = Vec::new();
 

@@ -1,22 +1,19 @@
 use jiter::Peek;
 
-use super::{Format, MAX_RECORD_BYTES, Malformed, Reader, Tape};
+use super::{MAX_RECORD_BYTES, Malformed, Reader, Tape};
 
-/// Walks the changes in one record. It leaves each row unread, so that the encoder takes its
-/// fields straight from the record's bytes.
-pub struct Changes<'j> {
+/// Walks the objects in a record of the `json` format. It leaves each unread, so that the encoder
+/// takes its fields straight from the record's bytes.
+pub struct Objects<'j> {
     reader: Reader<'j>,
     in_array: bool,
 }
 
-impl<'j> Changes<'j> {
+impl<'j> Objects<'j> {
     #[inline]
-    pub fn open(format: Format, value: &'j [u8], tape: Tape) -> Result<Self, Malformed> {
-        let reader = match format {
-            Format::Json => Reader::new(json_text(value)?, tape),
-        };
+    pub fn open(value: &'j [u8], tape: Tape) -> Result<Self, Malformed> {
         Ok(Self {
-            reader,
+            reader: Reader::new(json_text(value)?, tape),
             in_array: false,
         })
     }
@@ -61,18 +58,12 @@ impl<'j> Changes<'j> {
         if let Err(error) = self.reader.skip(peek) {
             return error.into();
         }
-        Malformed::NotAnObject(match peek {
-            Peek::Null => "null",
-            Peek::True | Peek::False => "a boolean",
-            Peek::String => "a string",
-            Peek::Array => "an array",
-            _ => "a number",
-        })
+        Malformed::not_an_object(peek)
     }
 }
 
 #[inline]
-fn json_text(value: &[u8]) -> Result<&str, Malformed> {
+pub fn json_text(value: &[u8]) -> Result<&str, Malformed> {
     if value.len() > MAX_RECORD_BYTES {
         return Err(Malformed::TooLarge(value.len()));
     }

@@ -1,0 +1,232 @@
+//! Debezium's envelope, for relational databases and for MongoDB.
+
+use jiter::Peek;
+
+use super::decoder::{KeySource, Texts};
+use super::source::Position;
+use super::{
+    Change, Encoding, Event, Image, Json, Key, KeyNames, Malformed, Old, Part, Passed, Snapshot,
+    Source, Unit,
+};
+
+const NO_NEW_ROW: Malformed = Malformed::Envelope("its \"after\" has no row");
+
+struct Envelope<'a> {
+    op: &'a str,
+    before: Option<Json<'a>>,
+    after: Option<Json<'a>>,
+    connector: Option<&'a str>,
+    source: Source<'a>,
+}
+
+pub fn relational<'a>(value: Option<Part<'a>>, key: KeySource<'a>) -> Result<Event<'a>, Malformed> {
+    let Some(value) = value else {
+        let key = Key::of_object(key.read(&Encoding::Undeclared)?, KeyNames::Untold);
+        return Ok(tombstone(key));
+    };
+    let envelope = match Envelope::open(value.json)? {
+        Ok(envelope) => envelope,
+        Err(event) => return Ok(event),
+    };
+    if envelope.connector == Some("mongodb") {
+        return Err(Malformed::Envelope("its rows are MongoDB's documents"));
+    }
+    let part = |json, name| Part {
+        json,
+        encoding: value.encoding.member(name),
+    };
+    let before = envelope.before.map(|json| part(json, "before"));
+    let new = envelope.after.map(|json| Image::of(part(json, "after")));
+    let change = match (envelope.op, before) {
+        ("d", Some(row)) if envelope.connector == Some("postgresql") => {
+            Change::Delete(Old::Doubtful(Image::of(row)))
+        }
+        ("d", _) => Change::Delete(Old::of(before)),
+        ("u", _) => Change::Update {
+            old: Old::of(before),
+            new: new.ok_or(NO_NEW_ROW)?,
+        },
+        _ => Change::Insert(new.ok_or(NO_NEW_ROW)?),
+    };
+    // Flink writes no connector's name, and no Kafka key even for a table that has a key.
+    let if_none = envelope
+        .connector
+        .map_or(KeyNames::Untold, |_| KeyNames::Keyless);
+    let key = Key::of_object(key.read(&Encoding::Undeclared)?, if_none);
+    Ok(Event::one(change, key, envelope.source))
+}
+
+pub fn mongodb<'a>(
+    value: Option<Part<'a>>,
+    key: KeySource<'a>,
+    texts: &mut Texts<'a>,
+) -> Result<Event<'a>, Malformed> {
+    let Some(value) = value else {
+        return Ok(tombstone(document_key(key, texts)?));
+    };
+    let envelope = match Envelope::open(value.json)? {
+        Ok(envelope) => envelope,
+        Err(event) => return Ok(event),
+    };
+    let mut rows = [envelope.before, envelope.after].into_iter().flatten();
+    if rows.any(|row| row.peek() != Peek::String) {
+        return Err(Malformed::Envelope("its documents are not strings"));
+    }
+    let old = Old::of(super::mongodb::document(envelope.before, texts)?);
+    let new = super::mongodb::document(envelope.after, texts)?.map(Image::of);
+    let change = match (envelope.op, new) {
+        ("d", _) => Change::Delete(old),
+        ("u", Some(new)) => Change::Update { old, new },
+        // A connector that sends only deltas writes the same as one whose lookup found nothing.
+        ("u", None) => Change::Delta {
+            old,
+            is_gone: false,
+        },
+        _ => Change::Insert(new.ok_or(NO_NEW_ROW)?),
+    };
+    Ok(Event::one(
+        change,
+        document_key(key, texts)?,
+        envelope.source,
+    ))
+}
+
+/// The Kafka key has the JSON of `_id` as a string.
+fn document_key<'a>(key: KeySource<'a>, texts: &mut Texts<'a>) -> Result<Key<'a>, Malformed> {
+    let Some(key) = key.read(&Encoding::Plain)? else {
+        return Ok(Key::new(None, KeyNames::Id));
+    };
+    let mut read = || {
+        let [id] = key.json.pick(["id"])?;
+        let id = texts.inside(id.ok_or(Malformed::Envelope("it has no \"id\""))?)?;
+        let mut reader = id.reader();
+        reader.peek().and_then(|peek| reader.skip(peek))?;
+        reader.finish()?;
+        texts.object("_id", id.raw())
+    };
+    let part = Part {
+        json: read().map_err(Malformed::in_key)?,
+        encoding: &Encoding::ExtendedJson,
+    };
+    Ok(Key::new(Some(part), KeyNames::Id))
+}
+
+fn tombstone(key: Key) -> Event {
+    Event::one(Change::Tombstone, key, Source::default())
+}
+
+impl<'a> Envelope<'a> {
+    /// The envelope of a row's change, or else the event that the record is.
+    fn open(value: Json<'a>) -> Result<Result<Self, Event<'a>>, Malformed> {
+        let [before, after, source, op] = value.pick(["before", "after", "source", "op"])?;
+        let Some(op) = op.and_then(Json::word) else {
+            let passed = side_record(value).ok_or(Malformed::NoEnvelope)?;
+            return Ok(Err(Event::Passed(passed)));
+        };
+        let (connector, source) = match source {
+            Some(source) => read_source(source, op)?,
+            None => (None, Source::default()),
+        };
+        Ok(match op {
+            "c" | "r" | "u" | "d" => Ok(Self {
+                op,
+                before,
+                after,
+                connector,
+                source,
+            }),
+            "t" => Err(Event::Truncate(source)),
+            "m" => Err(Event::Passed(Passed::Message)),
+            _ => {
+                return Err(Malformed::Envelope(
+                    "its \"op\" is none of c, r, u, d, t and m",
+                ));
+            }
+        })
+    }
+}
+
+/// The records of Debezium's side topics, which a pattern of topics easily takes in.
+#[cold]
+pub fn side_record(value: Json) -> Option<Passed> {
+    let has = |name| value.has(name);
+    if has("ts_ms") && value.members().count() == 1 {
+        Some(Passed::Heartbeat)
+    } else if has("ddl") && has("source") {
+        Some(Passed::SchemaChange)
+    } else {
+        (has("status") && has("event_count")).then_some(Passed::Transaction)
+    }
+}
+
+fn read_source<'a>(source: Json<'a>, op: &str) -> Result<(Option<&'a str>, Source<'a>), Malformed> {
+    let (mut connector, mut read) = (None, SourceFields::default());
+    for member in source.members() {
+        match member? {
+            (key, value) if key == "connector" => connector = value.word(),
+            (key, value) => read.add(&key, value),
+        }
+    }
+    Ok((connector, read.finish(op)))
+}
+
+/// Gathers the fields of a `source` block, which the flattened form has among the row's own.
+#[derive(Default)]
+pub struct SourceFields<'a> {
+    source: Source<'a>,
+    lsn: Option<Json<'a>>,
+    sequence: Option<Json<'a>>,
+    file: Option<&'a str>,
+    offset: Option<u64>,
+    row: u32,
+}
+
+impl<'a> SourceFields<'a> {
+    #[inline]
+    pub fn add(&mut self, name: &str, value: Json<'a>) {
+        let source = &mut self.source;
+        match name {
+            _ if value.is_null() => {}
+            "db" => source.database = Some(value),
+            "table" | "collection" => source.table = Some(value),
+            "ts_ms" if source.time.is_none() => {
+                source.time = value.integer().zip(Some(Unit::Millis))
+            }
+            "ts_us" => source.time = value.integer().zip(Some(Unit::Micros)),
+            "txId" | "gtid" | "txnNumber" => source.transaction = Some(value),
+            "snapshot" => {
+                source.snapshot = match value.word().unwrap_or(value.raw()) {
+                    "false" => Snapshot::No,
+                    "incremental" => Snapshot::Incremental,
+                    _ => Snapshot::Initial,
+                }
+            }
+            "lsn" => self.lsn = Some(value),
+            "sequence" => self.sequence = Some(value),
+            "file" => self.file = value.word(),
+            "pos" => self.offset = value.integer(),
+            "row" => self.row = value.integer().unwrap_or(0),
+            "change_lsn" | "scn" => source.position = Position::Other(value),
+            _ => {}
+        }
+    }
+
+    pub fn finish(self, op: &str) -> Source<'a> {
+        let Self {
+            mut source,
+            lsn,
+            sequence,
+            row,
+            ..
+        } = self;
+        if op == "r" && source.snapshot == Snapshot::No {
+            source.snapshot = Snapshot::Initial;
+        }
+        if let (Some(file), Some(offset)) = (self.file, self.offset) {
+            source.position = Position::Binlog { file, offset, row };
+        } else if lsn.or(sequence).is_some() {
+            source.position = Position::Postgres { lsn, sequence };
+        }
+        source
+    }
+}

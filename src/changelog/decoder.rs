@@ -1,0 +1,95 @@
+use jiter::Peek;
+
+use super::schemas::Schemas;
+use super::{Encoding, Event, Format, Json, Malformed, Part};
+use super::{canal, connect, debezium, maxwell, mongodb, upsert};
+use crate::source::Record;
+
+/// More than any format has strings that hold JSON.
+const TEXT_BUFFERS: usize = 10;
+
+/// Turns records into events. What it keeps between them are only caches and buffers.
+#[derive(Default)]
+pub struct Decoder {
+    value_schemas: Schemas,
+    key_schemas: Schemas,
+    texts: [String; TEXT_BUFFERS],
+}
+
+/// The key of the record at hand, which is read only if its event needs it.
+pub struct KeySource<'a> {
+    pub bytes: Option<&'a [u8]>,
+    schemas: &'a mut Schemas,
+}
+
+/// Room for JSON that is not in the record as such.
+pub struct Texts<'a>(std::slice::IterMut<'a, String>);
+
+impl Decoder {
+    /// `key_field` is the field that an `upsert` key fills if it is not an object.
+    pub fn decode<'a>(
+        &'a mut self,
+        format: Format,
+        key_field: Option<&str>,
+        record: &Record<'a>,
+    ) -> Result<Event<'a>, Malformed> {
+        let key = KeySource {
+            bytes: record.key,
+            schemas: &mut self.key_schemas,
+        };
+        let texts = &mut Texts(self.texts.iter_mut());
+        let schemas = &mut self.value_schemas;
+        let undeclared = match format {
+            Format::Canal => return canal::decode(record.value, schemas),
+            Format::Maxwell => return maxwell::decode(record.value, record.key),
+            Format::Debezium | Format::DebeziumFlat => &Encoding::Undeclared,
+            _ => &Encoding::Plain,
+        };
+        let value = connect::unwrap(record.value, schemas, undeclared)?;
+        match format {
+            Format::Debezium => debezium::relational(value, key),
+            Format::DebeziumMongodb => debezium::mongodb(value, key, texts),
+            Format::DebeziumFlat => upsert::flat(value, key),
+            Format::Mongodb => mongodb::decode(value, key, texts),
+            _ => upsert::decode(value, key, key_field, texts),
+        }
+    }
+}
+
+impl<'a> KeySource<'a> {
+    /// A key that is not JSON comes back as it is, to be refused by whoever reads it as JSON.
+    pub fn read(self, undeclared: &'static Encoding) -> Result<Option<Part<'a>>, Malformed> {
+        connect::unwrap(self.bytes, self.schemas, undeclared).map_err(Malformed::in_key)
+    }
+}
+
+impl<'a> Texts<'a> {
+    /// The JSON that a string holds, or the value itself if it is no string.
+    pub fn inside(&mut self, json: Json<'a>) -> Result<Json<'a>, Malformed> {
+        match json.peek() {
+            Peek::String => json.text_in(self.buffer()?).map(Json::new),
+            _ => Ok(json),
+        }
+    }
+
+    /// An object of one member, whose value is JSON already.
+    pub fn object(&mut self, name: &str, value: &str) -> Result<Json<'a>, Malformed> {
+        let buffer = self.buffer()?;
+        buffer.push('{');
+        super::render::push_quoted(buffer, name);
+        buffer.extend([":", value, "}"]);
+        Ok(Json::new(buffer))
+    }
+
+    pub fn quoted(&mut self, text: &str) -> Result<&'a str, Malformed> {
+        let buffer = self.buffer()?;
+        super::render::push_quoted(buffer, text);
+        Ok(buffer)
+    }
+
+    fn buffer(&mut self) -> Result<&'a mut String, Malformed> {
+        let buffer = self.0.next().ok_or(Malformed::TooDeep)?;
+        buffer.clear();
+        Ok(buffer)
+    }
+}

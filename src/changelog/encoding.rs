@@ -1,0 +1,154 @@
+//! How a connector wrote a value, as a schema or a setting tells.
+
+use std::fmt;
+use std::str::FromStr;
+
+use rustc_hash::FxHashMap;
+
+/// Keeps the text of one decimal short.
+pub const MAX_SCALE: i32 = 1000;
+
+/// A second's fraction, by its number of digits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    Seconds = 0,
+    Millis = 3,
+    Micros = 6,
+    Nanos = 9,
+}
+
+impl Unit {
+    pub fn per_second(self) -> i64 {
+        10_i64.pow(self as u32)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    /// The value is what it seems.
+    Plain,
+    /// Kafka Connect wrote it and left out the schema, so a string may be a decimal's bytes.
+    Undeclared,
+    Days,
+    /// Since 1970.
+    Instant(Unit),
+    /// Since midnight, or a length of time.
+    Duration(Unit),
+    /// An instant or a duration, whichever the column holds.
+    Count(Unit),
+    /// Base64 of the unscaled integer, with this scale.
+    Decimal(i32),
+    /// An object of `scale` and `value`.
+    VariableDecimal,
+    Base64,
+    Hex,
+    /// A character for each byte.
+    Latin1,
+    /// Base64 of a little-endian integer.
+    Bits,
+    /// An unsigned 64-bit integer that has wrapped to a signed one.
+    Unsigned,
+    /// A label's number, from 1.
+    Enum(Vec<String>),
+    /// A bit for each label.
+    Set(Vec<String>),
+    /// MongoDB's, in any dialect and at any depth.
+    ExtendedJson,
+    Array(Box<Encoding>),
+    /// By its values.
+    Map(Box<Encoding>),
+    Struct(Fields),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Fields {
+    list: Vec<Field>,
+    /// Has each name in lower case too, for a column that matches only so.
+    by_name: FxHashMap<String, usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Field {
+    pub name: String,
+    pub encoding: Encoding,
+    /// As JSON.
+    pub default: Option<String>,
+}
+
+impl Fields {
+    pub fn new(list: Vec<Field>) -> Self {
+        let mut by_name = FxHashMap::default();
+        let names = || list.iter().map(|field| &field.name).enumerate();
+        let exact = names().map(|(index, name)| (index, name.clone()));
+        for (index, name) in exact.chain(names().map(|(index, name)| (index, name.to_lowercase())))
+        {
+            by_name.entry(name).or_insert(index);
+        }
+        Self { list, by_name }
+    }
+
+    #[inline]
+    pub fn get(&self, name: &str) -> Option<&Field> {
+        let index = (self.by_name.get(name)).or_else(|| self.by_name.get(&name.to_lowercase()));
+        Some(&self.list[*index?])
+    }
+}
+
+impl Encoding {
+    /// That of an object's member. Any but a struct or a map holds for all members alike.
+    #[inline]
+    pub fn member(&self, name: &str) -> &Self {
+        match self {
+            Self::Struct(fields) => fields.get(name).map_or(&Self::Plain, |it| &it.encoding),
+            Self::Map(values) => values,
+            _ => self,
+        }
+    }
+
+    #[inline]
+    pub fn element(&self) -> &Self {
+        match self {
+            Self::Array(element) => element,
+            _ => self,
+        }
+    }
+}
+
+/// The encodings that a setting can name, apart from decimals.
+const NAMED: [(&str, Encoding); 10] = [
+    ("days", Encoding::Days),
+    ("seconds", Encoding::Count(Unit::Seconds)),
+    ("millis", Encoding::Count(Unit::Millis)),
+    ("micros", Encoding::Count(Unit::Micros)),
+    ("nanos", Encoding::Count(Unit::Nanos)),
+    ("base64", Encoding::Base64),
+    ("hex", Encoding::Hex),
+    ("bits", Encoding::Bits),
+    ("unsigned", Encoding::Unsigned),
+    ("plain", Encoding::Plain),
+];
+
+impl FromStr for Encoding {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        if let Some(scale) = text.strip_prefix("decimal:") {
+            let scale = scale.parse().ok();
+            let scale = scale.filter(|it| (-MAX_SCALE..=MAX_SCALE).contains(it));
+            return scale.map(Self::Decimal).ok_or(());
+        }
+        let named = NAMED.into_iter().find(|(name, _)| *name == text);
+        named.map(|(_, encoding)| encoding).ok_or(())
+    }
+}
+
+/// As a setting spells it.
+impl fmt::Display for Encoding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self, NAMED.iter().find(|(_, encoding)| encoding == self)) {
+            (_, Some((name, _))) => f.write_str(name),
+            (Self::Decimal(scale), _) => write!(f, "decimal:{scale}"),
+            _ => write!(f, "{self:?}"),
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Values that Debezium writes in place of those that it does not have, or that seem what they are not.
+
+use jiter::Peek;
+
+use super::Json;
+
+/// `__debezium_unavailable_value` for each type of column, without white space.
+const PLACEHOLDERS: [&str; 9] = [
+    r#""__debezium_unavailable_value""#,
+    r#""X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==""#,
+    r#""5f5f646562657a69756d5f756e617661696c61626c655f76616c7565""#,
+    r#""{\"__debezium_unavailable_value\":\"__debezium_unavailable_value\"}""#,
+    r#"{"__debezium_unavailable_value":"__debezium_unavailable_value"}"#,
+    r#"["__debezium_unavailable_value"]"#,
+    r#"["X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="]"#,
+    r#"["b68a35a7-17ad-35b3-af2a-ae46edb4545a"]"#,
+    "[95,95,100,101,98,101,122,105,117,109,95,117,110,97,118,97,105,108,97,98,108,101,95,118,97,108,117,101]",
+];
+
+/// Whether the text starts with the stand-in for a large value that an update left unchanged.
+#[inline]
+pub fn is_placeholder(text: &[u8]) -> bool {
+    let starts_with = |shape: &&str| {
+        let marks = text.iter().filter(|byte| !byte.is_ascii_whitespace());
+        marks.take(shape.len()).eq(shape.as_bytes())
+    };
+    matches!(
+        text,
+        [b'"', b'_' | b'X' | b'5' | b'{', ..] | [b'[' | b'{', ..]
+    ) && PLACEHOLDERS.iter().any(starts_with)
+}
+
+/// Whether it could be what a delete has for a column that PostgreSQL did not log.
+pub fn is_filler(value: Json) -> bool {
+    let is_zero = |value: Json| {
+        let text = value.word().unwrap_or(value.raw());
+        let text = text.strip_prefix("1970-01-01").unwrap_or(text);
+        matches!(text, "null" | "false" | "AA==" | "P0Y0M0DT0H0M0S")
+            || text.bytes().all(|byte| b"0.:+-TZ[]{} ".contains(&byte))
+    };
+    match value.peek() {
+        Peek::Object => value.members().flatten().all(|(_, it)| is_zero(it)),
+        _ => is_zero(value) || is_placeholder(value.raw().as_bytes()),
+    }
+}
+
+/// Whether text that is meant for a number could be a decimal's bytes, as `1234` could.
+pub fn could_be_base64(text: &str) -> bool {
+    let digits = text.trim_end_matches('=');
+    !digits.is_empty()
+        && text.len().is_multiple_of(4)
+        && !matches!(text, "Infinity" | "true")
+        && (digits.bytes()).all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/'))
+}

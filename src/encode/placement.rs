@@ -1,0 +1,186 @@
+//! The columns that decide which stored row a change meets: those behind the sorting and partition
+//! keys. A row that cancels or replaces another must agree with it in all of them.
+
+use rustc_hash::FxHashSet;
+
+use super::UnusableTable;
+use super::bad_record::excerpt;
+use super::derived::Derived;
+use super::expression::{lookup_function, unrepeatable_function};
+use super::fault::Outcome;
+use super::layout::{Layout, Target};
+use super::lineage::Lineage;
+use super::marks::Mark;
+use super::refusal::Refusal;
+use crate::changelog::{Encoding, Image, Json, Key, KeyNames, Part, is_filler};
+use crate::table::Table;
+
+#[derive(Debug, Default)]
+pub struct Placement {
+    /// The columns that fields fill, each with the name of its field.
+    fields: Vec<(usize, String)>,
+    /// For each of the layout's fields, whether it feeds the sorting key.
+    is_sorted_by: Vec<bool>,
+    is_sorted_by_kafka_key: bool,
+    /// A column that is filled from the envelope, which a tombstone lacks.
+    pub source_column: Option<usize>,
+}
+
+impl Placement {
+    pub fn new(table: &Table, layout: &Layout, derived: &Derived) -> Result<Self, UnusableTable> {
+        let unsteady = |cause: String| UnusableTable::UnsteadyKey {
+            table: table.name.to_string(),
+            cause,
+        };
+        let varying_call = |sql: &str| unrepeatable_function(sql).or_else(|| lookup_function(sql));
+        if let Some(function) = varying_call(&table.partition_key) {
+            return Err(unsteady(format!("{function}()")));
+        }
+        let columns = table.columns.iter().enumerate();
+        let sorted = derived.with_sources(
+            columns
+                .filter(|(_, it)| it.in_sorting_key)
+                .map(|(index, _)| index),
+        );
+        let column_of = |slot: &usize| layout.slots[*slot].column;
+        let column_of_field = |target: &Target| match target {
+            Target::Slot(slot) => Some(column_of(slot)),
+            _ => None,
+        };
+        let is_sorted_by = |target| column_of_field(target).is_some_and(|it| sorted.contains(&it));
+        let mut placement = Self {
+            is_sorted_by: layout.targets.iter().map(is_sorted_by).collect(),
+            ..Self::default()
+        };
+        for &index in sorted.union(&derived.keyed) {
+            let column = &table.columns[index];
+            if let Some(function) = varying_call(&column.default_expression) {
+                return Err(unsteady(format!(
+                    "{function}(), through the column {}",
+                    column.name
+                )));
+            }
+            let lineage = layout
+                .lineage
+                .iter()
+                .find(|(_, slot)| column_of(slot) == index);
+            let mark = layout
+                .marks
+                .iter()
+                .find(|(_, slot)| column_of(slot) == index);
+            match (lineage.map(|it| it.0), mark.map(|it| it.0)) {
+                (Some(Lineage::Key), _) => {
+                    placement.is_sorted_by_kafka_key = sorted.contains(&index)
+                }
+                (Some(Lineage::Topic | Lineage::Partition), _) => {}
+                (_, Some(Mark::Database | Mark::Table)) => placement.source_column = Some(index),
+                (None, None) => {
+                    let targets = layout.targets.iter().enumerate();
+                    let own = targets.filter(|(_, target)| column_of_field(target) == Some(index));
+                    placement.fields.extend(
+                        own.map(|(field, _)| (index, layout.fields.text(field).to_owned())),
+                    );
+                }
+                _ => return Err(unsteady(format!("the column {}", column.name))),
+            }
+        }
+        Ok(placement)
+    }
+
+    /// Requires that two rows of the source never meet in one stored row.
+    pub fn check_key(&self, layout: &Layout, key: Key, stated: &[String]) -> Outcome {
+        let check = |name: &str| -> Outcome {
+            match layout.fields.find_either(name) {
+                Some(field) if self.is_sorted_by[field] => Ok(()),
+                _ => Err(Refusal::KeyNotSorted(excerpt(name.as_bytes())).into()),
+            }
+        };
+        match key.names {
+            _ if !stated.is_empty() => stated.iter().try_for_each(|name| check(name)),
+            KeyNames::Members(_) | KeyNames::Opaque if self.is_sorted_by_kafka_key => Ok(()),
+            KeyNames::Opaque => Err(Refusal::OpaqueKey.into()),
+            KeyNames::Keyless => Err(Refusal::Keyless.into()),
+            names => names.visit(check),
+        }
+    }
+
+    /// The first column that the key gives no value for. `steady` names fields known not to change.
+    pub fn beyond_key(&self, key: Key, steady: &[String]) -> Outcome<Option<usize>> {
+        for (column, name) in &self.fields {
+            if !steady.contains(name) && !has_field(key, name)? {
+                return Ok(Some(*column));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether the row may have another place now. Two spellings of one value count as a move,
+    /// which does no harm.
+    pub fn has_moved(&self, old: Image, new: Image) -> Outcome<bool> {
+        for (_, name) in &self.fields {
+            if old.get(name)? != new.get(name)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The first column that the new row has a field for, and the old one has not.
+    pub fn left_out(&self, old: Image, new: Image) -> Outcome<Option<usize>> {
+        for (column, name) in &self.fields {
+            if old.get(name)?.is_none() && new.get(name)?.is_some() {
+                return Ok(Some(*column));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The first column for which a deleted row of PostgreSQL's may have a filler.
+    pub fn doubtful(&self, old: Part, key: Key) -> Outcome<Option<usize>> {
+        for (column, name) in &self.fields {
+            if !has_field(key, name)?
+                && old.get(name)?.is_none_or(|it| may_be_filler(old, name, it))
+            {
+                // Without a schema, what seems to be a real value may be a column's default.
+                let has_schema = matches!(old.encoding, Encoding::Struct(_));
+                return Ok(
+                    (!has_schema || !has_real_value(old, key)?.unwrap_or(false)).then_some(*column)
+                );
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Whether any field beside the key's is surely no filler. `None` if there is no such field.
+pub fn has_real_value(old: Part, key: Key) -> Outcome<Option<bool>> {
+    let key_members = key
+        .part
+        .into_iter()
+        .flat_map(|part| part.json.members().flatten());
+    let key_names: FxHashSet<_> = key_members.map(|(name, _)| name).collect();
+    let mut found = None;
+    for member in old.json.members() {
+        let (name, value) = member?;
+        if !key_names.contains(&name) && !name.starts_with("__") {
+            if !may_be_filler(old, &name, value) {
+                return Ok(Some(true));
+            }
+            found = Some(false);
+        }
+    }
+    Ok(found)
+}
+
+fn may_be_filler(row: Part, name: &str, value: Json) -> bool {
+    let default = match row.encoding {
+        Encoding::Struct(fields) => fields.get(name).and_then(|it| it.default.as_deref()),
+        _ => None,
+    };
+    is_filler(value) || default == Some(value.raw())
+}
+
+fn has_field(key: Key, name: &str) -> Outcome<bool> {
+    let value = key.part.map(|part| part.get(name)).transpose()?;
+    Ok(value.flatten().is_some())
+}

@@ -1,0 +1,150 @@
+//! Why a well-formed change cannot be applied. The cure lies in a setting or at the source.
+
+use crate::changelog::Format;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// The record looks like this format, and not like the configured one.
+    OtherFormat(Format),
+    NoUnit,
+    NoScale,
+    MayBeWrapped,
+    Placeholder,
+    Delta,
+    /// The fault's column needs it. With no column, the sums do.
+    NoOldRow,
+    DoubtfulOldRow,
+    IncrementalSnapshot,
+    Keyless,
+    OpaqueKey,
+    ScatteredKey,
+    KeyNotSorted(String),
+    NoPosition,
+    Truncate,
+    UnorderedTruncate,
+}
+
+/// The words for what a refusal is about.
+pub struct Subject<'a> {
+    pub format: Format,
+    pub table: &'a str,
+    /// Empty if no column is to blame.
+    pub column: &'a str,
+    pub field: &'a str,
+    pub value: &'a str,
+    pub target: &'a str,
+}
+
+impl Refusal {
+    /// The cause and the cure.
+    pub fn explain(&self, subject: &Subject) -> (String, String) {
+        let Subject {
+            format,
+            table,
+            column,
+            field,
+            value,
+            target,
+        } = subject;
+        let encodings = format!("WEIR_COLUMN_ENCODINGS={column}");
+        let need = match *column {
+            "" => format!("{table} needs the whole old row to cancel it"),
+            _ => format!(
+                "{table} needs the old value of {column}, which feeds its sorting or partition key"
+            ),
+        };
+        let history = "or use a history table";
+        match self {
+            Self::OtherFormat(found) => (
+                format!("the record looks like {}, but WEIR_FORMAT is {}: {value}", found.name(), format.name()),
+                match found {
+                    Format::Json => "Set WEIR_FORMAT=json, or upsert or debezium-flat if each record replaces the row of its key".to_owned(),
+                    _ => format!("Set WEIR_FORMAT={}", found.name()),
+                },
+            ),
+            Self::NoUnit => (
+                format!("{field} is {value}, and no schema tells its unit for {target}"),
+                format!("Set {encodings}=millis, or seconds, micros or nanos"),
+            ),
+            Self::NoScale => (
+                format!("{field} is {value}, which may be a decimal in base64, and no schema tells its scale for {target}"),
+                format!("Set {encodings}=decimal:SCALE with the source column's scale, or {column}=plain if it is digits"),
+            ),
+            Self::MayBeWrapped => (
+                format!("{field} is {value}, which does not fit {target}"),
+                format!("Set {encodings}=unsigned if the source column is BIGINT UNSIGNED, or else make the column signed"),
+            ),
+            Self::Placeholder => (
+                format!("{field} holds Debezium's placeholder for a large value that the update left unchanged"),
+                old_row_cure(Format::Debezium).to_owned(),
+            ),
+            Self::Delta => (
+                "the update has no document, only what changed in it".to_owned(),
+                match format {
+                    Format::Mongodb => "Set WEIR_MISSING_DOCUMENTS=deleted if the connector has change.stream.full.document=updateLookup; if not, give it that and copy the collection again",
+                    _ => "Set WEIR_MISSING_DOCUMENTS=deleted if the connector's capture.mode is change_streams_update_full, its default; if not, give it that and take a new snapshot",
+                }
+                .to_owned(),
+            ),
+            Self::NoOldRow => (
+                format!("the change does not carry its old row, and {need}"),
+                format!("Use a ReplacingMergeTree keyed by the primary key alone{}", match format {
+                    Format::Upsert | Format::DebeziumFlat => ", since this format has no old rows".to_owned(),
+                    _ => format!(". Or: {}", old_row_cure(*format)),
+                }),
+            ),
+            Self::DoubtfulOldRow => (
+                format!("the delete seems to carry only its key, with fillers for the rest, and {need}"),
+                format!("Set WEIR_OLD_ROWS=complete if the source table has REPLICA IDENTITY FULL. If not: {}", old_row_cure(Format::Debezium)),
+            ),
+            Self::IncrementalSnapshot => (
+                format!("the row comes from an incremental snapshot, so {table} may have counted it already"),
+                "Use a ReplacingMergeTree, or fill an empty table from a blocking snapshot".to_owned(),
+            ),
+            Self::Keyless => (
+                format!("the record names no primary key, so rows of {table} that share a sorting key would replace each other"),
+                format!("Set WEIR_PRIMARY_KEY to columns that tell the rows apart, {history}"),
+            ),
+            Self::OpaqueKey => (
+                format!("the record's key is not a JSON object, so it names no column of {table}"),
+                "Set WEIR_PRIMARY_KEY to the one column that the key fills, or sort the table by a String column _key".to_owned(),
+            ),
+            Self::ScatteredKey => (
+                "the record's key is a resume token, so one document's changes are spread over partitions and have no order".to_owned(),
+                "Set WEIR_VERSION_SOURCE=source-position, or have the connector use the document's key (change.stream.document.key.as.key=true)".to_owned(),
+            ),
+            Self::KeyNotSorted(name) => (
+                format!("\"{name}\" is part of the source's primary key but not of the sorting key of {table}, so different rows would replace each other"),
+                "Create the table with that column in its ORDER BY, or set WEIR_PRIMARY_KEY to other columns that tell the rows apart".to_owned(),
+            ),
+            Self::NoPosition => (
+                "the change has no position in the source's log that weir can put in order".to_owned(),
+                "Set WEIR_VERSION_SOURCE=offset".to_owned(),
+            ),
+            Self::Truncate => (
+                format!("the source table was truncated, dropped or renamed: {value}"),
+                format!("Set WEIR_TRUNCATE=apply to do the same to {table}, or WEIR_TRUNCATE=ignore to keep its rows"),
+            ),
+            Self::UnorderedTruncate => (
+                format!("the source table was truncated, dropped or renamed, but nothing tells which records of other partitions or topics came before that: {value}"),
+                format!("Empty {table} and load it again from a new snapshot, or set WEIR_TRUNCATE=ignore to keep its rows"),
+            ),
+        }
+    }
+}
+
+/// A record that is in Kafka stays as it is, so each of these ends in a new start.
+fn old_row_cure(format: Format) -> &'static str {
+    match format {
+        Format::Mongodb => {
+            "Enable changeStreamPreAndPostImages on the collection, set the connector's change.stream.full.document.before.change=required, and copy the collection again"
+        }
+        Format::DebeziumMongodb => {
+            "Enable changeStreamPreAndPostImages on the collection, set the connector's capture.mode=change_streams_update_full_with_pre_image, and take a new snapshot"
+        }
+        Format::Canal | Format::Maxwell => {
+            "Set binlog_row_image=FULL in MySQL, and load the table again"
+        }
+        _ => "Run ALTER TABLE … REPLICA IDENTITY FULL in PostgreSQL, and take a new snapshot",
+    }
+}
