@@ -184,11 +184,11 @@ fn label(labels: &[String], number: usize) -> Result<Value<'_>, Unreadable> {
         .ok_or(Unreadable("the enum has fewer members"))
 }
 
-/// Debezium's count for the infinite future overflows, and so is negative too.
+/// Debezium's counts for infinity overflow, in one way while it streams and in another in a snapshot.
 fn days(count: i64) -> Value<'static> {
     match count {
-        -2_147_472_692 => Value::Infinity { negative: false },
-        -2_147_472_691 => Value::Infinity { negative: true },
+        -2_147_472_692 | -622_191_234 => Value::Infinity { negative: false },
+        -2_147_472_691 | -625_821_272 => Value::Infinity { negative: true },
         _ => Value::Days(count),
     }
 }

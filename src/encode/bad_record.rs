@@ -28,13 +28,23 @@ impl BadRecord {
 
     /// Whether the cure is a change to the table, which needs no restart.
     pub fn is_cured_by_table(&self) -> bool {
-        self.refusal.is_none() && !self.cure.is_empty()
+        matches!(self.refusal, None | Some(Refusal::TruncateWithoutOrder)) && !self.cure.is_empty()
     }
 
-    /// Whether the record is a truncate that `WEIR_TRUNCATE=apply` asks for. Its message is for
-    /// the case that the truncate cannot be put in order.
     pub fn is_truncate(&self) -> bool {
-        self.refusal == Some(Refusal::UnorderedTruncate)
+        use Refusal::{Truncate, TruncateToApply, TruncateWithoutOrder};
+        matches!(
+            self.refusal,
+            Some(Truncate | TruncateWithoutOrder | TruncateToApply(_))
+        )
+    }
+
+    /// For a truncate that is to be applied, the SQL condition for the rows that precede it.
+    pub fn truncation(&self) -> Option<&str> {
+        match &self.refusal {
+            Some(Refusal::TruncateToApply(condition)) => Some(condition),
+            _ => None,
+        }
     }
 
     /// `rows_before` counts the objects of the record that came before the fault.

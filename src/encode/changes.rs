@@ -69,7 +69,12 @@ impl Application<'_, '_> {
             (Truncate::Apply, Meaning::History) => self
                 .row(Op::Truncate, Image::default(), source)
                 .map(|()| None),
-            (Truncate::Apply, _) => Err(Refusal::UnorderedTruncate.into()),
+            (Truncate::Apply, _) => {
+                let rows = self.plan.rows_before(self.record, source);
+                Err(rows
+                    .map_or(Refusal::TruncateWithoutOrder, Refusal::TruncateToApply)
+                    .into())
+            }
         }
     }
 

@@ -44,6 +44,7 @@ mod statement;
 mod tests;
 mod time;
 mod time_text;
+mod truncate;
 mod unknown;
 mod version;
 mod writer;

@@ -49,7 +49,7 @@ pub enum Truncate {
     Block,
     /// Count it, and keep the table's rows
     Ignore,
-    /// Empty the table too, or add a row to a history table
+    /// Delete the rows that came before it, or add a row to a history table
     Apply,
 }
 

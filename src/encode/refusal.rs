@@ -2,6 +2,8 @@
 
 use crate::changelog::Format;
 
+const TRUNCATED: &str = "the source table was truncated, dropped or renamed";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Refusal {
     /// The record looks like this format, and not like the configured one.
@@ -21,7 +23,10 @@ pub enum Refusal {
     KeyNotSorted(String),
     NoPosition,
     Truncate,
-    UnorderedTruncate,
+    /// No column tells which rows came before it.
+    TruncateWithoutOrder,
+    /// With the SQL condition for those rows.
+    TruncateToApply(String),
 }
 
 /// The words for what a refusal is about.
@@ -122,13 +127,14 @@ impl Refusal {
                 "Set WEIR_VERSION_SOURCE=offset".to_owned(),
             ),
             Self::Truncate => (
-                format!("the source table was truncated, dropped or renamed: {value}"),
+                format!("{TRUNCATED}: {value}"),
                 format!("Set WEIR_TRUNCATE=apply to do the same to {table}, or WEIR_TRUNCATE=ignore to keep its rows"),
             ),
-            Self::UnorderedTruncate => (
-                format!("the source table was truncated, dropped or renamed, but nothing tells which records of other partitions or topics came before that: {value}"),
-                format!("Empty {table} and load it again from a new snapshot, or set WEIR_TRUNCATE=ignore to keep its rows"),
+            Self::TruncateWithoutOrder => (
+                format!("{TRUNCATED}, but no column of {table} tells which rows came before that"),
+                format!("Run `ALTER TABLE {table} ADD COLUMN _offset UInt64`"),
             ),
+            Self::TruncateToApply(_) => (TRUNCATED.to_owned(), String::new()),
         }
     }
 }

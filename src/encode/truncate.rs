@@ -1,0 +1,77 @@
+//! A truncate at the source, as a condition on the stored rows that came before it. Deleting those
+//! can be repeated at any later time, which a TRUNCATE could not.
+
+use super::lineage::Lineage;
+use super::marks::Mark;
+use super::node::Node;
+use super::scalar::Scalar;
+use super::version::Version;
+use super::{Plan, VersionSource};
+use crate::changelog::Source;
+use crate::source::Record;
+use crate::table::{quote_name, quote_text};
+
+impl Plan {
+    /// `None` if no column tells how old a row is.
+    pub(super) fn rows_before(&self, record: &Record, source: &Source) -> Option<String> {
+        let layout = &self.layout;
+        let name = |slot: &usize| quote_name(&layout.slots[*slot].name);
+        let mut conditions = vec![
+            self.lower_version(record, source)
+                .or_else(|| self.lower_offset(record))?,
+        ];
+        for (lineage, slot) in &layout.lineage {
+            if *lineage == Lineage::Topic {
+                conditions.push(format!("{} = {}", name(slot), quote_text(record.topic)));
+            }
+        }
+        for (mark, slot) in &layout.marks {
+            let value = match mark {
+                Mark::Database => source.database,
+                Mark::Table => source.table,
+                _ => None,
+            };
+            let text = value.and_then(|json| json.text());
+            conditions.extend(text.map(|text| format!("{} = {}", name(slot), quote_text(&text))));
+        }
+        Some(conditions.join(" AND "))
+    }
+
+    fn lower_version(&self, record: &Record, source: &Source) -> Option<String> {
+        let options = &self.options.changelog;
+        let mut marks = self.layout.marks.iter();
+        let slot = &self.layout.slots[marks.find(|(mark, _)| matches!(mark, Mark::Version(_)))?.1];
+        let version = Version {
+            epoch: options.version_epoch,
+            position: match options.version_source {
+                VersionSource::Offset => 0,
+                VersionSource::SourcePosition => source.rank()?,
+            },
+            offset: record.offset,
+            change: 0,
+            is_new_row: false,
+        };
+        let bytes = slot.node.scalar()?.bytes();
+        Some(format!(
+            "{} < toUInt{}('{}')",
+            or_zero(&slot.name, &slot.node),
+            8 * bytes,
+            version.number(bytes)?
+        ))
+    }
+
+    fn lower_offset(&self, record: &Record) -> Option<String> {
+        let mut lineage = self.layout.lineage.iter();
+        let slot = &self.layout.slots[lineage.find(|(it, _)| *it == Lineage::Offset)?.1];
+        let is_number = matches!(slot.node.scalar(), Some(Scalar::FixedPoint(_)));
+        is_number.then(|| format!("{} < {}", or_zero(&slot.name, &slot.node), record.offset))
+    }
+}
+
+/// Rows that are older than their column have its zero, or NULL.
+fn or_zero(column: &str, node: &Node) -> String {
+    match node {
+        Node::Nullable { .. } => format!("ifNull({}, 0)", quote_name(column)),
+        _ => quote_name(column),
+    }
+}
