@@ -1,8 +1,12 @@
 //! `weir redrive`.
 
+use std::time::{Duration, Instant};
+
 use rdkafka::message::{Header, OwnedHeaders};
 
-use crate::support::{Launch, Network, Sandbox, Side, Step, Topic, Trap, Weir, assert_mentions};
+use crate::support::{
+    Launch, Network, Sandbox, Side, Step, Topic, Trap, Weir, assert_mentions, wait_until,
+};
 
 const LETTERS: &str = "weir_dead_letters";
 const JOURNAL: &str = "weir_dead_letters_redrives";
@@ -204,14 +208,36 @@ fn one_that_is_overtaken_at_any_insert_adds_nothing() {
 }
 
 #[test]
-fn one_that_wakes_after_the_window_has_turned_adds_nothing() {
+fn one_that_wakes_after_its_lease_and_the_window_adds_nothing() {
+    const LEASE: Duration = Duration::from_secs(10);
     let letters = Letters::new(10);
-    let (mut slow, trap, _network) = letters.hold(Step::Insert, 0, Side::Answer);
+    let (mut slow, announce, network) = letters.hold(Step::Insert, 0, Side::Answer);
+    let read_back = network.hold(Step::Query, Side::Answer);
+    announce.release();
+    read_back.wait();
+    let held = Instant::now();
     letters.finish(0..10);
     let ids = letters.turn_window();
-    trap.release();
-    slow.wait_for_exit().expect_code(0);
+    wait_until("the lease to lapse", || held.elapsed() > LEASE);
+    // It now learns that its announcement stood, which is no longer true.
+    read_back.release();
+    slow.wait_for_exit();
     letters.sandbox.assert_events(ids);
+}
+
+#[test]
+fn more_letters_than_one_batch_or_one_delete_holds_all_go() {
+    let letters = Letters::new(2);
+    letters.sandbox.sql(&format!(
+        "INSERT INTO {LETTERS} (topic, offset, value, consumer_group, batch) \
+         SELECT '{}', number, toJSONString(map('id', number)), '{}', '0123456789abcdef' \
+         FROM numbers(2, 11000)",
+        letters.topic.name, letters.sandbox.name
+    ));
+    let report = letters.redrive.run().expect_code(0).stdout;
+    assert_mentions(&report, &["11002 dead letters stored"]);
+    letters.sandbox.assert_ids("events", 0..11002);
+    assert_eq!(letters.sandbox.count(LETTERS), 0);
 }
 
 #[test]

@@ -88,6 +88,15 @@ fn the_list_of_ranges_is_capped_and_the_totals_are_not() {
 }
 
 #[test]
+fn a_fault_that_spans_two_chunks_is_one_range() {
+    let scene = drained(1, 1_050_000);
+    delete(&scene.sandbox, "_offset BETWEEN 999998 AND 1000001");
+    let totals = "1050000 records, 1049996 rows, 0 dead letters; 4 missing, 0 doubled, 0 stray";
+    let report = verify(&scene.launch, 1);
+    assert_mentions(&report, &[totals, "offsets 999998-1000001"]);
+}
+
+#[test]
 fn markers_aborts_tombstones_and_arrays_count_as_the_encoder_counts_them() {
     let sandbox = Sandbox::with(&[TABLE]);
     let topic = sandbox.topic("events", 1);
