@@ -53,9 +53,13 @@ impl Guard {
         }
     }
 
+    pub fn skips(&self, partition: i32, offset: i64) -> bool {
+        self.policy.skipped.contains(&(partition, offset))
+    }
+
     /// `pending` is the number of good records that are read but not stored yet.
     pub fn rule(&mut self, partition: i32, offset: i64, pending: usize) -> Ruling {
-        if self.policy.skipped.contains(&(partition, offset)) {
+        if self.skips(partition, offset) {
             return Ruling::SetAside;
         }
         let Some((count, share)) = self.policy.dead_letters else {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::cursor::{Cursor, Fetch};
 use super::guard::{Guard, Ruling};
-use super::{Policy, Rejection, Sealed, Stop, Stopped};
+use super::{Policy, Rejection, Sealed, Stop, Stopped, misfit};
 use crate::delivery::{Moment, Range};
 use crate::encode::{Encoder, Plan, UnknownSeen};
 use crate::source::{Item, Record};
@@ -26,6 +26,8 @@ pub struct Limits {
 
 pub struct Lane {
     limits: Limits,
+    /// `limits.rows` is below this while a bad row is being searched for.
+    most_rows: usize,
     encoder: Option<Encoder>,
     cursors: BTreeMap<i32, Cursor>,
     guard: Guard,
@@ -52,6 +54,7 @@ impl Totals {
 impl Lane {
     pub fn new(limits: Limits, policy: Policy) -> Self {
         Self {
+            most_rows: limits.rows,
             limits,
             encoder: None,
             cursors: BTreeMap::new(),
@@ -71,6 +74,13 @@ impl Lane {
         self.encoder = Some(Encoder::new(plan));
         self.violations.clear();
         self.guard.restart();
+        self.narrow(self.most_rows);
+    }
+
+    /// Reads everything that is not sealed again, into a batch of at most this many rows. The
+    /// limit doubles with each batch that is stored.
+    pub fn narrow(&mut self, rows: usize) {
+        self.limits.rows = rows.clamp(1, self.most_rows);
         for cursor in self.cursors.values_mut() {
             cursor.restart(cursor.slice.range.start);
         }
@@ -102,6 +112,9 @@ impl Lane {
                     .or((!violations.is_empty()).then_some(range.end));
             }
         }
+        if !violations.is_empty() {
+            self.limits.rows = self.most_rows;
+        }
         self.violations.extend(violations);
         self.recount();
     }
@@ -109,6 +122,7 @@ impl Lane {
     /// Tells the lane that a batch of its records is stored.
     pub fn delivered(&mut self, ranges: &[Range], good_records: usize) {
         self.guard.count_stored(good_records);
+        self.limits.rows = self.most_rows.min(self.limits.rows.saturating_mul(2));
         self.violations.retain(|(partition, offset), _| {
             !ranges
                 .iter()
@@ -148,6 +162,10 @@ impl Lane {
                     let before = cursor.slice.bytes();
                     let added = match self.violations.get(&(partition, record.offset)) {
                         Some(violation) => Err(violation.clone()),
+                        None if self.guard.skips(partition, record.offset) => {
+                            Err(misfit(encoder, &record)
+                                .map_or(Rejection::Skipped, Rejection::Misfit))
+                        }
                         None => cursor
                             .slice
                             .add(encoder, &record)

@@ -18,4 +18,4 @@ pub use dead_letters::{
 pub use guard::Policy;
 pub use lane::{Lane, Limits};
 pub use sealed::{Part, Sealed};
-pub use slice::{Rejection, Slice};
+pub use slice::{Rejection, Slice, misfit};

@@ -75,6 +75,12 @@ impl Sealed {
         plan.check_query(block, time_ms)
     }
 
+    /// The record that all rows come from, if it is one and the table has constraints.
+    pub fn only_record(&self) -> Option<(i32, i64)> {
+        let last = self.record_of(self.row_count().checked_sub(1)?);
+        self.record_of(0).filter(|first| Some(*first) == last)
+    }
+
     /// The partition and offset of the record behind a row that the check query returned.
     pub fn record_of(&self, mut row: usize) -> Option<(i32, i64)> {
         for (range, offsets) in self.ranges.iter().zip(&self.row_offsets) {

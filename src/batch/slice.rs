@@ -13,18 +13,33 @@ const LETTER_ROOM: usize = 1000;
 #[derive(Clone, Debug)]
 pub enum Rejection {
     Misfit(Box<BadRecord>),
-    Constraint { name: Arc<str>, table: Arc<str> },
+    Constraint {
+        name: Arc<str>,
+        table: Arc<str>,
+    },
+    /// What the server said when it tried the constraints on the record.
+    Uncheckable(Arc<str>),
+    /// It fits as far as weir can see, but the operator has named it.
+    Skipped,
 }
 
 impl fmt::Display for Rejection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Misfit(bad) => bad.fmt(f),
+            Self::Uncheckable(error) => write!(f, "a CHECK constraint fails on it. {error}"),
+            Self::Skipped => f.write_str("WEIR_SKIP names it"),
             Self::Constraint { name, table } => {
                 write!(f, "a row breaks the CHECK constraint {name:?} of {table}")
             }
         }
     }
+}
+
+/// Why the record does not fit, if it does not. Its rows are dropped.
+pub fn misfit(encoder: &mut Encoder, record: &Record) -> Option<Box<BadRecord>> {
+    let mut scratch = Rows::new(encoder.plan());
+    encoder.encode(record, &mut scratch).err()
 }
 
 /// What a run of one partition's records has become.

@@ -178,7 +178,7 @@ pub struct Args {
     #[arg(value_parser = values::share)]
     pub dead_letter_max_share: f64,
 
-    /// Records to set aside as dead letters if they do not fit, with commas
+    /// Records to set aside as dead letters, with commas
     #[arg(long, help_heading = STOPS, value_name = "TOPIC/PARTITION/OFFSET")]
     pub skip: Option<List<Place>>,
 

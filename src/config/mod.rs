@@ -153,9 +153,12 @@ fn connection(
         &args.clickhouse_url_file,
     )?;
     let mut url = (url::Url::parse(url.as_deref().unwrap_or("http://localhost:8123")).ok())
-        .filter(|url| matches!(url.scheme(), "http" | "https") && url.query().is_none())
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
+        // An unescaped character in a password would move the rest of it to one of these.
+        .filter(|url| url.query().or(url.fragment()).is_none() && !url.path().contains('@'))
         .ok_or_else(|| {
-            let accepted = "http://host:8123 or https://host:8443, with no query string";
+            let accepted = "http://host:8123 or https://host:8443, with no query string and any \
+                            password percent-encoded";
             BadSetting(format!("WEIR_CLICKHOUSE_URL: expected {accepted}"))
         })?;
     let decode = |text| {

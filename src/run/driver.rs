@@ -1,6 +1,6 @@
 //! The main loop, and the carrying out of [`Delivery`]'s commands.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::batches::Batch;
+use super::goal::Goal;
 use super::group::Group;
 use super::jobs::{Mailbox, Report};
 use super::report::Reporter;
@@ -42,8 +43,7 @@ pub struct Driver {
     pub(super) halted: Vec<Partition>,
     pub(super) survey: Survey,
     pub(super) starts: Offsets,
-    /// Where `WEIR_STOP_AT_END` stops.
-    pub(super) goal: Option<Offsets>,
+    pub(super) goal: Option<Goal>,
     pub(super) reporter: Reporter,
     pub(super) mailbox: Mailbox,
     reports: mpsc::Receiver<Report>,
@@ -80,7 +80,10 @@ impl Driver {
             released_records: 0,
             holds: BTreeMap::new(),
             halted: Vec::new(),
-            goal: config.args.stop_at_end.then(|| survey.ends.clone()),
+            goal: config
+                .args
+                .stop_at_end
+                .then(|| Goal::new(survey.ends.clone())),
             reporter: Reporter::new(config.args.stop_at_end),
             survey,
             starts,
@@ -133,8 +136,10 @@ impl Driver {
 
     fn take_report(&mut self, report: Report) -> Result<()> {
         match report {
-            Report::Topics(topics) if self.goal.is_none() => self.group.subscribe(topics)?,
-            Report::Topics(topics) => self.drop_goals_outside(&topics),
+            Report::Topics(topics) => match &mut self.goal {
+                Some(goal) => goal.keep_topics(&topics),
+                None => self.group.subscribe(topics)?,
+            },
             Report::Survey(Ok(survey)) => {
                 // Should the offset vanish later, this start would skip a new topic's records.
                 self.starts
@@ -191,10 +196,7 @@ impl Driver {
             .ends
             .get(&partition)
             .is_some_and(|end| offset > *end);
-        let last = self
-            .goal
-            .as_ref()
-            .map(|goal| goal.get(&partition).copied().unwrap_or(0));
+        let last = self.goal.as_ref().map(|goal| goal.end_of(&partition));
         let last = last.map(|last| if is_past_end { offset + 1 } else { last });
         if let Some(topic) = self.topics.get_mut(&partition.topic) {
             topic.cancel_batch_with(partition.index);
@@ -217,50 +219,10 @@ impl Driver {
     }
 
     /// Whether all that was read and can be stored is stored.
-    fn is_at_rest(&self) -> bool {
+    pub(super) fn is_at_rest(&self) -> bool {
         let rests = |topic: &Topic| {
             topic.waiting().is_none() && (topic.paused || topic.lane.opened().is_none())
         };
         self.batches.is_empty() && self.topics.values().all(rests)
-    }
-
-    fn drop_goals_outside(&mut self, topics: &BTreeSet<Arc<str>>) {
-        if let Some(goal) = &mut self.goal {
-            goal.retain(|partition, _| topics.contains(&partition.topic));
-        }
-    }
-
-    /// The whole group counts, since a partition may come to this process later.
-    fn ending_at_goal(&mut self) -> Option<Ending> {
-        let goal = self.goal.as_ref()?;
-        let mut committed = self.survey.committed.clone();
-        let own = self.delivery.partitions();
-        committed
-            .extend(own.filter_map(|(partition, offset, _)| Some((partition.clone(), offset?))));
-        let (mut remaining, mut blocked, mut unfinished) = (0, 0, false);
-        for (partition, end) in goal {
-            let offset = committed.get(partition).copied();
-            let start = offset.or(self.survey.beginnings.get(partition).copied());
-            remaining += (end - start.unwrap_or(0)).max(0) as u64;
-            // An offset past the partition's end is a gap.
-            let highest = self.survey.ends.get(partition).unwrap_or(end).max(end);
-            if offset.is_some_and(|offset| (*end..=*highest).contains(&offset)) {
-                continue;
-            }
-            match self.reporter.is_blocked(partition) {
-                true => blocked += 1,
-                false => unfinished = true,
-            }
-        }
-        self.reporter.show_remaining(remaining);
-        if unfinished || !self.is_at_rest() {
-            return None;
-        }
-        if blocked > 0 {
-            tracing::error!("stopped at the end, except for {blocked} blocked partitions");
-            return Some(Ending::Blocked);
-        }
-        tracing::info!("every partition has reached its end");
-        Some(Ending::Done)
     }
 }

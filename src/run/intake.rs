@@ -175,7 +175,7 @@ impl Driver {
         let mut ready = None;
         let mut batch_error = None;
         if let Some(waiting) = waiting {
-            let mut violations = BTreeMap::new();
+            let (mut violations, mut suspects) = (BTreeMap::new(), None);
             match prepared.map(|prepared| prepared.and_then(fit_for_kafka)) {
                 Some(Ok(Prepared::Ready(intent, cargo))) => {
                     let Waiting { records, bytes, .. } = waiting;
@@ -189,12 +189,16 @@ impl Driver {
                     ));
                 }
                 Some(Ok(Prepared::Violations(found))) => violations = found,
+                Some(Ok(Prepared::Throws(rows))) => suspects = Some(rows),
                 Some(Err(error)) => batch_error = Some(error),
                 None => {}
             }
             match ready {
                 Some(_) => topic.batch_error = None,
                 None => topic.lane.take_back(&waiting.ranges, violations),
+            }
+            if let Some(rows) = suspects {
+                topic.lane.narrow(rows / 2);
             }
         }
         let was_retrying = topic.retrying();

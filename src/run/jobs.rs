@@ -35,6 +35,8 @@ pub struct Looked {
 pub enum Prepared {
     Ready(Intent, Vec<Cargo>),
     Violations(BTreeMap<(i32, i64), Rejection>),
+    /// A constraint throws on one of this many rows, and the server does not say which.
+    Throws(usize),
 }
 
 /// An insert, with what is needed to read its failure.
@@ -135,7 +137,13 @@ async fn prepare(
 ) -> Result<Prepared, TargetError> {
     let config = &context.config;
     let mut intent = blank_intent(sealed.ranges.clone());
-    let violations = violations(&context.clickhouse, config, &sealed, intent.time_ms).await?;
+    let violations = match violations(&context.clickhouse, config, &sealed, intent.time_ms).await {
+        Err(TargetError::Sink(error)) if error.is_about_a_value() => match sealed.only_record() {
+            Some(record) => [(record, Rejection::Uncheckable(error.to_string().into()))].into(),
+            None => return Ok(Prepared::Throws(sealed.row_count())),
+        },
+        checked => checked?,
+    };
     if !violations.is_empty() {
         return Ok(Prepared::Violations(violations));
     }

@@ -12,6 +12,7 @@
 mod batches;
 mod driver;
 mod gaps;
+mod goal;
 mod group;
 mod intake;
 mod jobs;

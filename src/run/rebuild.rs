@@ -8,9 +8,9 @@ use anyhow::Context as _;
 use super::Context;
 use super::batches::Load;
 use super::jobs::Cargo;
-use crate::batch::{Part, Sealed, Slice};
-use crate::delivery::{Built, Insert, Intent, Range, Rebuilt, TargetState, Verdict, judge};
-use crate::encode::{BadRecord, Encoder, Rows};
+use crate::batch::{Sealed, Slice, misfit};
+use crate::delivery::{Built, Insert, Intent, Range, Rebuilt, Verdict, judge};
+use crate::encode::{BadRecord, Encoder};
 use crate::sink::TargetError;
 use crate::source::{Partition, Reader, Record};
 use crate::table::{Table, TableName, quote_text};
@@ -76,7 +76,7 @@ pub(super) async fn rebuild(
         .map_err(|error| RebuildError::Kafka(error.into()))??;
 
     let seen = context.now();
-    let mut found: Vec<(&Insert, Part, TargetState, bool, Option<[&str; 3]>)> = Vec::new();
+    let mut found = Vec::new();
     if let (Some(insert), Some(part)) = (rows_insert, sealed.rows_part(intent.time_ms)) {
         let Target {
             plan: now,
@@ -195,13 +195,13 @@ impl Builder {
         record: &Record,
     ) -> Result<(), RebuildError> {
         if range.dead_letters.binary_search(&record.offset).is_ok() {
-            let misfit = self.encoder.as_mut().and_then(|encoder| {
-                let mut scratch = Rows::new(encoder.plan());
-                encoder.encode(record, &mut scratch).err()
-            });
+            let misfit = self
+                .encoder
+                .as_mut()
+                .and_then(|encoder| misfit(encoder, record));
             let error = misfit.map(|bad| bad.to_string()).unwrap_or_else(|| {
                 format!(
-                    "it broke a constraint of {}, or did not fit it at the time",
+                    "it was skipped, broke a constraint of {}, or did not fit it at the time",
                     self.table
                 )
             });

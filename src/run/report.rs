@@ -43,8 +43,8 @@ impl Reporter {
         }
     }
 
-    pub fn is_blocked(&self, partition: &Partition) -> bool {
-        self.blocked.contains_key(partition)
+    pub fn blocked(&self, partition: &Partition) -> Option<&Blocked> {
+        self.blocked.get(partition).map(|(blocked, _)| blocked)
     }
 
     pub fn show_remaining(&self, offsets: u64) {

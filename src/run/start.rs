@@ -10,7 +10,7 @@ use super::Context;
 use super::survey::{Survey, topics_of};
 use crate::config::{BadSetting, Start};
 use crate::observe::Status;
-use crate::sink::TargetError;
+use crate::sink::{SinkError, TargetError};
 use crate::source::Offsets;
 use crate::table::TableName;
 
@@ -33,7 +33,7 @@ pub fn survey_and_check(context: &Context) -> Result<Option<Beginning>> {
         if message != last_message {
             tracing::warn!("cannot start yet, and will keep trying: {message}");
         }
-        context.count_retry(if error.is::<TargetError>() {
+        context.count_retry(if error.is::<SinkError>() {
             "clickhouse"
         } else {
             "kafka"
@@ -55,8 +55,8 @@ fn attempt(context: &Context) -> Result<Beginning> {
     let survey = Survey::take(context, &partitions)?;
     let is_new_group = survey.committed.is_empty();
     let tables = topics.iter().map(|topic| config.table_of(topic)).collect();
-    let must_be_empty = is_new_group && config.args.start.is_none();
-    if let Some(table) = check_targets(context, &tables, must_be_empty)?
+    refuse_hopeless_targets(context, &tables)?;
+    if is_new_group && config.args.start.is_none() && let Some(table) = table_with_rows(context, &tables)?
         // Another process may have begun meanwhile, and written those rows.
         && cluster.committed(&partitions)?.is_empty()
     {
@@ -91,29 +91,38 @@ fn attempt(context: &Context) -> Result<Beginning> {
     Ok(Beginning { survey, starts })
 }
 
-/// Refuses to start if no target can ever be written. With `must_be_empty`, returns a table that
-/// has rows, and fails if it cannot tell.
-fn check_targets(
-    context: &Context,
-    tables: &BTreeSet<TableName>,
-    must_be_empty: bool,
-) -> Result<Option<TableName>> {
-    let mut hazards = Vec::new();
+/// A target that cannot be written blocks only its topic, unless there is no other.
+fn refuse_hopeless_targets(context: &Context, tables: &BTreeSet<TableName>) -> Result<()> {
+    let hazard = |table| match context.runtime.block_on(context.clickhouse.inspect(table)) {
+        Err(TargetError::Unusable(hazard)) => Some(hazard),
+        _ => None,
+    };
+    match tables.iter().map(hazard).collect::<Option<Vec<_>>>() {
+        Some(hazards) if !hazards.is_empty() => {
+            Err(BadSetting(format!("WEIR_TABLE: {}", hazards.join(". "))).into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Fails if it cannot tell.
+fn table_with_rows(context: &Context, tables: &BTreeSet<TableName>) -> Result<Option<TableName>> {
     for table in tables {
-        match context.runtime.block_on(context.clickhouse.inspect(table)) {
-            Ok(inspection) if must_be_empty => {
-                if let Some(store) = inspection.state.stores.into_iter().find(|it| it.has_rows) {
-                    return Ok(Some(store.table));
-                }
+        match context
+            .runtime
+            .block_on(context.clickhouse.store_with_rows(table))
+        {
+            Ok(None) => {}
+            Ok(found) => return Ok(found),
+            Err(error) if error.is_transient() => return Err(error.into()),
+            Err(error) => {
+                return Err(BadSetting(format!(
+                    "the group has no offsets, and weir cannot see whether {table} has rows. \
+                     {error}. Check WEIR_CLICKHOUSE_USER, its password and its grants"
+                ))
+                .into());
             }
-            Err(TargetError::Unusable(hazard)) => hazards.push(hazard),
-            Err(error @ TargetError::Sink(_)) if must_be_empty => return Err(error.into()),
-            _ if must_be_empty => {}
-            _ => return Ok(None),
         }
     }
-    match !hazards.is_empty() && hazards.len() == tables.len() {
-        true => Err(BadSetting(format!("WEIR_TABLE: {}", hazards.join(". "))).into()),
-        false => Ok(None),
-    }
+    Ok(None)
 }

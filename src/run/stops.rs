@@ -69,7 +69,8 @@ pub fn too_many_bad_records(offset: i64, last: &Rejection, bad: usize, records: 
 fn cure_of(rejection: &Rejection) -> &str {
     match rejection {
         Rejection::Misfit(bad) => bad.cure(),
-        Rejection::Constraint { .. } => "Change the constraint",
+        Rejection::Constraint { .. } | Rejection::Uncheckable(_) => "Change the constraint",
+        Rejection::Skipped => "",
     }
 }
 
@@ -80,7 +81,7 @@ fn about(rejection: &Rejection, offset: i64, blocked: Blocked) -> Blocked {
     };
     match rejection {
         Rejection::Misfit(bad) => with_field(bad, blocked),
-        Rejection::Constraint { .. } => blocked,
+        _ => blocked,
     }
 }
 

@@ -52,7 +52,7 @@ pub fn keep_surveying(context: Arc<Context>, mut partitions: Vec<Partition>, mai
     let mut failed = false;
     thread::spawn(move || {
         loop {
-            thread::sleep(INTERVAL.min(discovery));
+            thread::sleep(discovery.clamp(INTERVAL / 10, INTERVAL));
             // A deleted topic fails the survey until the list is read again.
             if failed || context.now() >= listed + discovery {
                 listed = context.now();

@@ -122,8 +122,7 @@ impl Server {
             }
             wanted = next;
         }
-        let tables = catalog.iter().filter(|(_, entry)| !entry.is_view());
-        let tables: BTreeSet<_> = tables.map(|(name, _)| name.clone()).collect();
+        let tables: BTreeSet<_> = catalog.keys().cloned().collect();
         if !tables.is_empty() {
             self.add_columns_and_parts(&among("table", &tables), &mut catalog)
                 .await?;

@@ -1,5 +1,6 @@
 /// The longest part of a server's answer that is repeated. It can quote whole rows.
 const MESSAGE_LIMIT: usize = 600;
+const IN_VIEW: &str = "while pushing to view";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SinkError {
@@ -42,7 +43,7 @@ impl SinkError {
             999,  // KEEPER_EXCEPTION
             1000, // POCO_EXCEPTION
         ];
-        self.code().is_none_or(|code| TRANSIENT.contains(&code))
+        self.code().is_none_or(|code| TRANSIENT.contains(&code)) && !self.is_about_a_value()
     }
 
     /// Whether ClickHouse raises it before it writes a block to the table named in the INSERT.
@@ -65,8 +66,36 @@ impl SinkError {
             497, // ACCESS_DENIED
             516, // AUTHENTICATION_FAILED
         ];
-        self.code()
-            .is_some_and(|code| BEFORE_WRITING.contains(&code))
+        // A view may have been created since the table was looked at.
+        matches!(self, Self::Refused { code, message } if BEFORE_WRITING.contains(code) && !message.contains(IN_VIEW))
+    }
+
+    /// Whether a function has refused a value, which blames a row rather than the table.
+    pub fn is_about_a_value(&self) -> bool {
+        const ABOUT_A_VALUE: &[u32] = &[
+            6,   // CANNOT_PARSE_TEXT
+            26,  // CANNOT_PARSE_QUOTED_STRING
+            27,  // CANNOT_PARSE_INPUT_ASSERTION_FAILED
+            32,  // ATTEMPT_TO_READ_AFTER_EOF, for an empty string
+            36,  // BAD_ARGUMENTS
+            38,  // CANNOT_PARSE_DATE
+            41,  // CANNOT_PARSE_DATETIME
+            69,  // ARGUMENT_OUT_OF_BOUND
+            70,  // CANNOT_CONVERT_TYPE
+            72,  // CANNOT_PARSE_NUMBER
+            117, // INCORRECT_DATA
+            153, // ILLEGAL_DIVISION
+            321, // VALUE_IS_OUT_OF_RANGE_OF_DATA_TYPE
+            349, // CANNOT_INSERT_NULL_IN_ORDINARY_COLUMN
+            376, // CANNOT_PARSE_UUID
+            395, // FUNCTION_THROW_IF_VALUE_IS_NON_ZERO
+            407, // DECIMAL_OVERFLOW
+            467, // CANNOT_PARSE_BOOL
+            675, // CANNOT_PARSE_IPV4
+            676, // CANNOT_PARSE_IPV6
+            691, // UNKNOWN_ELEMENT_OF_ENUM
+        ];
+        matches!(self, Self::Refused { code, message } if ABOUT_A_VALUE.contains(code) && message.contains("while executing"))
     }
 
     pub fn code(&self) -> Option<u32> {
@@ -81,7 +110,10 @@ impl SinkError {
             .trim()
             .chars()
             .map(|it| if it.is_control() { ' ' } else { it });
-        let message: String = one_line.take(MESSAGE_LIMIT).collect();
+        let mut message: String = one_line.take(MESSAGE_LIMIT).collect();
+        if response.contains(IN_VIEW) && !message.contains(IN_VIEW) {
+            message += &format!(" … {IN_VIEW}");
+        }
         let digits = |rest: &str| {
             rest.split(|it: char| !it.is_ascii_digit())
                 .next()?
@@ -117,6 +149,14 @@ mod tests {
         assert_eq!(error.code(), Some(530));
         assert!(!error.precedes_writing() && !error.is_transient());
         assert!(!error.to_string().contains('\n'));
+    }
+
+    #[test]
+    fn a_view_s_error_follows_the_write_however_long_it_is() {
+        let refusal = format!("Code: 53. DB::Exception: {}", "x".repeat(2 * MESSAGE_LIMIT));
+        assert!(SinkError::from_response(&refusal).precedes_writing());
+        let in_view = format!("{refusal}: while pushing to view d.v");
+        assert!(!SinkError::from_response(&in_view).precedes_writing());
     }
 
     #[test]

@@ -10,6 +10,8 @@ use super::{Server, SinkError, settings};
 
 /// How much is compressed at a time.
 const FRAME_SIZE: usize = 256 << 10;
+/// Escaping may triple it, and proxies commonly stop at 8 KiB.
+const URL_ROOM: usize = 2 << 10;
 const LEASE_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Until when the last bytes of an insert may leave. Dropping the sender ends it.
@@ -61,9 +63,14 @@ impl Server {
         token: &str,
         mut lease: Lease,
     ) -> Result<(InsertFormatted, Bytes), SinkError> {
-        let mut request = self.request(statement, token).await?;
+        // The server reads the query from the URL, which is limited, and then on into the body.
+        let (in_url, in_body) = match statement.split_once(' ') {
+            Some((insert, rest)) if statement.len() > URL_ROOM => (insert, format!("{rest}\n")),
+            _ => (statement, String::new()),
+        };
+        let mut request = self.request(in_url, statement.len(), token).await?;
         let mut rest: usize = block.iter().map(Bytes::len).sum();
-        let mut frame = BytesMut::new();
+        let mut frame = BytesMut::from(in_body.as_bytes());
         for piece in block.iter().flat_map(|chunk| chunk.chunks(FRAME_SIZE)) {
             frame.extend_from_slice(piece);
             rest -= piece.len();
@@ -86,13 +93,18 @@ impl Server {
         Ok((request, last_byte))
     }
 
-    async fn request(&self, statement: &str, token: &str) -> Result<InsertFormatted, SinkError> {
+    async fn request(
+        &self,
+        query: &str,
+        query_size: usize,
+        token: &str,
+    ) -> Result<InsertFormatted, SinkError> {
         let known = &self.defaults().await?.known_settings;
         let fixed = (settings::FIXED.iter())
             .filter(|(name, ..)| known.iter().any(|it| it == name))
             .map(|(name, value, _)| (*name, *value));
         let users = self.connection.settings.iter();
-        let query_size = (statement.len() + (256 << 10)).to_string();
+        let query_size = (query_size + (256 << 10)).to_string();
         let own = [
             ("max_query_size", query_size.as_str()),
             ("insert_deduplication_token", token),
@@ -100,8 +112,7 @@ impl Server {
             ("wait_end_of_query", "1"),
         ];
         let timeout = Some(self.connection.timeout);
-        let request =
-            (self.client.insert_formatted_with(statement)).with_timeouts(timeout, timeout);
+        let request = (self.client.insert_formatted_with(query)).with_timeouts(timeout, timeout);
         let settings = users
             .map(|(name, value)| (&**name, &**value))
             .chain(fixed)

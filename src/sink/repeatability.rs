@@ -30,10 +30,7 @@ pub fn unrepeatable_view_key(catalog: &Catalog, root: &Entry) -> Option<String> 
             continue;
         };
         let (definitions, selected) = match entry.is_view() {
-            true => (
-                definition::aliases(&entry.as_select),
-                definition::names_in(&entry.as_select),
-            ),
+            true => (definition::aliases(&entry.as_select), filled_by(entry)),
             false => {
                 let left_to_table = entry
                     .columns
@@ -58,6 +55,15 @@ pub fn unrepeatable_view_key(catalog: &Catalog, root: &Entry) -> Option<String> 
         pending.extend(next.map(|name| (name, varying.clone(), selected.clone())));
     }
     None
+}
+
+/// A view's columns are those that its query gives, unless its author has listed more.
+fn filled_by(view: &Entry) -> Names {
+    let mentioned = definition::names_in(&view.as_select);
+    let columns = view.columns.iter().map(|column| column.name.clone());
+    columns
+        .filter(|name| mentioned.contains(name) || view.as_select.contains('*'))
+        .collect()
 }
 
 /// Adds every name whose expression varies, or reads a name that does.

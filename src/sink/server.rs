@@ -31,12 +31,14 @@ pub struct Server {
     pub(super) client: Client,
     pub(super) connection: Arc<Connection>,
     queries: Arc<Semaphore>,
-    defaults: Arc<Mutex<Option<(Instant, Arc<Defaults>)>>>,
+    defaults: Arc<Mutex<Option<Arc<Defaults>>>>,
 }
 
 /// What changes only when the server is restarted or reconfigured.
 #[derive(Deserialize)]
 pub(super) struct Defaults {
+    #[serde(skip, default = "Instant::now")]
+    read: Instant,
     pub timezone: String,
     /// Those of [`settings::FIXED`] that this version has.
     pub known_settings: Vec<String>,
@@ -106,8 +108,8 @@ impl Server {
     }
 
     pub(super) async fn defaults(&self) -> Result<Arc<Defaults>, SinkError> {
-        if let Some((read, defaults)) = &*self.defaults.lock().await
-            && read.elapsed() < DEFAULTS_LIFE
+        if let Some(defaults) = &*self.defaults.lock().await
+            && defaults.read.elapsed() < DEFAULTS_LIFE
         {
             return Ok(defaults.clone());
         }
@@ -127,7 +129,7 @@ impl Server {
         );
         let empty = || SinkError::Unreachable("the answer is empty".into());
         let defaults = Arc::<Defaults>::new(self.query(&sql).await?.pop().ok_or_else(empty)?);
-        *self.defaults.lock().await = Some((Instant::now(), defaults.clone()));
+        *self.defaults.lock().await = Some(defaults.clone());
         Ok(defaults)
     }
 }

@@ -68,6 +68,20 @@ impl Server {
         assess(name, &self.catalog(name).await?, &defaults)
     }
 
+    /// The table, or one that its views feed, if any has rows. It need not be usable.
+    pub async fn store_with_rows(&self, name: &TableName) -> Result<Option<TableName>, SinkError> {
+        let catalog = self.catalog(name).await?;
+        if catalog.is_empty() {
+            // The system tables hide what the user may not see. This is refused instead.
+            self.execute(&format!("EXISTS TABLE {}", name.quoted()))
+                .await?;
+        }
+        let mut with_rows = catalog
+            .into_iter()
+            .filter(|(_, entry)| entry.parts.rows > 0);
+        Ok(with_rows.next().map(|(name, _)| name))
+    }
+
     /// Inspects a table that is about to be written, and gives it the windows that it lacks.
     pub async fn ready(&self, name: &TableName, alter: bool) -> Result<Inspection, TargetError> {
         let inspection = self.inspect(name).await?;
@@ -184,6 +198,13 @@ fn assess(
                 .then(|| setting(entry, "replicated_deduplication_window_seconds", defaults)),
             has_rows: entry.parts.rows > 0,
         });
+    }
+
+    if stores.is_empty() {
+        return Err(TargetError::Unusable(format!(
+            "{name} is a Null table and no view leads from it to a MergeTree table, so its rows \
+             would vanish. Create the view"
+        )));
     }
 
     let mut engine_arguments = definition::engine_arguments(&root.engine_full);

@@ -17,6 +17,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaRespErr;
 
 use super::client::Logging;
+use super::record::HeaderVisitor;
 use super::{Headers, Partition, Record};
 
 const FETCH_SIZE: usize = 512;
@@ -162,7 +163,7 @@ impl Message {
 }
 
 impl Headers for Message {
-    fn visit(&self, visitor: &mut dyn FnMut(&[u8], Option<&[u8]>)) {
+    fn visit(&self, visitor: &mut HeaderVisitor) {
         const OK: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
         let mut headers = ptr::null_mut();
         // SAFETY: the message owns the headers, and `Message` is not `Sync`, so nothing else

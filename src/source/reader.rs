@@ -14,8 +14,8 @@ use super::cluster::list_of;
 use super::raw::{self, Fetcher};
 use super::{Item, Kafka, Message, Partition, Record};
 
-/// What librdkafka spends on a queued record besides its bytes, which alone it counts.
-const RECORD_OVERHEAD: usize = 400;
+/// Allowed for a queued record's key, headers and bookkeeping. librdkafka counts only the value.
+const RECORD_OVERHEAD: usize = 1024;
 const SILENCE_LIMIT: Duration = Duration::from_secs(15);
 
 pub struct Reader {
@@ -27,8 +27,8 @@ impl Reader {
     /// Prefetches about `memory` bytes, however many partitions it reads, and unparks the
     /// calling thread when records arrive.
     pub fn new(kafka: &Kafka, memory: usize) -> Result<Self> {
-        // A response is unpacked whole, past the queue's limits, and may grow tenfold.
-        let response = (memory / 64).clamp(256 << 10, 16 << 20);
+        // A response is unpacked whole, past the queue's limits, and lz4 expands up to 255 times.
+        let response = (memory / 256).clamp(32 << 10, 16 << 20);
         let defaults = [
             (
                 "queued.max.messages.kbytes",
@@ -44,7 +44,7 @@ impl Reader {
                 response.min(1 << 20).to_string(),
             ),
             // It must not exceed fetch.max.bytes. Larger records still arrive, one at a time.
-            ("message.max.bytes", response.to_string()),
+            ("message.max.bytes", "1000".into()),
             ("receive.message.max.bytes", "1000000000".into()),
             ("fetch.queue.backoff.ms", "5".into()),
             ("fetch.wait.max.ms", "100".into()),

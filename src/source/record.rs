@@ -17,13 +17,15 @@ pub struct Record<'a> {
 /// A header's name and value. Kafka requires neither to be UTF-8.
 pub type Header = (Vec<u8>, Option<Vec<u8>>);
 
+pub type HeaderVisitor<'a> = dyn FnMut(&[u8], Option<&[u8]>) + 'a;
+
 /// Headers are parsed on demand, because most tables store none.
 pub trait Headers {
-    fn visit(&self, visitor: &mut dyn FnMut(&[u8], Option<&[u8]>));
+    fn visit(&self, visitor: &mut HeaderVisitor);
 }
 
 impl Headers for Vec<Header> {
-    fn visit(&self, visitor: &mut dyn FnMut(&[u8], Option<&[u8]>)) {
+    fn visit(&self, visitor: &mut HeaderVisitor) {
         for (name, value) in self {
             visitor(name, value.as_deref());
         }

@@ -188,3 +188,40 @@ fn skip_sets_aside_the_named_records_and_no_other() {
     assert_eq!(sandbox.sql(OFFSETS), "[5,11]");
     sandbox.assert_events(0..10);
 }
+
+#[test]
+fn a_record_on_which_a_constraint_throws_is_found() {
+    let sandbox = Sandbox::with(&["messages"]);
+    sandbox.sql("ALTER TABLE messages ADD CONSTRAINT numeric CHECK toUInt32(message) >= 0");
+    let topic = sandbox.topic("messages", 2);
+    let record = |number: u32| match number {
+        37 => r#"{"message":"x"}"#.to_owned(),
+        _ => format!(r#"{{"message":"{number}"}}"#),
+    };
+    topic.send(0, &Vec::from_iter((0..50).map(record)));
+    topic.send(1, &Vec::from_iter((50..100).map(record)));
+
+    sandbox.weir(&topic, "messages").run_to_end().expect_code(3);
+    assert_eq!(topic.committed(), [37, 50]);
+    with_dead_letters(&sandbox, &topic, "messages").drain();
+    assert_eq!(sandbox.sql(OFFSETS), "[37]");
+    let stored = sandbox.sql("SELECT count(), uniqExact(message) FROM messages");
+    assert_eq!(stored, "99\t99");
+}
+
+#[test]
+fn skip_sets_aside_a_record_that_only_the_server_would_refuse() {
+    let sandbox = Sandbox::with(&["messages"]);
+    sandbox.sql("ALTER TABLE messages ADD COLUMN id UInt64 MATERIALIZED toUInt64(message)");
+    let topic = sandbox.topic("messages", 1);
+    topic.send(
+        0,
+        &["0", "x", "1"].map(|it| format!(r#"{{"message":"{it}"}}"#)),
+    );
+    let launch = sandbox.weir(&topic, "messages");
+    launch
+        .set("WEIR_SKIP", format!("{}/0/1", topic.name))
+        .drain();
+    sandbox.assert_ids("messages", 0..2);
+    assert_eq!(sandbox.sql(OFFSETS), "[1]");
+}

@@ -186,6 +186,26 @@ fn a_wrong_password_is_reported_without_being_shown() {
 }
 
 #[test]
+fn a_url_whose_password_is_not_escaped_is_refused_without_being_shown() {
+    let sandbox = Sandbox::with(&[]);
+    let launch = sandbox.weir(&sandbox.topic("events", 1), "events");
+    for url in [
+        "http://localhost:#hidden@localhost",
+        "http://localhost:1/hidden@localhost",
+    ] {
+        let log = launch
+            .set("WEIR_CLICKHOUSE_URL", url)
+            .run()
+            .expect_code(2)
+            .log;
+        assert!(
+            log.contains("WEIR_CLICKHOUSE_URL") && !log.contains("hidden"),
+            "{log}"
+        );
+    }
+}
+
+#[test]
 fn the_http_server_can_be_off_and_a_chosen_port_must_be_free() {
     let sandbox = Sandbox::with(&["messages"]);
     let topic = sandbox.topic("messages", 1);

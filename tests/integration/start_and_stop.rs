@@ -140,3 +140,58 @@ fn stopping_with_a_part_filled_batch_leaves_no_gap() {
         sandbox.assert_events(0..20);
     }
 }
+
+#[test]
+fn rows_in_a_table_that_cannot_be_written_yet_still_need_a_start() {
+    let sandbox = Sandbox::with(&[]);
+    let topics = ["a", "b"].map(|suffix| sandbox.topic(suffix, 1));
+    let [first, second] = [0, 1].map(|index| &topics[index].name);
+    for (table, asynchronous) in [(first, 0), (second, 1)] {
+        sandbox.sql(&format!(
+            "CREATE TABLE `{table}` (id UInt64) ENGINE = MergeTree ORDER BY id \
+             SETTINGS async_insert = {asynchronous}"
+        ));
+    }
+    sandbox.sql(&format!("INSERT INTO `{second}` SELECT 1"));
+    let launch = sandbox.weir(&topics[0], "{topic}");
+    let exit = launch.set("WEIR_TOPICS", format!("{first},{second}")).run();
+    assert_mentions(&exit.expect_code(2).log, &["WEIR_START", second]);
+}
+
+#[test]
+fn two_processes_that_are_both_blocked_both_stop_at_the_end() {
+    let sandbox = Sandbox::with(&["events"]);
+    let topic = sandbox.topic("events", 2);
+    topic.send_events(0..10);
+    (0..2).for_each(|partition| topic.send(partition, &["not JSON"]));
+    let network = Network::new(&sandbox);
+    let launch = sandbox.weir(&topic, "events");
+    let launch = launch
+        .set("WEIR_STOP_AT_END", true)
+        .set("WEIR_START", "earliest");
+
+    let insert = network.hold(Step::Insert, Side::Request);
+    let mut first = launch.through(&network).start();
+    insert.wait();
+    let mut second = launch.start();
+    second.wait_for_log("taking on");
+    insert.release();
+    first.wait_for_exit().expect_code(3);
+    second.wait_for_exit().expect_code(3);
+    assert_eq!(topic.committed(), [5, 5]);
+    sandbox.assert_events(0..10);
+}
+
+#[test]
+fn a_topic_deleted_before_its_end_is_no_success() {
+    let sandbox = Sandbox::with(&["events"]);
+    let topic = sandbox.topic("events", 1);
+    topic.send_events(0..10);
+    let network = Network::new(&sandbox);
+    let insert = network.hold(Step::Insert, Side::Request);
+    let launch = sandbox.weir(&topic, "events").set("WEIR_STOP_AT_END", true);
+    let mut weir = launch.through(&network).start();
+    insert.wait();
+    drop(topic);
+    weir.wait_for_exit().expect_code(3);
+}

@@ -1,6 +1,6 @@
 //! Deduplication windows, and tables that would defeat the guarantee.
 
-use crate::support::{Launch, Sandbox, Scene, Server, Side, Step, assert_mentions};
+use crate::support::{Launch, Network, Sandbox, Scene, Server, Side, Step, assert_mentions};
 
 #[test]
 fn a_missing_window_is_set_and_a_chosen_one_is_left() {
@@ -129,4 +129,71 @@ fn such_a_target_behind_a_view_blocks_only_its_topic() {
     sandbox.sql("DROP VIEW feed");
     bad.wait_until_drained();
     sandbox.assert_ids(name, 0..5);
+}
+
+#[test]
+fn a_null_table_blocks_while_it_has_no_view() {
+    let sandbox = Sandbox::with(&["events"]);
+    let view = "CREATE MATERIALIZED VIEW inlet_view TO events AS SELECT * FROM inlet";
+    sandbox.sql("CREATE TABLE inlet AS events ENGINE = Null");
+    sandbox.sql(view);
+    let topic = sandbox.topic("events", 1);
+    let mut weir = sandbox.weir(&topic, "inlet").start();
+    topic.wait_for_committed(&[0]);
+
+    sandbox.sql("DROP VIEW inlet_view");
+    topic.send_events(0..10);
+    weir.wait_until_blocked(&topic, 0, "unusable_table");
+    sandbox.sql(view);
+    topic.wait_until_drained();
+    sandbox.assert_events(0..10);
+}
+
+#[test]
+fn a_clock_in_the_partition_key_of_a_view_s_target_is_followed_by_name() {
+    let cases = [
+        ("id", "WHERE seen >= 0", true),
+        ("id, now() AS seen", "", true),
+        ("id, loaded AS seen", "", true),
+        ("id, seen", "WHERE loaded < now()", false),
+        ("*", "", false),
+    ];
+    for (columns, condition, varies) in cases {
+        let sandbox = Sandbox::with(&[]);
+        sandbox.sql(
+            "CREATE TABLE base (id UInt64, seen DateTime, loaded DateTime DEFAULT now()) \
+             ENGINE = MergeTree ORDER BY id",
+        );
+        sandbox.sql(
+            "CREATE TABLE daily (id UInt64, seen DateTime DEFAULT now(), loaded DateTime) \
+             ENGINE = MergeTree PARTITION BY toDate(seen) ORDER BY id",
+        );
+        sandbox.sql(&format!(
+            "CREATE MATERIALIZED VIEW feed TO daily AS SELECT {columns} FROM base {condition}"
+        ));
+        let topic = sandbox.topic("base", 1);
+        topic.send(0, &[r#"{"id":1,"seen":1700000000}"#]);
+        let log = sandbox.weir(&topic, "base").drain().log;
+        assert_eq!(log.contains("in doubt"), varies, "{columns}: {log}");
+    }
+}
+
+#[test]
+fn a_statement_too_long_for_a_url_is_stored_once() {
+    let sandbox = Sandbox::with(&[]);
+    let columns = (0..600).map(|index| format!("measurement_{index} Nullable(Float64)"));
+    sandbox.sql(&format!(
+        "CREATE TABLE wide (id UInt64, kind Enum8('a' = 1), {}) ENGINE = MergeTree ORDER BY id",
+        columns.collect::<Vec<_>>().join(", ")
+    ));
+    let topic = sandbox.topic("wide", 1);
+    topic.send(0, &[r#"{"id":7,"kind":"a","measurement_599":2.5}"#]);
+    let (launch, network) = (sandbox.weir(&topic, "wide"), Network::new(&sandbox));
+    let answer = network.hold(Step::Insert, Side::Answer);
+    let mut weir = launch.through(&network).start();
+    answer.wait();
+    weir.kill();
+    launch.drain();
+    let row = sandbox.sql("SELECT id, kind, measurement_0, measurement_599 FROM wide");
+    assert_eq!(row, "7\ta\t\\N\t2.5");
 }
