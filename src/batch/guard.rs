@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::Rejection;
+
 /// Counts start afresh after this many records, or ten times the limit's count if that is more.
 const WINDOW: usize = 100_000;
 
@@ -58,11 +60,19 @@ impl Guard {
     }
 
     /// `pending` is the number of good records that are read but not stored yet.
-    pub fn rule(&mut self, partition: i32, offset: i64, pending: usize) -> Ruling {
+    pub fn rule(
+        &mut self,
+        partition: i32,
+        offset: i64,
+        rejection: &Rejection,
+        pending: usize,
+    ) -> Ruling {
         if self.skips(partition, offset) {
             return Ruling::SetAside;
         }
-        let Some((count, share)) = self.policy.dead_letters else {
+        // Setting a truncate aside would leave every row before it wrong, not just its own.
+        let is_truncate = matches!(rejection, Rejection::Misfit(bad) if bad.is_truncate());
+        let Some((count, share)) = self.policy.dead_letters.filter(|_| !is_truncate) else {
             return Ruling::Block;
         };
         let allowed_below = self.allowed_below.entry(partition).or_default();
@@ -83,7 +93,12 @@ mod tests {
     use super::*;
 
     fn allowed(guard: &mut Guard, offsets: std::ops::Range<i64>, pending: usize) -> usize {
-        let set_aside = |offset: &i64| matches!(guard.rule(0, *offset, pending), Ruling::SetAside);
+        let set_aside = |offset: &i64| {
+            matches!(
+                guard.rule(0, *offset, &Rejection::Skipped, pending),
+                Ruling::SetAside
+            )
+        };
         offsets.take_while(set_aside).count()
     }
 

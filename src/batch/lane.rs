@@ -28,6 +28,8 @@ pub struct Lane {
     limits: Limits,
     /// `limits.rows` is below this while a bad row is being searched for.
     most_rows: usize,
+    /// The last batch was stored. Two halves in a row mean that the bad row is elsewhere.
+    half_was_good: bool,
     encoder: Option<Encoder>,
     cursors: BTreeMap<i32, Cursor>,
     guard: Guard,
@@ -55,6 +57,7 @@ impl Lane {
     pub fn new(limits: Limits, policy: Policy) -> Self {
         Self {
             most_rows: limits.rows,
+            half_was_good: false,
             limits,
             encoder: None,
             cursors: BTreeMap::new(),
@@ -78,9 +81,9 @@ impl Lane {
     }
 
     /// Reads everything that is not sealed again, into a batch of at most this many rows. The
-    /// limit doubles with each batch that is stored.
+    /// limit grows back as batches are stored.
     pub fn narrow(&mut self, rows: usize) {
-        self.limits.rows = rows.clamp(1, self.most_rows);
+        (self.limits.rows, self.half_was_good) = (rows.clamp(1, self.most_rows), false);
         for cursor in self.cursors.values_mut() {
             cursor.restart(cursor.slice.range.start);
         }
@@ -122,7 +125,9 @@ impl Lane {
     /// Tells the lane that a batch of its records is stored.
     pub fn delivered(&mut self, ranges: &[Range], good_records: usize) {
         self.guard.count_stored(good_records);
-        self.limits.rows = self.most_rows.min(self.limits.rows.saturating_mul(2));
+        if std::mem::replace(&mut self.half_was_good, true) {
+            self.limits.rows = self.most_rows.min(self.limits.rows.saturating_mul(2));
+        }
         self.violations.retain(|(partition, offset), _| {
             !ranges
                 .iter()
@@ -174,8 +179,12 @@ impl Lane {
                     match added {
                         Ok(rows) => self.totals.rows += rows,
                         Err(rejection) => {
-                            let ruling =
-                                self.guard.rule(partition, record.offset, self.totals.rows);
+                            let ruling = self.guard.rule(
+                                partition,
+                                record.offset,
+                                &rejection,
+                                self.totals.rows,
+                            );
                             reject(cursor, &record, rejection, ruling, now);
                             self.totals.crowded |= !cursor.slice.has_room_for_letters();
                         }
@@ -292,6 +301,12 @@ impl Lane {
 
     pub fn take_unknown_fields(&mut self) -> Option<UnknownSeen> {
         self.encoder.as_mut().map(Encoder::take_unknown_fields)
+    }
+
+    pub fn take_passed(&mut self) -> Vec<(&'static str, u64)> {
+        self.encoder
+            .as_mut()
+            .map_or_else(Vec::new, Encoder::take_passed)
     }
 
     fn recount(&mut self) {

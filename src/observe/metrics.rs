@@ -12,6 +12,7 @@ pub struct Metrics {
     pub resent: IntCounterVec,
     pub dead_letters: IntCounterVec,
     pub unknown_fields: IntCounterVec,
+    pub passed: IntCounterVec,
     pub retries: IntCounterVec,
     pub rebalances: IntCounter,
 }
@@ -25,6 +26,9 @@ impl Metrics {
                 .register(Box::new(counter.clone()))
                 .map(|()| counter)
         };
+        let passed = Opts::new("weir_passed_records_total", "Records that gave no row");
+        let passed = IntCounterVec::new(passed, &["topic", "kind"])?;
+        registry.register(Box::new(passed.clone()))?;
         let rebalances = IntCounter::new("weir_rebalances_total", "Changes of assignment")?;
         registry.register(Box::new(rebalances.clone()))?;
         #[cfg(target_os = "linux")]
@@ -55,6 +59,7 @@ impl Metrics {
                 "cause",
                 "Failed steps, each tried again",
             )?,
+            passed,
             rebalances,
             registry,
         })

@@ -52,6 +52,7 @@ pub struct Blocked {
 pub enum Reason {
     BadRecord,
     DeadLetterLimit,
+    Truncate,
     MissingTable,
     UnusableTable,
     NoWindow,

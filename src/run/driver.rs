@@ -151,6 +151,7 @@ impl Driver {
             Report::Looked(job, looked) => self.looked(job, looked),
             Report::Rebuilt(job, result) => self.rebuilt(job, result),
             Report::Inserted(job, result) => self.inserted(job, result),
+            Report::Truncated(job, result) => self.truncated(job, result),
         }
         Ok(())
     }

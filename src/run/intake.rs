@@ -56,6 +56,7 @@ impl Driver {
     pub(super) fn tend_topics(&mut self) -> Result<Option<Moment>> {
         let now = self.context.now();
         self.pass_gaps();
+        self.start_truncates(now);
         let next_seal = self.seal_due_batches(now);
         self.obey()?;
 

@@ -9,6 +9,7 @@ use tokio::task::AbortHandle;
 use super::Context;
 use super::rebuild::{RebuildError, Rebuilding};
 use super::survey::Survey;
+use super::truncate::TruncateError;
 use crate::batch::{Part, Rejection, Sealed};
 use crate::delivery::{Digest, Insert, Intent, Moment, Range, TargetState};
 use crate::encode::Plan;
@@ -21,6 +22,7 @@ pub enum Report {
     Looked(JobId, Looked),
     Rebuilt(JobId, Result<Rebuilding, RebuildError>),
     Inserted(JobId, Result<(), InsertFailure>),
+    Truncated(JobId, Result<(), TruncateError>),
 }
 
 /// What a look at a topic's table found, and what became of the batch that waited for it.

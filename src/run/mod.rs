@@ -22,6 +22,7 @@ mod start;
 mod stops;
 mod survey;
 mod topic;
+mod truncate;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::driver::Driver;
 use super::stops;
+use super::truncate::truncation_of;
 use crate::batch::{Stop, Stopped};
 use crate::delivery::Moment;
 use crate::observe::{Blocked, PartitionStatus, Progress, Reason};
@@ -134,6 +135,7 @@ impl Driver {
         }
         self.reporter.next = now + INTERVAL;
         self.reader.serve_logs();
+        self.count_passed_records();
 
         let mut stops = self.reading_stops(now);
         let mut status = self.context.blank_status();
@@ -177,6 +179,15 @@ impl Driver {
         self.context.shared.publish(status);
     }
 
+    fn count_passed_records(&mut self) {
+        let counter = &self.context.shared.metrics.passed;
+        for (name, topic) in &mut self.topics {
+            for (kind, count) in topic.lane.take_passed() {
+                counter.with_label_values(&[name, kind]).inc_by(count);
+            }
+        }
+    }
+
     /// Call after a look, which tells a field that has no column from one whose column is new.
     pub(super) fn report_unknown_fields(&mut self, name: &str) {
         let seen = self
@@ -206,6 +217,10 @@ impl Driver {
                         self.reporter.fetch_failed(&partition, &stopped, error);
                         None
                     }
+                    stop if truncation_of(stop).is_some() => topic
+                        .truncate
+                        .as_ref()
+                        .and_then(|it| it.blocked_at(&partition, offset)),
                     Stop::BadRecord(rejection) if stopped.since <= topic.verified => {
                         Some(stops::bad_record(&partition, offset, rejection))
                     }

@@ -50,10 +50,27 @@ pub fn bad_record(partition: &Partition, offset: i64, rejection: &Rejection) -> 
         }
         cure => format!("{cure} and weir resumes by itself, or set the record aside with {skip}"),
     };
-    let blocked = Blocked::new(Reason::BadRecord, format!("{rejection}. {cure}"));
+    let reason = match rejection {
+        Rejection::Misfit(bad) if bad.is_truncate() => Reason::Truncate,
+        _ => Reason::BadRecord,
+    };
+    let blocked = Blocked::new(reason, format!("{rejection}. {cure}"));
     Blocked {
         settings: vec![skip],
         ..about(rejection, offset, blocked)
+    }
+}
+
+pub fn truncate(partition: &Partition, offset: i64, obstacle: &impl std::fmt::Display) -> Blocked {
+    let skip = format!("WEIR_SKIP={partition}/{offset}");
+    let message = format!(
+        "the source table was truncated, and weir cannot do the same: {obstacle}. Cure that and \
+         weir resumes by itself, or delete the older rows yourself and go on with {skip}"
+    );
+    Blocked {
+        offset: Some(offset),
+        settings: vec![skip],
+        ..Blocked::new(Reason::Truncate, message)
     }
 }
 

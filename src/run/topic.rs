@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::jobs::Job;
 use super::stops::explain_target_error;
+use super::truncate::Truncate;
 use crate::batch::{Lane, Policy, Stop};
 use crate::config::{Config, OnError};
 use crate::delivery::{BatchId, Metadata, Moment, Range};
@@ -39,6 +40,7 @@ pub struct Topic {
     pub full_since: Option<Moment>,
     /// What the lineage columns showed of a batch in doubt.
     pub evidence: BTreeMap<(BatchId, TableName), String>,
+    pub truncate: Option<Truncate>,
     failures: u32,
     next_look: Moment,
     intent_room: usize,
@@ -73,6 +75,7 @@ impl Topic {
             verified: Moment::ZERO,
             full_since: None,
             evidence: BTreeMap::new(),
+            truncate: None,
             failures: 0,
             next_look: Moment::ZERO,
             intent_room: 0,

@@ -25,3 +25,4 @@ mod start_and_stop;
 mod targets;
 mod topics;
 mod transactions;
+mod truncates;
