@@ -1,7 +1,7 @@
 //! The calls into librdkafka that the `rdkafka` crate has no safe form of, and all of weir's
 //! `unsafe`. Its `poll` allocates for each record and hides the partition of an end or an error,
 //! and it panics on a header name or commit metadata that is not UTF-8, which any client can
-//! write. docs/performance.md has the gain of reading in batches.
+//! write. Without the partition of an end, a commit could not pass a transaction marker safely.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_void};
@@ -67,7 +67,7 @@ impl Fetcher {
         })
     }
 
-    /// Call before assigning the partition.
+    /// Call before assigning the partition, and again after any stop. No record is lost between.
     pub fn attach(&self, partition: &Partition) -> Result<()> {
         let topic = CString::new(partition.topic.as_bytes())?;
         let client = self.consumer.client().native_ptr();

@@ -72,7 +72,7 @@ impl Reader {
             });
         }
         let mut list = TopicPartitionList::new();
-        for (partition, offset) in seeks {
+        for (&partition, &offset) in &seeks {
             if let Some(offset) = offset {
                 self.fetcher.attach(partition)?;
                 let mut element = list.add_partition(&partition.topic, partition.index);
@@ -82,6 +82,11 @@ impl Reader {
         }
         if list.count() > 0 {
             (self.fetcher.consumer.incremental_assign(&list)).context("cannot start reading")?;
+        }
+        // Stopping a partition detaches it, on librdkafka's thread, and that may have come after
+        // the attach above. That thread has now answered a later request.
+        for (partition, _) in seeks.iter().filter(|(_, offset)| offset.is_some()) {
+            self.fetcher.attach(partition)?;
         }
         Ok(())
     }
