@@ -5,7 +5,7 @@ RUNS := --locked --bench runs
 # Tests mostly wait for the servers, so more of them run at once than there are cores.
 TEST_THREADS ?= 4
 
-.PHONY: help demo test up down bench chaos simulate lint tools
+.PHONY: help demo test up down bench chaos fuzz simulate lint tools
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
@@ -32,6 +32,11 @@ chaos: tools ## Count lost and doubled records under faults; ARGS=--help lists t
 	@$(STACK) install
 	cargo test --release $(RUNS) -- chaos $(ARGS)
 
+FORMAT ?= debezium
+SECONDS ?= 180
+fuzz: ## Fuzz the parser of one FORMAT for SECONDS, which needs no servers
+	tests/fuzz/run $(FORMAT) $(SECONDS)
+
 simulate: tools ## Run 100,000 seeds of the delivery simulator, which needs no servers
 	WEIR_SIM_SEEDS=100000 cargo test --locked --lib simulator
 
@@ -40,7 +45,7 @@ lint: tools ## Run rustfmt, clippy, shellcheck, ruff and mypy
 	@$(STACK) linters
 	cargo fmt --check
 	cargo clippy --locked --profile test --all-targets -- -D warnings
-	$(LINTERS)/shellcheck .ci/run
+	$(LINTERS)/shellcheck .ci/run tests/fuzz/run
 	$(LINTERS)/ruff format --no-cache --check tests/stack
 	$(LINTERS)/ruff check --no-cache tests/stack
 	$(LINTERS)/mypy --strict --cache-dir target/mypy tests/stack

@@ -33,7 +33,10 @@ pub fn relational<'a>(value: Option<Part<'a>>, key: KeySource<'a>) -> Result<Eve
     }
     let part = |json, name| Part {
         json,
-        encoding: value.encoding.member(name),
+        encoding: match value.encoding.member(name) {
+            row @ Encoding::Struct(_) => row,
+            _ => &Encoding::Undeclared,
+        },
     };
     let before = envelope.before.map(|json| part(json, "before"));
     let new = envelope.after.map(|json| Image::of(part(json, "after")));
@@ -154,6 +157,8 @@ pub fn side_record(value: Json) -> Option<Passed> {
         Some(Passed::Heartbeat)
     } else if has("ddl") && has("source") {
         Some(Passed::SchemaChange)
+    } else if has("message") && has("source") && has("op") {
+        Some(Passed::Message)
     } else {
         (has("status") && has("event_count")).then_some(Passed::Transaction)
     }

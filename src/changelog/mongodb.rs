@@ -170,5 +170,8 @@ fn tombstone<'a>(key: KeySource<'a>, texts: &mut Texts<'a>) -> Result<Event<'a>,
 
 /// At any depth of strings in strings.
 fn has_resume_token(text: &[u8]) -> bool {
-    memmem::find_iter(text, b"\"_data").any(|at| matches!(text.get(at + 6), Some(b'"' | b'\\')))
+    memmem::find_iter(text, b"\"_data").any(|at| {
+        let mut after = text[at + 6..].iter().filter(|byte| !b"\\ ".contains(byte));
+        (after.next(), after.next()) == (Some(&b'"'), Some(&b':'))
+    })
 }

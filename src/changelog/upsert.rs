@@ -112,7 +112,7 @@ pub fn flat<'a>(value: Option<Part<'a>>, key: KeySource<'a>) -> Result<Event<'a>
             // This one is the connector's own clock.
             Some("ts_ms" | "ts_us") => {}
             Some(name) => source.add(name.strip_prefix("source_").unwrap_or(name), value),
-            None => may_be_side_record |= matches!(&*name, "ts_ms" | "ddl"),
+            None => may_be_side_record |= matches!(&*name, "ts_ms" | "ddl" | "message"),
         }
     }
     // A row can have such columns too, so the key must agree.
@@ -140,6 +140,7 @@ pub fn flat<'a>(value: Option<Part<'a>>, key: KeySource<'a>) -> Result<Event<'a>
 fn is_side_key(key: Key, passed: Passed) -> bool {
     key.part.is_some_and(|key| match passed {
         Passed::Heartbeat => key.json.has("serverName"),
+        Passed::Message => key.json.has("prefix"),
         Passed::SchemaChange => key.json.has("databaseName"),
         _ => false,
     })

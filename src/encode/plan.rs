@@ -124,10 +124,9 @@ impl Plan {
 
     /// The columns that say which record a row came from.
     pub fn lineage_columns(&self) -> Vec<&str> {
-        let slots = self.layout.lineage.iter();
-        slots
-            .map(|(_, slot)| &*self.layout.slots[*slot].name)
-            .collect()
+        let lineage = self.layout.lineage.iter().map(|(_, slot)| slot);
+        let slots = lineage.chain(self.layout.marks.iter().map(|(_, slot)| slot));
+        slots.map(|slot| &*self.layout.slots[*slot].name).collect()
     }
 
     /// Why sending one block twice could put a row into two of this table's partitions, if it could.

@@ -81,7 +81,7 @@ impl Refusal {
             ),
             Self::Placeholder => (
                 format!("{field} holds Debezium's placeholder for a large value that the update left unchanged"),
-                old_row_cure(Format::Debezium).to_owned(),
+                format!("At the source, {}", old_row_cure(Format::Debezium)),
             ),
             Self::Delta => (
                 "the update has no document, only what changed in it".to_owned(),
@@ -95,12 +95,12 @@ impl Refusal {
                 format!("the change does not carry its old row, and {need}"),
                 format!("Use a ReplacingMergeTree keyed by the primary key alone{}", match format {
                     Format::Upsert | Format::DebeziumFlat => ", since this format has no old rows".to_owned(),
-                    _ => format!(". Or: {}", old_row_cure(*format)),
+                    _ => format!(", or {}", old_row_cure(*format)),
                 }),
             ),
             Self::DoubtfulOldRow => (
-                format!("the delete seems to carry only its key, with fillers for the rest, and {need}"),
-                format!("Set WEIR_OLD_ROWS=complete if the source table has REPLICA IDENTITY FULL. If not: {}", old_row_cure(Format::Debezium)),
+                format!("{need}, but what the delete has there may be one of PostgreSQL's fillers for values that it did not log"),
+                format!("Set WEIR_OLD_ROWS=complete if the source table has REPLICA IDENTITY FULL. If not, {}", old_row_cure(Format::Debezium)),
             ),
             Self::IncrementalSnapshot => (
                 format!("the row comes from an incremental snapshot, so {table} may have counted it already"),
@@ -143,14 +143,14 @@ impl Refusal {
 fn old_row_cure(format: Format) -> &'static str {
     match format {
         Format::Mongodb => {
-            "Enable changeStreamPreAndPostImages on the collection, set the connector's change.stream.full.document.before.change=required, and copy the collection again"
+            "enable changeStreamPreAndPostImages on the collection, set the connector's change.stream.full.document.before.change=required, and copy the collection again"
         }
         Format::DebeziumMongodb => {
-            "Enable changeStreamPreAndPostImages on the collection, set the connector's capture.mode=change_streams_update_full_with_pre_image, and take a new snapshot"
+            "enable changeStreamPreAndPostImages on the collection, set the connector's capture.mode=change_streams_update_full_with_pre_image, and take a new snapshot"
         }
         Format::Canal | Format::Maxwell => {
-            "Set binlog_row_image=FULL in MySQL, and load the table again"
+            "set binlog_row_image=FULL in MySQL, and load the table again"
         }
-        _ => "Run ALTER TABLE … REPLICA IDENTITY FULL in PostgreSQL, and take a new snapshot",
+        _ => "run ALTER TABLE … REPLICA IDENTITY FULL in PostgreSQL, and take a new snapshot",
     }
 }

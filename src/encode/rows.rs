@@ -31,6 +31,7 @@ impl Rows {
         self.len
     }
 
+    #[cfg(test)]
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
@@ -38,14 +39,6 @@ impl Rows {
     /// The encoded size.
     pub fn bytes(&self) -> usize {
         self.bytes
-    }
-
-    /// The memory held.
-    pub fn capacity_bytes(&self) -> usize {
-        self.buffers
-            .iter()
-            .map(|buffer| size_of::<Buffer>() + buffer.data.capacity())
-            .sum()
     }
 
     #[inline]

@@ -71,7 +71,8 @@ impl Plan {
             .derived
             .with_sources(inputs.iter().map(|input| input.column));
         format!(
-            "INSERT INTO {table} ({names}) SETTINGS allow_suspicious_fixed_string_types = 1 \
+            "INSERT INTO {table} ({names}) SETTINGS allow_suspicious_fixed_string_types = 1, \
+             input_format_null_as_default = 1 \
              SELECT {names} FROM {} WHERE {} FORMAT Native",
             self.with_derived_columns(source, needed, batch_time_ms),
             self.types_are_unchanged(),

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 
 use super::Report;
 use crate::batch::{Rejection, Sealed, Slice};
+use crate::changelog::{Format, looks_like};
 use crate::commands::Positions;
 use crate::commands::output::counted;
 use crate::config::{Config, OnError, Place, Start};
@@ -29,6 +30,8 @@ pub struct Sample {
     rows: usize,
     /// Each with the column that it fills.
     fields: BTreeSet<(String, Option<String>)>,
+    /// The first other format than the configured one that a record looked like.
+    other_format: Option<Format>,
     rejections: Vec<(Place, Rejection)>,
 }
 
@@ -81,6 +84,8 @@ pub async fn take(
             return Ok(());
         }
         sample.records += 1;
+        let other_format = || looks_like(record).filter(|it| *it != config.args.format);
+        sample.other_format = sample.other_format.or_else(other_format);
         let room = MOST_FIELDS.saturating_sub(sample.fields.len());
         let fields = plan.field_report(record).into_iter().enumerate();
         let kept = fields.filter(|(index, (_, column))| *index < room || column.is_some());
@@ -122,6 +127,11 @@ impl Sample {
             },
             counted(self.rows, "row")
         ))?;
+        if let Some(format) = self.other_format.map(Format::name) {
+            report.warn(format!(
+                "records look like {format}: consider WEIR_FORMAT={format}"
+            ))?;
+        }
         self.show_fields(report, plan)?;
         self.show_rejections(report, config)
     }
@@ -177,7 +187,17 @@ impl Sample {
             report.warn(format!("WEIR_SKIP sets {place} aside: {rejection}"))?;
         }
         for (place, rejection) in others.iter().take(REJECTIONS_SHOWN) {
+            let (cure, is_applied_truncate) = match rejection {
+                Rejection::Misfit(bad) if !bad.is_cured_by_table() && !bad.cure().is_empty() => {
+                    (bad.cure(), false)
+                }
+                Rejection::Misfit(bad) => ("Change the table", bad.truncation().is_some()),
+                _ => ("Change the table", false),
+            };
             match args.on_error {
+                _ if is_applied_truncate => {
+                    report.warn(format!("{place} is to be applied: {rejection}"))?
+                }
                 _ if self.is_past => {
                     report.warn(format!("{place} would not fit now: {rejection}"))?
                 }
@@ -185,7 +205,7 @@ impl Sample {
                     report.warn(format!("{place} would be a dead letter: {rejection}"))?;
                 }
                 OnError::Block => report.fail(format!(
-                    "{place} would block its partition: {rejection}. Change the table, or set it \
+                    "{place} would block its partition: {rejection}. {cure}, or set it \
                      aside with WEIR_SKIP={place}"
                 ))?,
             }

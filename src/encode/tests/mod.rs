@@ -2,6 +2,7 @@
 
 mod agreement;
 mod blocks;
+mod changelogs;
 mod generate;
 mod mutation;
 mod records;

@@ -171,7 +171,6 @@ fn a_refused_record_leaves_no_trace() {
     assert_eq!((rows.len(), rows.bytes()), size);
     assert_eq!(encoder.take_unknown_fields().count, 0);
     assert_eq!(encoder.encode(&record(good[1]), &mut rows), Ok(1));
-    assert!(rows.capacity_bytes() >= rows.bytes());
     assert_eq!(plan.seal(vec![rows]).chunks.concat(), body(&plan, &good));
 }
 

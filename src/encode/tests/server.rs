@@ -3,7 +3,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::encode::{Block, Plan};
-use crate::table::{Column, DefaultKind, Table, quote_text};
+use crate::table::{Column, DefaultKind, Table, definition, quote_text};
 
 /// 2023-11-14 22:13:20.123 UTC.
 pub const BATCH_TIME_MS: i64 = 1_700_000_000_123;
@@ -62,6 +62,14 @@ impl Database {
         let mut table = super::table(&[]);
         (table.name.database, table.name.name) = (self.name.clone(), "t".to_owned());
         table.server_timezone = self.lines("SELECT timezone()").remove(0);
+        let about = |fact: &str| {
+            let select = format!(
+                "SELECT {fact} FROM system.tables WHERE database = currentDatabase() AND name = 't'"
+            );
+            self.lines(&select).remove(0)
+        };
+        table.engine = about("engine");
+        table.engine_arguments = definition::engine_arguments(&about("engine_full"));
         let columns = self.sql(&format!(
             "SELECT * FROM system.columns WHERE database = {} AND table = 't' ORDER BY position FORMAT JSONEachRow",
             quote_text(&self.name)

@@ -1,0 +1,202 @@
+//! What must hold for any record. An input is a byte for the format, one for the table and its
+//! settings, and then the key, a line feed and the value. An empty key or value stands for none.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use clap::ValueEnum;
+
+use crate::changelog::{Format, looks_like};
+use crate::encode::{
+    ChangelogOptions, Encoder, MissingDocuments, OldRows, Options, Plan, Rows, Truncate,
+    UnknownFields, VersionSource,
+};
+use crate::source::{Header, Record};
+use crate::table::{Column, DefaultKind, Table, TableName};
+
+/// Named after the fields of the fixtures.
+const COLUMNS: &str = "id Int64; _id String; user_id Int32; name FixedString(8); i Nullable(Int32); b Bool; \
+    f4 Float32; n Decimal(12, 2); nbig String; nfree Decimal(76, 10); dec Decimal(9, 3); u8 UInt64; by String; \
+    bl String; bin String; u UUID; e String; s String; jb JSON(a Int8); d Date32; dt Nullable(DateTime64(3)); \
+    ts DateTime64(6); ts3 String; tz DateTime64(0, 'Europe/Berlin'); tm Time64(6); b12 UInt16; ip IPv4; \
+    pt Tuple(x Float64, y Float64); an Array(Decimal(6, 2)); ats Array(DateTime); arr Array(Nullable(Int64)); \
+    sub Map(String, String); _op String; _version UInt256; _deleted UInt8; _sign Int8; _source_db String; \
+    _source_table String; _source_ts DateTime64(3); _source_position String; _tx_id String; _snapshot Bool";
+const ENCODINGS: &str = "n=decimal:2 an=decimal:2 nbig=decimal:-3 u8=unsigned by=base64 ts=micros ts3=millis \
+    tm=micros dt=millis ats=micros b12=bits";
+const VARIANTS: usize = 4;
+/// Rows beyond this are thrown away, so that a long run stays small.
+const MAX_KEPT_BYTES: usize = 4 << 20;
+
+/// An encoder for each format and variant, warmed by all inputs so far.
+pub struct Bench(Vec<(Encoder, Rows)>);
+
+impl Bench {
+    pub fn new() -> Self {
+        let formats = Format::value_variants().iter();
+        let plans = formats.flat_map(|format| (0..VARIANTS).map(|variant| plan(*format, variant)));
+        Self(
+            plans
+                .map(|plan| (Encoder::new(plan.clone()), Rows::new(&plan)))
+                .collect(),
+        )
+    }
+
+    /// Tells whether the record was taken.
+    pub fn check(&mut self, input: &[u8]) -> bool {
+        let [format, variant, text @ ..] = input else {
+            return false;
+        };
+        let mut parts = text.splitn(2, |byte| *byte == b'\n');
+        let mut part = || parts.next().filter(|part| !part.is_empty());
+        let record = Record {
+            topic: "topic",
+            partition: i32::from(variant >> 7),
+            offset: 1042,
+            timestamp_ms: None,
+            key: part(),
+            value: part(),
+            headers: &Vec::<Header>::new(),
+        };
+        let index =
+            (usize::from(*format) * VARIANTS + usize::from(*variant) % VARIANTS) % self.0.len();
+        let (warm, kept) = &mut self.0[index];
+        let plan = warm.plan().clone();
+        if kept.bytes() > MAX_KEPT_BYTES {
+            *kept = Rows::new(&plan);
+        }
+        let (mut cold_rows, mut warm_rows) = (Rows::new(&plan), Rows::new(&plan));
+        let outcome = Encoder::new(plan.clone()).encode(&record, &mut cold_rows);
+        assert_eq!(
+            warm.encode(&record, &mut warm_rows),
+            outcome,
+            "earlier records matter"
+        );
+        let before = (kept.len(), kept.bytes());
+        assert_eq!(warm.encode(&record, kept), outcome, "a repeat differs");
+        let added = (kept.len() - before.0, kept.bytes() - before.1);
+        assert_eq!(added, (cold_rows.len(), cold_rows.bytes()));
+        let bytes = |rows| plan.seal(vec![rows]).chunks.concat();
+        assert!(
+            bytes(cold_rows) == bytes(warm_rows),
+            "earlier records matter"
+        );
+        match &outcome {
+            Ok(count) => assert_eq!(*count, added.0),
+            Err(bad) => {
+                assert_eq!(added, (0, 0), "a refused record left rows");
+                let message = format!("{bad}{}", bad.cure());
+                assert!(
+                    message.len() < 2000 && !message.contains(char::is_control),
+                    "{message}"
+                );
+            }
+        }
+        // These need only return.
+        looks_like(&record);
+        plan.field_report(&record);
+        outcome.is_ok()
+    }
+
+    pub fn take_rows(self) -> impl Iterator<Item = (Arc<Plan>, Rows)> {
+        self.0
+            .into_iter()
+            .map(|(encoder, rows)| (encoder.plan().clone(), rows))
+    }
+}
+
+fn plan(format: Format, variant: usize) -> Arc<Plan> {
+    let is_mongodb = matches!(format, Format::Mongodb | Format::DebeziumMongodb);
+    let id = if is_mongodb { "_id" } else { "id" };
+    let (engine, arguments, sorting_key, document): (_, &[&str], &[&str], _) = match variant {
+        0 => ("MergeTree", &[], &[], "JSON"),
+        1 => (
+            "ReplacingMergeTree",
+            &["_version", "_deleted"],
+            &[id],
+            "String",
+        ),
+        2 => (
+            "ReplacingMergeTree",
+            &["_version", "_deleted"],
+            &[id, "user_id", "i"],
+            "String",
+        ),
+        _ => ("CollapsingMergeTree", &["_sign"], &[id], "String"),
+    };
+    let listed = COLUMNS
+        .split("; ")
+        .map(|column| column.split_once(' ').unwrap());
+    let columns = listed
+        .chain([("_document", document)])
+        .map(|(name, type_name)| Column {
+            name: name.to_owned(),
+            type_name: type_name.to_owned(),
+            default_kind: DefaultKind::None,
+            default_expression: String::new(),
+            in_partition_key: false,
+            in_sorting_key: sorting_key.contains(&name),
+        });
+    let table = Table {
+        name: TableName::new("shop", "things"),
+        engine: engine.to_owned(),
+        engine_arguments: arguments.iter().map(|it| (*it).to_owned()).collect(),
+        partition_key: String::new(),
+        columns: columns.collect(),
+        checks: Vec::new(),
+        server_timezone: "UTC".to_owned(),
+        feeds_partitioned_view: false,
+    };
+    let encodings = ENCODINGS.split(' ').filter(|_| variant != 3);
+    let changelog = ChangelogOptions {
+        truncate: Truncate::Apply,
+        version_source: if variant == 2 {
+            VersionSource::SourcePosition
+        } else {
+            VersionSource::Offset
+        },
+        version_epoch: 1,
+        old_rows: OldRows::Detect,
+        missing_documents: MissingDocuments::Deleted,
+        primary_key: Vec::from_iter((variant == 1).then(|| id.to_owned())),
+        column_encodings: encodings.map(|entry| entry.parse().unwrap()).collect(),
+    };
+    let options = Options {
+        format,
+        unknown_fields: UnknownFields::Ignore,
+        changelog,
+    };
+    Arc::new(Plan::new(Arc::new(table), &options).unwrap())
+}
+
+/// An input for each record of the fixtures.
+pub fn seeds(fixtures: &Path) -> Vec<Vec<u8>> {
+    let mut paths: Vec<_> = fixtures
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
+    paths.retain(|path| path.extension().is_some_and(|it| it == "jsonl"));
+    paths.sort();
+    let mut seeds = Vec::new();
+    for path in paths {
+        let name = path.file_stem().unwrap().to_str().unwrap();
+        let formats: &[Format] = match name {
+            "postgres_flat" => &[Format::DebeziumFlat, Format::Json],
+            "upsert" => &[Format::Upsert, Format::Json],
+            "canal" => &[Format::Canal],
+            "maxwell" => &[Format::Maxwell],
+            "debezium_mongodb" => &[Format::DebeziumMongodb],
+            _ if name.starts_with("mongodb") => &[Format::Mongodb],
+            _ => &[Format::Debezium],
+        };
+        for line in std::fs::read_to_string(&path).unwrap().lines() {
+            let record: serde_json::Value = serde_json::from_str(line).unwrap();
+            let part = |name: &str| record[name].as_str().unwrap_or_default().as_bytes();
+            let seed =
+                |format: &Format| [&[*format as u8, 0], part("key"), b"\n", part("value")].concat();
+            seeds.extend(formats.iter().map(seed));
+        }
+    }
+    seeds
+}

@@ -1,0 +1,49 @@
+//! The fuzz target for the format in `WEIR_FORMAT`. `run` builds and starts it.
+
+#![no_main]
+#![allow(
+    dead_code,
+    unused_imports,
+    reason = "the rest of weir uses more of these modules"
+)]
+
+#[path = "../../src/changelog/mod.rs"]
+mod changelog;
+mod checks;
+#[path = "../../src/encode/mod.rs"]
+mod encode;
+#[path = "../../src/source/record.rs"]
+mod source;
+#[path = "../../src/table/mod.rs"]
+mod table;
+
+use std::path::PathBuf;
+use std::sync::{LazyLock, Mutex};
+
+use changelog::Format;
+use clap::ValueEnum;
+
+static FORMAT: LazyLock<Format> = LazyLock::new(|| {
+    let name = std::env::var("WEIR_FORMAT").expect("WEIR_FORMAT must be set");
+    Format::from_str(&name, false).expect("WEIR_FORMAT must name a format")
+});
+static BENCH: LazyLock<Mutex<checks::Bench>> = LazyLock::new(|| Mutex::new(checks::Bench::new()));
+
+/// Puts the format's fixtures where the fuzzer keeps its inputs.
+fn sow() {
+    let inputs =
+        PathBuf::from(std::env::var_os("WEIR_FUZZ_INPUTS").expect("WEIR_FUZZ_INPUTS must be set"));
+    let seeds =
+        checks::seeds(concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/changelogs").as_ref());
+    for (number, seed) in seeds
+        .iter()
+        .enumerate()
+        .filter(|(_, seed)| seed[0] == *FORMAT as u8)
+    {
+        std::fs::write(inputs.join(format!("fixture-{number}")), &seed[1..]).unwrap();
+    }
+}
+
+libfuzzer_sys::fuzz_target!(init: sow(), |input: &[u8]| {
+    BENCH.lock().unwrap().check(&[&[*FORMAT as u8], input].concat());
+});
