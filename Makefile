@@ -1,22 +1,28 @@
 STACK := python3 tests/stack/stack.py
+SOURCES := python3 tests/stack/sources.py
 LINTERS := target/tools/linters/bin
 # The demo, the benchmark and the fault run are one program, in tests/runs.
 RUNS := --locked --bench runs
 # Tests mostly wait for the servers, so more of them run at once than there are cores.
 TEST_THREADS ?= 4
 
-.PHONY: help demo test up down bench chaos fuzz simulate lint tools
+.PHONY: help demo test test-cdc up down bench chaos fuzz simulate lint tools
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
 
-demo: tools ## Kill weir in mid-delivery on real servers, and find each record once
+demo: tools ## Kill weir in mid-delivery on real servers, then apply a changelog
 	cargo test $(RUNS) --no-run
 	@$(STACK) with cargo test --quiet $(RUNS) -- demo
 
 test: tools ## Run the tests on real servers; ARGS=blocking picks some by name
 	cargo test --locked --no-run
 	$(STACK) with cargo test --locked --no-fail-fast -- --test-threads $(TEST_THREADS) $(ARGS)
+
+test-cdc: tools ## Compare ClickHouse with real PostgreSQL, MySQL and MongoDB behind real connectors
+	@$(SOURCES) install
+	cargo test --locked --test cdc --no-run
+	$(STACK) with $(SOURCES) with cargo test --locked --test cdc -- --test-threads $(TEST_THREADS) $(ARGS)
 
 up: tools ## Start Kafka and ClickHouse, and write their addresses to target/stack/env
 	@$(STACK) up

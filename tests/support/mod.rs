@@ -36,7 +36,7 @@ pub fn assert_mentions(text: &str, parts: &[&str]) {
 }
 
 /// An HTTP client that ignores proxy variables and returns error statuses as answers.
-fn http_client() -> ureq::Agent {
+pub fn http_client() -> ureq::Agent {
     ureq::Agent::config_builder()
         .proxy(None)
         .http_status_as_error(false)

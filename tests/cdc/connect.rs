@@ -1,0 +1,73 @@
+//! A connector in the Kafka Connect worker, and the topics that it writes.
+
+use serde_json::{Value, json};
+
+use crate::database::port;
+use crate::support::{Sandbox, Topic, http_client, wait_until};
+
+/// More than one, so that the two halves of a key change can part.
+const PARTITIONS: i32 = 3;
+const JSON_CONVERTER: &str = "org.apache.kafka.connect.json.JsonConverter";
+
+/// Whether each record is `{"schema": ..., "payload": ...}`, which is Kafka Connect's default.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Wrapper {
+    With,
+    Without,
+}
+
+/// The broker creates no topic by itself, so a test creates those that its connector will write.
+pub fn topic(sandbox: &Sandbox, name: String) -> Topic {
+    Topic::create(&sandbox.brokers, &sandbox.name, name, PARTITIONS, &[])
+}
+
+/// It is deleted on drop, and its status is printed if the test has failed.
+pub struct Connector {
+    url: String,
+}
+
+impl Connector {
+    /// `name` is also the prefix of its topics.
+    #[track_caller]
+    pub fn start(name: &str, wrapper: Wrapper, mut settings: Value) -> Self {
+        settings["topic.prefix"] = json!(name);
+        if wrapper == Wrapper::Without {
+            for converter in ["key.converter", "value.converter"] {
+                settings[converter] = json!(JSON_CONVERTER);
+                settings[format!("{converter}.schemas.enable")] = json!("false");
+            }
+        }
+        let url = format!("http://127.0.0.1:{}/connectors/{name}", port("connect"));
+        let request = http_client().put(format!("{url}/config"));
+        let sent = request
+            .content_type("application/json")
+            .send(settings.to_string());
+        let mut answer = sent.expect("Kafka Connect answers");
+        let body = answer.body_mut().read_to_string().expect("a whole body");
+        assert!(answer.status().is_success(), "{name} is refused: {body}");
+        Self { url }
+    }
+
+    fn status(&self) -> String {
+        let answer = http_client().get(format!("{}/status", self.url)).call();
+        let body = answer.and_then(|mut answer| answer.body_mut().read_to_string());
+        body.unwrap_or_else(|error| error.to_string())
+    }
+
+    #[track_caller]
+    pub fn wait_for_snapshot(&self, topic: &Topic, rows: usize) {
+        wait_until(&format!("the snapshot in {}", topic.name), || {
+            assert!(!self.status().contains("FAILED"), "the connector failed");
+            topic.ends().iter().sum::<i64>() >= rows as i64
+        });
+    }
+}
+
+impl Drop for Connector {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("--- status of the connector ---\n{}", self.status());
+        }
+        let _ = http_client().delete(&self.url).call();
+    }
+}

@@ -1,0 +1,18 @@
+//! Real databases, real connectors, Kafka, weir and ClickHouse, end to end.
+//!
+//! Each test fills a source, lets a connector take a snapshot, changes the source at random while
+//! weir is killed again and again, and then compares every value with the source's own.
+
+#[path = "../support/mod.rs"]
+pub mod support;
+
+mod compare;
+mod connect;
+mod database;
+mod history;
+mod mongodb;
+mod mysql;
+mod postgres;
+mod sinks;
+mod table;
+mod values;

@@ -1,0 +1,39 @@
+"""Run a standalone Kafka Connect worker in the foreground, with its REST API on loopback."""
+
+import os
+from pathlib import Path
+
+import install
+
+JSON_CONVERTER = "org.apache.kafka.connect.json.JsonConverter"
+JARS = ("kafka", "mongo-kafka", "debezium")
+
+
+def serve(home: Path, port: int) -> None:
+    plugins = home / "plugins"
+    plugins.mkdir()
+    kafka, mongo_kafka, debezium = map(install.jars, JARS)
+    (plugins / "debezium").symlink_to(debezium)
+    settings = {
+        "bootstrap.servers": os.environ["WEIR_KAFKA_BROKERS"],
+        "listeners": f"http://127.0.0.1:{port}",
+        "key.converter": JSON_CONVERTER,
+        "value.converter": JSON_CONVERTER,
+        "offset.storage.file.filename": home / "offsets",
+        "plugin.path": plugins,
+        # Scanning every class for plugins takes longer than the rest of the start.
+        "plugin.discovery": "service_load",
+    }
+    config = home / "worker.properties"
+    config.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+    java = [
+        "java",
+        "-Xmx768m",
+        "-XX:+UseSerialGC",
+        "-XX:TieredStopAtLevel=1",
+        "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+        # MongoDB's connector has no service manifest, so only the class path can offer it.
+        "-cp",
+        f"{kafka}/*:{mongo_kafka}/*",
+    ]
+    os.execvp("java", [*java, "org.apache.kafka.connect.cli.ConnectStandalone", str(config)])
