@@ -4,6 +4,7 @@
 pub mod support;
 
 mod bench;
+mod changelog_demo;
 mod demo;
 
 use std::process::ExitCode;
@@ -14,7 +15,7 @@ use support::events::Audit;
 
 #[derive(Parser)]
 enum Run {
-    /// Kill weir in mid-delivery, and find each record once
+    /// Kill weir in mid-delivery, find each record once, and apply a changelog
     Demo,
     /// Compare weir with the Kafka table engine
     Bench(bench::Options),
@@ -60,7 +61,10 @@ fn chaos(options: &ChaosOptions) -> ExitCode {
 
 fn main() -> ExitCode {
     match Run::parse() {
-        Run::Demo => demo::run(),
+        Run::Demo => {
+            demo::run();
+            changelog_demo::run();
+        }
         Run::Bench(options) => bench::run(&options),
         Run::Chaos(options) => return chaos(&options),
     }

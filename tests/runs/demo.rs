@@ -5,6 +5,11 @@ use crate::support::{Network, Sandbox, Side, Step};
 
 const RECORDS: u64 = 300_000;
 
+pub fn show(sandbox: &Sandbox, query: &str) {
+    let format = "FORMAT PrettyCompactNoEscapes SETTINGS output_format_pretty_row_numbers = 0";
+    println!("\n{query}\n{}", sandbox.sql(&format!("{query} {format}")));
+}
+
 pub fn run() {
     let sandbox = Sandbox::with(&["events"]);
     println!(
@@ -37,8 +42,7 @@ pub fn run() {
     launch.drain();
     let query = "SELECT count() AS rows, uniqExact(id) AS distinct_ids,\n       \
                  (SELECT sum(events) FROM account_totals) AS counted_by_the_view\nFROM events";
-    let format = "FORMAT PrettyCompactNoEscapes SETTINGS output_format_pretty_row_numbers = 0";
-    println!("\n{query}\n{}", sandbox.sql(&format!("{query} {format}")));
+    show(&sandbox, query);
 
     let audit = events::audit(&sandbox, &Vec::from_iter(0..RECORDS));
     println!("\nTable: {}. View: {}.", audit.table, audit.view);
