@@ -22,8 +22,8 @@ use super::scalar::Scalar;
 use super::writer::Writer;
 use super::{MAX_ROWS_OF_RECORD, MissingDocuments, OldRows, Plan, Truncate, VersionSource};
 use crate::changelog::{
-    Change, Event, Format, Image, Json, Key, KeyNames, Malformed, Old, Part, Passed, Reader,
-    Snapshot, Source, is_placeholder,
+    Change, Encoding, Event, Format, Image, Json, Key, KeyNames, Malformed, Old, Part, Passed,
+    Reader, Snapshot, Source, is_placeholder,
 };
 use crate::source::Record;
 
@@ -308,6 +308,8 @@ impl Application<'_, '_> {
                         row.op,
                         rules,
                         slot.map(|it| &layout.slots[it].node),
+                        slot.and_then(|it| rules.encodings[it].as_ref())
+                            .unwrap_or(declared),
                         reader,
                     )?
                 {
@@ -349,6 +351,7 @@ fn stands_for_nothing(
     op: Op,
     rules: &Rules,
     node: Option<&Node>,
+    encoding: &Encoding,
     reader: &Reader,
 ) -> Outcome<bool> {
     if is_placeholder(reader.rest()) {
@@ -358,6 +361,8 @@ fn stands_for_nothing(
         };
     }
     let takes_empty_text = || match node.and_then(Node::scalar) {
+        // Bits that are all zero are written as no bytes.
+        _ if matches!(encoding, Encoding::Bits) => true,
         Some(Scalar::Enum(members)) => members.has(""),
         scalar => matches!(scalar, Some(Scalar::String | Scalar::FixedString(_))),
     };
