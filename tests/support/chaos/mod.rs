@@ -108,16 +108,8 @@ fn produce(topic: &Topic, progress: &Progress, mut rng: Rng) -> u64 {
     while !progress.is_over() {
         // Larger transactions make up for the time that the broker was away.
         let wanted = (progress.start.elapsed().as_secs_f64() * per_second) as u64;
-        let committed = progress.committed.load(Ordering::Relaxed);
-        // On a slow machine the faults outlast the records, and a trickle is enough for the rest.
-        let most = match committed < plan.records {
-            true => 2 * wanted.saturating_sub(committed).clamp(size, 4 * size),
-            false => {
-                thread::sleep(TIME_PER_TRANSACTION);
-                size.div_ceil(5)
-            }
-        };
-        let ids = next_id..next_id + rng.u64(1..=most);
+        let behind = wanted.saturating_sub(progress.committed.load(Ordering::Relaxed));
+        let ids = next_id..next_id + rng.u64(1..=2 * behind.clamp(size, 4 * size));
         next_id = ids.end;
         let commit = rng.u8(..10) != 0;
         let ended = producer.begin().and_then(|()| {
