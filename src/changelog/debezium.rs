@@ -102,9 +102,7 @@ fn document_key<'a>(key: KeySource<'a>, texts: &mut Texts<'a>) -> Result<Key<'a>
     let mut read = || {
         let [id] = key.json.pick(["id"])?;
         let id = texts.inside(id.ok_or(Malformed::Envelope("it has no \"id\""))?)?;
-        let mut reader = id.reader();
-        reader.peek().and_then(|peek| reader.skip(peek))?;
-        reader.finish()?;
+        id.check()?;
         texts.object("_id", id.raw())
     };
     let part = Part {

@@ -33,6 +33,14 @@ impl<'a> Part<'a> {
         }
         Ok(similar)
     }
+
+    /// The same with its encoding.
+    pub fn member(self, name: &str) -> Result<Option<Self>, Malformed> {
+        Ok(self.get(name)?.map(|json| Self {
+            json,
+            encoding: self.encoding.member(name),
+        }))
+    }
 }
 
 impl<'a> Image<'a> {
@@ -48,8 +56,8 @@ impl<'a> Image<'a> {
         self.overlay.into_iter().chain(self.base)
     }
 
-    pub fn get(self, column: &str) -> Result<Option<Json<'a>>, Malformed> {
-        let mut found = self.parts().map(|part| part.get(column));
+    pub fn member(self, name: &str) -> Result<Option<Part<'a>>, Malformed> {
+        let mut found = self.parts().map(|part| part.member(name));
         found.find_map(Result::transpose).transpose()
     }
 }

@@ -78,6 +78,13 @@ impl<'j> Json<'j> {
         self.word().map(Cow::Borrowed).or_else(unescaped)
     }
 
+    /// Requires that the text is one whole value.
+    pub fn check(self) -> Result<(), Malformed> {
+        let mut reader = self.reader();
+        reader.peek().and_then(|peek| reader.skip(peek))?;
+        Ok(reader.finish()?)
+    }
+
     /// A whole number, quoted or not.
     #[inline]
     pub fn integer<T: std::str::FromStr>(self) -> Option<T> {

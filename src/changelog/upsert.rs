@@ -84,9 +84,7 @@ fn any_key<'a>(
     let Some(field) = field else {
         return Ok(Key::new(None, KeyNames::Opaque));
     };
-    let mut reader = super::Json::new(json).reader();
-    let checked = reader.peek().and_then(|peek| reader.skip(peek));
-    (checked.and_then(|_| reader.finish())).map_err(|error| Malformed::from(error).in_key())?;
+    super::Json::new(json).check().map_err(Malformed::in_key)?;
     let json = texts.object(field, json)?;
     Ok(Key::of_object(
         Some(Part { json, encoding }),

@@ -11,7 +11,7 @@ use super::values::{self, AuditStart, List, Listen, Place, Start, TableTemplate}
 use crate::changelog::Format;
 use crate::delivery::Resolution;
 use crate::encode::{
-    ColumnEncoding, MissingDocuments, OldRows, Truncate, UnknownFields, VersionSource,
+    ColumnEncoding, MappedColumn, MissingDocuments, OldRows, Truncate, UnknownFields, VersionSource,
 };
 use crate::source::Topics;
 
@@ -113,6 +113,10 @@ pub struct Args {
     /// What a field that matches no column does
     #[arg(long, help_heading = RECORDS, value_name = "POLICY", default_value = "ignore")]
     pub unknown_fields: UnknownFields,
+
+    /// Columns to fill from paths inside the row, with commas, as in city=address.city
+    #[arg(long, help_heading = RECORDS, value_name = "[TABLE.]COLUMN=PATH")]
+    pub column_map: Option<List<MappedColumn>>,
 
     /// Seal a batch at this many rows
     #[arg(long, help_heading = RECORDS, value_name = "COUNT", default_value = "1000000")]

@@ -78,6 +78,7 @@ impl Config {
         Options {
             format: args.format,
             unknown_fields: args.unknown_fields,
+            column_map: (args.column_map.clone()).map_or_else(Vec::new, |list| list.0),
             changelog: ChangelogOptions {
                 truncate: args.truncate,
                 version_source: args.version_source,

@@ -10,7 +10,7 @@ use jiter::Peek;
 
 use super::decoded::Reading;
 use super::fault::{Fault, Kind, Outcome};
-use super::layout::Target;
+use super::layout::{Layout, Target};
 use super::lineage::Lineage;
 use super::marks::{Mark, Marked, Op};
 use super::meaning::{Meaning, Rules};
@@ -256,6 +256,9 @@ impl Application<'_, '_> {
             has_match |= self.part(part, taken, &marked)?;
         }
         self.writer.scratch.seen.truncate(taken);
+        if !layout.column_map.is_empty() {
+            has_match |= self.mapped(&marked)?;
+        }
         let is_stored_whole =
             || layout.has_mark(Mark::Document) || (!op.adds() && self.stores_kafka_key());
         if let Some(part) = image
@@ -275,6 +278,16 @@ impl Application<'_, '_> {
         self.writer.end_row(layout, self.record)?;
         self.rows += 1;
         Ok(())
+    }
+
+    /// Tells whether the row has any of the mapped paths.
+    fn mapped(&mut self, row: &Marked) -> Outcome<bool> {
+        let (layout, rules) = (&self.plan.layout, self.rules);
+        let fill = |slot, Part { json, encoding }: Part| {
+            let (target, reader) = (Target::Slot(slot), &mut json.reader());
+            (self.writer).changed_field(layout, rules, row, target, encoding, reader, json.peek())
+        };
+        (layout.column_map).visit(&layout.slots, row.image, row.may_have_placeholders, fill)
     }
 
     /// Tells whether any of its fields has a column.
@@ -298,42 +311,7 @@ impl Application<'_, '_> {
                     return pass_over(Target::Taken, reader, peek);
                 }
                 let declared = part.encoding.member(layout.fields.text(index));
-                let slot = match target {
-                    Target::Slot(slot) if !writer.scratch.filled[slot] => Some(slot),
-                    Target::Group(_) => None,
-                    _ => return pass_over(target, reader, peek),
-                };
-                if row.may_have_placeholders
-                    && stands_for_nothing(
-                        row.op,
-                        rules,
-                        slot.map(|it| &layout.slots[it].node),
-                        slot.and_then(|it| rules.encodings[it].as_ref())
-                            .unwrap_or(declared),
-                        reader,
-                    )?
-                {
-                    return pass_over(target, reader, peek);
-                }
-                let Some(index) = slot else {
-                    let write = |writer: &mut Writer, json: Json| {
-                        writer.field(layout, target, &mut json.reader(), json.peek())
-                    };
-                    return writer
-                        .rendered(declared, Json::take(reader, peek)?, write)
-                        .map(drop);
-                };
-                let (slot, stated) = (&layout.slots[index], rules.encodings[index].as_ref());
-                let outcome =
-                    writer.decoded(&slot.node, Reading { declared, stated }, reader, peek);
-                match outcome.map_err(|fault| fault.in_column(slot.column))? {
-                    true => {}
-                    false if matches!(slot.node, Node::Nullable { .. }) => writer.zero(&slot.node),
-                    // A column that cannot hold NULL treats it as a missing field.
-                    false => return Ok(()),
-                }
-                writer.end_slot(index, slot, false);
-                Ok(())
+                writer.changed_field(layout, rules, row, target, declared, reader, peek)
             },
         )?;
         self.writer.scratch.seen.truncate(frame);
@@ -342,6 +320,61 @@ impl Application<'_, '_> {
         }
         self.writer.scratch.spare_tape = reader.into_tape();
         Ok(has_match)
+    }
+}
+
+impl Writer<'_> {
+    /// Takes the announced value of a field, or of a mapped path, to its target.
+    #[inline(always)]
+    #[expect(
+        clippy::too_many_arguments,
+        reason = "the loop over fields has them all at hand"
+    )]
+    fn changed_field(
+        &mut self,
+        layout: &Layout,
+        rules: &Rules,
+        row: &Marked,
+        target: Target,
+        declared: &Encoding,
+        reader: &mut Reader,
+        peek: Peek,
+    ) -> Outcome {
+        let slot = match target {
+            Target::Slot(slot) if !self.scratch.filled[slot] => Some(slot),
+            Target::Group(_) => None,
+            _ => return pass_over(target, reader, peek),
+        };
+        if row.may_have_placeholders
+            && stands_for_nothing(
+                row.op,
+                rules,
+                slot.map(|it| &layout.slots[it].node),
+                slot.and_then(|it| rules.encodings[it].as_ref())
+                    .unwrap_or(declared),
+                reader,
+            )?
+        {
+            return pass_over(target, reader, peek);
+        }
+        let Some(index) = slot else {
+            let write = |writer: &mut Writer, json: Json| {
+                writer.field(layout, target, &mut json.reader(), json.peek())
+            };
+            return self
+                .rendered(declared, Json::take(reader, peek)?, write)
+                .map(drop);
+        };
+        let (slot, stated) = (&layout.slots[index], rules.encodings[index].as_ref());
+        let outcome = self.decoded(&slot.node, Reading { declared, stated }, reader, peek);
+        match outcome.map_err(|fault| fault.in_column(slot.column))? {
+            true => {}
+            false if matches!(slot.node, Node::Nullable { .. }) => self.zero(&slot.node),
+            // A column that cannot hold NULL treats it as a missing field.
+            false => return Ok(()),
+        }
+        self.end_slot(index, slot, false);
+        Ok(())
     }
 }
 

@@ -31,6 +31,7 @@ pub fn fingerprint(table: &Table, options: &Options, layout: &Layout) -> u64 {
     let Options {
         format,
         unknown_fields,
+        column_map: _,
         changelog,
     } = options;
     let mut facts = Facts(Vec::new());
@@ -59,6 +60,11 @@ pub fn fingerprint(table: &Table, options: &Options, layout: &Layout) -> u64 {
         facts.text(expression);
     });
     facts.list(layout.zones.values(), Facts::zone);
+    // What follows adds nothing unless it is set, so that stored fingerprints stay valid.
+    for slot in layout.slots.iter().filter(|slot| slot.is_mapped) {
+        facts.text(&slot.name);
+        facts.text(&slot.path.to_string());
+    }
     xxh3_64(&facts.0)
 }
 

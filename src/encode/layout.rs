@@ -6,10 +6,12 @@ use std::ops::Range;
 use jiff::tz::TimeZone;
 
 use super::UnusableTable;
+use super::column_map::{ColumnMap, MappedColumn, mapped_path};
 use super::lineage::Lineage;
 use super::marks::Mark;
 use super::names::Names;
 use super::node::{Compiler, Node, UnknownZone};
+use crate::changelog::Path;
 use crate::table::{Column, ColumnType, DefaultKind, Table};
 
 #[derive(Debug)]
@@ -26,6 +28,7 @@ pub struct Layout {
     pub fields: Names,
     /// For each of `fields`.
     pub targets: Vec<Target>,
+    pub column_map: ColumnMap,
     pub least_row_bytes: usize,
     /// For each buffer.
     pub holds_offsets: Vec<bool>,
@@ -52,6 +55,9 @@ pub struct Slot {
     pub column: usize,
     pub node: Node,
     pub missing: Option<usize>,
+    /// Where a row has its value: the field of its name, unless it is mapped.
+    pub path: Path,
+    pub is_mapped: bool,
 }
 
 /// Arrays named `n.a`, `n.b` and so on, which ClickHouse requires to be equally long.
@@ -68,7 +74,7 @@ pub enum Target {
     Group(usize),
     /// A column whose type weir cannot write.
     Unsupported(usize),
-    /// A column that the server, the record's lineage or a mark fills.
+    /// A column that the server, the record's lineage a mark or a path fills, or a path's root.
     Taken,
 }
 
@@ -78,6 +84,7 @@ impl Layout {
         table: &Table,
         marks: &[Option<Mark>],
         envelope_fields: &[&str],
+        column_map: &[MappedColumn],
     ) -> Result<Self, UnusableTable> {
         let server_zone = table.server_timezone.clone();
         let compiler = Compiler {
@@ -118,6 +125,10 @@ impl Layout {
                 }
                 builder.lineage.push((lineage, builder.slots.len() - 1));
             }
+            if let Some(path) = mapped_path(column_map, &table.name, &column.name) {
+                let unmappable = || UnusableTable::Unmappable { column: place() };
+                builder.map_column(index, path).ok_or_else(unmappable)?;
+            }
         }
         let has_document = builder
             .marks
@@ -152,6 +163,16 @@ impl Layout {
         self.marks.iter().any(|(own, _)| *own == mark)
     }
 
+    pub fn path_of(&self, slot: usize) -> &Path {
+        &self.slots[slot].path
+    }
+
+    /// The mapped slots whose paths start at this one of `fields`.
+    pub fn mapped_from(&self, field: usize) -> impl Iterator<Item = &Slot> {
+        let mapped = self.slots.iter().filter(|slot| slot.is_mapped);
+        mapped.filter(move |slot| self.fields.find_either(&slot.path.root) == Some(field))
+    }
+
     pub fn input_of(&self, column: usize) -> Option<&Input> {
         let position = self
             .inputs
@@ -170,6 +191,7 @@ struct Builder {
     unsupported: Vec<usize>,
     fields: Vec<(String, Target)>,
     groups: BTreeMap<String, Vec<(String, Target)>>,
+    column_map: ColumnMap,
 }
 
 impl Builder {
@@ -222,6 +244,20 @@ impl Builder {
         Ok(())
     }
 
+    /// For the column that was added last, if it is one that a field would fill by itself.
+    fn map_column(&mut self, column: usize, path: &Path) -> Option<()> {
+        let (_, target) = self.fields.last_mut()?;
+        let Target::Slot(index) = *target else {
+            return None;
+        };
+        let mut members = self.groups.values().flatten();
+        let is_member = members.any(|(_, it)| matches!(it, Target::Slot(own) if *own == index));
+        let slot = Some(&mut self.slots[index]).filter(|it| it.column == column && !is_member)?;
+        (*target, slot.path, slot.is_mapped) = (Target::Taken, path.clone(), true);
+        self.column_map.add(index, path);
+        Some(())
+    }
+
     fn add_input(
         &mut self,
         index: usize,
@@ -238,6 +274,8 @@ impl Builder {
             column: index,
             node,
             missing,
+            path: Path::of_field(&column.name),
+            is_mapped: false,
         });
         self.inputs.push(Input {
             column: index,
@@ -270,6 +308,8 @@ impl Builder {
                 .or_default()
                 .push((member.clone(), target));
             self.slots.push(Slot {
+                path: Path::of_field(&name),
+                is_mapped: false,
                 name,
                 column,
                 node: Node::Array(array),
@@ -307,6 +347,13 @@ impl Builder {
                 self.fields.push((name, target));
             }
         }
+        for root in self.column_map.roots() {
+            let lower = root.to_lowercase();
+            let mut known = self.fields.iter();
+            if known.all(|(field, _)| field.to_lowercase() != lower) {
+                self.fields.push((root.to_owned(), Target::Taken));
+            }
+        }
         let (list, targets) = self.fields.into_iter().unzip();
         let fields = self.compiler.names(String::new(), list);
         let slot_bytes =
@@ -321,6 +368,7 @@ impl Builder {
             unsupported: self.unsupported,
             fields,
             targets,
+            column_map: self.column_map,
             holds_offsets: self.compiler.holds_offsets,
             guess_count: self.compiler.guess_count,
             zones: self.compiler.zones,

@@ -1,5 +1,6 @@
 //! What a table's engine makes of changes.
 
+use super::column_map::names_of;
 use super::derived::Derived;
 use super::layout::{Layout, is_computed};
 use super::marks::Mark;
@@ -106,14 +107,8 @@ impl Rules {
         options: &ChangelogOptions,
     ) -> Result<Self, UnusableTable> {
         let encoding_of = |column: &str| {
-            let in_table = format!("{}.{column}", table.name.name);
-            let names = [
-                &format!("{}.{in_table}", table.name.database),
-                &in_table,
-                column,
-            ];
             let entries = || options.column_encodings.iter();
-            let entry = names
+            let entry = names_of(&table.name, column)
                 .iter()
                 .find_map(|name| entries().find(|it| it.column == *name));
             entry.map(|entry| entry.encoding.clone())

@@ -15,6 +15,7 @@ mod bad_record;
 mod block;
 mod changes;
 mod check_query;
+mod column_map;
 mod decoded;
 mod derived;
 mod encoder;
@@ -51,6 +52,7 @@ mod writer;
 
 pub use bad_record::BadRecord;
 pub use block::Block;
+pub use column_map::MappedColumn;
 pub use encoder::Encoder;
 pub use expression::unrepeatable_function;
 pub use options::{

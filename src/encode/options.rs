@@ -1,11 +1,13 @@
 use std::str::FromStr;
 
+use super::MappedColumn;
 use crate::changelog::{Encoding, Format};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Options {
     pub format: Format,
     pub unknown_fields: UnknownFields,
+    pub column_map: Vec<MappedColumn>,
     /// The `json` format uses none of these.
     pub changelog: ChangelogOptions,
 }

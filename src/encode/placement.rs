@@ -12,13 +12,15 @@ use super::layout::{Layout, Target};
 use super::lineage::Lineage;
 use super::marks::Mark;
 use super::refusal::Refusal;
-use crate::changelog::{Encoding, Image, Json, Key, KeyNames, Part, is_filler};
+use crate::changelog::{Encoding, Image, Json, Key, KeyNames, Part, Path, is_filler};
 use crate::table::Table;
 
 #[derive(Debug, Default)]
 pub struct Placement {
-    /// The columns that fields fill, each with the name of its field.
-    fields: Vec<(usize, String)>,
+    /// The columns that fields fill, each with the path to its value.
+    fields: Vec<(usize, Path)>,
+    /// The mapped ones among them by name, each with whether it feeds the sorting key.
+    mapped: Vec<(usize, String, bool)>,
     /// For each of the layout's fields, whether it feeds the sorting key.
     is_sorted_by: Vec<bool>,
     is_sorted_by_kafka_key: bool,
@@ -47,9 +49,21 @@ impl Placement {
             Target::Slot(slot) => Some(column_of(slot)),
             _ => None,
         };
-        let is_sorted_by = |target| column_of_field(target).is_some_and(|it| sorted.contains(&it));
+        // A part of a field does not tell rows apart as the field does.
+        let is_sorted_by = |(field, target)| {
+            let renamed = layout
+                .mapped_from(field)
+                .filter(|it| it.path.steps.is_empty());
+            let mut columns = renamed.map(|it| it.column).chain(column_of_field(target));
+            columns.any(|it| sorted.contains(&it))
+        };
         let mut placement = Self {
-            is_sorted_by: layout.targets.iter().map(is_sorted_by).collect(),
+            is_sorted_by: layout
+                .targets
+                .iter()
+                .enumerate()
+                .map(is_sorted_by)
+                .collect(),
             ..Self::default()
         };
         for &index in sorted.union(&derived.keyed) {
@@ -78,8 +92,16 @@ impl Placement {
                     let targets = layout.targets.iter().enumerate();
                     let own = targets.filter(|(_, target)| column_of_field(target) == Some(index));
                     placement.fields.extend(
-                        own.map(|(field, _)| (index, layout.fields.text(field).to_owned())),
+                        own.map(|(field, _)| (index, Path::of_field(layout.fields.text(field)))),
                     );
+                    let mut slots = layout.slots.iter();
+                    if let Some(slot) = slots.position(|it| it.column == index && it.is_mapped) {
+                        placement.fields.push((index, layout.path_of(slot).clone()));
+                        let is_sorted = sorted.contains(&index);
+                        placement
+                            .mapped
+                            .push((index, column.name.clone(), is_sorted));
+                    }
                 }
                 _ => return Err(unsteady(format!("the column {}", column.name))),
             }
@@ -95,8 +117,16 @@ impl Placement {
                 _ => Err(Refusal::KeyNotSorted(excerpt(name.as_bytes())).into()),
             }
         };
+        let is_mapped = |name: &String| {
+            self.mapped
+                .iter()
+                .any(|(_, own, is_sorted)| own == name && *is_sorted)
+        };
         match key.names {
-            _ if !stated.is_empty() => stated.iter().try_for_each(|name| check(name)),
+            _ if !stated.is_empty() => stated
+                .iter()
+                .filter(|name| !is_mapped(name))
+                .try_for_each(|name| check(name)),
             KeyNames::Members(_) | KeyNames::Opaque if self.is_sorted_by_kafka_key => Ok(()),
             KeyNames::Opaque => Err(Refusal::OpaqueKey.into()),
             KeyNames::Keyless => Err(Refusal::Keyless.into()),
@@ -106,8 +136,11 @@ impl Placement {
 
     /// The first column that the key gives no value for. `steady` names fields known not to change.
     pub fn beyond_key(&self, key: Key, steady: &[String]) -> Outcome<Option<usize>> {
-        for (column, name) in &self.fields {
-            if !steady.contains(name) && !has_field(key, name)? {
+        for (column, Path { root, .. }) in &self.fields {
+            let mut mapped = self.mapped.iter();
+            let is_steady = steady.contains(root)
+                || mapped.any(|(own, name, _)| own == column && steady.contains(name));
+            if !is_steady && !has_field(key, root)? {
                 return Ok(Some(*column));
             }
         }
@@ -117,8 +150,8 @@ impl Placement {
     /// Whether the row may have another place now. Two spellings of one value count as a move,
     /// which does no harm.
     pub fn has_moved(&self, old: Image, new: Image) -> Outcome<bool> {
-        for (_, name) in &self.fields {
-            if old.get(name)? != new.get(name)? {
+        for (_, path) in &self.fields {
+            if path.find(old)? != path.find(new)? {
                 return Ok(true);
             }
         }
@@ -127,8 +160,8 @@ impl Placement {
 
     /// The first column that the new row has a field for, and the old one has not.
     pub fn left_out(&self, old: Image, new: Image) -> Outcome<Option<usize>> {
-        for (column, name) in &self.fields {
-            if old.get(name)?.is_none() && new.get(name)?.is_some() {
+        for (column, Path { root, .. }) in &self.fields {
+            if old.member(root)?.is_none() && new.member(root)?.is_some() {
                 return Ok(Some(*column));
             }
         }
@@ -137,7 +170,7 @@ impl Placement {
 
     /// The first column for which a deleted row of PostgreSQL's may have a filler.
     pub fn doubtful(&self, old: Part, key: Key) -> Outcome<Option<usize>> {
-        for (column, name) in &self.fields {
+        for (column, Path { root: name, .. }) in &self.fields {
             if !has_field(key, name)?
                 && old.get(name)?.is_none_or(|it| may_be_filler(old, name, it))
             {

@@ -64,6 +64,10 @@ pub enum UnusableTable {
         "the sorting or partition key of {table} depends on {cause}, which differs from one change of a row to the next, so old rows would stay. Take it out of the key"
     )]
     UnsteadyKey { table: String, cause: String },
+    #[error(
+        "WEIR_COLUMN_MAP names {column}, which a path cannot fill: it is computed, filled by weir, part of a Nested column or of a type that weir cannot write. Change the column, or take it out of the map"
+    )]
+    Unmappable { column: String },
 }
 
 impl Plan {
@@ -76,7 +80,7 @@ impl Plan {
             Format::DebeziumFlat => &FLAT_FIELDS[..],
             _ => &[],
         };
-        let layout = Layout::new(&table, marks, envelope_fields)?;
+        let layout = Layout::new(&table, marks, envelope_fields, &options.column_map)?;
         let derived = Derived::new(&table, &layout);
         let rules = engine
             .map(|(meaning, _)| Rules::new(meaning, &table, &layout, &derived, &options.changelog))
@@ -147,10 +151,11 @@ impl Plan {
                     .find_ignoring_case(key, &mut String::new())
                     .filter(|index| !exact.contains(index))
             };
-            let column = fields
-                .find(key)
-                .or_else(similar)
-                .and_then(|index| self.filled_by(self.layout.targets[index]));
+            let column = fields.find(key).or_else(similar).and_then(|index| {
+                let mapped = self.layout.mapped_from(index).map(|slot| slot.name.clone());
+                let own = self.filled_by(self.layout.targets[index]);
+                Some(list(own.into_iter().chain(mapped))).filter(|it| !it.is_empty())
+            });
             (excerpt(key.as_bytes()), column)
         });
         report.collect()

@@ -162,6 +162,7 @@ fn plan(format: Format, variant: usize) -> Arc<Plan> {
         column_encodings: encodings.map(|entry| entry.parse().unwrap()).collect(),
     };
     let options = Options {
+        column_map: Vec::new(),
         format,
         unknown_fields: UnknownFields::Ignore,
         changelog,

@@ -20,11 +20,13 @@ use crate::table::{Column, DefaultKind, Table, TableName};
 const OPTIONS: Options = Options {
     format: Format::Json,
     unknown_fields: UnknownFields::Ignore,
+    column_map: Vec::new(),
     changelog: ChangelogOptions::DEFAULT,
 };
 const STRICT: Options = Options {
     format: Format::Json,
     unknown_fields: UnknownFields::Error,
+    column_map: Vec::new(),
     changelog: ChangelogOptions::DEFAULT,
 };
 static NO_HEADERS: Vec<Header> = Vec::new();

@@ -1,4 +1,5 @@
 mod captures;
+mod column_map;
 mod corpus;
 mod engines;
 mod formats;
@@ -22,8 +23,7 @@ type Message = (Option<String>, Option<String>);
 fn options(format: Format) -> Options {
     Options {
         format,
-        unknown_fields: UnknownFields::Ignore,
-        changelog: ChangelogOptions::DEFAULT,
+        ..super::OPTIONS
     }
 }
 
