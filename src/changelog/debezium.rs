@@ -5,8 +5,8 @@ use jiter::Peek;
 use super::decoder::{KeySource, Texts};
 use super::source::Position;
 use super::{
-    Change, Encoding, Event, Image, Json, Key, KeyNames, Malformed, Old, Part, Passed, Snapshot,
-    Source, Unit,
+    Change, Delta, Encoding, Event, Image, Json, Key, KeyNames, Malformed, Old, Part, Passed,
+    Snapshot, Source, Unit,
 };
 
 const NO_NEW_ROW: Malformed = Malformed::Envelope("its \"after\" has no row");
@@ -40,13 +40,14 @@ pub fn relational<'a>(value: Option<Part<'a>>, key: KeySource<'a>) -> Result<Eve
     };
     let before = envelope.before.map(|json| part(json, "before"));
     let new = envelope.after.map(|json| Image::of(part(json, "after")));
-    let change = match (envelope.op, before) {
-        ("d", Some(row)) if envelope.connector == Some("postgresql") => {
-            Change::Delete(Old::Doubtful(Image::of(row)))
-        }
-        ("d", _) => Change::Delete(Old::of(before)),
-        ("u", _) => Change::Update {
-            old: Old::of(before),
+    let old = match before {
+        Some(row) if envelope.connector == Some("postgresql") => Old::Doubtful(Image::of(row)),
+        _ => Old::of(before),
+    };
+    let change = match envelope.op {
+        "d" => Change::Delete(old),
+        "u" => Change::Update {
+            old,
             new: new.ok_or(NO_NEW_ROW)?,
         },
         _ => Change::Insert(new.ok_or(NO_NEW_ROW)?),
@@ -84,6 +85,7 @@ pub fn mongodb<'a>(
         ("u", None) => Change::Delta {
             old,
             is_gone: false,
+            description: Delta::of(value.json, texts)?,
         },
         _ => Change::Insert(new.ok_or(NO_NEW_ROW)?),
     };

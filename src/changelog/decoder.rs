@@ -6,7 +6,7 @@ use super::{canal, connect, debezium, maxwell, mongodb, upsert};
 use crate::source::Record;
 
 /// More than any format has strings that hold JSON.
-const TEXT_BUFFERS: usize = 10;
+const TEXT_BUFFERS: usize = 14;
 
 /// Turns records into events. What it keeps between them are only caches and buffers.
 #[derive(Default)]
@@ -87,7 +87,7 @@ impl<'a> Texts<'a> {
         Ok(buffer)
     }
 
-    fn buffer(&mut self) -> Result<&'a mut String, Malformed> {
+    pub fn buffer(&mut self) -> Result<&'a mut String, Malformed> {
         let buffer = self.0.next().ok_or(Malformed::TooDeep)?;
         buffer.clear();
         Ok(buffer)

@@ -3,7 +3,7 @@
 use jiter::Peek;
 
 use super::json::Elements;
-use super::{Encoding, Image, Json, Malformed, Part, Source};
+use super::{Delta, Encoding, Image, Json, Malformed, Part, Source};
 
 #[expect(
     clippy::large_enum_variant,
@@ -67,14 +67,19 @@ pub enum Change<'a> {
         old: Old<'a>,
         /// The connector looked for the document, and it had been deleted since.
         is_gone: bool,
+        description: Option<Delta<'a>>,
     },
 }
 
 impl<'a> Change<'a> {
-    /// The new row, or else the old one.
+    /// The new row or what is known of it, or else the old one.
     pub fn image(self) -> Option<Image<'a>> {
         match self {
             Self::Insert(new) | Self::Update { new, .. } => Some(new),
+            Self::Delta {
+                description: Some(delta),
+                ..
+            } => Some(Image::of(delta.fields)),
             Self::Delete(old) | Self::Delta { old, .. } => old.image(),
             Self::Tombstone => None,
         }

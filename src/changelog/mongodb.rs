@@ -7,8 +7,8 @@ use super::decoder::{KeySource, Texts};
 use super::extended_json::timestamp;
 use super::source::Position;
 use super::{
-    Change, Encoding, Event, Image, Json, Key, KeyNames, Malformed, Old, Part, Passed, Snapshot,
-    Source, Unit,
+    Change, Delta, Encoding, Event, Image, Json, Key, KeyNames, Malformed, Old, Part, Passed,
+    Snapshot, Source, Unit,
 };
 
 pub fn decode<'a>(
@@ -87,6 +87,7 @@ pub fn decode<'a>(
     };
     let old = Old::of(read(before, "fullDocumentBeforeChange")?);
     let new = read(after, "fullDocument")?.map(Image::of);
+    let key = key(read(document_key, "documentKey")?);
     let change = match (operation.word().unwrap_or_default(), new) {
         ("insert", Some(new)) => Change::Insert(new),
         ("update" | "replace", Some(new)) => Change::Update { old, new },
@@ -94,6 +95,7 @@ pub fn decode<'a>(
         ("update", None) => Change::Delta {
             old,
             is_gone: id.is_some_and(|id| id.peek() == Peek::Object) && event.has("fullDocument"),
+            description: Delta::of(event, texts)?,
         },
         ("insert" | "replace", None) => {
             return Err(Malformed::Envelope("it has no \"fullDocument\""));
@@ -113,11 +115,7 @@ pub fn decode<'a>(
         ) => return Ok(Event::Passed(Passed::SchemaChange)),
         _ => return Err(Malformed::Envelope("its \"operationType\" is unknown")),
     };
-    Ok(Event::one(
-        change,
-        key(read(document_key, "documentKey")?),
-        source,
-    ))
+    Ok(Event::one(change, key, source))
 }
 
 /// A document as an object, or as a string that holds one.

@@ -42,7 +42,8 @@ impl Path {
     }
 }
 
-fn follow<'a>(value: Part<'a>, steps: &[Step]) -> Result<Option<Cow<'a, str>>, Malformed> {
+/// The JSON text that these steps lead to.
+pub fn follow<'a>(value: Part<'a>, steps: &[Step]) -> Result<Option<Cow<'a, str>>, Malformed> {
     let Some((step, rest)) = steps.split_first() else {
         return Ok(Some(value.json.raw().into()));
     };

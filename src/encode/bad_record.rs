@@ -28,7 +28,25 @@ impl BadRecord {
 
     /// Whether the cure is a change to the table, which needs no restart.
     pub fn is_cured_by_table(&self) -> bool {
-        matches!(self.refusal, None | Some(Refusal::TruncateWithoutOrder)) && !self.cure.is_empty()
+        matches!(
+            self.refusal,
+            None | Some(
+                Refusal::TruncateWithoutOrder | Refusal::NoStoredRow | Refusal::EditOfNested
+            )
+        ) && !self.cure.is_empty()
+    }
+
+    /// Whether a row that is stored meanwhile may cure it.
+    pub fn awaits_row(&self) -> bool {
+        matches!(
+            self.refusal,
+            Some(Refusal::NoStoredRow | Refusal::NoDeparture)
+        )
+    }
+
+    /// Whether it may only be ahead of another partition.
+    pub fn awaits_other_half(&self) -> bool {
+        self.refusal == Some(Refusal::NoDeparture)
     }
 
     pub fn is_truncate(&self) -> bool {

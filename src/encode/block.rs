@@ -25,7 +25,7 @@ impl Plan {
     /// Joins the slices' rows, in the order given.
     ///
     /// # Panics
-    /// If a slice belongs to a plan with another fingerprint.
+    /// If a slice belongs to a plan with another fingerprint, or lacks old rows.
     pub fn seal(&self, mut slices: Vec<Rows>) -> Block {
         assert!(
             slices
@@ -33,6 +33,7 @@ impl Plan {
                 .all(|slice| slice.fingerprint == self.fingerprint()),
             "rows of another plan"
         );
+        assert!(!slices.iter().any(Rows::lack_old_rows), "incomplete rows");
         self.rebase_offsets(&mut slices);
         let placement = self.placement(&slices);
         let rows = slices.iter().map(Rows::len).sum();

@@ -8,6 +8,7 @@
 
 use jiter::Peek;
 
+use super::before::{Before, key_image, refuse};
 use super::decoded::Reading;
 use super::fault::{Fault, Kind, Outcome};
 use super::layout::{Layout, Target};
@@ -15,27 +16,42 @@ use super::lineage::Lineage;
 use super::marks::{Mark, Marked, Op};
 use super::meaning::{Meaning, Rules};
 use super::node::Node;
-use super::placement::has_real_value;
+use super::old_rows::{Needs, OldRow, Unchanged};
 use super::refusal::Refusal;
 use super::row::pass_over;
 use super::scalar::Scalar;
 use super::writer::Writer;
-use super::{MAX_ROWS_OF_RECORD, MissingDocuments, OldRows, Plan, Truncate, VersionSource};
+use super::{MAX_ROWS_OF_RECORD, MissingDocuments, Plan, Truncate, VersionSource};
 use crate::changelog::{
-    Change, Encoding, Event, Format, Image, Json, Key, KeyNames, Malformed, Old, Part, Passed,
-    Reader, Snapshot, Source, is_placeholder,
+    Change, Delta, Encoding, Event, Format, Image, Json, Key, Malformed, Old, Part, Passed, Reader,
+    Snapshot, Source, is_placeholder,
 };
 use crate::source::Record;
 
 /// One record on its way into rows.
 pub struct Application<'a, 'w> {
     pub writer: &'a mut Writer<'w>,
+    pub needs: &'a mut Needs,
+    /// Whether a lookup follows, which may fill in what a change lacks.
+    pub looks_up: bool,
     pub plan: &'a Plan,
     pub rules: &'a Rules,
     pub record: &'a Record<'a>,
     pub rows: usize,
     /// How many of the record's changes are done.
     pub changes: usize,
+}
+
+/// What a change leaves of its row.
+#[derive(Clone, Copy)]
+enum After<'i> {
+    /// With the old row that the record has.
+    Deleted(Option<Image<'i>>),
+    Row(Op, Image<'i>),
+    Delta {
+        delta: Delta<'i>,
+        is_gone: bool,
+    },
 }
 
 impl Application<'_, '_> {
@@ -78,7 +94,7 @@ impl Application<'_, '_> {
         }
     }
 
-    fn check_key(&self, key: Key) -> Outcome {
+    pub fn check_key(&self, key: Key) -> Outcome {
         let options = &self.plan.options.changelog;
         if self.rules.meaning == Meaning::History {
             return Ok(());
@@ -97,129 +113,150 @@ impl Application<'_, '_> {
 
     fn change(&mut self, change: Change, key: Key, source: &Source) -> Outcome<Option<Passed>> {
         let meaning = self.rules.meaning;
-        match change {
-            Change::Insert(_)
+        let (before, after) = match change {
+            // The table may have counted the row already.
+            Change::Insert(new)
                 if meaning == Meaning::Sums && source.snapshot == Snapshot::Incremental =>
             {
-                return Err(Refusal::IncrementalSnapshot.into());
+                let before = Before::Lacking(Refusal::IncrementalSnapshot, None);
+                (before, After::Row(Op::Insert, new))
             }
-            Change::Insert(new) => self.row(Op::Insert, new, source)?,
-            Change::Update { old, new } => {
-                if let Some(old) = self.row_to_retract(old, new, key)? {
-                    self.row(Op::UpdateBefore, old, source)?;
-                }
-                self.row(Op::UpdateAfter, new, source)?;
-            }
-            Change::Delete(old) => {
-                self.row(Op::Delete, self.row_to_delete(old, key, source)?, source)?
-            }
-            Change::Tombstone if self.can_delete_by(key) => {
-                self.row(Op::Delete, key_image(key), source)?
-            }
-            Change::Tombstone => return Ok(Some(Passed::Tombstone)),
-            Change::Delta { old, is_gone } => {
+            Change::Insert(new) => (Before::Nothing, After::Row(Op::Insert, new)),
+            Change::Update { old, new } => (
+                self.before_update(old, new, key)?,
+                After::Row(Op::UpdateAfter, new),
+            ),
+            Change::Delete(old) => (
+                self.before_delete(old, key, source)?,
+                After::Deleted(old.image()),
+            ),
+            Change::Tombstone => match self.before_tombstone(key) {
+                Before::Nothing => return Ok(Some(Passed::Tombstone)),
+                before => (before, After::Deleted(None)),
+            },
+            Change::Delta {
+                old,
+                is_gone,
+                description,
+            } => {
                 let stated = self.plan.options.changelog.missing_documents;
-                if !is_gone && stated == MissingDocuments::Block {
-                    return Err(Refusal::Delta.into());
-                }
-                match meaning {
-                    Meaning::Sums => return Err(Refusal::NoOldRow.into()),
+                let is_gone = is_gone || stated == MissingDocuments::Deleted;
+                match (description, old.image()) {
+                    (Some(delta), _) if !is_gone || meaning == Meaning::Sums => {
+                        let known = old.image().filter(|_| meaning == Meaning::History);
+                        let old = known.map_or(Old::Unknown, Old::Row);
+                        let before = self.before_update(old, key_image(key), key)?;
+                        (before, After::Delta { delta, is_gone })
+                    }
+                    _ if !is_gone => return Err(Refusal::Delta.into()),
+                    (_, Some(_)) if meaning == Meaning::Sums => {
+                        return Err(Refusal::NoOldRow.into());
+                    }
                     // The delete that follows has the row as it was last, which may be in another place.
-                    Meaning::State if self.rules.placement.beyond_key(key, &[])?.is_some() => {
-                        self.row(
-                            Op::UpdateBefore,
-                            self.row_to_delete(old, key, source)?,
-                            source,
-                        )?;
+                    (_, Some(old)) if self.rules.placement.beyond_key(key, &[])?.is_some() => {
+                        return self.row(Op::UpdateBefore, old, source).map(|()| None);
                     }
                     _ => return Ok(Some(Passed::DocumentGone)),
                 }
             }
-        }
-        Ok(None)
+        };
+        self.write(before, after, key, source).map(|()| None)
     }
 
-    /// The old row of an update, if the table must be told of it.
-    fn row_to_retract<'i>(&self, old: Old<'i>, new: Image, key: Key) -> Outcome<Option<Image<'i>>> {
-        let placement = &self.rules.placement;
-        // In the other formats, a field that the old row lacks is one that it did not have.
-        let lists_all_columns = self.plan.options.format == Format::Debezium;
-        match (self.rules.meaning, old.image()) {
-            (Meaning::History, old) => Ok(old),
-            (Meaning::Sums, Some(old)) if !lists_all_columns || width(old) >= width(new) => {
-                Ok(Some(old))
+    /// Writes a change's rows, and notes what they lack.
+    fn write(&mut self, before: Before, after: After, key: Key, source: &Source) -> Outcome {
+        let (old_op, image) = match after {
+            After::Deleted(old) => (Op::Delete, old.unwrap_or(key_image(key))),
+            After::Row(_, new) => (Op::UpdateBefore, new),
+            After::Delta { delta, .. } => {
+                let (overlay, base) = (key.part, Some(delta.fields));
+                (Op::UpdateBefore, Image { overlay, base })
             }
-            (Meaning::Sums, _) => Err(Refusal::NoOldRow.into()),
-            (Meaning::State, Some(old)) if !placement.has_moved(old, new)? => Ok(None),
-            (Meaning::State, Some(old)) => match placement.left_out(old, new)? {
-                Some(column) if lists_all_columns => Err(refuse(Refusal::NoOldRow, column)),
-                _ => Ok(Some(old)),
-            },
-            (Meaning::State, None) => match placement.beyond_key(key, self.steady_fields(key))? {
-                Some(column) => Err(refuse(Refusal::NoOldRow, column)),
-                None => Ok(None),
-            },
-        }
-    }
-
-    /// With no Kafka key, the setting names the fields by which a new row finds its old one.
-    fn steady_fields(&self, key: Key) -> &[String] {
-        match key.part {
-            Some(_) => &[],
-            None => &self.plan.options.changelog.primary_key,
-        }
-    }
-
-    fn row_to_delete<'i>(&self, old: Old<'i>, key: Key<'i>, source: &Source) -> Outcome<Image<'i>> {
-        let Rules {
-            meaning, placement, ..
-        } = self.rules;
-        let is_trusted = *meaning == Meaning::History
-            || self.plan.options.changelog.old_rows == OldRows::Complete
-            // PostgreSQL publishes the deletes of a table with no key only if it logs whole rows.
-            || key.part.is_none();
-        match old {
-            Old::Doubtful(Image {
-                base: Some(row), ..
-            }) if !is_trusted => {
-                if let Some(column) = placement.doubtful(row, key)? {
-                    return Err(refuse(Refusal::DoubtfulOldRow, column));
-                }
-                if *meaning == Meaning::Sums && has_real_value(row, key)? == Some(false) {
-                    return Err(Refusal::DoubtfulOldRow.into());
-                }
-                Ok(Image::of(row))
-            }
-            Old::Row(image) | Old::Doubtful(image) => Ok(image),
-            Old::Unknown if *meaning == Meaning::Sums => Err(Refusal::NoOldRow.into()),
-            Old::Unknown => {
-                let unknown_source = placement.source_column.filter(|_| source.table.is_none());
-                match placement.beyond_key(key, &[])?.or(unknown_source) {
-                    Some(column) => Err(refuse(Refusal::NoOldRow, column)),
-                    None if key.part.is_some() || self.stores_kafka_key() => Ok(key_image(key)),
-                    None if matches!(key.names, KeyNames::Opaque) => Err(Refusal::OpaqueKey.into()),
-                    None => Err(
-                        Malformed::Envelope("it is a delete with neither a row nor a key").into(),
-                    ),
+        };
+        let has_old_row = !matches!(before, Before::Nothing);
+        let mut old = self.old_row(before, old_op, image, key, source)?;
+        let mut kept = None;
+        match after {
+            After::Deleted(_) => {}
+            After::Row(op, new) => {
+                self.row(op, new, source)?;
+                if let Some(unchanged) = self.take_unchanged(key, new)? {
+                    kept = Some(self.keep_unchanged(unchanged, key, new, source)?);
                 }
             }
+            After::Delta { delta, is_gone } => {
+                if !self.finds_stored_row(key, image)? {
+                    return Err(Refusal::Delta.into());
+                }
+                self.row(Op::UpdateAfter, image, source)?;
+                kept = Some(self.keep_unedited(&delta.edits()?, is_gone)?);
+            }
+        }
+        // Applied first, the old row would remove the one that the new row takes values from.
+        if has_old_row && kept.is_some() && self.rules.meaning != Meaning::History {
+            old = old.or(Some(OldRow::Doubtful));
+        }
+        if old.is_some() || kept.is_some() {
+            self.need(old, !matches!(after, After::Deleted(_)), kept);
+        }
+        Ok(())
+    }
+
+    /// Tells what is left for the lookup to do. `image` is the change's fullest row.
+    fn old_row(
+        &mut self,
+        before: Before,
+        op: Op,
+        image: Image,
+        key: Key,
+        source: &Source,
+    ) -> Outcome<Option<OldRow>> {
+        let (row, need) = match before {
+            Before::Nothing => return Ok(None),
+            Before::Row(row) => (row, None),
+            Before::Doubtful(row) => (row, Some(OldRow::Doubtful)),
+            Before::Departing(row) => (row, Some(OldRow::Departing)),
+            Before::Lacking(refusal, column) => {
+                // A tombstone does not say which source table it is from.
+                let is_placed =
+                    self.rules.placement.source_column.is_none() || source.table.is_some();
+                let row = match is_placed {
+                    true if self.finds_stored_row(key, key_image(key))? => key_image(key),
+                    true if self.finds_stored_row(key, image)? => image,
+                    _ => return Err(refuse(refusal, column)),
+                };
+                self.row(op, row, source)?;
+                self.writer.scratch.unchanged = Unchanged::default();
+                let departs = op == Op::Delete && self.departs();
+                return Ok(Some(if departs {
+                    OldRow::Departing
+                } else {
+                    OldRow::Blank
+                }));
+            }
+        };
+        self.row(op, row, source)?;
+        Ok(match need {
+            _ if self.take_unchanged(key, row)?.is_some() => Some(OldRow::Blank),
+            Some(_) if self.finds_stored_row(key, row)? => need,
+            _ => None,
+        })
+    }
+
+    /// The placeholders of the row just written, which must be able to find its stored one.
+    #[inline]
+    fn take_unchanged(&mut self, key: Key, row: Image) -> Outcome<Option<Unchanged>> {
+        if self.writer.scratch.unchanged.is_empty() {
+            return Ok(None);
+        }
+        let unchanged = std::mem::take(&mut self.writer.scratch.unchanged);
+        match self.finds_stored_row(key, row)? {
+            true => Ok(Some(unchanged)),
+            false => Err(unchanged.refuse(Refusal::Placeholder)),
         }
     }
 
-    /// A second delete does no harm to the current state, and compaction may have left only this one.
-    fn can_delete_by(&self, key: Key) -> bool {
-        let Rules {
-            meaning, placement, ..
-        } = self.rules;
-        *meaning == Meaning::State
-            && self.plan.options.changelog.version_source == VersionSource::Offset
-            && placement.source_column.is_none()
-            && key.part.is_some()
-            && self.check_key(key).is_ok()
-            && matches!(placement.beyond_key(key, &[]), Ok(None))
-    }
-
-    fn stores_kafka_key(&self) -> bool {
+    pub fn stores_kafka_key(&self) -> bool {
         let lineage = &self.plan.layout.lineage;
         self.record.key.is_some() && lineage.iter().any(|(it, _)| *it == Lineage::Key)
     }
@@ -276,6 +313,7 @@ impl Application<'_, '_> {
             }
         }
         self.writer.end_row(layout, self.record)?;
+        self.needs.ops.push(op);
         self.rows += 1;
         Ok(())
     }
@@ -345,17 +383,23 @@ impl Writer<'_> {
             Target::Group(_) => None,
             _ => return pass_over(target, reader, peek),
         };
-        if row.may_have_placeholders
-            && stands_for_nothing(
-                row.op,
-                rules,
-                slot.map(|it| &layout.slots[it].node),
-                slot.and_then(|it| rules.encodings[it].as_ref())
-                    .unwrap_or(declared),
-                reader,
-            )?
-        {
-            return pass_over(target, reader, peek);
+        if row.may_have_placeholders {
+            if is_placeholder(reader.rest()) {
+                if row.op.adds() || rules.meaning == Meaning::Sums {
+                    self.scratch.unchanged.add_field(layout, target);
+                }
+                return pass_over(target, reader, peek);
+            }
+            let encoding = || slot.and_then(|it| rules.encodings[it].as_ref());
+            if row.op == Op::Delete
+                && reader.rest().starts_with(b"\"\"")
+                && !takes_empty_text(
+                    slot.map(|it| &layout.slots[it].node),
+                    encoding().unwrap_or(declared),
+                )
+            {
+                return pass_over(target, reader, peek);
+            }
         }
         let Some(index) = slot else {
             let write = |writer: &mut Writer, json: Json| {
@@ -378,42 +422,12 @@ impl Writer<'_> {
     }
 }
 
-/// Whether the announced value is one that Debezium made up, in a row that can do without it.
-#[inline]
-fn stands_for_nothing(
-    op: Op,
-    rules: &Rules,
-    node: Option<&Node>,
-    encoding: &Encoding,
-    reader: &Reader,
-) -> Outcome<bool> {
-    if is_placeholder(reader.rest()) {
-        return match op.adds() || rules.meaning == Meaning::Sums {
-            true => Err(Refusal::Placeholder.into()),
-            false => Ok(true),
-        };
-    }
-    let takes_empty_text = || match node.and_then(Node::scalar) {
+/// Where it does not, empty text in a delete is a filler that Debezium made up.
+fn takes_empty_text(node: Option<&Node>, encoding: &Encoding) -> bool {
+    match node.and_then(Node::scalar) {
         // Bits that are all zero are written as no bytes.
         _ if matches!(encoding, Encoding::Bits) => true,
         Some(Scalar::Enum(members)) => members.has(""),
         scalar => matches!(scalar, Some(Scalar::String | Scalar::FixedString(_))),
-    };
-    Ok(op == Op::Delete && reader.rest().starts_with(b"\"\"") && !takes_empty_text())
-}
-
-fn key_image(key: Key) -> Image {
-    Image {
-        overlay: key.part,
-        base: None,
     }
-}
-
-fn width(image: Image) -> usize {
-    image.parts().map(|part| part.json.members().count()).sum()
-}
-
-#[cold]
-fn refuse(refusal: Refusal, column: usize) -> Box<Fault> {
-    Box::<Fault>::from(refusal).in_column(column)
 }

@@ -3,7 +3,6 @@ use std::sync::Arc;
 
 use super::changes::Application;
 use super::fault::{Fault, Kind, Outcome};
-use super::meaning::Rules;
 use super::refusal::Refusal;
 use super::writer::{Scratch, Writer};
 use super::{BadRecord, MAX_ROWS_OF_RECORD, Plan, Rows, UnknownSeen};
@@ -20,6 +19,7 @@ pub struct Encoder {
     tape: Tape,
     decoder: Box<Decoder>,
     passed: BTreeMap<Passed, u64>,
+    looks_up: bool,
 }
 
 /// How far a record has come.
@@ -32,17 +32,22 @@ struct Progress {
 
 impl Encoder {
     pub fn new(plan: Arc<Plan>) -> Self {
-        let scratch = Scratch {
-            guesses: vec![0; plan.layout.guess_count],
-            filled: vec![false; plan.layout.slots.len()],
-            ..Scratch::default()
-        };
         Self {
+            scratch: Scratch::new(&plan.layout),
             plan,
-            scratch,
+            looks_up: false,
             tape: Tape::default(),
             decoder: Box::default(),
             passed: BTreeMap::new(),
+        }
+    }
+
+    /// For a caller that completes the rows with a [`Lookup`](super::Lookup). Without it, a change
+    /// that lacks an old row is refused.
+    pub fn with_lookups(plan: Arc<Plan>) -> Self {
+        Self {
+            looks_up: plan.can_be_looked_up(),
+            ..Self::new(plan)
         }
     }
 
@@ -80,6 +85,7 @@ impl Encoder {
                 rows.roll_back();
                 self.scratch.seen.clear();
                 self.scratch.postponed.clear();
+                self.scratch.unchanged = Default::default();
                 self.scratch.unknown.restore_count(unknown_before);
                 let fault = self.blame_format(fault, record);
                 Err(BadRecord::new(*fault, &self.plan, value, progress.items))
@@ -106,22 +112,22 @@ impl Encoder {
         progress: &mut Progress,
     ) -> Outcome<Option<Passed>> {
         let plan = &*self.plan;
-        let mut writer = Writer {
-            buffers: &mut rows.buffers,
-            scratch: &mut self.scratch,
-            unknown_fields: plan.options.unknown_fields,
-            spent_bytes: record.value.map_or(0, <[u8]>::len),
-            may_be_envelope: false,
-        };
+        let mut writer = Writer::new(&mut rows.buffers, &mut self.scratch, plan);
+        writer.spent_bytes = record.value.map_or(0, <[u8]>::len);
         let passed = match (&plan.rules, record.value) {
-            (Some(rules), _) => write_changes(
-                &mut writer,
-                plan,
-                rules,
-                &mut self.decoder,
-                record,
-                progress,
-            )?,
+            (Some(rules), _) => {
+                let application = Application {
+                    writer: &mut writer,
+                    needs: &mut rows.needs,
+                    looks_up: self.looks_up,
+                    plan,
+                    rules,
+                    record,
+                    rows: 0,
+                    changes: 0,
+                };
+                write_changes(application, &mut self.decoder, progress)?
+            }
             (None, None) => Some(Passed::Tombstone),
             (None, Some(value)) => {
                 let mut objects = Objects::open(value, std::mem::take(&mut self.tape))?;
@@ -193,26 +199,16 @@ impl Encoder {
 
 #[inline(never)]
 fn write_changes(
-    writer: &mut Writer,
-    plan: &Plan,
-    rules: &Rules,
+    mut application: Application,
     decoder: &mut Decoder,
-    record: &Record,
     progress: &mut Progress,
 ) -> Outcome<Option<Passed>> {
-    let event = plan.decode(decoder, record)?;
-    let mut application = Application {
-        writer,
-        plan,
-        rules,
-        record,
-        rows: 0,
-        changes: 0,
-    };
+    let plan = application.plan;
+    let event = plan.decode(decoder, application.record)?;
     let outcome = application.event(event);
     (progress.rows, progress.items) = (application.rows, application.changes);
     // The fields of a row that came out of an envelope may have any name.
-    writer.may_be_envelope &= matches!(
+    application.writer.may_be_envelope &= matches!(
         plan.options.format,
         Format::Upsert | Format::DebeziumFlat | Format::Mongodb
     );

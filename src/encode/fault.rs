@@ -56,6 +56,10 @@ impl Fault {
         })
     }
 
+    pub fn is_refusal(&self, refusal: &Refusal) -> bool {
+        matches!(&self.kind, Kind::Refused(own) if own == refusal)
+    }
+
     /// The innermost value is the one to show.
     #[cold]
     pub fn with_value(mut self: Box<Self>, json: &[u8]) -> Box<Self> {

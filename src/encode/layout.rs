@@ -160,7 +160,28 @@ impl Layout {
     }
 
     pub fn has_mark(&self, mark: Mark) -> bool {
-        self.marks.iter().any(|(own, _)| *own == mark)
+        self.slot_with(mark).is_some()
+    }
+
+    pub fn slot_with(&self, mark: Mark) -> Option<usize> {
+        self.marks.iter().find(|it| it.0 == mark).map(|it| it.1)
+    }
+
+    pub fn slot_of(&self, lineage: Lineage) -> Option<usize> {
+        self.lineage
+            .iter()
+            .find(|it| it.0 == lineage)
+            .map(|it| it.1)
+    }
+
+    pub fn mark_of(&self, slot: usize) -> Option<Mark> {
+        self.marks.iter().find(|it| it.1 == slot).map(|it| it.0)
+    }
+
+    /// Whether the slot holds some of the source's row, and not a fact about a change.
+    pub fn holds_row_value(&self, slot: usize) -> bool {
+        matches!(self.mark_of(slot), None | Some(Mark::Document))
+            && self.lineage.iter().all(|it| it.1 != slot)
     }
 
     pub fn path_of(&self, slot: usize) -> &Path {

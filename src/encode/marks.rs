@@ -259,7 +259,7 @@ impl Writer<'_> {
             for member in part.json.members() {
                 let (name, value) = member?;
                 if is_placeholder(value.raw().as_bytes()) {
-                    return Err(Box::<Fault>::from(Refusal::Placeholder).in_field(&name));
+                    self.scratch.unchanged.add_member(&name);
                 }
             }
         }

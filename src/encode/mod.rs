@@ -12,6 +12,7 @@
 //! when a change needs its old row (`placement`), and `changes` writes the rows that follow.
 
 mod bad_record;
+mod before;
 mod block;
 mod changes;
 mod check_query;
@@ -33,6 +34,7 @@ mod nested;
 mod node;
 mod number;
 mod object;
+mod old_rows;
 mod options;
 mod placement;
 mod plan;
@@ -55,6 +57,7 @@ pub use block::Block;
 pub use column_map::MappedColumn;
 pub use encoder::Encoder;
 pub use expression::unrepeatable_function;
+pub use old_rows::{Completed, Found, Incomplete, Lookup};
 pub use options::{
     ChangelogOptions, ColumnEncoding, MissingDocuments, OldRows, Options, Truncate, UnknownFields,
     VersionSource,

@@ -23,7 +23,9 @@ pub struct Placement {
     mapped: Vec<(usize, String, bool)>,
     /// For each of the layout's fields, whether it feeds the sorting key.
     is_sorted_by: Vec<bool>,
-    is_sorted_by_kafka_key: bool,
+    pub is_sorted_by_kafka_key: bool,
+    /// All in which a row must agree with the one that it replaces.
+    pub slots: Vec<usize>,
     /// A column that is filled from the envelope, which a tombstone lacks.
     pub source_column: Option<usize>,
 }
@@ -74,6 +76,8 @@ impl Placement {
                     column.name
                 )));
             }
+            let own_slots = layout.input_of(index).map(|input| input.slots.clone());
+            placement.slots.extend(own_slots.into_iter().flatten());
             let lineage = layout
                 .lineage
                 .iter()
@@ -168,21 +172,27 @@ impl Placement {
         Ok(None)
     }
 
-    /// The first column for which a deleted row of PostgreSQL's may have a filler.
-    pub fn doubtful(&self, old: Part, key: Key) -> Outcome<Option<usize>> {
+    /// The first column for which an old row of PostgreSQL's may have a filler.
+    pub fn filler_in(&self, old: Part, key: Key) -> Outcome<Option<usize>> {
         for (column, Path { root: name, .. }) in &self.fields {
             if !has_field(key, name)?
                 && old.get(name)?.is_none_or(|it| may_be_filler(old, name, it))
             {
-                // Without a schema, what seems to be a real value may be a column's default.
-                let has_schema = matches!(old.encoding, Encoding::Struct(_));
-                return Ok(
-                    (!has_schema || !has_real_value(old, key)?.unwrap_or(false)).then_some(*column)
-                );
+                return Ok(Some(*column));
             }
         }
         Ok(None)
     }
+}
+
+pub fn may_have_fillers(old: Part) -> Outcome<bool> {
+    for member in old.json.members() {
+        let (name, value) = member?;
+        if may_be_filler(old, &name, value) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Whether any field beside the key's is surely no filler. `None` if there is no such field.

@@ -13,6 +13,12 @@ pub enum Refusal {
     MayBeWrapped,
     Placeholder,
     Delta,
+    /// The lookup has found no row from which a change could take what it lacks.
+    NoStoredRow,
+    /// The insert of a key change has placeholders, and its delete is not to be seen.
+    NoDeparture,
+    UnknownFormerKey,
+    EditOfNested,
     /// The fault's column needs it. With no column, the sums do.
     NoOldRow,
     DoubtfulOldRow,
@@ -82,6 +88,22 @@ impl Refusal {
             Self::Placeholder => (
                 format!("{field} holds Debezium's placeholder for a large value that the update left unchanged"),
                 format!("At the source, {}", old_row_cure(Format::Debezium)),
+            ),
+            Self::NoStoredRow => (
+                format!("the change leaves some values as they were, but {table} has no row with its key"),
+                "Insert that row from the source".to_owned(),
+            ),
+            Self::NoDeparture => (
+                format!("the row has a new key and keeps a large value, but the latest row of its old key in {table} is not the delete that goes with it"),
+                format!("weir resumes by itself once that delete is stored, so see to its partition. If it never is, {}", old_row_cure(Format::Debezium)),
+            ),
+            Self::UnknownFormerKey => (
+                format!("{field} holds Debezium's placeholder, and the row has a new key whose old one cannot be matched in {table}"),
+                format!("For later key changes, give the table a column _source_position String and a column for each field of the key, or {}", old_row_cure(Format::Debezium)),
+            ),
+            Self::EditOfNested => (
+                format!("the update changes a part of {field}, which weir cannot edit in {table}"),
+                "Store the field in a column of type String, JSON, Array, Map or Tuple".to_owned(),
             ),
             Self::Delta => (
                 "the update has no document, only what changed in it".to_owned(),

@@ -1,10 +1,12 @@
 use super::Plan;
+use super::old_rows::Needs;
 
 /// Encoded rows of one plan, in the order of their records.
 #[derive(Debug)]
 pub struct Rows {
     pub(super) buffers: Vec<Buffer>,
     pub(super) fingerprint: u64,
+    pub(super) needs: Needs,
     len: usize,
     bytes: usize,
 }
@@ -22,6 +24,7 @@ impl Rows {
         Self {
             buffers,
             fingerprint: plan.fingerprint(),
+            needs: Needs::default(),
             len: 0,
             bytes: 0,
         }
@@ -38,7 +41,12 @@ impl Rows {
 
     /// The encoded size.
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.bytes + self.needs.bytes()
+    }
+
+    /// Whether a [`Lookup`](super::Lookup) must complete them before they are sealed.
+    pub fn lack_old_rows(&self) -> bool {
+        !self.needs.is_empty()
     }
 
     #[inline]
@@ -55,6 +63,7 @@ impl Rows {
     /// Also frees what a huge refused record made the buffers grow to.
     #[cold]
     pub(super) fn roll_back(&mut self) {
+        self.needs.truncate(self.len);
         for buffer in &mut self.buffers {
             buffer.data.truncate(buffer.kept);
             buffer.data.shrink_to(buffer.kept * 2);

@@ -4,13 +4,15 @@ use jiter::Peek;
 
 use super::fault::{Fault, Kind, Misfit, Outcome};
 use super::json_column::JsonScratch;
+use super::layout::Layout;
 use super::names::Names;
 use super::node::{Array, Node};
 use super::object::Postponed;
+use super::old_rows::Unchanged;
 use super::rows::Buffer;
 use super::scalar::{Scalar, Token, push_string, wrong_kind};
 use super::unknown::UnknownLog;
-use super::{MAX_BYTES_OF_RECORD, UnknownFields};
+use super::{MAX_BYTES_OF_RECORD, Plan, UnknownFields};
 use crate::changelog::{Reader, Renderer, Tape, ValueScratch};
 
 pub const WRONG_TUPLE_LENGTH: Misfit = Misfit("the tuple has another number of elements");
@@ -33,9 +35,19 @@ pub struct Scratch {
     pub values: ValueScratch,
     pub renderer: Renderer,
     pub text: String,
+    pub unchanged: Unchanged,
+    pub key_slots: Vec<usize>,
 }
 
 impl Scratch {
+    pub fn new(layout: &Layout) -> Self {
+        Self {
+            guesses: vec![0; layout.guess_count],
+            filled: vec![false; layout.slots.len()],
+            ..Self::default()
+        }
+    }
+
     /// Of those that can grow beyond the size of a record.
     #[inline]
     pub fn largest_buffer(&self) -> usize {
@@ -54,7 +66,18 @@ pub struct Writer<'a> {
     pub may_be_envelope: bool,
 }
 
-impl Writer<'_> {
+impl<'a> Writer<'a> {
+    #[inline]
+    pub fn new(buffers: &'a mut [Buffer], scratch: &'a mut Scratch, plan: &Plan) -> Self {
+        Self {
+            buffers,
+            scratch,
+            unknown_fields: plan.options.unknown_fields,
+            spent_bytes: 0,
+            may_be_envelope: false,
+        }
+    }
+
     #[inline(always)]
     pub fn value(&mut self, node: &Node, reader: &mut Reader, peek: Peek) -> Outcome {
         let start = reader.position();

@@ -46,6 +46,15 @@ impl Database {
             .unwrap_or_else(|error| panic!("{error}"))
     }
 
+    pub fn row_binary(&self, select: &str) -> Vec<u8> {
+        let settings = [
+            ("default_format", "RowBinary"),
+            ("max_query_size", "100000000"),
+        ];
+        let answer = self.post_for_bytes(&settings, select.as_bytes());
+        answer.unwrap_or_else(|error| panic!("{error}"))
+    }
+
     /// Creates or replaces the table `t` and plans for it.
     pub fn plan(&self, columns: &str) -> Arc<Plan> {
         super::plan(self.create(columns, ""))
@@ -128,6 +137,11 @@ impl Database {
     }
 
     fn post(&self, settings: &[(&str, &str)], body: &[u8]) -> Result<String, String> {
+        let answer = self.post_for_bytes(settings, body)?;
+        Ok(String::from_utf8_lossy(&answer).into_owned())
+    }
+
+    fn post_for_bytes(&self, settings: &[(&str, &str)], body: &[u8]) -> Result<Vec<u8>, String> {
         let request = self
             .agent
             .post(&self.url)
@@ -138,11 +152,10 @@ impl Database {
             .with_config()
             .limit(1 << 30)
             .read_to_vec();
-        let text = String::from_utf8_lossy(&bytes.map_err(|error| error.to_string())?).into_owned();
-        if response.status().is_success() {
-            Ok(text)
-        } else {
-            Err(text)
+        let bytes = bytes.map_err(|error| error.to_string())?;
+        match response.status().is_success() {
+            true => Ok(bytes),
+            false => Err(String::from_utf8_lossy(&bytes).into_owned()),
         }
     }
 }

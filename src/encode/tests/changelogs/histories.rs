@@ -200,7 +200,7 @@ fn agrees(format: Format, definition: &str, has_old_rows: bool, live_rows: &str)
     if has_old_rows {
         options.changelog.old_rows = OldRows::Complete;
     }
-    let mut pipe = Pipe::new(definition, options);
+    let mut pipe = Pipe::with_lookups(definition, options);
     let mut rng = Rng::with_seed(format as u64);
     // Offsets far apart show any reliance on an order between partitions.
     let (mut source, mut offsets) = (BTreeMap::new(), [1000, 0, 1_000_000]);
@@ -238,56 +238,58 @@ fn without_old_rows(format: Format) {
     agrees(format, &history(COLUMNS), false, latest);
 }
 
-fn with_and_without_old_rows(format: Format) {
-    without_old_rows(format);
-    agrees(
-        format,
-        &state(COLUMNS, "(owner, _id) PARTITION BY cents > 0"),
-        true,
+/// The old rows come from the records, or else from lookups.
+fn with_moves_and_sums(format: Format, has_old_rows: bool) {
+    let (moving, alive) = (
+        "(owner, _id) PARTITION BY cents > 0",
         "SELECT * FROM t FINAL",
     );
-    agrees(
-        format,
-        &sums(COLUMNS, "(owner, _id)"),
-        true,
-        "SELECT * FROM t FINAL",
-    );
+    agrees(format, &state(COLUMNS, moving), has_old_rows, alive);
+    agrees(format, &sums(COLUMNS, "(owner, _id)"), has_old_rows, alive);
     // Each old row must cancel an equal one, or a summing view would drift.
     let uncancelled = "SELECT _id, owner, cents, note FROM t GROUP BY ALL HAVING sum(_sign) != 0";
-    agrees(format, &sums(COLUMNS, "_id"), true, uncancelled);
+    let definition = sums(COLUMNS, "_id PARTITION BY cents > 0");
+    agrees(format, &definition, has_old_rows, uncancelled);
+}
+
+fn follows_its_source(format: Format, has_old_rows: &[bool]) {
+    without_old_rows(format);
+    for has_old_rows in has_old_rows {
+        with_moves_and_sums(format, *has_old_rows);
+    }
 }
 
 #[test]
 fn debezium_follows_its_source() {
-    with_and_without_old_rows(Format::Debezium);
+    follows_its_source(Format::Debezium, &[true, false]);
 }
 
 #[test]
 fn debezium_flat_follows_its_source() {
-    without_old_rows(Format::DebeziumFlat);
+    follows_its_source(Format::DebeziumFlat, &[false]);
 }
 
 #[test]
 fn upsert_follows_its_source() {
-    without_old_rows(Format::Upsert);
+    follows_its_source(Format::Upsert, &[false]);
 }
 
 #[test]
 fn mongodb_follows_its_source() {
-    with_and_without_old_rows(Format::Mongodb);
+    follows_its_source(Format::Mongodb, &[true, false]);
 }
 
 #[test]
 fn debezium_mongodb_follows_its_source() {
-    with_and_without_old_rows(Format::DebeziumMongodb);
+    follows_its_source(Format::DebeziumMongodb, &[true, false]);
 }
 
 #[test]
 fn canal_follows_its_source() {
-    with_and_without_old_rows(Format::Canal);
+    follows_its_source(Format::Canal, &[true]);
 }
 
 #[test]
 fn maxwell_follows_its_source() {
-    with_and_without_old_rows(Format::Maxwell);
+    follows_its_source(Format::Maxwell, &[true]);
 }

@@ -1,21 +1,27 @@
 mod captures;
 mod column_map;
 mod corpus;
+mod deltas;
 mod engines;
 mod formats;
 mod histories;
 mod mutation;
+mod old_rows;
 mod traps;
 mod values;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
 use super::server::Database;
 use crate::changelog::Format;
-use crate::encode::{BadRecord, ChangelogOptions, Encoder, Options, Plan, Rows, UnknownFields};
-use crate::source::Record;
+use crate::encode::{
+    BadRecord, ChangelogOptions, Encoder, Found, Incomplete, Lookup, Options, Plan, Rows,
+    UnknownFields,
+};
+use crate::source::{Header, Record};
 
 /// A record's key and value.
 type Message = (Option<String>, Option<String>);
@@ -142,31 +148,49 @@ fn record_of((key, value): &Message) -> Record<'_> {
 struct Pipe {
     database: Database,
     encoder: Encoder,
-    rows: Rows,
+    looks_up: bool,
+    /// By partition.
+    slices: BTreeMap<i32, Rows>,
     partition: i32,
     offset: i64,
+    /// For the next record.
+    headers: Vec<Header>,
+    /// What the last batch used of what its lookup found.
+    used: Found,
 }
 
 impl Pipe {
+    /// It makes no lookups, as for a redrive or a table that cannot be read back.
     fn new(definition: &str, options: Options) -> Self {
         let database = Database::new();
         database.sql(&format!("CREATE TABLE t {definition}"));
         let plan = Plan::new(Arc::new(database.describe()), &options).unwrap();
         Self {
             database,
-            rows: Rows::new(&plan),
             encoder: Encoder::new(Arc::new(plan)),
+            looks_up: false,
+            slices: BTreeMap::new(),
             partition: 0,
             offset: 0,
+            headers: Vec::new(),
+            used: Found::default(),
         }
+    }
+
+    fn with_lookups(definition: &str, options: Options) -> Self {
+        let mut pipe = Self::new(definition, options);
+        (pipe.looks_up, pipe.encoder) = (true, Encoder::with_lookups(pipe.encoder.plan().clone()));
+        pipe
     }
 
     /// As after a restart with other settings.
     fn restart(&mut self, options: Options) {
         self.flush();
-        let plan = Plan::new(Arc::new(self.database.describe()), &options).unwrap();
-        self.rows = Rows::new(&plan);
-        self.encoder = Encoder::new(Arc::new(plan));
+        let plan = Arc::new(Plan::new(Arc::new(self.database.describe()), &options).unwrap());
+        self.encoder = match self.looks_up {
+            true => Encoder::with_lookups(plan),
+            false => Encoder::new(plan),
+        };
     }
 
     fn try_send(&mut self, message: &Message) -> Result<usize, Box<BadRecord>> {
@@ -175,9 +199,12 @@ impl Pipe {
         let record = Record {
             partition,
             offset,
+            headers: &std::mem::take(&mut self.headers),
             ..record_of(message)
         };
-        self.encoder.encode(&record, &mut self.rows)
+        let rows = self.slices.entry(partition);
+        let rows = rows.or_insert_with(|| Rows::new(self.encoder.plan()));
+        self.encoder.encode(&record, rows)
     }
 
     #[track_caller]
@@ -202,14 +229,49 @@ impl Pipe {
         bad
     }
 
+    #[track_caller]
     fn flush(&mut self) {
+        self.try_flush().unwrap();
+    }
+
+    fn try_flush(&mut self) -> Result<(), Incomplete> {
         let plan = self.encoder.plan();
-        let rows = std::mem::replace(&mut self.rows, Rows::new(plan));
-        if !rows.is_empty() {
-            self.database
-                .insert(plan, &plan.seal(vec![rows]), "")
-                .unwrap();
+        let slices: Vec<_> = std::mem::take(&mut self.slices).into_values().collect();
+        self.used = Found::default();
+        let block = match Lookup::new(plan, &slices)? {
+            None => plan.seal(slices),
+            Some(lookup) => {
+                let found = lookup.query(false).map(|(sql, columns)| Found {
+                    columns,
+                    rows: self.database.row_binary(&sql),
+                });
+                let completed = lookup.complete(&found.unwrap_or_default(), 64 << 20)?;
+                let rebuilt = lookup.complete(&completed.used, 64 << 20).unwrap();
+                assert_eq!(rebuilt.used, completed.used);
+                self.used = completed.used;
+                let [block, rebuilt] = [completed.slices, rebuilt.slices].map(|it| plan.seal(it));
+                assert!(
+                    block.chunks.concat() == rebuilt.chunks.concat(),
+                    "a rebuild differs"
+                );
+                block
+            }
+        };
+        if block.rows > 0 {
+            self.database.insert(plan, &block, "").unwrap();
         }
+        Ok(())
+    }
+
+    /// Requires that the lookup refuses one record of the batch, with these words.
+    #[track_caller]
+    fn refuse_batch(&mut self, cause: &str) -> Box<BadRecord> {
+        let Err(Incomplete::BadRecords(mut found)) = self.try_flush() else {
+            panic!("no record is refused");
+        };
+        let (.., bad) = found.remove(0);
+        assert!(found.is_empty() && bad.to_string().contains(cause), "{bad}");
+        bad
     }
 
     fn lines(&mut self, select: &str) -> Vec<String> {

@@ -50,6 +50,18 @@ fn logical(name: &str) -> Value {
 const MICROS: &str = "DateTime64(6, 'UTC')";
 
 #[test]
+fn bits_that_are_all_zero_are_no_filler_in_a_delete() {
+    let definition = sums("id Int32, flags Nullable(UInt16), n Int32", "id");
+    let mut pipe = Pipe::new(&definition, encodings(Format::Debezium, "flags=bits"));
+    let row = json!({"id": 1, "flags": "", "n": 5});
+    assert_eq!(
+        pipe.send(&[delete(row)])
+            .lines("SELECT flags, _sign FROM t"),
+        ["0|-1"]
+    );
+}
+
+#[test]
 fn with_no_schema_nothing_is_guessed() {
     let unit = Err("=millis, or seconds");
     let scale = Err("=decimal:SCALE");

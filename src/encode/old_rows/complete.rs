@@ -1,0 +1,377 @@
+//! Applies a batch's changes in order to what is stored, and fills in what they lack.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::cells::{Cursor, Row};
+use super::found::StoredRow;
+use super::need::{Kept, Need, OldRow};
+use super::patch::Patcher;
+use super::standing::{Engine, Standing};
+use super::{Found, Lookup};
+use crate::encode::fault::{Fault, Outcome};
+use crate::encode::marks::Mark;
+use crate::encode::meaning::Meaning;
+use crate::encode::refusal::Refusal;
+use crate::encode::writer::{Scratch, Writer};
+use crate::encode::{BadRecord, Plan, Rows};
+
+pub struct Completed {
+    pub slices: Vec<Rows>,
+    /// For each slice, the row as it was encoded that each of its rows comes from.
+    pub origins: Vec<Vec<usize>>,
+    /// The stored rows that made a difference. Given just these, completing gives the same rows.
+    pub used: Found,
+}
+
+#[derive(Debug)]
+pub enum Incomplete {
+    /// Each with its partition and offset.
+    BadRecords(Vec<(i32, i64, Box<BadRecord>)>),
+    /// A batch of fewer records can be completed.
+    TooLarge,
+    /// What was found is not RowBinary of the plan's types.
+    Unreadable,
+}
+
+#[derive(Default)]
+struct Key {
+    /// Indexes of its stored rows.
+    stored: Vec<usize>,
+    is_used: bool,
+    /// From its first change on.
+    standing: Option<Standing>,
+}
+
+/// One slice on its way through.
+struct Pass<'a> {
+    rows: &'a Rows,
+    cursor: Cursor<'a>,
+    next_row: usize,
+    next_need: usize,
+    /// The rows of the next need, while it waits for a delete in another partition.
+    waiting: Option<(Option<Row>, Option<Row>)>,
+    out: Rows,
+    origins: Vec<usize>,
+}
+
+struct Completion<'a> {
+    lookup: &'a Lookup<'a>,
+    engine: Engine<'a>,
+    stored: &'a [StoredRow<'a>],
+    keys: Vec<Key>,
+    /// The slots that hold the source row's own values.
+    values: Vec<usize>,
+    /// The last values of rows that have left their key, by that key's index and the position of
+    /// the delete, and whether they are stored ones.
+    departed: FxHashMap<(usize, Vec<u8>), (Rc<Row>, bool)>,
+    patcher: Patcher<'a>,
+    scratch: Scratch,
+    key_bytes: Vec<u8>,
+    bad: Vec<(i32, i64, Box<BadRecord>)>,
+    bytes: usize,
+}
+
+impl Lookup<'_> {
+    /// Fails once the rows, or what is kept of them meanwhile, take more than `most_bytes`.
+    pub fn complete(&self, found: &Found, most_bytes: usize) -> Result<Completed, Incomplete> {
+        let mut patcher = Patcher::new(self.plan);
+        let stored = found.read(self.plan, &patcher.blank_row());
+        let stored = stored.ok_or(Incomplete::Unreadable)?;
+        let mut completion = Completion::new(self, &stored, patcher);
+        let mut passes: Vec<_> = (self.slices.iter())
+            .map(|rows| Pass::new(self.plan, rows))
+            .collect();
+        // A key change's insert may stand in an earlier slice than its delete.
+        let mut may_wait = true;
+        while passes.iter().any(|pass| !pass.is_done()) {
+            let rows_done = |passes: &[Pass]| passes.iter().map(|it| it.next_row).sum::<usize>();
+            let before = rows_done(&passes);
+            for pass in &mut passes {
+                completion.run(pass, may_wait, most_bytes)?;
+            }
+            may_wait = rows_done(&passes) > before;
+        }
+        if !completion.bad.is_empty() {
+            return Err(Incomplete::BadRecords(completion.bad));
+        }
+        let used = completion.keys.iter().filter(|key| key.is_used);
+        let mut used: Vec<_> = used.flat_map(|key| &key.stored).collect();
+        used.sort();
+        let (slices, origins) = passes.into_iter().map(|it| (it.out, it.origins)).unzip();
+        Ok(Completed {
+            slices,
+            origins,
+            used: Found {
+                columns: found.columns.clone(),
+                rows: Vec::from_iter(used.iter().map(|index| stored[**index].bytes)).concat(),
+            },
+        })
+    }
+}
+
+impl<'a> Pass<'a> {
+    fn new(plan: &Plan, rows: &'a Rows) -> Self {
+        Self {
+            rows,
+            cursor: Cursor::new(&rows.buffers),
+            next_row: 0,
+            next_need: 0,
+            waiting: None,
+            out: Rows::new(plan),
+            origins: Vec::new(),
+        }
+    }
+
+    fn is_done(&self) -> bool {
+        self.next_row == self.rows.len()
+    }
+
+    fn read(&mut self, plan: &Plan) -> Row {
+        let mut row = Row::default();
+        self.cursor.next_row(&plan.layout, &mut row);
+        row
+    }
+}
+
+impl<'a> Completion<'a> {
+    fn new(lookup: &'a Lookup<'a>, stored: &'a [StoredRow<'a>], patcher: Patcher<'a>) -> Self {
+        let (layout, meaning) = (&lookup.plan.layout, lookup.rules.meaning);
+        let mut completion = Self {
+            lookup,
+            engine: Engine {
+                meaning,
+                place: &lookup.rules.placement.slots,
+                version: (lookup.plan.order_slot()).filter(|_| meaning == Meaning::State),
+            },
+            stored,
+            keys: Vec::from_iter(lookup.keys.iter().map(|_| Key::default())),
+            values: (0..layout.slots.len())
+                .filter(|slot| layout.holds_row_value(*slot))
+                .collect(),
+            departed: FxHashMap::default(),
+            patcher,
+            scratch: Scratch::default(),
+            key_bytes: Vec::new(),
+            bad: Vec::new(),
+            bytes: 0,
+        };
+        for (index, it) in stored.iter().enumerate() {
+            if let Some((key, _)) = completion.key_of(&it.row) {
+                completion.keys[key].stored.push(index);
+            }
+        }
+        for interest in lookup.keys.values().filter(|it| it.is_former) {
+            let standing = completion.as_stored(interest.index);
+            completion.note_departure(interest.index, &standing, true);
+        }
+        completion
+    }
+
+    /// Its index, and whether it is a former key.
+    fn key_of(&mut self, row: &Row) -> Option<(usize, bool)> {
+        row.write_key(self.lookup.key, &mut self.key_bytes);
+        let interest = self.lookup.keys.get(&self.key_bytes)?;
+        Some((interest.index, interest.is_former))
+    }
+
+    fn as_stored(&self, key: usize) -> Standing {
+        Standing::of(self.keys[key].stored.iter().map(|it| &self.stored[*it]))
+    }
+
+    fn note_departure(&mut self, key: usize, standing: &Standing, is_stored: bool) {
+        let position = self.lookup.plan.layout.slot_with(Mark::Position);
+        let delete = standing.latest.as_ref().filter(|_| standing.is_deleted);
+        // A history's delete is stored as it came, with its fillers.
+        let values = match self.engine.meaning {
+            Meaning::History => standing.live.last(),
+            Meaning::State | Meaning::Sums => delete,
+        };
+        if let (Some(position), Some(delete), Some(values)) = (position, delete, values) {
+            let name = (key, delete.value(position).to_vec());
+            self.departed.insert(name, (values.clone(), is_stored));
+        }
+    }
+
+    fn run(&mut self, pass: &mut Pass, may_wait: bool, most: usize) -> Result<(), Incomplete> {
+        let (plan, needs) = (self.lookup.plan, &pass.rows.needs);
+        while !pass.is_done() {
+            if self.bytes > most {
+                return Err(Incomplete::TooLarge);
+            }
+            let need = needs.list.get(pass.next_need);
+            let Some(need) = need.filter(|need| need.row == pass.next_row) else {
+                let (row, op) = (pass.read(plan), needs.ops[pass.next_row]);
+                self.emit(pass, &row);
+                if let Some(key) = self.key_of(&row).filter(|_| plan.tells_of_key(op)) {
+                    let standing = self.keys[key.0].standing.take().unwrap_or_default();
+                    self.record(key, standing, [(row, op.adds())]);
+                }
+                pass.next_row += 1;
+                continue;
+            };
+            let (old, new) = pass.waiting.take().unwrap_or_else(|| {
+                let old = need.old.map(|_| pass.read(plan));
+                (old, need.has_new_row.then(|| pass.read(plan)))
+            });
+            match self.change(pass, need, old.as_ref(), new.as_ref()) {
+                Ok(()) => {}
+                Err(fault) if may_wait && fault.is_refusal(&Refusal::NoDeparture) => {
+                    pass.waiting = Some((old, new));
+                    return Ok(());
+                }
+                Err(fault) => {
+                    let bad = BadRecord::new(*fault, plan, b"", 0);
+                    self.bad.push((needs.partition, need.offset, bad));
+                }
+            }
+            pass.next_row += need.row_count();
+            pass.next_need += 1;
+        }
+        Ok(())
+    }
+
+    fn change(
+        &mut self,
+        pass: &mut Pass,
+        need: &Need,
+        old: Option<&Row>,
+        new: Option<&Row>,
+    ) -> Outcome {
+        let last = new.or(old).expect("a need has a row");
+        let key = (self.key_of(old.unwrap_or(last))).expect("the lookup has each need's key");
+        let standing = self.keys[key.0].standing.take().unwrap_or_else(|| {
+            // Stored rows that make no difference are dropped before they can, so that a rebuild
+            // does without them.
+            let stored = self.as_stored(key.0);
+            let is_used = self.matters(&stored, need, last);
+            self.keys[key.0].is_used |= is_used;
+            if is_used { stored } else { Standing::default() }
+        });
+        match self.rows_of(&standing, need, old, new) {
+            Ok(rows) => {
+                rows.iter().for_each(|(row, _)| self.emit(pass, row));
+                self.record(key, standing, rows);
+                Ok(())
+            }
+            Err(fault) => {
+                self.record(key, standing, []);
+                Err(fault)
+            }
+        }
+    }
+
+    /// Whether the key's first change gives other rows than it would if nothing were stored.
+    fn matters(&self, stored: &Standing, need: &Need, last: &Row) -> bool {
+        let is_state = self.engine.meaning == Meaning::State;
+        match (&stored.live[..], need.old) {
+            _ if need.kept.is_some() || stored.has_passed(&self.engine, last) => true,
+            ([], _) => false,
+            ([only], _) if need.has_new_row => {
+                !(is_state && only.agrees_in(last, self.engine.place))
+            }
+            ([only], Some(OldRow::Doubtful)) => !only.agrees_in(last, self.telling_slots()),
+            _ => true,
+        }
+    }
+
+    /// Those in which an old row must equal the row that it removes.
+    fn telling_slots(&self) -> &[usize] {
+        match self.engine.meaning {
+            Meaning::State => self.engine.place,
+            Meaning::Sums | Meaning::History => &self.values,
+        }
+    }
+
+    /// Each with whether it is a new row.
+    fn rows_of(
+        &mut self,
+        standing: &Standing,
+        need: &Need,
+        old: Option<&Row>,
+        new: Option<&Row>,
+    ) -> Outcome<Vec<(Row, bool)>> {
+        if (new.or(old)).is_some_and(|last| standing.has_passed(&self.engine, last)) {
+            return Ok(Vec::new());
+        }
+        let new = match (new, need.kept.as_deref()) {
+            (Some(new), Some(kept)) => match self.row_before(standing, kept, new)? {
+                Some(before) => Some(self.patcher.keep(new, &before, kept)?),
+                None => return Ok(Vec::new()),
+            },
+            (new, _) => new.cloned(),
+        };
+        let mut rows = Vec::new();
+        if let Some(old) = old {
+            let is_right = |live: &Rc<Row>| live.agrees_in(old, self.telling_slots());
+            let live = &standing.live;
+            if need.old == Some(OldRow::Doubtful) && (live.is_empty() || live.iter().any(is_right))
+            {
+                rows.push((old.clone(), false));
+            } else {
+                let Engine { meaning, place, .. } = self.engine;
+                let is_replaced = |live: &Row| {
+                    meaning == Meaning::State && new.iter().any(|it| it.agrees_in(live, place))
+                };
+                let layout = &self.lookup.plan.layout;
+                let is_its_own = |slot| layout.holds_row_value(slot) || place.contains(&slot);
+                let removed = live.iter().filter(|live| !is_replaced(live));
+                rows.extend(removed.map(|live| (old.mixed(live, is_its_own), false)));
+            }
+        }
+        rows.extend(new.map(|row| (row, true)));
+        Ok(rows)
+    }
+
+    /// The row that a new one takes values from. `None` if the change no longer applies.
+    fn row_before(
+        &mut self,
+        standing: &Standing,
+        kept: &Kept,
+        new: &Row,
+    ) -> Outcome<Option<Rc<Row>>> {
+        let layout = &self.lookup.plan.layout;
+        if let Some((former, position)) =
+            (kept.former_key.as_ref()).zip(layout.slot_with(Mark::Position))
+        {
+            let key = self.lookup.keys[former].index;
+            let departed = self.departed.get(&(key, new.value(position).to_vec()));
+            let (row, is_stored) = departed.ok_or(Refusal::NoDeparture)?;
+            self.keys[key].is_used |= is_stored;
+            return Ok(Some(row.clone()));
+        }
+        match standing.live.last() {
+            // A connector has sent it again, and the delete that followed it comes again too.
+            _ if standing.is_deleted && self.engine.meaning == Meaning::State => Ok(None),
+            None if !kept.is_optional => Err(Box::<Fault>::from(Refusal::NoStoredRow)),
+            row => Ok(row.cloned()),
+        }
+    }
+
+    fn record(
+        &mut self,
+        (key, is_former): (usize, bool),
+        mut standing: Standing,
+        rows: impl IntoIterator<Item = (Row, bool)>,
+    ) {
+        for (row, adds) in rows {
+            self.bytes += row.size();
+            standing.apply(&self.engine, Rc::new(row), adds);
+            if is_former && !adds {
+                self.note_departure(key, &standing, false);
+            }
+        }
+        self.keys[key].standing = Some(standing);
+    }
+
+    fn emit(&mut self, pass: &mut Pass, row: &Row) {
+        let plan = self.lookup.plan;
+        let before = pass.out.bytes();
+        let mut writer = Writer::new(&mut pass.out.buffers, &mut self.scratch, plan);
+        row.write_to(&plan.layout, &mut writer);
+        pass.out.keep(1);
+        pass.origins.push(pass.next_row);
+        self.bytes += pass.out.bytes() - before;
+    }
+}

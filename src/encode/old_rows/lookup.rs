@@ -1,0 +1,218 @@
+//! Which keys of a batch must be looked up, and the query for them.
+
+use base64::Engine;
+use rustc_hash::FxHashMap;
+
+use super::Incomplete;
+use super::cells::Cursor;
+use super::found::{cast, json_settings};
+use super::need::{Need, OldRow};
+use crate::encode::lineage::Lineage;
+use crate::encode::marks::Mark;
+use crate::encode::meaning::{Meaning, Rules};
+use crate::encode::scalar::Scalar;
+use crate::encode::statement::{Sent, list, structure};
+use crate::encode::{Plan, Rows};
+use crate::table::{DefaultKind, quote_name};
+
+/// Whatever the user's profile says, the answer is fresh and whole, or an error.
+const SETTINGS: &str = "use_query_cache = 0, transform_null_in = 1, \
+    do_not_merge_across_partitions_select_final = 1, read_overflow_mode = 'throw', \
+    set_overflow_mode = 'throw', sort_overflow_mode = 'throw', result_overflow_mode = 'throw', \
+    timeout_overflow_mode = 'throw', allow_suspicious_fixed_string_types = 1";
+
+/// The rows of one table in one batch, some of which have needs.
+pub struct Lookup<'a> {
+    pub(super) plan: &'a Plan,
+    pub(super) rules: &'a Rules,
+    pub(super) slices: &'a [Rows],
+    pub(super) key: &'a [usize],
+    /// Each key that a need is about.
+    pub(super) keys: FxHashMap<Vec<u8>, Interest>,
+    needs_values: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Interest {
+    /// Its index among the keys.
+    pub index: usize,
+    /// The first change of the key in the batch has a need. Otherwise that change tells enough.
+    starts_with_need: Option<bool>,
+    /// A row has moved from it to another key.
+    pub is_former: bool,
+}
+
+impl<'a> Lookup<'a> {
+    /// `None` if the rows are complete as they are.
+    pub fn new(plan: &'a Plan, slices: &'a [Rows]) -> Result<Option<Self>, Incomplete> {
+        let wanting = || slices.iter().filter(|rows| !rows.needs.is_empty());
+        let (Some(first), Some(rules)) = (wanting().next(), &plan.rules) else {
+            return Ok(None);
+        };
+        let key = &first.needs.key[..];
+        if wanting().any(|rows| rows.needs.has_other_keys || rows.needs.key != key) {
+            return Err(Incomplete::TooLarge);
+        }
+        let needs = || wanting().flat_map(|rows| &rows.needs.list);
+        let mut keys = FxHashMap::<Vec<u8>, Interest>::default();
+        each_change(plan, slices, key, |key, need| {
+            if need.is_some() && !keys.contains_key(key) {
+                keys.insert(key.to_vec(), Interest::default());
+            }
+        });
+        each_change(plan, slices, key, |key, need| {
+            if let Some(interest) = keys.get_mut(key) {
+                interest.starts_with_need.get_or_insert(need.is_some());
+            }
+        });
+        for former in needs().filter_map(|need| need.kept.as_ref()?.former_key.clone()) {
+            keys.entry(former).or_default().is_former = true;
+        }
+        for (index, interest) in keys.values_mut().enumerate() {
+            interest.index = index;
+        }
+        Ok(Some(Self {
+            needs_values: rules.meaning != Meaning::State
+                || !plan.table().checks.is_empty()
+                || needs().any(|it| it.kept.is_some() || it.old == Some(OldRow::Departing)),
+            plan,
+            rules,
+            slices,
+            key,
+            keys,
+        }))
+    }
+
+    fn asked(&self) -> impl Iterator<Item = &[u8]> {
+        let is_asked = |it: &Interest| it.is_former || it.starts_with_need == Some(true);
+        let keys = self.keys.iter().filter(move |(_, it)| is_asked(it));
+        keys.map(|(key, _)| &key[..])
+    }
+
+    pub fn key_count(&self) -> usize {
+        self.asked().count()
+    }
+
+    /// The query, which gives [`Found::rows`](super::Found), and its columns. `None` if the batch
+    /// itself has every old row. A view sees old rows, so with `has_views` they are whole.
+    pub fn query(&self, has_views: bool) -> Option<(String, Vec<(String, String)>)> {
+        let keys = self.asked().collect::<Vec<_>>().concat();
+        if keys.is_empty() {
+            return None;
+        }
+        let (plan, layout) = (self.plan, &self.plan.layout);
+        let name = |slot: &usize| quote_name(&layout.slots[*slot].name);
+        let order = plan.order_slot();
+        let place = &self.rules.placement.slots;
+        let is_wanted = |slot: &usize| match layout.mark_of(*slot) {
+            _ if self.key.contains(slot) || place.contains(slot) => true,
+            Some(Mark::Version(_)) => true,
+            Some(Mark::Position) => self.needs_values,
+            _ => layout.holds_row_value(*slot) && (self.needs_values || has_views),
+        };
+        let wanted: Vec<_> = (0..layout.slots.len()).filter(is_wanted).collect();
+        let columns: Vec<_> = wanted.iter().map(|slot| plan.column_of(*slot)).collect();
+
+        let key_columns = self.key.iter().map(|slot| plan.column_of(*slot));
+        let key = list(self.key.iter().map(name));
+        let is_asked = format!(
+            "({key}) IN (SELECT * FROM format(RowBinary, {}, base64Decode('{}')))",
+            structure(key_columns.map(|(name, type_name)| Sent { name, type_name })),
+            base64::engine::general_purpose::STANDARD.encode(keys)
+        );
+        let marked = |mark| name(&layout.slot_with(mark).expect("the engine has this column"));
+        let (table, order) = (plan.table().name.quoted(), list(order.iter().map(name)));
+        let (deleted, source) = match self.rules.meaning {
+            Meaning::Sums => (
+                "0".to_owned(),
+                format!(
+                    "{table} FINAL WHERE {is_asked} AND {} > 0",
+                    marked(Mark::Sign)
+                ),
+            ),
+            // The last new row, and the last delete.
+            Meaning::History => {
+                let op = format!("toString({})", marked(Mark::Op));
+                let source = format!(
+                    "{table} WHERE {is_asked} AND {op} IN ('+I', '+U', '-D') \
+                     ORDER BY {order} DESC LIMIT 1 BY {key}, {op} = '-D'"
+                );
+                (format!("{op} = '-D'"), source)
+            }
+            // Each place in which the key is alive, and the last in which it was deleted.
+            Meaning::State => {
+                let deleted = marked(Mark::Deleted);
+                let source = format!(
+                    "(SELECT {}, {deleted} FROM {table} WHERE {is_asked} \
+                     ORDER BY {order} DESC LIMIT 1 BY {}) \
+                     ORDER BY {order} DESC LIMIT 1 BY {key}, {deleted}, if({deleted}, 0, {order})",
+                    list(wanted.iter().map(name)),
+                    list(place.iter().map(name)),
+                );
+                (deleted, source)
+            }
+        };
+        let sql = format!(
+            "SELECT toUInt8(ifNull({deleted}, 0)), {} FROM {source} SETTINGS {SETTINGS}{}",
+            list(columns.iter().map(cast)),
+            json_settings(&columns)
+        );
+        Some((sql, columns))
+    }
+}
+
+/// Gives the key of each change, in order.
+fn each_change(
+    plan: &Plan,
+    slices: &[Rows],
+    key_slots: &[usize],
+    mut visit: impl FnMut(&[u8], Option<&Need>),
+) {
+    let mut key = Vec::new();
+    for rows in slices {
+        let (mut cursor, mut needs) = (
+            Cursor::new(&rows.buffers),
+            rows.needs.list.iter().peekable(),
+        );
+        for row in 0..rows.len() {
+            key.clear();
+            for slot in key_slots {
+                cursor.next_value(&plan.layout.slots[*slot].node, &mut key);
+            }
+            let need = needs.next_if(|need| need.row == row);
+            if need.is_some() || plan.tells_of_key(rows.needs.ops[row]) {
+                visit(&key, need);
+            }
+        }
+    }
+}
+
+impl Plan {
+    /// The slot by which a key's stored rows are put in order.
+    pub(super) fn order_slot(&self) -> Option<usize> {
+        let version = Mark::Version(self.options.changelog.version_source);
+        let is_number = |slot: &usize| {
+            matches!(
+                self.layout.slots[*slot].node.scalar(),
+                Some(Scalar::FixedPoint(_))
+            )
+        };
+        let offset = self.layout.slot_of(Lineage::Offset).filter(is_number);
+        self.layout.slot_with(version).or(offset)
+    }
+
+    /// Whether the table can give back the rows that it was given.
+    pub(in crate::encode) fn can_be_looked_up(&self) -> bool {
+        let mut columns = self.table().columns.iter();
+        self.table().engine != "Null"
+            && (self.rules.as_ref())
+                .is_some_and(|it| it.meaning == Meaning::Sums || self.order_slot().is_some())
+            && columns.all(|column| column.default_kind != DefaultKind::Ephemeral)
+    }
+
+    /// The columns by which these rows' old ones are looked up. Empty if none is.
+    pub fn lookup_key(&self, rows: &Rows) -> Vec<&str> {
+        let slots = rows.needs.key.iter().filter(|_| !rows.needs.is_empty());
+        slots.map(|slot| &*self.layout.slots[*slot].name).collect()
+    }
+}

@@ -1,0 +1,325 @@
+//! Gives a new row the values that its change left out, with MongoDB's edits applied to them.
+
+use serde_json::{Map, Value};
+
+use super::cells::{Cursor, Row, split_value, split_varint};
+use super::need::Kept;
+use crate::changelog::{Edit, EditKind, Encoding, Json, Renderer};
+use crate::encode::Plan;
+use crate::encode::decoded::Reading;
+use crate::encode::fault::{Fault, Misfit, Outcome};
+use crate::encode::marks::Mark;
+use crate::encode::node::Node;
+use crate::encode::rows::Buffer;
+use crate::encode::scalar::{Scalar, push_varint};
+use crate::encode::writer::{Scratch, Writer};
+
+/// MongoDB pads an array by no more than this.
+const MOST_PADDING: usize = 1_500_000;
+const NO_SUCH_PATH: Misfit = Misfit("the column has no such path");
+const NOT_JSON: Misfit = Misfit("the stored value is not JSON that weir can edit");
+
+pub struct Patcher<'a> {
+    plan: &'a Plan,
+    buffers: Vec<Buffer>,
+    scratch: Scratch,
+}
+
+impl<'a> Patcher<'a> {
+    pub fn new(plan: &'a Plan) -> Self {
+        Self {
+            plan,
+            buffers: vec![Buffer::default(); plan.layout.holds_offsets.len()],
+            scratch: Scratch::new(&plan.layout),
+        }
+    }
+
+    /// A row in which every field is missing.
+    pub fn blank_row(&mut self) -> Row {
+        let mut row = Row::default();
+        for slot in 0..self.plan.layout.slots.len() {
+            row.push_cell(&self.missing_cell(slot));
+        }
+        row
+    }
+
+    pub fn keep(&mut self, new: &Row, before: &Row, kept: &Kept) -> Outcome<Row> {
+        let layout = &self.plan.layout;
+        let mut row = new.mixed(before, |slot| kept.slots.binary_search(&slot).is_ok());
+        for (slot, edits) in &kept.edits {
+            let cell = self.edit_cell(*slot, row.value(*slot), edits);
+            let cell = cell.map_err(|fault| fault.in_column(layout.slots[*slot].column))?;
+            row.replace_cell(*slot, &cell);
+        }
+        if let Some(slot) = layout.slot_with(Mark::Document)
+            && !kept.members.is_empty()
+        {
+            let node = &layout.slots[slot].node;
+            let mut merge = || {
+                let (mut document, old) = (
+                    parse(node, new.value(slot))?,
+                    parse(node, before.value(slot))?,
+                );
+                for name in &kept.members {
+                    *child(&mut document, name)? = old.get(name).cloned().unwrap_or_default();
+                }
+                self.text_value(node, &document)
+            };
+            let value = merge().map_err(|fault| fault.in_column(layout.slots[slot].column))?;
+            row.replace_cell(slot, &[&[0], &value[..]].concat());
+        }
+        Ok(row)
+    }
+
+    /// The RowBinary of the one value that `write` appends to the node.
+    pub fn value_of(
+        &mut self,
+        node: &Node,
+        write: impl FnOnce(&mut Writer) -> Outcome,
+    ) -> Outcome<Vec<u8>> {
+        self.buffers.iter_mut().for_each(|it| it.data.clear());
+        self.scratch.seen.clear();
+        self.scratch.postponed.clear();
+        write(&mut Writer::new(
+            &mut self.buffers,
+            &mut self.scratch,
+            self.plan,
+        ))?;
+        let mut value = Vec::new();
+        Cursor::new(&self.buffers).next_value(node, &mut value);
+        Ok(value)
+    }
+
+    /// `None` for a value that means NULL.
+    pub fn decoded(
+        &mut self,
+        node: &Node,
+        reading: Reading,
+        json: Json,
+    ) -> Outcome<Option<Vec<u8>>> {
+        let mut is_written = false;
+        let value = self.value_of(node, |writer| {
+            is_written = writer.decoded(node, reading, &mut json.reader(), json.peek())?;
+            if !is_written {
+                writer.zero(node);
+            }
+            Ok(())
+        })?;
+        Ok(is_written.then_some(value))
+    }
+
+    fn zero(&mut self, node: &Node) -> Vec<u8> {
+        let write = |writer: &mut Writer| {
+            writer.zero(node);
+            Ok(())
+        };
+        self.value_of(node, write).unwrap_or_default()
+    }
+
+    fn missing_cell(&mut self, slot: usize) -> Vec<u8> {
+        let slot = &self.plan.layout.slots[slot];
+        [&[slot.missing.is_some().into()], &self.zero(&slot.node)[..]].concat()
+    }
+
+    fn edit_cell(&mut self, index: usize, value: &[u8], edits: &[Edit]) -> Outcome<Vec<u8>> {
+        let node = &self.plan.layout.slots[index].node;
+        let rules = self.plan.rules.as_ref();
+        let reading = Reading {
+            declared: &Encoding::ExtendedJson,
+            stated: rules.and_then(|rules| rules.encodings[index].as_ref()),
+        };
+        let mut value = value.to_vec();
+        // A large document is parsed once, not once for each edit.
+        if holds_text(node) && edits.iter().all(|edit| !edit.path.is_empty()) {
+            let mut document = parse(node, &value)?;
+            for edit in edits {
+                edit_json(&mut document, &edit.path, &edit.kind).map_err(|it| blame(it, edit))?;
+            }
+            return Ok([&[0], &self.text_value(node, &document)?[..]].concat());
+        }
+        for edit in edits {
+            let is_gone = match &edit.kind {
+                EditKind::Set(json) => json == "null" && !matches!(node, Node::Nullable { .. }),
+                kind => *kind == EditKind::Remove,
+            };
+            if is_gone && edit.path.is_empty() {
+                return Ok(self.missing_cell(index));
+            }
+            let edited = self.edit(node, &value, &edit.path, &edit.kind, reading);
+            value = edited.map_err(|fault| blame(fault, edit))?;
+        }
+        Ok([&[0], &value[..]].concat())
+    }
+
+    fn edit(
+        &mut self,
+        node: &Node,
+        value: &[u8],
+        path: &[String],
+        kind: &EditKind,
+        reading: Reading,
+    ) -> Outcome<Vec<u8>> {
+        let (step, rest) = match (path.split_first(), kind) {
+            (None, EditKind::Set(json)) => {
+                let value = self.decoded(node, reading, Json::new(json))?;
+                return Ok(value.unwrap_or_else(|| self.zero(node)));
+            }
+            (None, EditKind::Remove) => return Ok(self.zero(node)),
+            _ if holds_text(node) => {
+                let mut document = parse(node, value)?;
+                edit_json(&mut document, path, kind)?;
+                return self.text_value(node, &document);
+            }
+            (step, _) => step.unzip(),
+        };
+        let rest = rest.unwrap_or_default();
+        match (node, step, kind) {
+            (Node::Nullable { inner, .. }, ..) => {
+                let inside = match value {
+                    [0, inside @ ..] => inside.to_vec(),
+                    _ => self.zero(inner),
+                };
+                Ok([&[0], &self.edit(inner, &inside, path, kind, reading)?[..]].concat())
+            }
+            (Node::Array(array), None, EditKind::Truncate(length)) => {
+                let mut elements = elements_of(&array.element, value);
+                elements.truncate(*length);
+                Ok(array_of(&elements))
+            }
+            (Node::Array(array), Some(step), _) => {
+                let mut elements = elements_of(&array.element, value);
+                let index = index_in(step, elements.len())?;
+                let zero = self.zero(&array.element);
+                let old = elements.get(index).copied().unwrap_or(&zero);
+                let new = self.edit(&array.element, old, rest, kind, reading)?;
+                elements.resize(elements.len().max(index + 1), &zero);
+                elements[index] = &new;
+                Ok(array_of(&elements))
+            }
+            (Node::Map(array), Some(step), _) => {
+                let (key_node, value_node) = array.pair().ok_or(NO_SUCH_PATH)?;
+                let key = self.value_of(key_node, |it| it.bytes(key_node, step.as_bytes()))?;
+                let mut entries = elements_of(&array.element, value);
+                let index = entries.iter().position(|entry| entry.starts_with(&key));
+                let zero = self.zero(value_node);
+                let old = index.map_or(&zero[..], |index| &entries[index][key.len()..]);
+                let entry = [key, self.edit(value_node, old, rest, kind, reading)?].concat();
+                match index {
+                    Some(index) if rest.is_empty() && *kind == EditKind::Remove => {
+                        entries.remove(index);
+                    }
+                    Some(index) => entries[index] = &entry,
+                    None if matches!(kind, EditKind::Set(_)) => entries.push(&entry),
+                    None => {}
+                }
+                Ok(array_of(&entries))
+            }
+            (Node::Tuple { elements, names }, Some(step), _) => {
+                let named = names.as_ref().and_then(|names| names.find_either(step));
+                let wanted = named.or(step.parse().ok());
+                let (mut unread, mut edited) = (value, Vec::new());
+                // A member that the tuple lacks is left out, as it is from a whole document.
+                for (index, element) in elements.iter().enumerate() {
+                    let old = split_value(element, &mut unread).ok_or(NO_SUCH_PATH)?;
+                    match wanted == Some(index) {
+                        true => edited.extend(self.edit(element, old, rest, kind, reading)?),
+                        false => edited.extend_from_slice(old),
+                    }
+                }
+                Ok(edited)
+            }
+            _ => Err(NO_SUCH_PATH.into()),
+        }
+    }
+
+    fn text_value(&mut self, node: &Node, document: &Value) -> Outcome<Vec<u8>> {
+        let text = document.to_string();
+        self.value_of(node, |writer| writer.as_written(node, Json::new(&text)))
+    }
+}
+
+fn blame(fault: Box<Fault>, edit: &Edit) -> Box<Fault> {
+    let shown = match &edit.kind {
+        EditKind::Set(json) => json,
+        EditKind::Remove => "removed",
+        EditKind::Truncate(_) => "shortened",
+    };
+    fault.with_value(shown.as_bytes()).in_field(&edit.name)
+}
+
+fn holds_text(node: &Node) -> bool {
+    matches!(node.without_null(), Node::Json { .. })
+        || matches!(node.scalar(), Some(Scalar::String))
+}
+
+fn elements_of<'v>(element: &Node, value: &'v [u8]) -> Vec<&'v [u8]> {
+    let (length, mut rest) = split_varint(value).unwrap_or_default();
+    let elements = (0..length).map_while(|_| split_value(element, &mut rest));
+    elements.collect()
+}
+
+fn array_of(elements: &[&[u8]]) -> Vec<u8> {
+    let mut value = Vec::new();
+    push_varint(&mut value, elements.len());
+    value.extend(elements.concat());
+    value
+}
+
+fn index_in(step: &str, length: usize) -> Result<usize, Misfit> {
+    let index = step.parse().ok().filter(|it| *it <= length + MOST_PADDING);
+    index.ok_or(NO_SUCH_PATH)
+}
+
+/// Text that is neither an object nor an array has no parts, so an edit replaces it.
+fn parse(node: &Node, value: &[u8]) -> Result<Value, Misfit> {
+    let value = &value[usize::from(matches!(node, Node::Nullable { .. }))..];
+    match split_varint(value) {
+        Some((_, text @ [b'{' | b'[', ..])) => serde_json::from_slice(text).map_err(|_| NOT_JSON),
+        _ => Ok(Value::Null),
+    }
+}
+
+/// Makes the child if it is not there.
+fn child<'v>(parent: &'v mut Value, step: &str) -> Result<&'v mut Value, Misfit> {
+    match parent {
+        Value::Array(elements) => {
+            let index = index_in(step, elements.len())?;
+            elements.resize(elements.len().max(index + 1), Value::Null);
+            Ok(&mut elements[index])
+        }
+        Value::Object(members) => Ok(members.entry(step).or_insert(Value::Null)),
+        _ => {
+            *parent = Map::new().into();
+            child(parent, step)
+        }
+    }
+}
+
+fn edit_json(document: &mut Value, path: &[String], kind: &EditKind) -> Outcome {
+    fn find<'v>(document: &'v mut Value, path: &[String]) -> Option<&'v mut Value> {
+        path.iter().try_fold(document, |value, step| match value {
+            Value::Array(elements) => elements.get_mut(step.parse::<usize>().ok()?),
+            other => other.get_mut(step),
+        })
+    }
+    match (kind, path) {
+        (EditKind::Set(json), _) => {
+            let mut renderer = Renderer::default();
+            let plain = renderer.value(&Encoding::ExtendedJson, Json::new(json))?;
+            let value = serde_json::from_str(plain).map_err(|_| Misfit("it nests too deep"))?;
+            *path.iter().try_fold(document, |it, step| child(it, step))? = value;
+        }
+        (EditKind::Truncate(length), _) => {
+            if let Some(Value::Array(elements)) = find(document, path) {
+                elements.truncate(*length);
+            }
+        }
+        (EditKind::Remove, [parents @ .., last]) => match find(document, parents) {
+            Some(Value::Object(members)) => drop(members.shift_remove(last)),
+            Some(array) => drop(find(array, std::slice::from_ref(last)).map(Value::take)),
+            None => {}
+        },
+        (EditKind::Remove, []) => *document = Value::Null,
+    }
+    Ok(())
+}
