@@ -21,6 +21,32 @@ pub fn topic(sandbox: &Sandbox, name: String) -> Topic {
     Topic::create(&sandbox.brokers, &sandbox.name, name, PARTITIONS, &[])
 }
 
+/// Debezium's settings for the PostgreSQL database that has the sandbox's name.
+pub fn postgres_settings(sandbox: &Sandbox) -> Value {
+    json!({
+        "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
+        "database.hostname": "127.0.0.1",
+        "database.port": port("postgres"),
+        "database.user": "postgres",
+        "database.dbname": sandbox.name,
+        // The default plugin is not part of PostgreSQL, and tests cannot share the default slot.
+        "plugin.name": "pgoutput",
+        "slot.name": sandbox.name,
+    })
+}
+
+/// Adds what every connector of these tests has.
+pub fn complete(name: &str, wrapper: Wrapper, mut settings: Value) -> Value {
+    settings["topic.prefix"] = json!(name);
+    if wrapper == Wrapper::Without {
+        for converter in ["key.converter", "value.converter"] {
+            settings[converter] = json!(JSON_CONVERTER);
+            settings[format!("{converter}.schemas.enable")] = json!("false");
+        }
+    }
+    settings
+}
+
 /// It is deleted on drop, and its status is printed if the test has failed.
 pub struct Connector {
     url: String,
@@ -29,14 +55,8 @@ pub struct Connector {
 impl Connector {
     /// `name` is also the prefix of its topics.
     #[track_caller]
-    pub fn start(name: &str, wrapper: Wrapper, mut settings: Value) -> Self {
-        settings["topic.prefix"] = json!(name);
-        if wrapper == Wrapper::Without {
-            for converter in ["key.converter", "value.converter"] {
-                settings[converter] = json!(JSON_CONVERTER);
-                settings[format!("{converter}.schemas.enable")] = json!("false");
-            }
-        }
+    pub fn start(name: &str, wrapper: Wrapper, settings: Value) -> Self {
+        let settings = complete(name, wrapper, settings);
         let url = format!("http://127.0.0.1:{}/connectors/{name}", port("connect"));
         let request = http_client().put(format!("{url}/config"));
         let sent = request

@@ -16,3 +16,4 @@ mod postgres;
 mod sinks;
 mod table;
 mod values;
+pub mod worker;

@@ -1,11 +1,10 @@
 //! PostgreSQL through Debezium: all common types, and the examples in `sql/`.
 
 use fastrand::Rng;
-use serde_json::json;
 
 use crate::compare::{Expected, NULL};
 use crate::connect::{self, Connector, Wrapper};
-use crate::database::{Database, port};
+use crate::database::Database;
 use crate::history::{History, SNAPSHOT_ROWS};
 use crate::sinks::{Sinks, differences_in_created_tables};
 use crate::support::{Sandbox, Topic};
@@ -185,20 +184,6 @@ const SETUP: &str = "
         FROM orders GROUP BY status;
 ";
 
-fn start_connector(sandbox: &Sandbox, wrapper: Wrapper) -> Connector {
-    let settings = json!({
-        "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
-        "database.hostname": "127.0.0.1",
-        "database.port": port("postgres"),
-        "database.user": "postgres",
-        "database.dbname": sandbox.name,
-        // The default plugin is not part of PostgreSQL, and tests cannot share the default slot.
-        "plugin.name": "pgoutput",
-        "slot.name": sandbox.name,
-    });
-    Connector::start(&sandbox.name, wrapper, settings)
-}
-
 fn differences_in_examples<'a>(
     sandbox: &'a Sandbox,
     database: &Database,
@@ -243,7 +228,7 @@ fn tables_and_join_equal_the_source(wrapper: Wrapper) {
 
     let topics: [Topic; 4] = tables
         .map(|table| connect::topic(&sandbox, format!("{}.public.{}", sandbox.name, table.name)));
-    let connector = start_connector(&sandbox, wrapper);
+    let connector = Connector::start(&sandbox.name, wrapper, connect::postgres_settings(&sandbox));
     for topic in &topics {
         connector.wait_for_snapshot(topic, SNAPSHOT_ROWS);
     }

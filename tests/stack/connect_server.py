@@ -1,4 +1,8 @@
-"""Run a standalone Kafka Connect worker in the foreground, with its REST API on loopback."""
+"""Run a standalone Kafka Connect worker in the foreground, with its REST API on loopback.
+
+A worker whose folder has a connector.json is one test's own. It starts that connector, and stores
+offsets only when a task stops.
+"""
 
 import os
 from pathlib import Path
@@ -11,15 +15,18 @@ JARS = ("kafka", "mongo-kafka", "debezium")
 
 def serve(home: Path, port: int) -> None:
     plugins = home / "plugins"
-    plugins.mkdir()
+    plugins.mkdir(exist_ok=True)
     kafka, mongo_kafka, debezium = map(install.jars, JARS)
-    (plugins / "debezium").symlink_to(debezium)
+    if not (plugins / "debezium").exists():
+        (plugins / "debezium").symlink_to(debezium)
+    connectors = [str(path) for path in home.glob("connector.json")]
     settings = {
         "bootstrap.servers": os.environ["WEIR_KAFKA_BROKERS"],
         "listeners": f"http://127.0.0.1:{port}",
         "key.converter": JSON_CONVERTER,
         "value.converter": JSON_CONVERTER,
         "offset.storage.file.filename": home / "offsets",
+        "offset.flush.interval.ms": 86_400_000 if connectors else 60_000,
         "plugin.path": plugins,
         # Scanning every class for plugins takes longer than the rest of the start.
         "plugin.discovery": "service_load",
@@ -31,9 +38,13 @@ def serve(home: Path, port: int) -> None:
         "-Xmx768m",
         "-XX:+UseSerialGC",
         "-XX:TieredStopAtLevel=1",
+        # Verifying the classes of pinned jars only slows the start.
+        "-XX:+UnlockDiagnosticVMOptions",
+        "-XX:-BytecodeVerificationRemote",
         "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
         # MongoDB's connector has no service manifest, so only the class path can offer it.
         "-cp",
         f"{kafka}/*:{mongo_kafka}/*",
     ]
-    os.execvp("java", [*java, "org.apache.kafka.connect.cli.ConnectStandalone", str(config)])
+    main = "org.apache.kafka.connect.cli.ConnectStandalone"
+    os.execvp("java", [*java, main, str(config), *connectors])

@@ -6,6 +6,7 @@ sources.py ask SERVER DATABASE    inside `with`: run the statements on stdin, pr
 sources.py serve SERVER DIR PORT  run one server in the foreground
 
 Kafka Connect uses the broker at WEIR_KAFKA_BROKERS, which stack.py provides.
+CDC_SERVERS=postgres,connect has `with` start only those.
 """
 
 import os
@@ -101,15 +102,20 @@ def wait_until_listening(log: Path, process: subprocess.Popen[bytes], port: int)
     stack.wait_for(f"{log.stem} to listen", listening)
 
 
-def wait_until_answering(mongodb_port: int) -> None:
-    member = f'{{"_id": 0, "host": "127.0.0.1:{mongodb_port}"}}'
+def wait_until_answering(server: str, port: int) -> None:
+    if server in ("postgres", "mysql"):
+        stack.wait_for(server, lambda: answer(server, server, "SELECT 1") == "1\n")
+    elif server == "mongodb":
+        elect_mongodb(port)
+
+
+def elect_mongodb(port: int) -> None:
+    member = f'{{"_id": 0, "host": "127.0.0.1:{port}"}}'
     answer("mongodb", "admin", f'{{"replSetInitiate": {{"_id": "weir", "members": [{member}]}}}}')
     stack.wait_for(
         "MongoDB to elect itself",
         lambda: '"isWritablePrimary": true' in answer("mongodb", "admin", '{"hello": 1}'),
     )
-    stack.wait_for("PostgreSQL", lambda: answer("postgres", "postgres", "SELECT 1") == "1\n")
-    stack.wait_for("MySQL", lambda: answer("mysql", "mysql", "SELECT 1") == "1\n")
 
 
 def run_with_servers(command: list[str]) -> int:
@@ -117,7 +123,10 @@ def run_with_servers(command: list[str]) -> int:
         sys.exit("WEIR_KAFKA_BROKERS is not set: run `make up` and export target/stack/env")
     install_servers()
     signal.signal(signal.SIGTERM, lambda _number, _frame: sys.exit(143))
-    ports = dict(zip(SERVERS, stack.free_ports(len(SERVERS)), strict=True))
+    wanted = os.environ.get("CDC_SERVERS", ",".join(SERVERS)).split(",")
+    if not SERVERS.keys() >= set(wanted):
+        sys.exit(f"CDC_SERVERS: expected some of {','.join(SERVERS)}")
+    ports = dict(zip(wanted, stack.free_ports(len(wanted)), strict=True))
     os.environ.update({port_variable(server): str(port) for server, port in ports.items()})
     with ExitStack() as cleanup:
         # Outside the checkout, which PostgreSQL's user may be unable to enter.
@@ -128,7 +137,7 @@ def run_with_servers(command: list[str]) -> int:
             cleanup.callback(stop, server, processes[server])
         for server, port in ports.items():
             wait_until_listening(home / f"{server}.log", processes[server], port)
-        wait_until_answering(ports["mongodb"])
+            wait_until_answering(server, port)
         print(f"The sources' logs are in {home} while they run", file=sys.stderr)
         return subprocess.run(command, check=False).returncode
 

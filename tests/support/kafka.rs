@@ -246,6 +246,14 @@ impl Topic {
 
     /// The ids of the events that a `read_committed` consumer finds in the topic.
     pub fn read_event_ids(&self) -> Vec<u64> {
+        self.read(events::id_of)
+    }
+
+    pub fn read_values(&self) -> Vec<String> {
+        self.read(|value| String::from_utf8_lossy(value).into_owned())
+    }
+
+    fn read<T>(&self, convert: impl Fn(&[u8]) -> T) -> Vec<T> {
         let consumer: BaseConsumer = client_config(&self.brokers)
             .set("group.id", format!("{}.reader", self.name))
             .set("enable.auto.commit", "false")
@@ -257,16 +265,16 @@ impl Topic {
         let mut list = self.all_partitions();
         list.set_all_offsets(Offset::Beginning).expect("an offset");
         consumer.assign(&list).expect("the partitions are assigned");
-        let mut ids = Vec::new();
+        let mut found = Vec::new();
         let mut at_end = vec![false; self.partitions as usize];
         while at_end.contains(&false) {
             match consumer.poll(PATIENCE).expect("Kafka answers") {
-                Ok(record) => ids.push(events::id_of(record.payload().expect("a value"))),
+                Ok(record) => found.push(convert(record.payload().expect("a value"))),
                 Err(KafkaError::PartitionEOF(partition)) => at_end[partition as usize] = true,
                 Err(error) => panic!("reading {} back: {error}", self.name),
             }
         }
-        ids
+        found
     }
 }
 

@@ -21,7 +21,7 @@ fn read(file: &NamedTempFile) -> String {
 }
 
 impl Process {
-    pub(super) fn spawn(name: &'static str, command: &mut Command) -> Self {
+    pub fn spawn(name: &'static str, command: &mut Command) -> Self {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().expect("a temporary file"));
         let child = command
             .stdin(Stdio::null())

@@ -17,7 +17,7 @@ pub struct Server {
 }
 
 /// Below the range that the kernel hands out, so that nothing takes it during a restart.
-fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     std::iter::repeat_with(|| fastrand::u16(20_000..32_000))
         .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
         .expect("the search has no end")
