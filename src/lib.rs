@@ -1,10 +1,10 @@
 //! Moves JSON topics from Kafka into ClickHouse exactly once.
 //!
 //! ```text
-//! source ──► changelog ──► encode ──► batch ──► delivery ──► sink
+//! source ──► route ──► changelog ──► encode ──► batch ──► delivery ──► sink
 //! ```
 //!
-//! The four in the middle do no IO and read no clock. `run` joins them to the two at the ends.
+//! The five in the middle do no IO and read no clock. `run` joins them to the two at the ends.
 //! The product is the `weir` command, and [`main`] is all that the library offers.
 
 mod batch;
@@ -17,6 +17,7 @@ mod delivery;
 mod documented;
 mod encode;
 mod observe;
+mod route;
 mod run;
 #[cfg(test)]
 mod simulator;

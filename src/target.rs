@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use crate::batch::{Rejection, Sealed};
+use crate::batch::{Rejection, TableBlock};
 use crate::config::Config;
 use crate::delivery::TargetState;
 use crate::encode::Plan;
-use crate::sink::{Inspection, Server, TargetError};
+use crate::route::Route;
+use crate::sink::{Inspection, Server, SinkError, TargetError};
 use crate::table::TableName;
 
 #[derive(Clone)]
@@ -31,6 +32,44 @@ pub async fn look(
         config,
         known,
     )
+}
+
+/// What a look found of each table.
+pub type Targets = BTreeMap<TableName, Result<Target, TargetError>>;
+
+/// As [`look`], for tables with their known plans. It fails whole if the server does.
+pub async fn look_at_all(
+    clickhouse: &Server,
+    config: &Config,
+    known: BTreeMap<TableName, Option<Arc<Plan>>>,
+) -> Result<Targets, SinkError> {
+    let names: Vec<_> = known.keys().cloned().collect();
+    let mut targets = Targets::new();
+    for ((name, plan), inspection) in known.into_iter().zip(clickhouse.inspect_all(&names).await?) {
+        let ready = match inspection {
+            Ok(found) => {
+                clickhouse
+                    .give_windows(found, config.args.alter_tables)
+                    .await
+            }
+            Err(error) => Err(error),
+        };
+        if let Err(TargetError::Sink(error)) = ready {
+            return Err(error);
+        }
+        targets.insert(name, ready.and_then(|found| plan_for(found, config, plan)));
+    }
+    Ok(targets)
+}
+
+/// The tables that exist, and to which some record may lead by one of the routes.
+pub async fn tables_in_reach(
+    clickhouse: &Server,
+    routes: &[Route],
+) -> Result<Vec<TableName>, SinkError> {
+    let mut tables = clickhouse.writable_tables().await?;
+    tables.retain(|table| routes.iter().any(|route| route.may_lead_to(table)));
+    Ok(tables)
 }
 
 pub fn plan_for(
@@ -62,7 +101,7 @@ pub fn plan_for(
 pub async fn violations(
     clickhouse: &Server,
     config: &Config,
-    sealed: &Sealed,
+    block: &TableBlock,
     time_ms: i64,
 ) -> Result<BTreeMap<(i32, i64), Rejection>, TargetError> {
     #[derive(Deserialize)]
@@ -70,10 +109,10 @@ pub async fn violations(
         row: usize,
         constraint: String,
     }
-    let (Some(plan), Some(query)) = (sealed.plan(), sealed.check_query(time_ms)) else {
+    let Some(query) = block.check_query(time_ms) else {
         return Ok(BTreeMap::new());
     };
-    let table: Arc<str> = plan.table().name.to_string().into();
+    let table: Arc<str> = block.table().to_string().into();
     let found: Vec<Violation> = clickhouse
         .query_within(config.clickhouse.timeout, &query)
         .await?;
@@ -82,10 +121,7 @@ pub async fn violations(
         .rev()
         .filter_map(|Violation { row, constraint }| {
             let (name, table) = (constraint.into(), table.clone());
-            Some((
-                sealed.record_of(row)?,
-                Rejection::Constraint { name, table },
-            ))
+            Some((block.record_of(row)?, Rejection::Constraint { name, table }))
         });
     Ok(traced.collect())
 }

@@ -1,7 +1,11 @@
 //! Where reading stands in one partition.
 
-use super::{Rejection, Slice};
+use std::sync::Arc;
+
+use super::{DeadLetter, Rejection, Slice};
 use crate::delivery::Moment;
+use crate::source::Record;
+use crate::table::TableName;
 
 /// Why a partition is not read past its next offset.
 #[derive(Clone, Debug)]
@@ -12,6 +16,8 @@ pub enum Stop {
         bad: usize,
         records: usize,
     },
+    /// The record's table cannot be written.
+    NoTable,
     /// Kafka does not have the next offset.
     OutOfRange,
     /// It may pass, so reading starts again after a while.
@@ -23,6 +29,32 @@ pub struct Stopped {
     pub stop: Stop,
     pub offset: i64,
     pub since: Moment,
+    /// The record, if it has a table, a change to which may end the stop.
+    pub waiter: Option<Arc<Waiter>>,
+}
+
+/// A record that waits for its table to be looked at.
+#[derive(Debug)]
+pub struct Waiter {
+    pub table: TableName,
+    /// A copy, with no error and no target.
+    pub record: DeadLetter,
+    /// `None` if the table has no plan.
+    pub rejection: Option<Rejection>,
+}
+
+impl Waiter {
+    pub(super) fn new(
+        table: TableName,
+        record: &Record,
+        rejection: Option<Rejection>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            table,
+            record: DeadLetter::new(record, String::new(), String::new()),
+            rejection,
+        })
+    }
 }
 
 pub(super) struct Cursor {
@@ -30,7 +62,7 @@ pub(super) struct Cursor {
     pub slice: Slice,
     /// When the slice stopped being empty.
     pub opened: Option<Moment>,
-    pub stop: Option<(Stop, Moment)>,
+    pub stop: Option<Stopped>,
     /// Nothing from here on is read until the records before it are sealed.
     pub fence: Option<i64>,
     /// Nothing from here on is ever read.
@@ -91,8 +123,13 @@ impl Cursor {
         std::mem::replace(&mut self.slice, next)
     }
 
-    pub fn stop(&mut self, stop: Stop, now: Moment) {
-        self.stop = Some((stop, now));
+    pub fn stop(&mut self, stop: Stop, waiter: Option<Arc<Waiter>>, now: Moment) {
+        self.stop = Some(Stopped {
+            stop,
+            offset: self.next(),
+            since: now,
+            waiter,
+        });
         self.fetch = Fetch::Astray;
     }
 

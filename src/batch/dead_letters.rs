@@ -19,10 +19,12 @@ pub struct DeadLetter {
     pub value: Option<Vec<u8>>,
     pub headers: Vec<Header>,
     pub error: String,
+    /// The table that it was meant for, or the template if its route gave none.
+    pub target: String,
 }
 
 impl DeadLetter {
-    pub fn new(record: &Record, error: String) -> Self {
+    pub fn new(record: &Record, error: String, target: String) -> Self {
         let mut headers = Vec::new();
         (record.headers)
             .visit(&mut |name, value| headers.push((name.into(), value.map(Vec::from))));
@@ -34,6 +36,7 @@ impl DeadLetter {
             value: record.value.map(Vec::from),
             headers,
             error,
+            target,
         }
     }
 
@@ -59,6 +62,7 @@ impl DeadLetter {
             + length(&self.key)
             + length(&self.value)
             + self.error.len()
+            + self.target.len()
             + headers.sum::<usize>()
     }
 }
@@ -67,10 +71,10 @@ pub fn dead_letter_statement(table: &TableName) -> String {
     format!("INSERT INTO {} ({COLUMNS}) FORMAT Native", table.quoted())
 }
 
-/// One Native block. `names` are the topic, the target and the group.
+/// One Native block. `names` are the topic and the group.
 pub fn dead_letter_block(
     letters: &[DeadLetter],
-    [topic, target, group]: [&str; 3],
+    [topic, group]: [&str; 2],
     batch: BatchId,
     time_ms: i64,
 ) -> Bytes {
@@ -115,7 +119,7 @@ pub fn dead_letter_block(
         .strings(each().map(|it| &it.error));
     block
         .column("target", "String")
-        .strings(each().map(|_| target));
+        .strings(each().map(|it| &it.target));
     block
         .column("consumer_group", "String")
         .strings(each().map(|_| group));

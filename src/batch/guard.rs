@@ -71,7 +71,7 @@ impl Guard {
             return Ruling::SetAside;
         }
         // Setting a truncate aside would leave every row before it wrong, not just its own.
-        let is_truncate = matches!(rejection, Rejection::Misfit(bad) if bad.is_truncate());
+        let is_truncate = rejection.is_truncate();
         let Some((count, share)) = self.policy.dead_letters.filter(|_| !is_truncate) else {
             return Ruling::Block;
         };

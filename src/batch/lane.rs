@@ -1,15 +1,18 @@
 //! The open slices of one topic, and when they become a batch.
 
-use std::collections::BTreeMap;
+mod reading;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::cursor::{Cursor, Fetch};
-use super::guard::{Guard, Ruling};
-use super::{Policy, Rejection, Sealed, Stop, Stopped, misfit};
+use super::cursor::Cursor;
+use super::guard::Guard;
+use super::{Policy, Rejection, Sealed, Stop, Stopped, Tables, Waiter};
 use crate::delivery::{Moment, Range};
-use crate::encode::{Encoder, Plan, UnknownSeen};
-use crate::source::{Item, Record};
+use crate::encode::{Plan, UnknownSeen};
+use crate::route::Route;
+use crate::table::TableName;
 
 /// While a backlog is arriving, a batch below this size outwaits `Limits::wait`, for a while.
 const BACKLOG_ROWS: usize = 250_000;
@@ -30,7 +33,12 @@ pub struct Lane {
     most_rows: usize,
     /// The last batch was stored. Two halves in a row mean that the bad row is elsewhere.
     half_was_good: bool,
-    encoder: Option<Encoder>,
+    tables: Tables,
+    /// The first record for each table that has no plan yet. Nothing is taken from the reader
+    /// until these have been looked at, so that a new table costs no seek.
+    awaited: BTreeMap<TableName, Arc<Waiter>>,
+    /// Tables whose last look failed. A record for one stops its partition.
+    refused: BTreeSet<TableName>,
     cursors: BTreeMap<i32, Cursor>,
     guard: Guard,
     /// Records that the server has found to break a constraint, by partition and offset.
@@ -54,12 +62,14 @@ impl Totals {
 }
 
 impl Lane {
-    pub fn new(limits: Limits, policy: Policy) -> Self {
+    pub fn new(route: Route, limits: Limits, policy: Policy) -> Self {
         Self {
             most_rows: limits.rows,
             half_was_good: false,
             limits,
-            encoder: None,
+            tables: Tables::new(route),
+            awaited: BTreeMap::new(),
+            refused: BTreeSet::new(),
             cursors: BTreeMap::new(),
             guard: Guard::new(policy),
             violations: BTreeMap::new(),
@@ -68,16 +78,61 @@ impl Lane {
         }
     }
 
-    pub fn plan(&self) -> Option<&Arc<Plan>> {
-        self.encoder.as_ref().map(Encoder::plan)
+    pub fn route(&self) -> &Route {
+        self.tables.route()
     }
 
-    /// Everything that is not sealed is read again under the new plan, bad records included.
-    pub fn set_plan(&mut self, plan: Arc<Plan>) {
-        self.encoder = Some(Encoder::new(plan));
-        self.violations.clear();
-        self.guard.restart();
-        self.narrow(self.most_rows);
+    pub fn plan(&self, table: &TableName) -> Option<&Arc<Plan>> {
+        self.tables.plan(table)
+    }
+
+    /// Takes the outcome of a look: a new plan, or `None` if the table cannot be written. If it
+    /// had a plan, all that is not sealed is read again, bad records included.
+    pub fn set_plan(&mut self, table: &TableName, plan: Option<Arc<Plan>>) {
+        self.awaited.remove(table);
+        if self.plan(table).is_some() {
+            self.tables.retain(|plan| plan.table().name != *table);
+            self.violations.clear();
+            self.guard.restart();
+            self.narrow(self.most_rows);
+        }
+        let Some(plan) = plan else {
+            self.refused.insert(table.clone());
+            return;
+        };
+        self.refused.remove(table);
+        self.tables.add(plan);
+        let waits = |it: &mut Stopped| it.waiter.as_ref().is_some_and(|it| it.table == *table);
+        for cursor in self.cursors.values_mut() {
+            cursor.stop.take_if(waits);
+        }
+    }
+
+    /// Whether a record waits for the table, or has been stopped by it, or all records go there.
+    pub fn needs_plan(&self, table: &TableName) -> bool {
+        self.route().table() == Some(table)
+            || self.refused.contains(table)
+            || self.waiters().any(|waiter| waiter.table == *table)
+    }
+
+    /// Whether records stay in the reader's queue until a look has ended.
+    pub fn awaits_tables(&self) -> bool {
+        !self.awaited.is_empty()
+    }
+
+    /// The records whose tables the next look must cover.
+    pub fn waiters(&self) -> impl Iterator<Item = &Arc<Waiter>> {
+        let stopped = self.stopped().filter_map(|(_, it)| it.waiter.as_ref());
+        stopped.chain(self.awaited.values())
+    }
+
+    /// Frees the plans that no open slice and no stop needs. A record for one has it made again.
+    pub fn forget_idle_tables(&mut self) {
+        let shares = self.cursors.values().flat_map(|it| &it.slice.shares);
+        let waited_for = self.waiters().filter_map(|it| self.plan(&it.table));
+        let plans = shares.map(|(plan, _)| plan).chain(waited_for);
+        let needed: BTreeSet<_> = plans.map(Arc::as_ptr).collect();
+        (self.tables).retain(|plan| needed.contains(&Arc::as_ptr(plan)));
     }
 
     /// Reads everything that is not sealed again, into a batch of at most this many rows. The
@@ -135,81 +190,13 @@ impl Lane {
         });
     }
 
-    /// Takes one partition's messages until the lane is full, and says how many it took.
-    pub fn accept<'a>(
-        &mut self,
-        partition: i32,
-        items: impl ExactSizeIterator<Item = Item<'a>>,
-        now: Moment,
-    ) -> usize {
-        let offered = items.len();
-        let (Some(encoder), Some(cursor)) = (&mut self.encoder, self.cursors.get_mut(&partition))
-        else {
-            return offered;
-        };
-        let mut taken = 0;
-        for item in items {
-            if cursor.fetch != Fetch::On {
-                taken = offered;
-                break;
-            }
-            if self.totals.reach(&self.limits) {
-                break;
-            }
-            taken += 1;
-            match item {
-                Item::Record(record) if record.offset < cursor.next() => {}
-                Item::Record(record) if record.offset >= cursor.limit() => {
-                    cursor.slice.extend_to(cursor.limit());
-                    cursor.fetch = Fetch::Astray;
-                }
-                Item::Record(record) => {
-                    let before = cursor.slice.bytes();
-                    let added = match self.violations.get(&(partition, record.offset)) {
-                        Some(violation) => Err(violation.clone()),
-                        None if self.guard.skips(partition, record.offset) => {
-                            Err(misfit(encoder, &record)
-                                .map_or(Rejection::Skipped, Rejection::Misfit))
-                        }
-                        None => cursor
-                            .slice
-                            .add(encoder, &record)
-                            .map_err(Rejection::Misfit),
-                    };
-                    match added {
-                        Ok(rows) => self.totals.rows += rows,
-                        Err(rejection) => {
-                            let ruling = self.guard.rule(
-                                partition,
-                                record.offset,
-                                &rejection,
-                                self.totals.rows,
-                            );
-                            reject(cursor, &record, rejection, ruling, now);
-                            self.totals.crowded |= !cursor.slice.has_room_for_letters();
-                        }
-                    }
-                    self.totals.bytes += cursor.slice.bytes().saturating_sub(before);
-                    self.last_record = now;
-                }
-                Item::End(offset) => cursor.slice.extend_to(offset.min(cursor.limit())),
-                Item::OutOfRange => cursor.stop(Stop::OutOfRange, now),
-                Item::Error(error) => cursor.stop(Stop::FetchError(error), now),
-            }
-        }
-        if !cursor.slice.is_empty() {
-            cursor.opened.get_or_insert(now);
-        }
-        taken
-    }
-
     /// What the reader must do to match the cursors. Unless `open`, nothing is read.
     pub fn take_seeks(&mut self, open: bool, now: Moment) -> Vec<(i32, Option<i64>)> {
-        let open = open && self.encoder.is_some();
         let seeks = self.cursors.iter_mut().filter_map(|(partition, cursor)| {
-            if matches!(cursor.stop, Some((Stop::FetchError(_), since)) if now > since + FETCH_RETRY) {
-                cursor.stop = None;
-            }
+            let may_retry = |it: &mut Stopped| {
+                matches!(it.stop, Stop::FetchError(_)) && now > it.since + FETCH_RETRY
+            };
+            cursor.stop.take_if(may_retry);
             Some((*partition, cursor.take_seek(open)?))
         });
         seeks.collect()
@@ -222,27 +209,22 @@ impl Lane {
         }
     }
 
-    pub fn stopped(&self) -> impl Iterator<Item = (i32, Stopped)> {
-        self.cursors.iter().filter_map(|(partition, cursor)| {
-            let (stop, since) = cursor.stop.clone()?;
-            let offset = cursor.next();
-            Some((
-                *partition,
-                Stopped {
-                    stop,
-                    offset,
-                    since,
-                },
-            ))
-        })
+    pub fn stopped(&self) -> impl Iterator<Item = (i32, &Stopped)> {
+        let cursors = self.cursors.iter();
+        cursors.filter_map(|(partition, cursor)| Some((*partition, cursor.stop.as_ref()?)))
     }
 
     pub fn is_full(&self) -> bool {
         self.totals.reach(&self.limits)
     }
 
+    /// Of the open slices.
     pub fn bytes(&self) -> usize {
         self.totals.bytes
+    }
+
+    pub fn plan_bytes(&self) -> usize {
+        self.tables.bytes()
     }
 
     /// When the oldest record that is not sealed was read.
@@ -296,17 +278,15 @@ impl Lane {
             slices.push(cursor.take_slice());
         }
         self.recount();
-        (!slices.is_empty()).then(|| Sealed::new(self.plan().cloned(), slices))
+        (!slices.is_empty()).then(|| Sealed::new(slices))
     }
 
-    pub fn take_unknown_fields(&mut self) -> Option<UnknownSeen> {
-        self.encoder.as_mut().map(Encoder::take_unknown_fields)
+    pub fn take_unknown_fields(&mut self, table: &TableName) -> Option<UnknownSeen> {
+        self.tables.take_unknown_fields(table)
     }
 
     pub fn take_passed(&mut self) -> Vec<(&'static str, u64)> {
-        self.encoder
-            .as_mut()
-            .map_or_else(Vec::new, Encoder::take_passed)
+        self.tables.take_passed()
     }
 
     fn recount(&mut self) {
@@ -317,20 +297,4 @@ impl Lane {
             crowded: !slices().all(|slice| slice.has_room_for_letters()),
         };
     }
-}
-
-#[cold]
-fn reject(cursor: &mut Cursor, record: &Record, rejection: Rejection, ruling: Ruling, now: Moment) {
-    let stop = match ruling {
-        Ruling::SetAside => return cursor.slice.set_aside(record, rejection.to_string()),
-        Ruling::Block => Stop::BadRecord(rejection),
-        Ruling::TooMany { bad, records } => Stop::TooManyBadRecords {
-            last: rejection,
-            bad,
-            records,
-        },
-    };
-    // The committed offset is to stand exactly at the record, past any marker before it.
-    cursor.slice.extend_to(record.offset);
-    cursor.stop(stop, now);
 }

@@ -1,7 +1,7 @@
 //! Records to sealed batches. No IO and no clock.
 //!
 //! Each partition fills a [`Slice`] of its own, and a batch is its slices in partition order.
-//! So the same offset ranges always give the same block, however their records arrived, and one
+//! So the same offset ranges always give the same blocks, however their records arrived, and one
 //! partition can be dropped or held back without touching the others.
 
 mod cursor;
@@ -10,12 +10,14 @@ mod guard;
 mod lane;
 mod sealed;
 mod slice;
+mod tables;
 
-pub use cursor::{Stop, Stopped};
+pub use cursor::{Stop, Stopped, Waiter};
 pub use dead_letters::{
     COLUMNS as DEAD_LETTER_COLUMNS, DeadLetter, dead_letter_block, dead_letter_statement,
 };
 pub use guard::Policy;
 pub use lane::{Lane, Limits};
-pub use sealed::{Part, Sealed};
-pub use slice::{Rejection, Slice, misfit};
+pub use sealed::{Part, Sealed, TableBlock};
+pub use slice::{Rejection, Share, Slice, misfit};
+pub use tables::Tables;

@@ -1,24 +1,45 @@
+//! A batch whose ranges are final, and the steps from its rows to its inserts.
+//!
+//! ```text
+//! Slices ──► Sealed ──► TableRows ──► TableBlock ──► Part, one for each table
+//! ```
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
 use super::slice::digest_with;
-use super::{DeadLetter, Slice, dead_letter_block, dead_letter_statement};
+use super::{DeadLetter, Share, Slice, dead_letter_block, dead_letter_statement};
 use crate::delivery::{BatchId, Digest, Fingerprint, Range};
 use crate::encode::{Block, Plan};
 use crate::table::TableName;
 
-/// A batch whose ranges are final.
 pub struct Sealed {
     pub ranges: Vec<Range>,
     pub records: usize,
     pub bytes: usize,
-    /// Absent only when a rebuild needs nothing but dead letters.
-    rows: Option<(Arc<Plan>, Block)>,
-    digest: Digest,
-    /// Per range, the record of each of its rows.
-    row_offsets: Vec<Vec<i64>>,
+    /// Each table that a record was encoded for, even if that gave no row.
+    pub tables: BTreeMap<TableName, TableRows>,
     letters: Vec<DeadLetter>,
+}
+
+/// What a batch has for one table, while that can still be changed.
+pub struct TableRows {
+    pub plan: Arc<Plan>,
+    /// By partition.
+    pub shares: Vec<Share>,
+    /// For the fingerprint, if old rows were looked up.
+    pub old_rows: Option<Digest>,
+}
+
+pub struct TableBlock {
+    plan: Arc<Plan>,
+    block: Block,
+    records: Digest,
+    old_rows: Option<Digest>,
+    /// Per partition, the record of each of its rows.
+    row_offsets: Vec<(i32, Vec<i64>)>,
 }
 
 /// One insert of a batch, ready to send.
@@ -31,87 +52,47 @@ pub struct Part {
 }
 
 impl Sealed {
-    pub fn new(plan: Option<Arc<Plan>>, mut slices: Vec<Slice>) -> Self {
+    /// The slices must have one plan for each table.
+    pub fn new(mut slices: Vec<Slice>) -> Self {
         slices.sort_by_key(|slice| slice.range.partition);
-        let with_rows = slices.iter().filter(|slice| slice.row_count() > 0);
-        let digest = with_rows.fold(0, |digest, slice| {
-            digest_with(digest ^ slice.digest, slice.range.partition.into(), None, 0)
-        });
         let mut sealed = Self {
             ranges: Vec::new(),
             records: slices.iter().map(|slice| slice.records).sum(),
             bytes: slices.iter().map(Slice::bytes).sum(),
-            rows: None,
-            digest: Digest(digest),
-            row_offsets: Vec::new(),
+            tables: BTreeMap::new(),
             letters: Vec::new(),
         };
-        let mut rows = Vec::new();
         for slice in slices {
             sealed.ranges.push(slice.range);
-            sealed.row_offsets.push(slice.row_offsets);
             sealed.letters.extend(slice.letters);
-            rows.extend(slice.rows);
+            for (plan, share) in slice.shares {
+                let table = sealed.tables.entry(plan.table().name.clone());
+                let rows = table.or_insert_with(|| TableRows::empty(plan));
+                rows.shares.push(share);
+            }
         }
-        sealed.rows = plan.map(|plan| (plan.clone(), plan.seal(rows)));
         sealed
     }
 
-    pub fn plan(&self) -> Option<&Arc<Plan>> {
-        self.rows.as_ref().map(|(plan, _)| plan)
+    /// Takes out the rows of the plan's table, of which there may be none.
+    pub fn take_rows(&mut self, plan: &Arc<Plan>) -> TableRows {
+        let rows = self.tables.remove(&plan.table().name);
+        rows.unwrap_or_else(|| TableRows::empty(plan.clone()))
     }
 
     pub fn row_count(&self) -> usize {
-        self.rows.as_ref().map_or(0, |(_, block)| block.rows)
+        self.tables.values().map(TableRows::row_count).sum()
     }
 
     pub fn has_letters(&self) -> bool {
         !self.letters.is_empty()
     }
 
-    /// A query for the rows that break a constraint, if the table has any.
-    pub fn check_query(&self, time_ms: i64) -> Option<String> {
-        let (plan, block) = self.rows.as_ref().filter(|(_, block)| block.rows > 0)?;
-        plan.check_query(block, time_ms)
-    }
-
-    /// The record that all rows come from, if it is one and the table has constraints.
-    pub fn only_record(&self) -> Option<(i32, i64)> {
-        let last = self.record_of(self.row_count().checked_sub(1)?);
-        self.record_of(0).filter(|first| Some(*first) == last)
-    }
-
-    /// The partition and offset of the record behind a row that the check query returned.
-    pub fn record_of(&self, mut row: usize) -> Option<(i32, i64)> {
-        for (range, offsets) in self.ranges.iter().zip(&self.row_offsets) {
-            match offsets.get(row) {
-                Some(offset) => return Some((range.partition, *offset)),
-                None => row -= offsets.len(),
-            }
-        }
-        None
-    }
-
-    pub fn rows_part(&self, time_ms: i64) -> Option<Part> {
-        let (plan, block) = self.rows.as_ref()?;
-        Some(Part {
-            table: plan.table().name.clone(),
-            statement: plan.insert_statement(time_ms),
-            block: block.chunks.clone(),
-            fingerprint: Fingerprint {
-                plan: Digest(plan.fingerprint()),
-                records: self.digest,
-                placement: Digest(block.placement),
-                rows: block.rows as u64,
-            },
-        })
-    }
-
-    /// `names` are the topic, the target and the group.
+    /// `names` are the topic and the group.
     pub fn letters_part(
         &self,
         table: TableName,
-        names: [&str; 3],
+        names: [&str; 2],
         batch: BatchId,
         time_ms: i64,
     ) -> Part {
@@ -132,7 +113,83 @@ impl Sealed {
                 records: Digest(records),
                 placement: Digest::default(),
                 rows: self.letters.len() as u64,
+                old_rows: None,
             },
+        }
+    }
+}
+
+impl TableRows {
+    fn empty(plan: Arc<Plan>) -> Self {
+        Self {
+            plan,
+            shares: Vec::new(),
+            old_rows: None,
+        }
+    }
+
+    pub fn row_count(&self) -> usize {
+        self.shares.iter().map(|share| share.rows.len()).sum()
+    }
+
+    pub fn seal(self) -> TableBlock {
+        let with_rows = self.shares.iter().filter(|share| !share.rows.is_empty());
+        let records = with_rows.fold(0, |digest, share| {
+            digest_with(digest ^ share.digest, share.partition.into(), None, 0)
+        });
+        let parts = |share: Share| (share.rows, (share.partition, share.row_offsets));
+        let (rows, row_offsets) = self.shares.into_iter().map(parts).unzip();
+        TableBlock {
+            block: self.plan.seal(rows),
+            plan: self.plan,
+            records: Digest(records),
+            old_rows: self.old_rows,
+            row_offsets,
+        }
+    }
+}
+
+impl TableBlock {
+    pub fn table(&self) -> &TableName {
+        &self.plan.table().name
+    }
+
+    /// A query for the rows that break a constraint, if the table has any.
+    pub fn check_query(&self, time_ms: i64) -> Option<String> {
+        (self.block.rows > 0).then(|| self.plan.check_query(&self.block, time_ms))?
+    }
+
+    /// The record that all rows come from, if it is one and the table has constraints.
+    pub fn only_record(&self) -> Option<(i32, i64)> {
+        let last = self.record_of(self.block.rows.checked_sub(1)?);
+        self.record_of(0).filter(|first| Some(*first) == last)
+    }
+
+    /// The partition and offset of the record behind a row that the check query returned.
+    pub fn record_of(&self, mut row: usize) -> Option<(i32, i64)> {
+        for (partition, offsets) in &self.row_offsets {
+            match offsets.get(row) {
+                Some(offset) => return Some((*partition, *offset)),
+                None => row -= offsets.len(),
+            }
+        }
+        None
+    }
+
+    /// `selection` is a digest of the settings that drop records before the plan sees them, or 0.
+    /// It counts as part of the plan, or fewer rows under other settings would pass for compaction.
+    pub fn part(self, time_ms: i64, selection: u64) -> Part {
+        Part {
+            table: self.table().clone(),
+            statement: self.plan.insert_statement(time_ms),
+            fingerprint: Fingerprint {
+                plan: Digest(self.plan.fingerprint() ^ selection),
+                records: self.records,
+                placement: Digest(self.block.placement),
+                rows: self.block.rows as u64,
+                old_rows: self.old_rows,
+            },
+            block: self.block.chunks,
         }
     }
 }

@@ -3,16 +3,21 @@ use std::sync::Arc;
 
 use super::DeadLetter;
 use crate::delivery::{Metadata, Range};
-use crate::encode::{BadRecord, Encoder, Rows};
+use crate::encode::{BadRecord, Encoder, Plan, Rows};
+use crate::route::BadRoute;
 use crate::source::Record;
+use crate::table::TableName;
 
 /// What one partition's dead letters may take of an intent.
 const LETTER_ROOM: usize = 1000;
+/// An estimate of what a column's buffers take beyond their data.
+const COLUMN_BYTES: usize = 128;
 
 /// Why a record cannot be stored.
 #[derive(Clone, Debug)]
 pub enum Rejection {
     Misfit(Box<BadRecord>),
+    Unroutable(BadRoute),
     Constraint {
         name: Arc<str>,
         table: Arc<str>,
@@ -23,10 +28,21 @@ pub enum Rejection {
     Skipped,
 }
 
+impl Rejection {
+    pub fn is_truncate(&self) -> bool {
+        match self {
+            Self::Misfit(bad) => bad.is_truncate(),
+            Self::Unroutable(bad) => bad.is_truncate(),
+            _ => false,
+        }
+    }
+}
+
 impl fmt::Display for Rejection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Misfit(bad) => bad.fmt(f),
+            Self::Unroutable(bad) => bad.fmt(f),
             Self::Uncheckable(error) => write!(f, "a CHECK constraint fails on it. {error}"),
             Self::Skipped => f.write_str("WEIR_SKIP names it"),
             Self::Constraint { name, table } => {
@@ -45,15 +61,29 @@ pub fn misfit(encoder: &mut Encoder, record: &Record) -> Option<Box<BadRecord>> 
 /// What a run of one partition's records has become.
 pub struct Slice {
     pub(super) range: Range,
-    pub(super) rows: Option<Rows>,
-    /// The record of each row, kept only if the table has constraints to trace back.
-    pub(super) row_offsets: Vec<i64>,
+    /// In the order of the plans' addresses, which are quicker to compare than their tables' names.
+    pub(super) shares: Vec<(Arc<Plan>, Share)>,
     pub(super) letters: Vec<DeadLetter>,
-    /// Of the records that gave rows.
-    pub(super) digest: u64,
     pub(super) records: usize,
-    letter_bytes: usize,
+    rows: usize,
+    bytes: usize,
     letter_room: usize,
+}
+
+/// The rows that one slice has for one table.
+pub struct Share {
+    pub partition: i32,
+    pub rows: Rows,
+    /// The record of each row, kept only if the table has constraints to trace back.
+    pub row_offsets: Vec<i64>,
+    /// Of the records that gave rows.
+    pub digest: u64,
+}
+
+impl Share {
+    fn bytes(&self) -> usize {
+        self.rows.bytes() + size_of_val(&self.row_offsets[..])
+    }
 }
 
 impl Slice {
@@ -65,41 +95,70 @@ impl Slice {
                 end: start,
                 dead_letters: Vec::new(),
             },
-            rows: None,
-            row_offsets: Vec::new(),
+            shares: Vec::new(),
             letters: Vec::new(),
-            digest: 0,
             records: 0,
-            letter_bytes: 0,
+            rows: 0,
+            bytes: 0,
             letter_room: 0,
         }
     }
 
     /// Adds the record's rows, or nothing.
     pub fn add(&mut self, encoder: &mut Encoder, record: &Record) -> Result<usize, Box<BadRecord>> {
-        let rows = self.rows.get_or_insert_with(|| Rows::new(encoder.plan()));
-        let count = encoder.encode(record, rows)?;
+        let index = self.involve(encoder.plan());
+        let (plan, share) = &mut self.shares[index];
+        let before = share.bytes();
+        let count = encoder.encode(record, &mut share.rows)?;
         if count > 0 {
-            self.digest = digest_with(self.digest, record.offset, record.timestamp_ms, count);
-            if !encoder.plan().table().checks.is_empty() {
-                self.row_offsets
-                    .extend(std::iter::repeat_n(record.offset, count));
+            share.digest = digest_with(share.digest, record.offset, record.timestamp_ms, count);
+            if !plan.table().checks.is_empty() {
+                (share.row_offsets).extend(std::iter::repeat_n(record.offset, count));
             }
         }
-        self.records += 1;
-        self.range.end = record.offset + 1;
+        self.bytes += share.bytes().saturating_sub(before);
+        self.rows += count;
+        self.pass(record);
         Ok(count)
     }
 
-    pub fn set_aside(&mut self, record: &Record, error: String) {
-        let letter = DeadLetter::new(record, error);
-        let previous = self.range.dead_letters.last().unwrap_or(&self.range.start);
-        self.letter_room += 2 + (record.offset - previous).checked_ilog10().unwrap_or(0) as usize;
-        self.letter_bytes += letter.bytes();
-        self.letters.push(letter);
-        self.range.dead_letters.push(record.offset);
+    /// Makes the slice depend on the plan, so that its table is looked at before the batch leaves.
+    /// Gives the index of its share.
+    #[inline]
+    pub(super) fn involve(&mut self, plan: &Arc<Plan>) -> usize {
+        let address = |(plan, _): &(Arc<Plan>, Share)| Arc::as_ptr(plan);
+        let found = (self.shares).binary_search_by_key(&Arc::as_ptr(plan), address);
+        found.unwrap_or_else(|index| {
+            let share = Share {
+                partition: self.range.partition,
+                rows: Rows::new(plan),
+                row_offsets: Vec::new(),
+                digest: 0,
+            };
+            // With one table this is noise, and it would upset a tiny WEIR_BATCH_MAX_BYTES.
+            if !self.shares.is_empty() {
+                self.bytes += size_of::<Share>() + plan.table().columns.len() * COLUMN_BYTES;
+            }
+            self.shares.insert(index, (plan.clone(), share));
+            index
+        })
+    }
+
+    /// Goes past a record, and keeps nothing of it.
+    #[inline]
+    pub fn pass(&mut self, record: &Record) {
         self.records += 1;
         self.range.end = record.offset + 1;
+    }
+
+    pub fn set_aside(&mut self, record: &Record, error: String, target: &TableName) {
+        let letter = DeadLetter::new(record, error, target.to_string());
+        let previous = self.range.dead_letters.last().unwrap_or(&self.range.start);
+        self.letter_room += 2 + (record.offset - previous).checked_ilog10().unwrap_or(0) as usize;
+        self.bytes += letter.bytes();
+        self.letters.push(letter);
+        self.range.dead_letters.push(record.offset);
+        self.pass(record);
     }
 
     /// Passes offsets that hold no record for weir: markers, aborted and compacted records.
@@ -108,12 +167,11 @@ impl Slice {
     }
 
     pub fn row_count(&self) -> usize {
-        self.rows.as_ref().map_or(0, Rows::len)
+        self.rows
     }
 
     pub fn bytes(&self) -> usize {
-        let rows = self.rows.as_ref().map_or(0, Rows::bytes);
-        rows + self.letter_bytes + size_of_val(&self.row_offsets[..])
+        self.bytes
     }
 
     pub(super) fn is_empty(&self) -> bool {

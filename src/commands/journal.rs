@@ -105,8 +105,7 @@ impl Head {
 impl<'a> Journal<'a> {
     /// Changes nothing.
     pub async fn open(clickhouse: &'a Server, config: &'a Config, topic: &'a str) -> Result<Self> {
-        let mut table = config.dead_letter_table_of(topic);
-        table.name.push_str("_redrives");
+        let table = config.routing.journal_of(topic);
         let identity = match clickhouse.inspect(&table).await {
             Ok(found) => found.state.stores.first().map(|store| store.mark.identity),
             Err(TargetError::Missing(_)) => None,

@@ -22,7 +22,7 @@ pub type Position = (i32, i64);
 
 pub struct Letter {
     pub batch: String,
-    /// Without its error.
+    /// Without its error and its target.
     pub content: DeadLetter,
 }
 
@@ -146,6 +146,7 @@ impl<'a> Letters<'a> {
                 value: bytes(row.value64)?,
                 headers: headers.collect::<Result<_>>()?,
                 error: String::new(),
+                target: String::new(),
             };
             Ok(Letter {
                 batch: row.batch,

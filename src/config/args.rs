@@ -7,16 +7,18 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 use super::BadSetting;
-use super::values::{self, AuditStart, List, Listen, Place, Start, TableTemplate};
+use super::values::{self, AuditStart, List, Listen, Place, Start};
 use crate::changelog::Format;
 use crate::delivery::Resolution;
 use crate::encode::{
     ColumnEncoding, MappedColumn, MissingDocuments, OldRows, Truncate, UnknownFields, VersionSource,
 };
+use crate::route::{Mapping, SourceNames, Template};
 use crate::source::Topics;
 
 const KAFKA: &str = "Kafka";
 const CLICKHOUSE: &str = "ClickHouse";
+const ROUTING: &str = "Routing";
 const RECORDS: &str = "Records and batches";
 const CHANGELOGS: &str = "Changelogs";
 const STOPS: &str = "Bad records and other stops";
@@ -96,15 +98,37 @@ pub struct Args {
     #[arg(long, help_heading = CLICKHOUSE, value_name = "NAME=VALUE")]
     pub clickhouse_setting: Vec<String>,
 
-    /// The target: name or db.name, where {topic} stands for the topic
-    #[arg(long, help_heading = CLICKHOUSE, value_name = "TEMPLATE", default_value = "{topic}")]
-    pub table: TableTemplate,
-
     /// Give a table a deduplication window if it has none. If false, block and print the ALTER
     #[arg(long, help_heading = CLICKHOUSE, value_name = "BOOL", default_value = "true")]
     #[arg(value_parser = values::boolean, action = ArgAction::Set, num_args = 0..=1)]
     #[arg(default_missing_value = "true")]
     pub alter_tables: bool,
+
+    /// The target: name or db.name, with any of {topic}, {db}, {table}, {header:NAME} and a group
+    /// of the topic's regex, such as {1}
+    #[arg(long, help_heading = ROUTING, value_name = "TEMPLATE", default_value = "{topic}")]
+    pub table: Template,
+
+    /// Targets of single topics, with commas. They win over the template for all
+    #[arg(long, help_heading = ROUTING, value_name = "TOPIC=TEMPLATE")]
+    pub table_map: Option<List<Mapping>>,
+
+    /// Topics that a regex matches but that are not to be read: names or ^regexes, with commas
+    #[arg(long, help_heading = ROUTING, value_name = "LIST")]
+    pub exclude_topics: Option<Topics>,
+
+    /// Store only the changes of these source tables: db.table or ^regexes, with commas
+    #[arg(long, help_heading = ROUTING, value_name = "LIST")]
+    pub include: Option<SourceNames>,
+
+    /// Pass over the changes of these source tables: db.table or ^regexes, with commas
+    #[arg(long, help_heading = ROUTING, value_name = "LIST")]
+    pub exclude: Option<SourceNames>,
+
+    /// How many tables records may name. One that names a further table is a bad record
+    #[arg(long, help_heading = ROUTING, value_name = "COUNT", default_value = "1000")]
+    #[arg(value_parser = values::positive_count)]
+    pub max_tables: usize,
 
     /// What the records hold
     #[arg(long, help_heading = RECORDS, value_name = "FORMAT", default_value = "json")]
@@ -170,7 +194,7 @@ pub struct Args {
     /// Where dead letters go: name or db.name. Created when first needed
     #[arg(long, help_heading = STOPS, value_name = "TEMPLATE")]
     #[arg(default_value = "weir_dead_letters")]
-    pub dead_letter_table: TableTemplate,
+    pub dead_letter_table: Template,
 
     /// Block once a topic's recent bad records exceed both this count and the share
     #[arg(long, help_heading = STOPS, value_name = "COUNT", default_value = "100")]

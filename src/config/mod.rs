@@ -6,6 +6,7 @@ mod values;
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use args::{Action, Args, LogFormat, OnError, parse, variables};
@@ -13,7 +14,8 @@ pub use values::{AuditStart, Listen, Place, Start};
 
 use crate::batch::Limits;
 use crate::changelog::Format;
-use crate::encode::{ChangelogOptions, Options, VersionSource};
+use crate::encode::{ChangelogOptions, Options, Truncate, VersionSource};
+use crate::route::{Filter, Route, Routing, Rules};
 use crate::sink::Connection;
 use crate::source::{Kafka, Topics};
 use crate::table::TableName;
@@ -27,6 +29,7 @@ pub struct BadSetting(pub String);
 pub struct Config {
     pub kafka: Kafka,
     pub topics: Topics,
+    pub routing: Arc<Routing>,
     pub clickhouse: Connection,
     pub args: Args,
 }
@@ -41,7 +44,8 @@ impl Config {
             )
         })?;
         let topics = (args.topics.clone())
-            .ok_or_else(|| required("WEIR_TOPICS", "topic names or ^regexes, with commas"))?;
+            .ok_or_else(|| required("WEIR_TOPICS", "topic names or ^regexes, with commas"))?
+            .without(args.exclude_topics.clone());
         let kafka = Kafka {
             brokers,
             group: args.group.clone(),
@@ -51,22 +55,28 @@ impl Config {
         let clickhouse = connection(&args, environment)?;
         Ok(Self {
             kafka,
+            routing: routing(&args, &topics)?,
             topics,
             clickhouse,
             args,
         })
     }
 
+    pub fn route_of(&self, topic: &str) -> Route {
+        self.routing.route_of(topic)
+    }
+
     pub fn table_of(&self, topic: &str) -> TableName {
-        self.args
-            .table
-            .resolve(&self.args.clickhouse_database, topic)
+        self.route_of(topic).name()
     }
 
     pub fn dead_letter_table_of(&self, topic: &str) -> TableName {
-        self.args
-            .dead_letter_table
-            .resolve(&self.args.clickhouse_database, topic)
+        self.routing.dead_letter_table_of(topic)
+    }
+
+    /// A digest of the settings that drop records before any plan sees them. 0 if none is set.
+    pub fn selection(&self) -> u64 {
+        self.routing.filter_digest()
     }
 
     pub fn accepts_gap(&self, place: &Place) -> bool {
@@ -122,6 +132,30 @@ impl Config {
     pub fn lease(&self) -> Duration {
         Duration::from_secs(2).min(self.kafka.session_timeout() / 3)
     }
+}
+
+fn routing(args: &Args, topics: &Topics) -> Result<Arc<Routing>, BadSetting> {
+    let is_excluded = |name: &&String| args.exclude_topics.iter().any(|it| it.matches(name));
+    if let Some(name) = topics.names.iter().find(is_excluded) {
+        return Err(BadSetting(format!(
+            "WEIR_EXCLUDE_TOPICS leaves out {name}, which WEIR_TOPICS names. Take it out of one"
+        )));
+    }
+    let rules = Rules {
+        topics: topics.clone(),
+        database: args.clickhouse_database.clone(),
+        table: args.table.clone(),
+        map: args.table_map.clone().map_or_else(Vec::new, |list| list.0),
+        dead_letters: args.dead_letter_table.clone(),
+        filter: Filter {
+            include: args.include.clone(),
+            exclude: args.exclude.clone(),
+        },
+        format: args.format,
+        ignores_truncates: args.truncate == Truncate::Ignore,
+        max_tables: args.max_tables,
+    };
+    Routing::new(rules).map_err(BadSetting)
 }
 
 fn check_changelog(args: &Args) -> Result<(), BadSetting> {

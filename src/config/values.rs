@@ -8,7 +8,6 @@ use std::time::Duration;
 use bytesize::ByteSize;
 
 use crate::source::Partition;
-use crate::table::TableName;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Start {
@@ -115,44 +114,6 @@ impl<T: FromStr> FromStr for List<T> {
             .map(str::trim)
             .filter(|entry| !entry.is_empty());
         entries.map(str::parse).collect::<Result<_, _>>().map(Self)
-    }
-}
-
-/// The template is split at its own first dot, so a topic's dots stay in the name.
-#[derive(Clone, Debug)]
-pub struct TableTemplate {
-    database: Option<String>,
-    name: String,
-}
-
-impl TableTemplate {
-    const TOPIC: &str = "{topic}";
-
-    pub fn resolve(&self, default_database: &str, topic: &str) -> TableName {
-        let fill = |part: &String| part.replace(Self::TOPIC, topic);
-        let database = self
-            .database
-            .as_ref()
-            .map_or_else(|| default_database.into(), fill);
-        TableName::new(database, fill(&self.name))
-    }
-}
-
-impl FromStr for TableTemplate {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (database, name) = text
-            .split_once('.')
-            .map_or((None, text), |it| (Some(it.0), it.1));
-        let other_placeholder = text.replace(Self::TOPIC, "").contains(['{', '}']);
-        if name.is_empty() || database == Some("") || other_placeholder {
-            return Err("expected name or db.name, unquoted, where {topic} stands for the topic");
-        }
-        Ok(Self {
-            database: database.map(str::to_owned),
-            name: name.to_owned(),
-        })
     }
 }
 
@@ -290,22 +251,6 @@ mod tests {
         }
         for text in ["", "42", "20231114", "yesterday"] {
             assert!(text.parse::<Start>().is_err(), "{text}");
-        }
-    }
-
-    #[test]
-    fn a_topic_s_dots_never_choose_the_database() {
-        let resolve = |text: &str| {
-            text.parse::<TableTemplate>()
-                .map(|it| it.resolve("d", "a.b"))
-        };
-        assert_eq!(resolve("{topic}"), Ok(TableName::new("d", "a.b")));
-        assert_eq!(
-            resolve("raw.t_{topic}.x"),
-            Ok(TableName::new("raw", "t_a.b.x"))
-        );
-        for text in ["", ".t", "d.", "{table}"] {
-            assert!(resolve(text).is_err(), "{text}");
         }
     }
 

@@ -79,9 +79,15 @@ impl Flight {
 
     fn announcement(&self) -> Vec<Checkpoint> {
         let anchor = self.anchor().index;
+        let next = self
+            .intent
+            .inserts
+            .iter()
+            .take_while(|it| it.stored)
+            .count();
         let checkpoints = self.members().map(|(partition, range)| {
             let note = match partition.index == anchor {
-                true => Note::Anchor(self.intent.clone()),
+                true => Note::Anchor(self.intent.announcing(next)),
                 false => Note::Member {
                     batch: self.intent.batch,
                     anchor,
@@ -197,7 +203,13 @@ impl Delivery {
         let Some(flight) = self.flights.get_mut(&batch) else {
             return;
         };
-        let lease = Command::Lease(batch, flight.deadline.min(asked + self.settings.lease));
+        let next = flight.intent.inserts.iter().position(|it| !it.stored);
+        // An insert that has never left needs no verdict, however long those before it took.
+        let deadline = match next >= Some(flight.never_sent_from) {
+            true => Moment::MAX,
+            false => flight.deadline,
+        };
+        let lease = Command::Lease(batch, deadline.min(asked + self.settings.lease));
         let renew_at = asked + self.settings.lease / 2;
         if let Some(anchor) = self.owned.get_mut(&flight.anchor()) {
             anchor.last_leased = asked;
@@ -205,12 +217,13 @@ impl Delivery {
         match flight.stage {
             Stage::Announcing => {
                 let inserts = &flight.intent.inserts;
-                let Some(insert) = inserts.iter().position(|insert| !insert.stored) else {
+                let Some(insert) = next else {
                     return;
                 };
                 let send = Command::Send {
                     batch,
                     table: inserts[insert].table.clone(),
+                    name: inserts[insert].name(batch),
                     token: inserts[insert].token(batch),
                 };
                 flight.stage = Stage::Sending { insert, renew_at };
@@ -238,7 +251,8 @@ impl Delivery {
             InsertResult::Stored => {
                 flight.intent.inserts[insert].stored = true;
                 flight.stage = flight.next_stage();
-                let stored = flight.intent.inserts.iter().filter(|insert| insert.stored);
+                let listed = flight.intent.announcing(insert).inserts;
+                let stored = listed.iter().filter(|insert| insert.stored);
                 let tokens = stored.map(|insert| insert.token(batch)).collect();
                 self.acknowledged.insert(flight.anchor(), tokens);
             }

@@ -112,12 +112,16 @@ pub struct Fingerprint {
     /// The values that choose each row's table partition.
     pub placement: Digest,
     pub rows: u64,
+    /// What was looked up in ClickHouse to complete the rows, if anything was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub old_rows: Option<Digest>,
 }
 
 impl Fingerprint {
     /// The same records give as many rows, in the same table partitions.
     pub fn has_same_rows(&self, other: &Self) -> bool {
-        (self.records, self.placement) == (other.records, other.placement)
+        (self.records, self.placement, self.old_rows)
+            == (other.records, other.placement, other.old_rows)
     }
 }
 
@@ -220,6 +224,34 @@ pub struct Intent {
     /// By partition. The first is the anchor.
     pub ranges: Vec<Range>,
     pub inserts: Vec<Insert>,
+    /// Makes the intent a rolling one, and is a digest of the settings that gave each record its
+    /// table. The inserts are in the order of their tables' names, with dead letters last.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub routing: Option<Digest>,
+}
+
+impl Intent {
+    pub fn is_rolling(&self) -> bool {
+        self.routing.is_some()
+    }
+
+    /// What Kafka stores while insert `next` is the one to leave. A rolling intent lists only that
+    /// one and the one before, which shows that the batch can no longer be withdrawn.
+    pub fn announcing(&self, next: usize) -> Self {
+        let listed = match self.is_rolling() {
+            true => next.saturating_sub(1)..next + 1,
+            false => 0..self.inserts.len(),
+        };
+        let mut inserts = self.inserts.get(listed).unwrap_or_default().to_vec();
+        if let ([previous, _], true) = (&mut inserts[..], self.is_rolling()) {
+            previous.marks.clear();
+        }
+        Self {
+            ranges: self.ranges.clone(),
+            inserts,
+            ..*self
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -52,7 +52,8 @@ pub fn judge(first: &Insert, rebuilt: &Fingerprint, target: &TargetState) -> Ver
     let same_records = old.records == rebuilt.records;
     let same_rows = old.has_same_rows(rebuilt);
     // Under one plan a record always gives the same rows, so these are a subset.
-    let compacted = old.plan == rebuilt.plan && rebuilt.rows < old.rows;
+    let compacted =
+        (old.plan, old.old_rows) == (rebuilt.plan, rebuilt.old_rows) && rebuilt.rows < old.rows;
     // Rows placed anew may keep their token only because the resend waits for earlier attempts.
     // One to an idempotent table does not wait.
     let may_move = same_records && !target.idempotent;
@@ -144,6 +145,7 @@ mod tests {
             records: Digest(2),
             placement: Digest(3),
             rows: 10,
+            old_rows: None,
         };
         let store = StoreState {
             table: table.clone(),
@@ -229,6 +231,17 @@ mod tests {
                 (rows.plan, rows.records, rows.rows) = (plan, Digest(0), 9);
             };
             assert_eq!(verdict(fewer), expected);
+        }
+        for (rows_left, idempotent, expected) in [
+            (10, false, "rows"),
+            (9, false, "rows"),
+            (10, true, "new token"),
+        ] {
+            let other_old_rows = |rows: &mut Fingerprint, target: &mut TargetState| {
+                (rows.old_rows, rows.rows) = (Some(Digest(7)), rows_left);
+                target.idempotent = idempotent;
+            };
+            assert_eq!(verdict(other_old_rows), expected);
         }
         let replacing = |rows: &mut Fingerprint, target: &mut TargetState| {
             (rows.records, target.idempotent) = (Digest(0), true);

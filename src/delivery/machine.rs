@@ -10,6 +10,9 @@ use crate::source::Partition;
 /// Time since any fixed point. It must keep running while the process is paused.
 pub type Moment = Duration;
 
+/// For [`Settings::verdict_life`], with a server whose receive time-out is the default 30 s.
+pub const VERDICT_LIFE: Duration = Duration::from_secs(60);
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// How long after a confirmed announce the last bytes of an insert may leave.

@@ -44,6 +44,8 @@ pub enum Command {
     Send {
         batch: BatchId,
         table: TableName,
+        /// As `WEIR_RESOLVE` names the insert.
+        name: String,
         token: String,
     },
     /// End the batch's lease, stop its work, report nothing more of it and drop its rows.
@@ -90,7 +92,8 @@ pub struct Offer {
 #[derive(Clone, Debug)]
 pub struct Rebuilt {
     /// One for each insert that is not stored, even if it has no rows left. A table to which
-    /// the settings no longer lead is left out.
+    /// the settings no longer lead is left out. For a rolling intent, the tables after those that
+    /// it lists follow in their order.
     pub inserts: Vec<Built>,
     /// Retention has passed the start of a range, and `inserts` hold what is left.
     pub records_gone: bool,
@@ -133,6 +136,8 @@ pub enum Hold {
         batch: BatchId,
         ranges: Vec<Range>,
         inserts: Vec<(Insert, Doubt)>,
+        /// Further tables may follow those listed.
+        is_rolling: bool,
     },
     /// The partition is a member of a batch that its anchor knows nothing of.
     Orphan {

@@ -1,10 +1,12 @@
-//! The text of a commit's metadata: `weir:1:` and a [`Note`] as JSON, or nothing.
+//! The text of a commit's metadata: `weir:`, a format number, `:` and a [`Note`] as JSON, or nothing.
+//!
+//! Format 2 adds the fields `routing` and `old_rows` to an intent. A note that has neither is
+//! written as format 1, which every release can read.
 
-use super::{Note, Range};
+use super::{Intent, Note};
 use crate::table::TableName;
 
 const PREFIX: &str = "weir:";
-const VERSION: &str = "1";
 
 /// Kafka's default `offset.metadata.max.bytes`.
 pub const METADATA_LIMIT: usize = 4096;
@@ -32,12 +34,15 @@ impl Metadata {
         else {
             return Self::Foreign;
         };
-        if version != VERSION {
+        if !matches!(version, "1" | "2") {
             return Self::Unreadable(format!("has format {version}, from a newer weir"));
         }
         match serde_json::from_str(json) {
             Ok(Note::Anchor(intent)) if intent.ranges.is_empty() => {
                 Self::Unreadable("is damaged: its batch has no ranges".into())
+            }
+            Ok(Note::Anchor(intent)) if intent.is_rolling() && !is_window(&intent) => {
+                Self::Unreadable("is damaged: its batch does not name its next insert".into())
             }
             Ok(note) => Self::Note(note),
             Err(error) => Self::Unreadable(format!("is damaged near byte {}", error.column())),
@@ -45,31 +50,54 @@ impl Metadata {
     }
 
     pub fn encode(note: Option<&Note>) -> String {
-        let json = note.map(|note| serde_json::to_string(note).expect("a note has no maps"));
-        json.map_or_else(String::new, |json| format!("{PREFIX}{VERSION}:{json}"))
+        let Some(note) = note else {
+            return String::new();
+        };
+        let version = match note {
+            Note::Anchor(intent) if needs_format_2(intent) => 2,
+            _ => 1,
+        };
+        let json = serde_json::to_string(note).expect("a note has no maps");
+        format!("{PREFIX}{version}:{json}")
+    }
+
+    /// Whether Kafka can store every announcement of the intent.
+    pub fn can_hold(intent: &Intent) -> bool {
+        (0..intent.inserts.len()).all(|next| {
+            Self::encode(Some(&Note::Anchor(intent.announcing(next)))).len() <= METADATA_LIMIT
+        })
     }
 
     /// The bytes that an intent has left for its ranges, given each insert's number of stores.
     pub fn room_for_ranges(inserts: &[(&TableName, usize)]) -> usize {
-        const FRAME: usize = 110;
-        const INSERT: usize = 260;
+        const FRAME: usize = 140;
+        const INSERT: usize = 290;
         const MARK: usize = 84;
-        let size = |(table, stores): &(&TableName, usize)| {
-            INSERT + serde_json::to_string(table).map_or(0, |json| json.len()) + stores * MARK
-        };
+        let size =
+            |(table, stores): &(&TableName, usize)| INSERT + Self::size_of(table) + stores * MARK;
         METADATA_LIMIT.saturating_sub(FRAME + inserts.iter().map(size).sum::<usize>())
     }
 
-    /// The bytes that a range takes in an intent.
-    pub fn size_of(range: &Range) -> usize {
-        serde_json::to_string(range).map_or(0, |json| json.len() + 1)
+    /// The bytes that a range or a table's name takes in an intent.
+    pub fn size_of(part: &impl serde::Serialize) -> usize {
+        serde_json::to_string(part).map_or(0, |json| json.len() + 1)
     }
+}
+
+fn needs_format_2(intent: &Intent) -> bool {
+    let mut fingerprints = intent.inserts.iter().map(|insert| insert.fingerprint);
+    intent.is_rolling() || fingerprints.any(|it| it.old_rows.is_some())
+}
+
+fn is_window(intent: &Intent) -> bool {
+    let stored: Vec<_> = intent.inserts.iter().map(|insert| insert.stored).collect();
+    matches!(stored[..], [false] | [true, false])
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::delivery::{Digest, Fingerprint, Insert, Intent, Mark, Outcome};
+    use crate::delivery::{Digest, Fingerprint, Insert, Mark, Outcome, Range};
 
     fn intent(number: u64, stores: usize) -> Intent {
         let mark = Mark {
@@ -87,6 +115,7 @@ mod tests {
                 records: Digest(2),
                 placement: Digest(3),
                 rows: number,
+                old_rows: None,
             },
             marks: vec![mark; stores],
             marked_at: number,
@@ -102,6 +131,7 @@ mod tests {
             time_ms: 1_700_000_000_000,
             ranges: vec![range(3, vec![1000, 1042]), range(7, vec![])],
             inserts: vec![insert],
+            routing: None,
         }
     }
 
@@ -134,12 +164,42 @@ mod tests {
         }
     }
 
+    /// As above: add to the file, and change nothing in it.
+    #[test]
+    fn the_stored_samples_of_format_2_open_whole() {
+        let mut looked_up = intent(9, 1);
+        looked_up.inserts[0].fingerprint.old_rows = Some(Digest(6));
+        let mut rolling = intent(9, 1);
+        let insert = |(name, stored)| Insert {
+            table: TableName::new("shop", name),
+            stored,
+            ..rolling.inserts[0].clone()
+        };
+        let tables = [("a", true), ("b", true), ("c", false), ("d", false)];
+        (rolling.inserts, rolling.routing) = (tables.map(insert).into(), Some(Digest(7)));
+        let samples: Vec<_> = include_str!("metadata_v2.txt").lines().collect();
+        let notes = [looked_up, rolling.announcing(2)].map(Note::Anchor);
+        assert_eq!(samples.len(), notes.len());
+        for (sample, note) in samples.into_iter().zip(notes) {
+            assert_eq!(Metadata::encode(Some(&note)), sample);
+            assert_eq!(Metadata::decode(sample.as_bytes()), Metadata::Note(note));
+        }
+        let whole = Metadata::encode(Some(&Note::Anchor(rolling)));
+        let decoded = Metadata::decode(whole.as_bytes());
+        assert!(matches!(decoded, Metadata::Unreadable(_)));
+    }
+
     #[test]
     fn other_tools_are_told_from_newer_weirs() {
         for foreign in [&b"flink"[..], b"\xff\xfe", b"weir", b"weir:notes:x", b"{}"] {
             assert_eq!(Metadata::decode(foreign), Metadata::Foreign);
         }
-        for unreadable in ["weir:2:{}", "weir:1:", r#"weir:1:{"other":{}}"#] {
+        for unreadable in [
+            "weir:3:{}",
+            "weir:2:{}",
+            "weir:1:",
+            r#"weir:1:{"other":{}}"#,
+        ] {
             let decoded = Metadata::decode(unreadable.as_bytes());
             assert!(matches!(decoded, Metadata::Unreadable(_)), "{unreadable}");
         }
@@ -168,7 +228,9 @@ mod tests {
     #[test]
     fn the_room_for_ranges_is_never_overstated() {
         for stores in [0, 1, 30] {
-            let widest = intent(u64::MAX, stores);
+            let mut widest = intent(u64::MAX, stores);
+            widest.inserts[0].fingerprint.old_rows = Some(Digest(6));
+            widest.routing = Some(Digest(7));
             let room = Metadata::room_for_ranges(&[(&widest.inserts[0].table, stores)]);
             let ranges: usize = widest.ranges.iter().map(Metadata::size_of).sum();
             let whole = Metadata::encode(Some(&Note::Anchor(widest))).len();

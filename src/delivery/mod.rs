@@ -18,7 +18,9 @@
 //! 4. The last bytes of an insert leave only under a lease, which only the anchor's owner gets.
 //!    So a replaced process cannot write once the token is forgotten.
 //! 5. A resend whose tokens would not stop an earlier attempt waits until that cannot arrive.
-//! 6. After any doubt about a commit, memory is dropped and the broker is asked.
+//! 6. A rolling intent lists only the insert that may leave and the one before. Inserts leave in
+//!    a fixed order, so those of earlier tables are stored, and those of later ones have not left.
+//! 7. After any doubt about a commit, memory is dropped and the broker is asked.
 
 mod flight;
 mod intent;
@@ -28,6 +30,7 @@ mod messages;
 mod metadata;
 mod reconcile;
 mod recovery;
+mod remainder;
 mod resolve;
 #[cfg(test)]
 mod tests;
@@ -37,10 +40,11 @@ pub use intent::{
     TargetState,
 };
 pub use judge::{Doubt, Verdict, judge};
-pub use machine::{Delivery, Moment, Settings};
+pub use machine::{Delivery, Moment, Settings, VERDICT_LIFE};
 pub use messages::{
     Built, Checkpoint, Command, CommitResult, Event, Hold, InsertResult, Notice, Offer, Position,
     Rebuilt,
 };
 pub use metadata::{METADATA_LIMIT, Metadata};
+pub use remainder::Remainder;
 pub use resolve::{Answer, Resolution};

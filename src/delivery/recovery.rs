@@ -45,7 +45,8 @@ impl Delivery {
             let resend = self.answer(batch, insert) == Some(Answer::Resend);
             !insert.stored && (resend || ordinal >= never_sent_from)
         };
-        let stage = if intent.inserts.iter().all(|insert| insert.stored) {
+        // Only a rebuild can tell whether a rolling intent has tables that it does not list.
+        let stage = if intent.inserts.iter().all(|insert| insert.stored) && !intent.is_rolling() {
             Stage::Settling(Outcome::Done)
         } else if intent.inserts.iter().enumerate().all(written_nowhere) {
             Stage::Settling(Outcome::Withdrawn)
@@ -85,11 +86,27 @@ impl Delivery {
                 Err(doubt) => doubts.push((insert.clone(), doubt)),
             }
         }
+        if flight.intent.is_rolling() {
+            let listed = &flight.intent.inserts;
+            let unlisted = |it: &&Built| listed.iter().all(|insert| insert.table != it.table);
+            let later = rebuilt.inserts.iter().filter(unlisted);
+            let later = later.filter(|built| built.fingerprint.rows > 0);
+            inserts
+                .extend(later.map(|it| Insert::new(it.table.clone(), it.fingerprint, &it.target)));
+            // The later tables may have lost records too. One answer stands for them all.
+            let unanswered = |it: &&Insert| it.stored && self.answer(batch, it).is_none();
+            let last = listed.last().filter(|_| rebuilt.records_gone);
+            doubts.extend(
+                last.filter(unanswered)
+                    .map(|it| (it.clone(), Doubt::RecordsGone)),
+            );
+        }
         if !doubts.is_empty() {
             let hold = Hold::InDoubt {
                 batch,
                 ranges: flight.intent.ranges.clone(),
                 inserts: doubts,
+                is_rolling: flight.intent.is_rolling(),
             };
             let notice = Notice::Held(self.carried(flight), hold);
             self.commands.push_back(Command::Notify(notice));

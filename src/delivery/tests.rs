@@ -21,6 +21,7 @@ fn intent(tables: &[&str]) -> Intent {
             records: Digest(2),
             placement: Digest(3),
             rows: 1,
+            old_rows: None,
         },
         marks: Vec::new(),
         marked_at: 0,
@@ -36,6 +37,7 @@ fn intent(tables: &[&str]) -> Intent {
         time_ms: 0,
         ranges: vec![range],
         inserts: tables.iter().map(insert).collect(),
+        routing: None,
     }
 }
 

@@ -93,6 +93,22 @@ impl Encoder {
         }
     }
 
+    /// Swaps scratch space and schema caches, so that the encoders of many tables need one set.
+    pub fn take_space_of(&mut self, other: &mut Self) {
+        use std::mem::swap;
+        let (own, theirs) = (&mut self.scratch, &mut other.scratch);
+        swap(own, theirs);
+        swap(&mut own.guesses, &mut theirs.guesses);
+        swap(&mut own.filled, &mut theirs.filled);
+        swap(&mut own.unknown, &mut theirs.unknown);
+        swap(&mut self.tape, &mut other.tape);
+        swap(&mut self.decoder, &mut other.decoder);
+    }
+
+    pub fn limit_unknown_names(&mut self, most: usize) {
+        self.scratch.unknown.most_names = Some(most);
+    }
+
     /// The fields without a column since the last call. Each name is given once.
     pub fn take_unknown_fields(&mut self) -> UnknownSeen {
         self.scratch.unknown.take()

@@ -52,7 +52,7 @@ mod unknown;
 mod version;
 mod writer;
 
-pub use bad_record::BadRecord;
+pub use bad_record::{BadRecord, excerpt};
 pub use block::Block;
 pub use column_map::MappedColumn;
 pub use encoder::Encoder;

@@ -14,6 +14,7 @@ pub struct UnknownSeen {
 
 #[derive(Default)]
 pub struct UnknownLog {
+    pub most_names: Option<usize>,
     seen: UnknownSeen,
     reported: FxHashSet<Vec<u8>>,
     name: Vec<u8>,
@@ -22,7 +23,7 @@ pub struct UnknownLog {
 impl UnknownLog {
     pub fn note(&mut self, prefix: &str, key: &str) {
         self.seen.count += 1;
-        if self.reported.len() == MAX_NAMES {
+        if self.reported.len() == self.most_names.unwrap_or(MAX_NAMES) {
             return;
         }
         self.name.clear();

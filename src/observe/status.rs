@@ -59,6 +59,7 @@ pub enum Reason {
     QueryRefused,
     InsertRefused,
     InDoubt,
+    RoutingChanged,
     Gap,
     RecreatedTopic,
     NewerFormat,

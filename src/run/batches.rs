@@ -105,7 +105,7 @@ impl Driver {
         let Some((id, batch)) = self.finish_job(job) else {
             return;
         };
-        let (name, pending) = (batch.topic.clone(), batch.pending.clone());
+        let (name, mut pending) = (batch.topic.clone(), batch.pending.clone());
         let error = match result {
             Ok(found) => {
                 batch.load = found.load;
@@ -117,18 +117,26 @@ impl Driver {
                 }
                 return self.tell(Event::Rebuilt(id, Some(found.rebuilt)));
             }
+            Err(RebuildError::Later(error)) => {
+                pending = None;
+                *error
+            }
             Err(error) => error,
         };
         let blocked = match &error {
             RebuildError::Target(error) => stops::explain_target_error(error),
-            RebuildError::Misfit { bad, .. } => {
+            RebuildError::Misfit { rejection, .. } => {
                 let message = format!("{error}. Change the table back and weir resumes by itself");
                 Some(stops::with_field(
-                    bad,
+                    rejection,
                     Blocked::new(Reason::BadRecord, message),
                 ))
             }
-            RebuildError::Kafka(_) => None,
+            RebuildError::Rerouted => {
+                pending = None;
+                Some(stops::rerouted(id))
+            }
+            RebuildError::Kafka(_) | RebuildError::Later(_) => None,
         };
         let cause = if matches!(error, RebuildError::Kafka(_)) {
             "kafka"
@@ -149,7 +157,7 @@ impl Driver {
         }
     }
 
-    pub(super) fn send(&mut self, id: BatchId, table: &TableName, token: String) {
+    pub(super) fn send(&mut self, id: BatchId, table: &TableName, name: String, token: String) {
         let found = self.batches.get_mut(&id).and_then(|batch| {
             batch.sending = batch
                 .load
@@ -162,7 +170,7 @@ impl Driver {
             return self.tell(Event::Inserted(id, InsertResult::Unknown));
         };
         if let Some(pending) = &mut batch.pending {
-            *pending = token.trim_start_matches("weir/").to_owned();
+            *pending = name;
         }
         let (part, lease) = (
             batch.load.cargo[batch.sending].part.clone(),

@@ -16,7 +16,7 @@ use super::start::Beginning;
 use super::survey::{Survey, keep_surveying, topics_of};
 use super::topic::Topic;
 use super::{Context, Ending};
-use crate::delivery::{BatchId, Command, Delivery, Event, Moment, Settings};
+use crate::delivery::{BatchId, Command, Delivery, Event, Moment, Settings, VERDICT_LIFE};
 use crate::observe::{Blocked, Reason};
 use crate::source::{Offsets, Partition, Reader};
 
@@ -25,7 +25,6 @@ const BUSY_TICK: Duration = Duration::from_millis(10);
 const IDLE_TICK: Duration = Duration::from_millis(100);
 /// Below the 30 s that Kubernetes allows by default.
 const STOP_PATIENCE: Duration = Duration::from_secs(20);
-const VERDICT_LIFE: Duration = Duration::from_secs(60);
 
 pub struct Driver {
     pub(super) context: Arc<Context>,
@@ -173,8 +172,9 @@ impl Driver {
                 Command::Send {
                     batch,
                     table,
+                    name,
                     token,
-                } => self.send(batch, &table, token),
+                } => self.send(batch, &table, name, token),
                 Command::Release(batch) => self.release(batch),
                 Command::Notify(notice) => self.notice(notice),
             }
@@ -216,7 +216,16 @@ impl Driver {
     pub(super) fn memory_used(&self) -> usize {
         let open = |topic: &Topic| topic.lane.bytes() + topic.waiting().map_or(0, |it| it.bytes);
         let in_flight = self.batches.values().map(|batch| batch.load.bytes);
-        self.topics.values().map(open).chain(in_flight).sum()
+        self.topics
+            .values()
+            .map(open)
+            .chain(in_flight)
+            .sum::<usize>()
+            + self.plan_bytes()
+    }
+
+    pub(super) fn plan_bytes(&self) -> usize {
+        self.topics.values().map(|it| it.lane.plan_bytes()).sum()
     }
 
     /// Whether all that was read and can be stored is stored.

@@ -11,7 +11,7 @@ use super::driver::Driver;
 use super::jobs::{Job, JobId, Looked, Prepared, Report, blank_intent, look_and_prepare};
 use super::topic::Waiting;
 use crate::batch::Sealed;
-use crate::delivery::{METADATA_LIMIT, Metadata, Moment, Note};
+use crate::delivery::{METADATA_LIMIT, Metadata, Moment};
 use crate::observe::Reason;
 use crate::sink::TargetError;
 use crate::source::Partition;
@@ -24,11 +24,7 @@ const QUEUE_PATIENCE: Duration = Duration::from_millis(500);
 impl Driver {
     /// Says whether there may be more to read at once.
     pub(super) fn read_until(&mut self, deadline: Moment) -> bool {
-        let mut room = self
-            .context
-            .config
-            .batch_memory()
-            .saturating_sub(self.memory_used());
+        let mut room = self.room_for_batches();
         let mut has_read = false;
         while room > 0 && !self.context.is_stopping() {
             let run = self.reader.run();
@@ -37,9 +33,11 @@ impl Driver {
             };
             let (name, now) = (first.topic(), self.context.now());
             let taken = self.topics.get_mut(name).map_or(run.len(), |topic| {
-                let before = topic.lane.bytes();
+                let (before, was_awaiting) = (topic.lane.bytes(), topic.lane.awaits_tables());
                 let items = run.iter().map(|message| message.item(name));
                 let taken = topic.lane.accept(first.partition(), items, now);
+                // The look that it waits for is to start at once.
+                has_read |= !was_awaiting && topic.lane.awaits_tables();
                 room = room.saturating_sub(topic.lane.bytes().saturating_sub(before));
                 taken
             });
@@ -68,9 +66,7 @@ impl Driver {
             .collect();
         let mut unwatched = Vec::new();
         for (name, topic) in &mut self.topics {
-            topic.full_since = topic
-                .lane
-                .is_full()
+            topic.full_since = (topic.lane.is_full() || topic.lane.awaits_tables())
                 .then(|| topic.full_since.unwrap_or(now));
             let in_the_way =
                 is_shared && topic.full_since.is_some_and(|it| now > it + QUEUE_PATIENCE);
@@ -93,8 +89,7 @@ impl Driver {
     }
 
     fn seal_due_batches(&mut self, now: Moment) -> Option<Moment> {
-        let in_a_hurry =
-            self.context.is_stopping() || self.memory_used() >= self.context.config.batch_memory();
+        let in_a_hurry = self.context.is_stopping() || self.room_for_batches() == 0;
         let mut due: Vec<_> = (self.topics.iter())
             .filter(|(name, topic)| {
                 let is_occupied = topic.looking.is_some() || self.delivery.is_busy(name);
@@ -138,21 +133,36 @@ impl Driver {
         None
     }
 
+    /// Plans may take up to half of the memory for batches, and beyond that idle ones are dropped.
+    fn room_for_batches(&self) -> usize {
+        let (memory, plans) = (self.context.config.batch_memory(), self.plan_bytes());
+        (memory - plans.min(memory / 2)).saturating_sub(self.memory_used() - plans)
+    }
+
+    fn has_room_for_plans(&self) -> bool {
+        self.plan_bytes() <= self.context.config.batch_memory() / 2
+    }
+
     fn look(&mut self, name: Arc<str>, sealed: Option<Sealed>) {
+        let wants_plans = (self.topics.get(&name)).is_some_and(|it| it.lane.awaits_tables());
+        if wants_plans && !self.has_room_for_plans() {
+            (self.topics.values_mut()).for_each(|topic| topic.lane.forget_idle_tables());
+        }
+        let is_cramped = wants_plans && !self.has_room_for_plans();
         let Some(topic) = self.topics.get_mut(&name) else {
             return;
         };
+        // Sealing the open slices will free their plans.
+        if is_cramped && sealed.is_none() && !topic.paused && topic.lane.opened().is_some() {
+            return;
+        }
         let waiting = sealed.as_ref().map(|sealed| Waiting {
             ranges: sealed.ranges.clone(),
             records: sealed.records,
             bytes: sealed.bytes,
         });
-        let work = look_and_prepare(
-            self.context.clone(),
-            name,
-            topic.lane.plan().cloned(),
-            sealed,
-        );
+        let look = topic.next_look(name, sealed, self.context.now());
+        let work = look_and_prepare(self.context.clone(), look);
         let job = Job::spawn(&self.context, &self.mailbox, work, Report::Looked);
         topic.looking = Some((job, waiting));
     }
@@ -162,7 +172,7 @@ impl Driver {
         job: JobId,
         Looked {
             seen,
-            target,
+            targets,
             prepared,
         }: Looked,
     ) {
@@ -203,10 +213,14 @@ impl Driver {
             }
         }
         let was_retrying = topic.retrying();
-        match target {
-            Ok(target) => {
-                let letters = self.context.config.dead_letter_table_of(&name);
-                if topic.looked(target, &letters, seen, now) {
+        let mut tables = Vec::new();
+        match targets {
+            Ok(targets) => {
+                if targets.values().any(Result::is_err) {
+                    self.context.count_retry("clickhouse");
+                }
+                tables.extend(targets.keys().cloned());
+                if topic.looked(targets, seen, now) {
                     self.holds.retain(|partition, hold| {
                         partition.topic != name
                             || hold.reason != Reason::InsertRefused
@@ -214,7 +228,7 @@ impl Driver {
                     });
                 }
             }
-            Err(error) => topic.look_error = Some(error),
+            Err(error) => topic.look_error = Some(error.into()),
         }
         if topic.look_error.is_some() || batch_error.is_some() {
             topic.batch_error = batch_error.or(topic.batch_error.take());
@@ -228,7 +242,9 @@ impl Driver {
             }
         }
         if let Some((intent, load)) = ready {
-            self.report_unknown_fields(&name);
+            for table in &tables {
+                self.report_unknown_fields(&name, table);
+            }
             self.offer(name, intent, load);
         }
     }
@@ -237,7 +253,7 @@ impl Driver {
 /// The broker would drop the anchor's note and keep the members'.
 fn fit_for_kafka(prepared: Prepared) -> Result<Prepared, TargetError> {
     if let Prepared::Ready(intent, _) = &prepared
-        && Metadata::encode(Some(&Note::Anchor(intent.clone()))).len() > METADATA_LIMIT
+        && !Metadata::can_hold(intent)
     {
         return Err(TargetError::Unusable(format!(
             "its views feed more tables than the {METADATA_LIMIT} bytes of Kafka's commit \

@@ -10,11 +10,12 @@ use super::Context;
 use super::rebuild::{RebuildError, Rebuilding};
 use super::survey::Survey;
 use super::truncate::TruncateError;
-use crate::batch::{Part, Rejection, Sealed};
+use crate::batch::{Part, Rejection, Sealed, Waiter};
 use crate::delivery::{Digest, Insert, Intent, Moment, Range, TargetState};
 use crate::encode::Plan;
-use crate::sink::{InsertFailure, TargetError};
-use crate::target::{Target, look, violations};
+use crate::sink::{InsertFailure, SinkError, TargetError};
+use crate::table::TableName;
+use crate::target::{Target, Targets, look_at_all, violations};
 
 pub enum Report {
     Topics(BTreeSet<Arc<str>>),
@@ -25,11 +26,22 @@ pub enum Report {
     Truncated(JobId, Result<(), TruncateError>),
 }
 
-/// What a look at a topic's table found, and what became of the batch that waited for it.
-pub struct Looked {
-    /// From before the look.
+/// What a look is about.
+pub struct Look {
+    pub topic: Arc<str>,
+    /// Each with the plan that it is believed to have.
+    pub tables: BTreeMap<TableName, Option<Arc<Plan>>>,
+    /// The records that stand at those tables, for want of a plan or because they do not fit.
+    pub waiters: Vec<Arc<Waiter>>,
+    pub sealed: Option<Sealed>,
+    /// Every stop up to this moment is among the waiters.
     pub seen: Moment,
-    pub target: Result<Target, TargetError>,
+}
+
+/// What a look at a topic's tables found, and what became of the batch that waited for it.
+pub struct Looked {
+    pub seen: Moment,
+    pub targets: Result<Targets, SinkError>,
     /// `None` if there was no batch, or if it was built for a table that has changed since.
     pub prepared: Option<Result<Prepared, TargetError>>,
 }
@@ -103,80 +115,97 @@ impl Drop for Job {
     }
 }
 
-/// The table is looked at after the records were read. So a column that was added before a
+/// The tables are looked at after the records were read. So a column that was added before a
 /// record was produced is never missed, and most errors are found before the announce.
-pub(super) async fn look_and_prepare(
-    context: Arc<Context>,
-    topic: Arc<str>,
-    known: Option<Arc<Plan>>,
-    sealed: Option<Sealed>,
-) -> Looked {
-    let seen = context.now();
-    let table = context.config.table_of(&topic);
-    let target = look(&context.clickhouse, &context.config, &table, known).await;
-    let prepared = match (&target, sealed) {
-        (Ok(target), Some(sealed))
-            if sealed
-                .plan()
-                .is_some_and(|it| Arc::ptr_eq(it, &target.plan)) =>
-        {
-            Some(prepare(&context, &topic, target, sealed).await)
-        }
-        _ => None,
-    };
+pub(super) async fn look_and_prepare(context: Arc<Context>, look: Look) -> Looked {
+    let topic = &look.topic;
+    for waiter in &look.waiters {
+        let Waiter {
+            table,
+            record,
+            rejection,
+        } = &**waiter;
+        tracing::debug!(
+            rejection = rejection.as_ref().map(tracing::field::display),
+            "looking at {table} for {topic}/{}/{}",
+            record.partition,
+            record.offset
+        );
+    }
+    let targets = look_at_all(&context.clickhouse, &context.config, look.tables).await;
+    let mut prepared = None;
+    if let (Ok(targets), Some(sealed)) = (&targets, look.sealed)
+        && let Some(unchanged) = targets_of(&sealed, targets)
+    {
+        prepared = Some(prepare(&context, topic, &unchanged, sealed).await);
+    }
     Looked {
-        seen,
-        target,
+        seen: look.seen,
+        targets,
         prepared,
     }
+}
+
+/// In the order of their names. `None` if one no longer has the plan that its rows were built by.
+fn targets_of<'a>(sealed: &Sealed, targets: &'a Targets) -> Option<Vec<&'a Target>> {
+    let each = sealed.tables.iter().map(|(table, rows)| {
+        let target = targets.get(table)?.as_ref().ok()?;
+        Arc::ptr_eq(&rows.plan, &target.plan).then_some(target)
+    });
+    each.collect()
 }
 
 async fn prepare(
     context: &Context,
     topic: &str,
-    target: &Target,
-    sealed: Sealed,
+    targets: &[&Target],
+    mut sealed: Sealed,
 ) -> Result<Prepared, TargetError> {
-    let config = &context.config;
-    let mut intent = blank_intent(sealed.ranges.clone());
-    let violations = match violations(&context.clickhouse, config, &sealed, intent.time_ms).await {
-        Err(TargetError::Sink(error)) if error.is_about_a_value() => match sealed.only_record() {
-            Some(record) => [(record, Rejection::Uncheckable(error.to_string().into()))].into(),
-            None => return Ok(Prepared::Throws(sealed.row_count())),
-        },
-        checked => checked?,
+    let (clickhouse, config) = (&context.clickhouse, &context.config);
+    let route = config.route_of(topic);
+    let mut intent = Intent {
+        routing: route.digest(),
+        ..blank_intent(sealed.ranges.clone())
     };
-    if !violations.is_empty() {
-        return Ok(Prepared::Violations(violations));
-    }
-    let mut cargo = Vec::new();
+    let (batch, time_ms, row_count) = (intent.batch, intent.time_ms, sealed.row_count());
+    let (mut cargo, mut broken) = (Vec::new(), BTreeMap::new());
     let mut load = |part: Part, state: &TargetState, has_views| {
-        intent
-            .inserts
-            .push(Insert::new(part.table.clone(), part.fingerprint, state));
+        (intent.inserts).push(Insert::new(part.table.clone(), part.fingerprint, state));
         cargo.push(Cargo { part, has_views });
     };
-    // The rows go first. If the table refuses them, nothing is written and the batch is withdrawn.
-    if let Some(part) = sealed
-        .rows_part(intent.time_ms)
-        .filter(|it| it.fingerprint.rows > 0)
-    {
-        load(part, &target.state, target.has_views);
+    // The rows go first. If a table refuses the first of them, the batch is withdrawn.
+    for target in targets {
+        let rows = sealed.take_rows(&target.plan);
+        let block = rows.seal();
+        match violations(clickhouse, config, &block, time_ms).await {
+            Err(TargetError::Sink(error)) if error.is_about_a_value() => {
+                let Some(record) = block.only_record() else {
+                    return Ok(Prepared::Throws(row_count));
+                };
+                broken.insert(record, Rejection::Uncheckable(error.to_string().into()));
+            }
+            checked => broken.extend(checked?),
+        }
+        let part = block.part(time_ms, config.selection());
+        if part.fingerprint.rows > 0 {
+            load(part, &target.state, target.has_views);
+        }
+    }
+    if !broken.is_empty() {
+        return Ok(Prepared::Violations(broken));
     }
     if sealed.has_letters() {
-        let (table, meant_for) = (config.dead_letter_table_of(topic), config.table_of(topic));
-        if table == meant_for {
+        let table = config.dead_letter_table_of(topic);
+        if route.table() == Some(&table) {
             let cure = "Set WEIR_DEAD_LETTER_TABLE to another table";
             return Err(TargetError::Unusable(format!(
                 "{table} is the target itself. {cure}"
             )));
         }
-        let found = context
-            .clickhouse
+        let found = clickhouse
             .ready_for_dead_letters(&table, config.args.alter_tables)
             .await?;
-        let names = [topic, &meant_for.to_string(), &config.kafka.group];
-        let part = sealed.letters_part(table, names, intent.batch, intent.time_ms);
+        let part = sealed.letters_part(table, [topic, &config.kafka.group], batch, time_ms);
         load(part, &found.state, found.has_views);
     }
     Ok(Prepared::Ready(intent, cargo))
@@ -188,5 +217,6 @@ pub fn blank_intent(ranges: Vec<Range>) -> Intent {
         time_ms: jiff::Timestamp::now().as_millisecond(),
         ranges,
         inserts: Vec::new(),
+        routing: None,
     }
 }

@@ -10,6 +10,7 @@ use crate::batch::{Stop, Stopped};
 use crate::delivery::Moment;
 use crate::observe::{Blocked, PartitionStatus, Progress, Reason};
 use crate::source::Partition;
+use crate::table::TableName;
 
 const INTERVAL: Duration = Duration::from_millis(50);
 /// A lasting stop is logged again this often, so that it is in the log that someone opens.
@@ -189,17 +190,16 @@ impl Driver {
     }
 
     /// Call after a look, which tells a field that has no column from one whose column is new.
-    pub(super) fn report_unknown_fields(&mut self, name: &str) {
+    pub(super) fn report_unknown_fields(&mut self, name: &str, table: &TableName) {
         let seen = self
             .topics
             .get_mut(name)
-            .and_then(|topic| topic.lane.take_unknown_fields());
+            .and_then(|topic| topic.lane.take_unknown_fields(table));
         let Some(seen) = seen.filter(|seen| seen.count > 0) else {
             return;
         };
         let counter = &self.context.shared.metrics.unknown_fields;
         counter.with_label_values(&[name]).inc_by(seen.count);
-        let table = self.context.config.table_of(name);
         for field in seen.new_names {
             tracing::warn!(
                 "field {field:?} of {name} matches no column of {table}, and is ignored"
@@ -214,7 +214,7 @@ impl Driver {
                 let (partition, offset) = (Partition::new(name.clone(), index), stopped.offset);
                 let blocked = match &stopped.stop {
                     Stop::FetchError(error) => {
-                        self.reporter.fetch_failed(&partition, &stopped, error);
+                        self.reporter.fetch_failed(&partition, stopped, error);
                         None
                     }
                     stop if truncation_of(stop).is_some() => topic
@@ -228,6 +228,12 @@ impl Driver {
                         if stopped.since <= topic.verified =>
                     {
                         Some(stops::too_many_bad_records(offset, last, *bad, *records))
+                    }
+                    Stop::NoTable if stopped.since <= topic.verified => {
+                        let waiter = stopped.waiter.as_ref();
+                        let blocked = waiter.and_then(|it| topic.blocked_by(&it.table));
+                        let offset = Some(offset);
+                        blocked.map(|blocked| Blocked { offset, ..blocked })
                     }
                     _ => None,
                 };

@@ -10,9 +10,11 @@ use super::Context;
 use super::survey::{Survey, topics_of};
 use crate::config::{BadSetting, Start};
 use crate::observe::Status;
-use crate::sink::{SinkError, TargetError};
+use crate::route::Route;
+use crate::sink::SinkError;
 use crate::source::Offsets;
 use crate::table::TableName;
+use crate::target::tables_in_reach;
 
 pub struct Beginning {
     pub survey: Survey,
@@ -54,9 +56,9 @@ fn attempt(context: &Context) -> Result<Beginning> {
     let topics = topics_of(&partitions);
     let survey = Survey::take(context, &partitions)?;
     let is_new_group = survey.committed.is_empty();
-    let tables = topics.iter().map(|topic| config.table_of(topic)).collect();
-    refuse_hopeless_targets(context, &tables)?;
-    if is_new_group && config.args.start.is_none() && let Some(table) = table_with_rows(context, &tables)?
+    let routes: Vec<_> = topics.iter().map(|topic| config.route_of(topic)).collect();
+    let guards_rows = is_new_group && config.args.start.is_none();
+    if let Some(table) = context.runtime.block_on(check_targets(context, &routes, guards_rows))?
         // Another process may have begun meanwhile, and written those rows.
         && cluster.committed(&partitions)?.is_empty()
     {
@@ -91,38 +93,43 @@ fn attempt(context: &Context) -> Result<Beginning> {
     Ok(Beginning { survey, starts })
 }
 
-/// A target that cannot be written blocks only its topic, unless there is no other.
-fn refuse_hopeless_targets(context: &Context, tables: &BTreeSet<TableName>) -> Result<()> {
-    let hazard = |table| match context.runtime.block_on(context.clickhouse.inspect(table)) {
-        Err(TargetError::Unusable(hazard)) => Some(hazard),
-        _ => None,
+/// With `guards_rows`, gives a table that has rows and that a route may lead to.
+async fn check_targets(
+    context: &Context,
+    routes: &[Route],
+    guards_rows: bool,
+) -> Result<Option<TableName>> {
+    let clickhouse = &context.clickhouse;
+    let mut tables: BTreeSet<_> = routes.iter().filter_map(Route::table).cloned().collect();
+    let all_are_known = routes.iter().all(|route| route.table().is_some());
+    let mut subject = tables
+        .first()
+        .map_or("any target".into(), ToString::to_string);
+    let looking = async {
+        if guards_rows && !all_are_known {
+            tables.extend(tables_in_reach(clickhouse, routes).await?);
+        }
+        let look = clickhouse
+            .first_look(&Vec::from_iter(tables.clone()))
+            .await?;
+        for table in look.unseen.iter().filter(|_| guards_rows) {
+            subject = table.to_string();
+            clickhouse.prove_absent(table).await?;
+        }
+        Ok::<_, SinkError>(look)
     };
-    match tables.iter().map(hazard).collect::<Option<Vec<_>>>() {
-        Some(hazards) if !hazards.is_empty() => {
-            Err(BadSetting(format!("WEIR_TABLE: {}", hazards.join(". "))).into())
+    match looking.await {
+        // A target that cannot be written blocks only its topic, unless there is no other.
+        Ok(look) if all_are_known && look.hazards.len() == tables.len().max(1) => {
+            Err(BadSetting(format!("WEIR_TABLE: {}", look.hazards.join(". "))).into())
         }
-        _ => Ok(()),
+        Ok(look) => Ok(look.with_rows.filter(|_| guards_rows)),
+        Err(_) if !guards_rows => Ok(None),
+        Err(error) if error.is_transient() => Err(error.into()),
+        Err(error) => Err(BadSetting(format!(
+            "the group has no offsets, and weir cannot see whether {subject} has rows. {error}. \
+             Check WEIR_CLICKHOUSE_USER, its password and its grants"
+        ))
+        .into()),
     }
-}
-
-/// Fails if it cannot tell.
-fn table_with_rows(context: &Context, tables: &BTreeSet<TableName>) -> Result<Option<TableName>> {
-    for table in tables {
-        match context
-            .runtime
-            .block_on(context.clickhouse.store_with_rows(table))
-        {
-            Ok(None) => {}
-            Ok(found) => return Ok(found),
-            Err(error) if error.is_transient() => return Err(error.into()),
-            Err(error) => {
-                return Err(BadSetting(format!(
-                    "the group has no offsets, and weir cannot see whether {table} has rows. \
-                     {error}. Check WEIR_CLICKHOUSE_USER, its password and its grants"
-                ))
-                .into());
-            }
-        }
-    }
-    Ok(None)
 }

@@ -2,7 +2,6 @@
 
 use crate::batch::Rejection;
 use crate::delivery::{BatchId, Doubt, Hold, Insert, Range};
-use crate::encode::BadRecord;
 use crate::observe::{Blocked, Reason};
 use crate::sink::{SinkError, TargetError};
 use crate::source::Partition;
@@ -44,15 +43,15 @@ pub fn explain_target_error(error: &TargetError) -> Option<Blocked> {
 pub fn bad_record(partition: &Partition, offset: i64, rejection: &Rejection) -> Blocked {
     let skip = format!("WEIR_SKIP={partition}/{offset}");
     let cure = match cure_of(rejection) {
-        "" => format!("Set the record aside with {skip}"),
-        cure if matches!(rejection, Rejection::Misfit(bad) if !bad.is_cured_by_table()) => {
-            format!("{cure}. Or set the record aside with {skip}")
+        (cure, _) if cure.is_empty() => format!("Set the record aside with {skip}"),
+        (cure, false) => format!("{cure}. Or set the record aside with {skip}"),
+        (cure, true) => {
+            format!("{cure} and weir resumes by itself, or set the record aside with {skip}")
         }
-        cure => format!("{cure} and weir resumes by itself, or set the record aside with {skip}"),
     };
-    let reason = match rejection {
-        Rejection::Misfit(bad) if bad.is_truncate() => Reason::Truncate,
-        _ => Reason::BadRecord,
+    let reason = match rejection.is_truncate() {
+        true => Reason::Truncate,
+        false => Reason::BadRecord,
     };
     let blocked = Blocked::new(reason, format!("{rejection}. {cure}"));
     Blocked {
@@ -75,34 +74,42 @@ pub fn truncate(partition: &Partition, offset: i64, obstacle: &impl std::fmt::Di
 }
 
 pub fn too_many_bad_records(offset: i64, last: &Rejection, bad: usize, records: usize) -> Blocked {
+    let cure = match last {
+        Rejection::Unroutable(bad) if bad.cure().is_empty() => "Cure the producer".into(),
+        Rejection::Unroutable(bad) => bad.cure(),
+        _ => "Change the table and weir resumes by itself".into(),
+    };
     let message = format!(
         "{bad} of the topic's last {records} records do not fit, which is above \
-         WEIR_DEAD_LETTER_MAX_COUNT and WEIR_DEAD_LETTER_MAX_SHARE. In this one, {last}. Change \
-         the table and weir resumes by itself, or raise either limit"
+         WEIR_DEAD_LETTER_MAX_COUNT and WEIR_DEAD_LETTER_MAX_SHARE. In this one, {last}. {cure}, \
+         or raise either limit"
     );
     about(last, offset, Blocked::new(Reason::DeadLetterLimit, message))
 }
 
-fn cure_of(rejection: &Rejection) -> &str {
+/// With whether it takes no restart.
+fn cure_of(rejection: &Rejection) -> (String, bool) {
     match rejection {
-        Rejection::Misfit(bad) => bad.cure(),
-        Rejection::Constraint { .. } | Rejection::Uncheckable(_) => "Change the constraint",
-        Rejection::Skipped => "",
+        Rejection::Misfit(bad) => (bad.cure().into(), bad.is_cured_by_table()),
+        Rejection::Unroutable(bad) => (bad.cure(), false),
+        Rejection::Constraint { .. } | Rejection::Uncheckable(_) => {
+            ("Change the constraint".into(), true)
+        }
+        Rejection::Skipped => (String::new(), false),
     }
 }
 
 fn about(rejection: &Rejection, offset: i64, blocked: Blocked) -> Blocked {
-    let blocked = Blocked {
+    Blocked {
         offset: Some(offset),
-        ..blocked
-    };
-    match rejection {
-        Rejection::Misfit(bad) => with_field(bad, blocked),
-        _ => blocked,
+        ..with_field(rejection, blocked)
     }
 }
 
-pub fn with_field(bad: &BadRecord, blocked: Blocked) -> Blocked {
+pub fn with_field(rejection: &Rejection, blocked: Blocked) -> Blocked {
+    let Rejection::Misfit(bad) = rejection else {
+        return blocked;
+    };
     Blocked {
         field: bad.field.clone(),
         value: bad.value.clone(),
@@ -164,6 +171,15 @@ pub fn insert_refused(table: &TableName, error: &SinkError) -> Blocked {
     Blocked::new(Reason::InsertRefused, message)
 }
 
+pub fn rerouted(batch: BatchId) -> Blocked {
+    let message = format!(
+        "batch {batch} may be partly stored, and was begun under another route, which alone can find \
+         its remaining tables. Restore WEIR_TABLE, WEIR_TABLE_MAP, WEIR_CLICKHOUSE_DATABASE, \
+         WEIR_INCLUDE, WEIR_EXCLUDE, WEIR_DEAD_LETTER_TABLE and WEIR_FORMAT until it is finished"
+    );
+    Blocked::new(Reason::RoutingChanged, message)
+}
+
 /// For a stop that holds an announced insert, which the operator may settle instead.
 pub fn holding(insert: &str, blocked: Blocked) -> Blocked {
     let settings = answers(insert);
@@ -190,10 +206,15 @@ pub fn held(
             batch,
             ranges,
             inserts,
+            is_rolling,
         } => {
             let about = |(insert, doubt): &(Insert, Doubt)| {
                 let shown = evidence(*batch, &insert.table).map(|it| format!(". {it}"));
-                let cause = format!("{doubt}{}", shown.unwrap_or_default());
+                let mut cause = format!("{doubt}{}", shown.unwrap_or_default());
+                if *is_rolling && *doubt == Doubt::RecordsGone {
+                    cause += ". After either answer, the batch's tables that follow this one by \
+                              name get only the records that are left";
+                }
                 (insert.name(*batch), insert.table.to_string(), cause)
             };
             in_doubt(*batch, ranges, inserts.iter().map(about))

@@ -1,40 +1,49 @@
-//! One topic's lane, and what is known of its table.
+//! One topic's lane, and what is known of its tables.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::jobs::Job;
+use super::jobs::{Job, Look};
 use super::stops::explain_target_error;
 use super::truncate::Truncate;
-use crate::batch::{Lane, Policy, Stop};
+use crate::batch::{Lane, Policy, Sealed, Stop};
+use crate::changelog::Format;
 use crate::config::{Config, OnError};
 use crate::delivery::{BatchId, Metadata, Moment, Range};
 use crate::observe::Blocked;
 use crate::sink::TargetError;
 use crate::table::TableName;
-use crate::target::Target;
+use crate::target::{Target, Targets};
 
 /// How often a table that blocks something is looked at, in case it was cured.
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+/// One view on the dead letters is allowed for.
+const LETTER_STORES: usize = 2;
 
 pub struct Topic {
     pub lane: Lane,
     /// At most one look runs at a time, with the batch that waits for it.
     pub looking: Option<(Job, Option<Waiting>)>,
-    /// Nothing is read while the table cannot be written.
+    /// Nothing is read until a look has been answered.
     pub paused: bool,
-    /// The last look at the table failed.
+    /// The last look failed whole.
     pub look_error: Option<TargetError>,
+    /// Why each table that has no plan cannot be written.
+    table_errors: BTreeMap<TableName, TargetError>,
+    /// The topic's one table blocks it even before a record needs that table.
+    pub insists_on_table: bool,
+    /// A table of the last look, to find out by when the server answers again.
+    probe: Option<TableName>,
     /// The last batch could not be prepared, though the look succeeded.
     pub batch_error: Option<TargetError>,
     /// Why the last insert or rebuild failed, until a batch is stored.
     pub setback: Option<String>,
     /// Inserts refused in a row.
     pub refusals: u32,
-    /// The plan was still the table's at this moment.
+    /// The tables of all stops up to this moment have been looked at since.
     pub verified: Moment,
     /// Since when its records have stood in the way of other topics'.
     pub full_since: Option<Moment>,
@@ -43,7 +52,9 @@ pub struct Topic {
     pub truncate: Option<Truncate>,
     failures: u32,
     next_look: Moment,
-    intent_room: usize,
+    letters: TableName,
+    /// The longest name and the most stores that an insert may have.
+    widest: (TableName, usize),
 }
 
 /// A sealed batch that is not offered yet.
@@ -64,11 +75,18 @@ impl Topic {
                 .map(|place| (place.partition.index, place.offset))
                 .collect(),
         };
+        // A regex easily takes in a connector's heartbeats and schema changes, which need no table.
+        let may_be_side_topic =
+            args.format != Format::Json && !config.topics.names.iter().any(|it| it == name);
+        let letters = config.dead_letter_table_of(name);
         Self {
-            lane: Lane::new(config.batch_limits(), policy),
+            lane: Lane::new(config.route_of(name), config.batch_limits(), policy),
             looking: None,
             paused: true,
             look_error: None,
+            table_errors: BTreeMap::new(),
+            insists_on_table: !may_be_side_topic,
+            probe: None,
             batch_error: None,
             setback: None,
             refusals: 0,
@@ -78,7 +96,8 @@ impl Topic {
             truncate: None,
             failures: 0,
             next_look: Moment::ZERO,
-            intent_room: 0,
+            widest: (letters.clone(), LETTER_STORES),
+            letters,
         }
     }
 
@@ -87,17 +106,46 @@ impl Topic {
     }
 
     pub fn intent_room(&self) -> usize {
-        self.intent_room
+        let (name, stores) = (&self.widest.0, self.widest.1);
+        Metadata::room_for_ranges(&match self.lane.route().table() {
+            Some(_) => [(name, stores), (&self.letters, LETTER_STORES)],
+            None => [(name, 0), (name, stores)],
+        })
     }
 
-    /// A record counts as bad only once the table has been looked at since it was read.
+    /// A record counts as bad only once its table has been looked at since it was read.
     pub fn needs_look(&self, now: Moment) -> bool {
-        let mut bad_records = (self.lane.stopped()).filter(|(_, it)| {
-            matches!(it.stop, Stop::BadRecord(_) | Stop::TooManyBadRecords { .. })
-        });
+        let mut stops = (self.lane.stopped())
+            .filter(|(_, it)| !matches!(it.stop, Stop::OutOfRange | Stop::FetchError(_)));
+        let is_due = now >= self.next_look;
         match self.paused {
-            true => now >= self.next_look,
-            false => bad_records.any(|(_, it)| it.since > self.verified || now >= self.next_look),
+            true => is_due,
+            false => {
+                self.lane.awaits_tables()
+                    || stops.any(|(_, it)| it.since > self.verified || is_due)
+                    || (is_due && self.sole_table_error().is_some())
+            }
+        }
+    }
+
+    /// It covers the tables of the batch, and of every record that waits.
+    pub fn next_look(&mut self, topic: Arc<str>, sealed: Option<Sealed>, now: Moment) -> Look {
+        let lane = &self.lane;
+        let waiters: Vec<_> = lane.waiters().cloned().collect();
+        let names = (waiters.iter().map(|waiter| &waiter.table))
+            .chain(lane.route().table())
+            .chain(self.probe.iter().filter(|_| self.paused));
+        let mut tables: BTreeMap<_, _> =
+            (names.map(|table| (table.clone(), lane.plan(table).cloned()))).collect();
+        let of_batch = sealed.iter().flat_map(|sealed| &sealed.tables);
+        tables.extend(of_batch.map(|(table, rows)| (table.clone(), Some(rows.plan.clone()))));
+        self.probe = tables.keys().next().cloned();
+        Look {
+            topic,
+            tables,
+            waiters,
+            sealed,
+            seen: now,
         }
     }
 
@@ -112,32 +160,48 @@ impl Topic {
         }
     }
 
-    /// Says whether the table has changed.
-    pub fn looked(
-        &mut self,
-        target: Target,
-        letters: &TableName,
-        seen: Moment,
-        now: Moment,
-    ) -> bool {
-        let name = &target.plan.table().name;
-        // One view on the dead letters is allowed for.
-        self.intent_room =
-            Metadata::room_for_ranges(&[(name, target.state.stores.len()), (letters, 2)]);
+    /// Says whether a table has changed.
+    pub fn looked(&mut self, targets: Targets, seen: Moment, now: Moment) -> bool {
         (self.paused, self.look_error, self.verified) = (false, None, seen);
         self.next_look = now + WATCH_INTERVAL;
         if self.batch_error.is_none() {
             self.failures = 0;
         }
-        if self
-            .lane
-            .plan()
-            .is_some_and(|plan| Arc::ptr_eq(plan, &target.plan))
-        {
-            return false;
+        let mut has_changed = false;
+        for (table, target) in targets {
+            match target {
+                Ok(target) => {
+                    self.make_room_for(&table, target.state.stores.len());
+                    self.table_errors.remove(&table);
+                    has_changed |= self.adopt(&table, target);
+                }
+                Err(error) => {
+                    self.lane.set_plan(&table, None);
+                    self.table_errors.insert(table, error);
+                }
+            }
         }
-        if self.lane.plan().is_some() {
-            tracing::info!("the columns of {name} have changed, and are used from here on");
+        has_changed
+    }
+
+    fn make_room_for(&mut self, table: &TableName, stores: usize) {
+        if self.lane.route().table().is_some() {
+            self.widest = (table.clone(), stores);
+        } else if Metadata::size_of(table) > Metadata::size_of(&self.widest.0) {
+            self.widest.0 = table.clone();
+        }
+        self.widest.1 = self.widest.1.max(stores);
+    }
+
+    fn adopt(&mut self, name: &TableName, target: Target) -> bool {
+        match self.lane.plan(name) {
+            Some(plan) if Arc::ptr_eq(plan, &target.plan) => return false,
+            Some(_) => {
+                tracing::info!("the columns of {name} have changed, and are used from here on");
+            }
+            None if self.lane.needs_plan(name) => {}
+            // It was forgotten to make room.
+            None => return false,
         }
         for (column, type_name) in target.plan.unsupported_columns() {
             tracing::warn!(
@@ -149,17 +213,13 @@ impl Topic {
             tracing::warn!("a batch for {name} that a crash interrupts will be in doubt: {reason}");
         }
         self.batch_error = None;
-        self.lane.set_plan(target.plan);
+        self.lane.set_plan(name, Some(target.plan));
         true
     }
 
     /// Stops reading until a later look succeeds.
     pub fn pause(&mut self, now: Moment) {
-        let longest = match &self.look_error {
-            Some(TargetError::Sink(_)) | None => LONGEST_BACKOFF,
-            Some(_) => WATCH_INTERVAL,
-        };
-        self.next_look = now + longest.min(FIRST_BACKOFF * (1 << self.failures.min(16)));
+        self.next_look = now + LONGEST_BACKOFF.min(FIRST_BACKOFF * (1 << self.failures.min(16)));
         self.failures = self.failures.saturating_add(1);
         self.paused = true;
     }
@@ -168,9 +228,19 @@ impl Topic {
         self.look_error.as_ref().or(self.batch_error.as_ref())
     }
 
+    fn sole_table_error(&self) -> Option<&TargetError> {
+        let error = self.table_errors.get(self.lane.route().table()?);
+        error.filter(|error| self.insists_on_table || !matches!(error, TargetError::Missing(_)))
+    }
+
     /// What blocks all its partitions.
     pub fn blocked(&self) -> Option<Blocked> {
-        explain_target_error(self.error()?)
+        explain_target_error(self.error().or(self.sole_table_error())?)
+    }
+
+    /// What blocks a record for this table.
+    pub fn blocked_by(&self, table: &TableName) -> Option<Blocked> {
+        explain_target_error(self.table_errors.get(table)?)
     }
 
     pub fn retrying(&self) -> Option<String> {

@@ -70,16 +70,17 @@ impl Driver {
         for (name, topic) in &mut self.topics {
             let found = topic.lane.stopped().find_map(|(index, stopped)| {
                 let condition = truncation_of(&stopped.stop)?.to_owned();
+                let plan = topic.lane.plan(&stopped.waiter.as_ref()?.table)?.clone();
                 let partition = Partition::new(name.clone(), index);
                 let offset = stopped.offset;
-                Some((Place { partition, offset }, condition))
+                Some((Place { partition, offset }, plan, condition))
             });
             topic
                 .truncate
                 .take_if(|old| found.as_ref().is_none_or(|it| it.0 != old.place));
             met.extend(found);
         }
-        for (place, condition) in met {
+        for (place, plan, condition) in met {
             let is_reached = self.stands_at(&place);
             let Some(topic) = self.topics.get_mut(&place.partition.topic) else {
                 continue;
@@ -91,11 +92,7 @@ impl Driver {
                 retry_at: now,
                 blocked: None,
             });
-            if let Some(plan) = topic.lane.plan().cloned()
-                && is_reached
-                && truncate.job.is_none()
-                && now >= truncate.retry_at
-            {
+            if is_reached && truncate.job.is_none() && now >= truncate.retry_at {
                 let work = apply(self.context.clone(), name, plan, condition);
                 truncate.job = Some(Job::spawn(
                     &self.context,
@@ -166,7 +163,7 @@ async fn apply(
         .any(|column| column.name == "_topic");
     let sharer = others
         .iter()
-        .find(|it| config.table_of(&it.topic) == *table);
+        .find(|it| config.route_of(&it.topic).may_lead_to(table));
     let uncertainty = match sharer.filter(|_| !tells_topics_apart) {
         _ if own.len() > 1 => {
             format!(

@@ -8,7 +8,7 @@ use super::process::{Attempt, Pid, Task};
 use super::world::{Step, World};
 use crate::delivery::{
     Answer, BatchId, Built, Digest, Event, Fingerprint, Insert, Intent, Moment, Offer, Range,
-    Rebuilt, Resolution, TargetState,
+    Rebuilt, Remainder, Resolution, TargetState,
 };
 
 #[derive(Debug)]
@@ -67,8 +67,9 @@ impl World {
             time_ms: self.now as i64,
             ranges,
             inserts: Vec::new(),
+            routing: (self.plan.tables > 1).then_some(Digest(1)),
         };
-        let blocks = [Table::Target, Table::DeadLetters].into_iter();
+        let blocks = self.clickhouse.tables();
         let blocks = blocks.map(|table| self.build(&topic, &intent, table).expect("all fit"));
         let blocks: Vec<_> = blocks.filter(|block| !block.rows.is_empty()).collect();
         for block in &blocks {
@@ -125,19 +126,25 @@ impl World {
         }
     }
 
+    pub fn table_of(&self, range: &Range, partition: usize, offset: i64) -> Table {
+        match range.dead_letters.contains(&offset) {
+            true => Table::DeadLetters,
+            false => self.clickhouse.route(partition, offset),
+        }
+    }
+
     /// `None` if a record that is not set aside does not fit.
     fn build(&self, topic: &str, intent: &Intent, table: Table) -> Option<Block> {
         let schema = match table {
-            Table::Target => self.clickhouse.schema,
+            Table::Target(_) => self.clickhouse.schema,
             Table::DeadLetters => Default::default(),
         };
         let mut rows = Vec::new();
         for range in &intent.ranges {
             let partition = self.index_of(topic, range.partition);
             for (offset, kind) in self.logs[partition].read(range.start, range.end) {
-                let aside = range.dead_letters.contains(&offset);
                 match kind {
-                    _ if aside != (table == Table::DeadLetters) => {}
+                    _ if self.table_of(range, partition, offset) != table => {}
                     Kind::Wide if schema.narrow => return None,
                     Kind::Optional if schema.skips_optional => {}
                     Kind::Marker => {}
@@ -158,6 +165,7 @@ impl World {
             records: digest(|row| [row.partition as u8, row.offset as u8, 0]),
             placement: digest(|row| [row.table_partition as u8, 0, 0]),
             rows: rows.len() as u64,
+            old_rows: None,
         };
         Some(Block {
             table,
@@ -180,8 +188,15 @@ impl World {
         if self.process(pid).work_of(attempt).is_none() {
             return;
         }
-        let unstored = || intent.inserts.iter().filter(|insert| !insert.stored);
-        let blocks = unstored().map(|it| self.build(topic, intent, Table::named(&it.table)));
+        let remainder = Remainder::of(intent, Table::DeadLetters.name());
+        let is_listed = |table: Table| intent.inserts.iter().any(|it| it.table == table.name());
+        let is_wanted = |table: &Table| match table {
+            _ if self.plan.removal == Some(Removal::LaterTables) && !is_listed(*table) => false,
+            Table::Target(_) => remainder.wants(&table.name()),
+            Table::DeadLetters => remainder.letters.is_some(),
+        };
+        let tables = self.clickhouse.tables().filter(is_wanted);
+        let blocks = tables.map(|table| self.build(topic, intent, table));
         let reachable = self.broker_down_until.max(self.clickhouse.down_until) <= self.now;
         let Some(blocks) = blocks.collect::<Option<Vec<_>>>().filter(|_| reachable) else {
             self.marks.hit(Reached::RebuildFailed);
@@ -189,7 +204,11 @@ impl World {
             return self.soon(pid, Task::Report(attempt, event));
         };
         let answer = |it| Resolution::for_insert(&self.operator.resolutions, intent.batch, it);
-        let sends_what_is_left = unstored().all(|it| answer(it) == Some(Answer::Resend));
+        let mut unstored = intent.inserts.iter().filter(|insert| !insert.stored);
+        let sends_what_is_left = match intent.is_rolling() {
+            true => intent.inserts.last().and_then(answer).is_some(),
+            false => unstored.all(|it| answer(it) == Some(Answer::Resend)),
+        };
         let mut rebuilt = Rebuilt {
             inserts: Vec::new(),
             records_gone: false,
@@ -202,8 +221,14 @@ impl World {
                 self.logs[index].give_up_what_is_gone(range.start, range.end);
             }
         }
+        let has_later_rows = (blocks.iter()).any(|it| !is_listed(it.table) && !it.rows.is_empty());
+        if rebuilt.records_gone && sends_what_is_left && has_later_rows {
+            self.marks.hit(Reached::AnswerCoversLaterTables);
+        }
         for block in &blocks {
-            self.clickhouse.expect_resend(block.table, self.now);
+            if is_listed(block.table) {
+                self.clickhouse.expect_resend(block.table, self.now);
+            }
             rebuilt.inserts.push(Built {
                 table: block.table.name(),
                 fingerprint: block.fingerprint,

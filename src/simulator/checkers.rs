@@ -70,11 +70,8 @@ impl History {
 impl World {
     /// Before a row is added to a store.
     pub fn check_row(&self, table: Table, store: usize, row: &Row) -> Checked {
-        let other = match table {
-            Table::Target => Table::DeadLetters,
-            Table::DeadLetters => Table::Target,
-        };
-        let mut elsewhere = self.clickhouse.stores_of(other).iter();
+        let others = self.clickhouse.tables().filter(|other| *other != table);
+        let mut elsewhere = others.flat_map(|other| self.clickhouse.stores_of(other));
         if elsewhere.any(|store| store.has(row.partition, row.offset)) {
             return Err(Violation::Doubled(*row));
         }
@@ -124,11 +121,12 @@ impl World {
     fn check_arrived(&self, partition: usize, start: i64, end: i64) -> Checked {
         for (offset, record) in self.logs[partition].history(start, end) {
             let is_in = |table| self.clickhouse.has_everywhere(table, partition, offset);
+            let target = self.clickhouse.route(partition, offset);
             let arrived = match record.kind {
                 Kind::Marker | Kind::Optional => true,
-                Kind::Plain => is_in(Table::Target),
+                Kind::Plain => is_in(target),
                 Kind::Bad => is_in(Table::DeadLetters),
-                Kind::Wide => is_in(Table::Target) || is_in(Table::DeadLetters),
+                Kind::Wide => is_in(target) || is_in(Table::DeadLetters),
             };
             if !(arrived || record.compacted || record.given_up) {
                 return Err(Violation::Lost { partition, offset });
@@ -145,6 +143,7 @@ impl World {
                 batch,
                 ranges,
                 inserts,
+                ..
             } => (inserts.iter())
                 .map(|(insert, doubt)| {
                     self.weigh(

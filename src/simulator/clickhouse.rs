@@ -1,4 +1,4 @@
-//! ClickHouse: a target table, perhaps with a view, and the dead-letter table.
+//! ClickHouse: target tables, perhaps each with a view, and the dead-letter table.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -10,23 +10,21 @@ use crate::table::TableName;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Table {
-    Target,
+    /// Their names are in the order of their numbers.
+    Target(usize),
     DeadLetters,
 }
 
 impl Table {
     pub fn name(self) -> TableName {
         match self {
-            Self::Target => TableName::new("db", "target"),
+            Self::Target(number) => TableName::new("db", format!("t{number}")),
             Self::DeadLetters => TableName::new("db", "dead"),
         }
     }
 
     pub fn named(name: &TableName) -> Self {
-        match name.name.as_str() {
-            "target" => Self::Target,
-            _ => Self::DeadLetters,
-        }
+        (name.name[1..].parse()).map_or(Self::DeadLetters, Self::Target)
     }
 }
 
@@ -167,36 +165,63 @@ impl Store {
 }
 
 pub struct ClickHouse {
-    /// The dead-letter table, the target, then the target of its view.
+    /// The dead-letter table, then each target, followed by the target of its view.
     pub stores: Vec<Store>,
     pub schema: Schema,
     /// The query ids of the inserts that are running.
     pub running: Vec<Digest>,
     pub down_until: Millis,
+    tables: usize,
+    stores_per_table: usize,
     idempotent: bool,
     unrepeatable: bool,
 }
 
 impl ClickHouse {
     pub fn new(plan: &Plan) -> Self {
-        let view = plan.has_view.then(|| TableName::new("db", "sums"));
-        let names = [Table::DeadLetters.name(), Table::Target.name()];
-        let names = names.into_iter().chain(view);
+        let targets = (0..plan.tables).flat_map(|number| {
+            let view = plan
+                .has_view
+                .then(|| TableName::new("db", format!("sums{number}")));
+            [Table::Target(number).name()].into_iter().chain(view)
+        });
+        let names = [Table::DeadLetters.name()].into_iter().chain(targets);
         Self {
             stores: names.map(|name| Store::new(name, plan)).collect(),
             schema: Schema::default(),
             running: Vec::new(),
             down_until: 0,
+            tables: plan.tables,
+            stores_per_table: 1 + usize::from(plan.has_view),
             idempotent: plan.idempotent,
             unrepeatable: plan.unrepeatable,
         }
+    }
+
+    /// In the order of their inserts.
+    pub fn tables(&self) -> impl Iterator<Item = Table> + use<> {
+        (0..self.tables)
+            .map(Table::Target)
+            .chain([Table::DeadLetters])
+    }
+
+    /// The table that a record is routed to.
+    pub fn route(&self, partition: usize, offset: i64) -> Table {
+        Table::Target((partition + offset as usize * 7 / 5) % self.tables)
+    }
+
+    pub fn is_fed_by_view(&self, store: usize) -> bool {
+        store > 0 && !(store - 1).is_multiple_of(self.stores_per_table)
     }
 
     /// The indexes of the stores in which an insert into the table leaves rows.
     pub fn fed_by(&self, table: Table) -> Range<usize> {
         match table {
             Table::DeadLetters => 0..1,
-            Table::Target => 1..self.stores.len(),
+            Table::Target(number) => {
+                let first = 1 + number * self.stores_per_table;
+                first..first + self.stores_per_table
+            }
         }
     }
 
@@ -209,11 +234,11 @@ impl ClickHouse {
     }
 
     pub fn is_idempotent(&self, table: Table) -> bool {
-        self.idempotent && table == Table::Target
+        self.idempotent && matches!(table, Table::Target(0 | 2))
     }
 
     pub fn is_unrepeatable(&self, table: Table) -> bool {
-        self.unrepeatable && table == Table::Target
+        self.unrepeatable && table == Table::Target(self.tables / 2)
     }
 
     pub fn state(&self, table: Table, now: Millis) -> TargetState {

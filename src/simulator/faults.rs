@@ -128,7 +128,7 @@ impl World {
                 self.coordinator.store(partition, committed, "another tool");
             }
             Fault::NewerMetadata if in_no_batch && self.rng.u8(..4) == 0 => {
-                self.coordinator.store(partition, committed, "weir:2:{}");
+                self.coordinator.store(partition, committed, "weir:3:{}");
                 self.history.tampered_with.insert(partition);
             }
             Fault::OffsetDeleted if in_no_batch && self.rng.u8(..4) == 0 => {
@@ -169,7 +169,7 @@ impl World {
     /// Stays within the assumptions: nothing erases tokens while a resend is on its way, a window
     /// is not lowered and raised again, and dropped parts never hide behind a plausible counter.
     fn alter(&mut self, index: usize, fault: Fault) {
-        let is_fed_by_view = index == 2;
+        let is_fed_by_view = self.clickhouse.is_fed_by_view(index);
         let store = &mut self.clickhouse.stores[index];
         if store.expects_resend(self.now) {
             return;

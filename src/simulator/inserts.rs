@@ -7,7 +7,7 @@ use super::plan::Removal;
 use super::process::{Attempt, Pid, Task};
 use super::world::{Step, World};
 use super::{LEASE, Millis, RECEIVE_TIMEOUT, VERDICT_LIFE};
-use crate::delivery::{BatchId, Digest, Event, InsertResult, Moment, Resolution};
+use crate::delivery::{BatchId, Digest, Event, InsertResult, Intent, Moment, Resolution};
 use crate::table::TableName;
 
 /// An insert whose last bytes have not left.
@@ -59,6 +59,15 @@ impl World {
                 }
                 true => Reached::ResentUnderNewSchema,
             });
+        }
+        if let Some(Intent { inserts, .. }) = &work.recovered
+            && inserts.iter().all(|insert| insert.table != *name)
+        {
+            self.marks
+                .hit(match inserts.iter().all(|insert| insert.stored) {
+                    true => Reached::SentLaterTableAfterKnownOutcome,
+                    false => Reached::SentLaterTable,
+                });
         }
         let upload = Upload {
             attempt: work.attempt,

@@ -109,7 +109,7 @@ impl World {
             let partition = self.index_of(&self.logs[anchor].partition.topic, range.partition);
             let mut records = self.logs[partition].history(range.start, range.end);
             records.all(|(offset, record)| {
-                range.dead_letters.contains(&offset) != (table == Table::DeadLetters)
+                self.table_of(range, partition, offset) != table
                     || record.compacted
                     || matches!(record.kind, Kind::Marker | Kind::Optional)
                     || self.clickhouse.has_everywhere(table, partition, offset)

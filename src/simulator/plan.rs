@@ -17,6 +17,8 @@ pub enum Removal {
     WindowCheck,
     /// The last bytes leave whenever they are ready.
     Lease,
+    /// A rebuild builds only the tables that the intent lists.
+    LaterTables,
 }
 
 /// Chances in a thousand, for each step at which the thing can happen.
@@ -44,6 +46,8 @@ pub struct Plan {
     pub processes: usize,
     /// The number of partitions of each topic.
     pub topics: Vec<i32>,
+    /// With more than one, each record is routed to its own, under rolling intents.
+    pub tables: usize,
     pub table_partitions: i64,
     pub window: u64,
     pub window_seconds: Option<u64>,
@@ -67,6 +71,7 @@ impl Plan {
             protocol: Protocol::Cooperative,
             processes: 1,
             topics: vec![1],
+            tables: 1,
             table_partitions: 2,
             window: 1000,
             window_seconds: None,
@@ -109,6 +114,7 @@ impl Plan {
             protocol: [Protocol::Eager, Protocol::Cooperative, Protocol::Consumer][rng.usize(..3)],
             processes: rng.usize(1..=3),
             topics: (0..rng.u8(1..=2)).map(|_| rng.i32(1..=3)).collect(),
+            tables: [1, 1, 1, 1, 2, 4][rng.usize(..6)],
             table_partitions: rng.i64(1..=3),
             window: match gentle {
                 true => 100_000,

@@ -273,6 +273,7 @@ impl World {
                 batch,
                 table,
                 token,
+                ..
             } => self.send(pid, batch, &table, &token),
             Command::Release(batch) => drop(self.process(pid).work.remove(&batch)),
             Command::Notify(notice) => self.notice(notice)?,
@@ -297,9 +298,18 @@ impl World {
                     (Outcome::Withdrawn, _) => Reached::BatchWithdrawn,
                     _ if recovered => Reached::BatchRecovered,
                     (_, 0) => Reached::BatchOfNoInserts,
-                    (_, 1) => Reached::BatchDone,
+                    _ if intent.ranges.iter().all(|it| it.dead_letters.is_empty()) => {
+                        Reached::BatchDone
+                    }
                     _ => Reached::BatchWithDeadLetters,
                 });
+                if intent.is_rolling() && !intent.inserts.is_empty() {
+                    self.marks.hit(match (outcome, recovered) {
+                        (Outcome::Withdrawn, _) => Reached::RollingBatchWithdrawn,
+                        (Outcome::Done, true) => Reached::RollingBatchRecovered,
+                        (Outcome::Done, false) => Reached::RollingBatchDone,
+                    });
+                }
                 self.operator.forget(intent.batch);
             }
             Notice::Held(partitions, hold) => {

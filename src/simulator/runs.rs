@@ -77,15 +77,26 @@ fn a_seed_repeats_its_run() {
     }
 }
 
-fn assert_doubles_rows(removal: Removal) {
-    let caught = (0..QUICK_SHARE).find(|seed| {
-        let mut world = world_of(*seed);
+fn assert_caught(removal: Removal, is_expected: fn(&Violation) -> bool) {
+    let caught = (0..QUICK_SHARE).find_map(|seed| {
+        let mut world = world_of(seed);
         world.plan.removal = Some(removal);
-        matches!(world.run(), Err(Violation::Doubled(_)))
+        Some((seed, world.run().err().filter(is_expected)?))
     });
-    let seed = caught.expect("the removal went unnoticed");
+    let (seed, violation) = caught.expect("the removal went unnoticed");
     assert_eq!(run(seed, false).err(), None, "it fails with no removal too");
-    println!("without the {removal:?}, seed {seed} writes a row twice");
+    println!("without the {removal:?}, seed {seed} fails: {violation}");
+}
+
+fn assert_doubles_rows(removal: Removal) {
+    assert_caught(removal, |it| matches!(it, Violation::Doubled(_)));
+}
+
+#[test]
+fn removing_the_later_tables_is_caught() {
+    assert_caught(Removal::LaterTables, |it| {
+        matches!(it, Violation::Lost { .. })
+    });
 }
 
 #[test]

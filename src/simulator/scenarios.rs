@@ -77,6 +77,39 @@ fn dead_letters_that_never_left_are_not_in_doubt() {
 }
 
 #[test]
+fn tables_that_a_rolling_intent_has_not_reached_are_not_in_doubt() {
+    let plan = Plan {
+        tables: 4,
+        gentle: true,
+        ..Plan::calm()
+    };
+    let flood = |world: &mut World| {
+        let stores = &mut world.clickhouse.stores[2..];
+        (stores.iter_mut()).for_each(|store| store.write_for_others(600, world.now));
+    };
+    play(&plan, &[Kind::Plain; 4], flood, Reached::SentLaterTable);
+}
+
+#[test]
+fn one_answer_finishes_a_rolling_batch_whose_records_are_gone() {
+    let plan = Plan {
+        tables: 4,
+        ..Plan::calm()
+    };
+    let expire = |world: &mut World| {
+        world.logs[0].start = 1;
+        world.run().unwrap();
+        assert!(world.operator.resolutions.len() <= 1);
+    };
+    play(
+        &plan,
+        &[Kind::Plain; 6],
+        expire,
+        Reached::AnswerCoversLaterTables,
+    );
+}
+
+#[test]
 fn a_slow_resend_stops_when_its_verdict_lapses() {
     let plan = Plan {
         window: 8,
@@ -112,10 +145,10 @@ fn the_checkers_see_each_broken_promise() {
 
     use Violation::*;
     let write = |table, store, offset| world.check_row(table, store, &row(offset));
-    assert!(matches!(write(Table::Target, 1, 1), Err(Doubled(_))));
+    assert!(matches!(write(Table::Target(0), 1, 1), Err(Doubled(_))));
     assert!(matches!(write(Table::DeadLetters, 0, 1), Err(Doubled(_))));
-    assert!(matches!(write(Table::Target, 1, 0), Err(OutOfOrder(_))));
-    let acknowledged = world.check_acknowledged(Table::Target, &[row(0)]);
+    assert!(matches!(write(Table::Target(0), 1, 0), Err(OutOfOrder(_))));
+    let acknowledged = world.check_acknowledged(Table::Target(0), &[row(0)]);
     assert!(matches!(acknowledged, Err(Swallowed(_))));
     assert!(matches!(world.check_commit(1, 0, 2), Err(Lost { .. })));
     assert!(matches!(world.check_commit(2, 0, 0), Err(NotOwned(_))));

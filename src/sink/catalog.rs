@@ -1,6 +1,7 @@
 //! Reading tables, their views and their parts from ClickHouse's system tables.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::Deserialize;
 
@@ -61,7 +62,19 @@ struct ColumnRow {
 }
 
 /// A table and all that an insert into it reaches. What the user cannot see is absent.
-pub type Catalog = BTreeMap<TableName, Entry>;
+pub type Catalog = BTreeMap<TableName, Arc<Entry>>;
+
+/// The part of a catalog of several tables that belongs to one.
+pub fn reach_of(root: &TableName, all: &Catalog) -> Catalog {
+    let (mut catalog, mut pending) = (Catalog::new(), vec![root.clone()]);
+    while let Some(name) = pending.pop() {
+        if let Some(entry) = all.get(&name).filter(|_| !catalog.contains_key(&name)) {
+            pending.extend(entry.successors());
+            catalog.insert(name, entry.clone());
+        }
+    }
+    catalog
+}
 
 impl Entry {
     pub fn is_view(&self) -> bool {
@@ -96,11 +109,21 @@ impl Entry {
 }
 
 impl Server {
-    pub(super) async fn catalog(&self, root: &TableName) -> Result<Catalog, SinkError> {
-        let mut catalog = Catalog::new();
-        let mut asked = BTreeSet::from([root.clone()]);
+    /// Every table of the MergeTree family, or Null table, that this user can see.
+    pub async fn writable_tables(&self) -> Result<Vec<TableName>, SinkError> {
+        self.query(
+            "SELECT database, name FROM system.tables WHERE engine LIKE '%MergeTree' \
+             OR engine = 'Null' ORDER BY database, name",
+        )
+        .await
+    }
+
+    /// One catalog for all the tables, in as many queries as one table takes.
+    pub(super) async fn catalog(&self, roots: &[TableName]) -> Result<Catalog, SinkError> {
+        let mut catalog = BTreeMap::new();
+        let mut asked: BTreeSet<_> = roots.iter().cloned().collect();
         let mut wanted = asked.clone();
-        while !wanted.is_empty() && catalog.len() <= REACH_LIMIT {
+        while !wanted.is_empty() && catalog.len() <= REACH_LIMIT * roots.len() {
             let sql = format!(
                 "SELECT database, name, toString(uuid) AS uuid, engine, engine_full, \
                  create_table_query, as_select, partition_key, sorting_key, dependencies_database, \
@@ -127,13 +150,14 @@ impl Server {
             self.add_columns_and_parts(&among("table", &tables), &mut catalog)
                 .await?;
         }
-        Ok(catalog)
+        let entries = catalog.into_iter();
+        Ok(entries.map(|(name, it)| (name, Arc::new(it))).collect())
     }
 
     async fn add_columns_and_parts(
         &self,
         condition: &str,
-        catalog: &mut Catalog,
+        catalog: &mut BTreeMap<TableName, Entry>,
     ) -> Result<(), SinkError> {
         let columns = format!(
             "SELECT database, table, name, type, default_kind, default_expression, \

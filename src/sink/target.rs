@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::catalog::{Catalog, Entry, REACH_LIMIT};
+use super::catalog::{Catalog, Entry, REACH_LIMIT, reach_of};
 use super::repeatability::{unrepeatable_view_key, varying_columns};
 use super::server::Defaults;
 use super::{Server, SinkError};
@@ -13,6 +13,8 @@ use crate::table::{Table, TableName, definition};
 
 /// Set where a table has none. Half of it must outlast a restart; see docs/delivery.md.
 const WINDOW: u64 = 10_000;
+/// Of the tables whose definitions are held in memory at once.
+const INSPECTED_AT_ONCE: usize = 250;
 const DEAD_LETTERS: OwnTable = OwnTable {
     ddl: include_str!("../../sql/dead_letters.sql"),
     name_in_ddl: "weir_dead_letters",
@@ -37,6 +39,16 @@ pub struct Inspection {
     pub has_views: bool,
     /// Each store that keeps no tokens, and the statement that cures it.
     pub windowless: Vec<(TableName, String)>,
+}
+
+#[derive(Default)]
+pub struct FirstLook {
+    /// For each table that can never be written, the cause and the cure.
+    pub hazards: Vec<String>,
+    /// One of the tables, or one that their views feed, if any has rows. It need not be usable.
+    pub with_rows: Option<TableName>,
+    /// Those that do not exist, or that this user cannot see.
+    pub unseen: Vec<TableName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -65,26 +77,65 @@ impl Server {
     /// Changes nothing.
     pub async fn inspect(&self, name: &TableName) -> Result<Inspection, TargetError> {
         let defaults = self.defaults().await?;
-        assess(name, &self.catalog(name).await?, &defaults)
+        assess(
+            name,
+            &self.catalog(std::slice::from_ref(name)).await?,
+            &defaults,
+        )
     }
 
-    /// The table, or one that its views feed, if any has rows. It need not be usable.
-    pub async fn store_with_rows(&self, name: &TableName) -> Result<Option<TableName>, SinkError> {
-        let catalog = self.catalog(name).await?;
-        if catalog.is_empty() {
-            // The system tables hide what the user may not see. This is refused instead.
-            self.execute(&format!("EXISTS TABLE {}", name.quoted()))
-                .await?;
+    /// What `inspect` gives for each table, in order, with one set of queries for them all.
+    pub async fn inspect_all(
+        &self,
+        names: &[TableName],
+    ) -> Result<Vec<Result<Inspection, TargetError>>, SinkError> {
+        let mut inspections = Vec::new();
+        for names in names.chunks(INSPECTED_AT_ONCE) {
+            let (defaults, all) = (self.defaults().await?, self.catalog(names).await?);
+            inspections.extend(
+                names
+                    .iter()
+                    .map(|it| assess(it, &reach_of(it, &all), &defaults)),
+            );
         }
-        let mut with_rows = catalog
-            .into_iter()
-            .filter(|(_, entry)| entry.parts.rows > 0);
-        Ok(with_rows.next().map(|(name, _)| name))
+        Ok(inspections)
+    }
+
+    /// Looks at tables before anything is written, with one set of queries.
+    pub async fn first_look(&self, names: &[TableName]) -> Result<FirstLook, SinkError> {
+        let mut look = FirstLook::default();
+        for names in names.chunks(INSPECTED_AT_ONCE) {
+            let (defaults, all) = (self.defaults().await?, self.catalog(names).await?);
+            for name in names {
+                if let Err(TargetError::Unusable(it)) =
+                    assess(name, &reach_of(name, &all), &defaults)
+                {
+                    look.hazards.push(it);
+                }
+            }
+            let mut with_rows = all.iter().filter(|(_, entry)| entry.parts.rows > 0);
+            look.with_rows = look.with_rows.or(with_rows.next().map(|it| it.0.clone()));
+            let unseen = names.iter().filter(|name| !all.contains_key(name));
+            look.unseen.extend(unseen.cloned());
+        }
+        Ok(look)
+    }
+
+    /// The system tables hide what the user may not see. This is refused instead.
+    pub async fn prove_absent(&self, name: &TableName) -> Result<(), SinkError> {
+        (self.execute(&format!("EXISTS TABLE {}", name.quoted()))).await
     }
 
     /// Inspects a table that is about to be written, and gives it the windows that it lacks.
     pub async fn ready(&self, name: &TableName, alter: bool) -> Result<Inspection, TargetError> {
-        let inspection = self.inspect(name).await?;
+        self.give_windows(self.inspect(name).await?, alter).await
+    }
+
+    pub async fn give_windows(
+        &self,
+        inspection: Inspection,
+        alter: bool,
+    ) -> Result<Inspection, TargetError> {
         if inspection.windowless.is_empty() {
             return Ok(inspection);
         }
@@ -114,7 +165,7 @@ impl Server {
                 }
             }
         }
-        let inspection = self.inspect(name).await?;
+        let inspection = self.inspect(&inspection.table.name).await?;
         match inspection.windowless.is_empty() {
             true => Ok(inspection),
             false => Err(no_window(

@@ -20,4 +20,4 @@ pub use member::{CommitError, Member, Rebalance};
 pub use raw::{Item, Message};
 pub use reader::Reader;
 pub use record::{Header, Headers, Partition, Record};
-pub use topics::Topics;
+pub use topics::{Topics, list_entries};

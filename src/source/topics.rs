@@ -8,18 +8,37 @@ use regex::Regex;
 pub struct Topics {
     pub names: Vec<String>,
     pub patterns: Vec<Regex>,
+    excluded: Option<Box<Self>>,
 }
 
 impl Topics {
+    pub fn without(mut self, excluded: Option<Self>) -> Self {
+        self.excluded = excluded.map(Box::new);
+        self
+    }
+
     pub fn matches(&self, topic: &str) -> bool {
         const INTERNAL: [&str; 3] = [
             "__consumer_offsets",
             "__transaction_state",
             "__share_group_state",
         ];
+        let is_excluded = || self.excluded.as_ref().is_some_and(|it| it.matches(topic));
         self.names.iter().any(|name| name == topic)
-            || (!INTERNAL.contains(&topic) && self.patterns.iter().any(|it| it.is_match(topic)))
+            || (!INTERNAL.contains(&topic)
+                && self.patterns.iter().any(|it| it.is_match(topic))
+                && !is_excluded())
     }
+}
+
+/// Splits a list of names and regexes. The comma in `^a{1,3}` separates nothing.
+pub fn list_entries(list: &str) -> impl Iterator<Item = &str> {
+    let mut in_braces = false;
+    let entries = list.split(move |character| {
+        in_braces = character == '{' || (in_braces && character != '}');
+        character == ',' && !in_braces
+    });
+    entries.map(str::trim).filter(|entry| !entry.is_empty())
 }
 
 impl FromStr for Topics {
@@ -27,13 +46,7 @@ impl FromStr for Topics {
 
     fn from_str(list: &str) -> Result<Self, Self::Err> {
         let (mut names, mut patterns) = (Vec::new(), Vec::new());
-        // The comma in `^a{1,3}` separates nothing.
-        let mut in_braces = false;
-        let entries = list.split(|character| {
-            in_braces = character == '{' || (in_braces && character != '}');
-            character == ',' && !in_braces
-        });
-        for entry in entries.map(str::trim).filter(|entry| !entry.is_empty()) {
+        for entry in list_entries(list) {
             let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
             if entry.starts_with('^') {
                 patterns.push(Regex::new(entry).map_err(|error| error.to_string())?);
@@ -49,7 +62,11 @@ impl FromStr for Topics {
         if names.is_empty() && patterns.is_empty() {
             return Err("expected topic names or ^regexes, separated by commas".into());
         }
-        Ok(Self { names, patterns })
+        Ok(Self {
+            names,
+            patterns,
+            excluded: None,
+        })
     }
 }
 

@@ -22,7 +22,13 @@ impl TableName {
 
 impl fmt::Display for TableName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.database, self.name)
+        let mut whole = self.database.chars().chain(['.']).chain(self.name.chars());
+        // A record may have chosen the name, and it must not start a line of the log.
+        whole.try_for_each(|it| match it {
+            _ if it.is_control() => write!(f, "{}", it.escape_default()),
+            '\u{2028}' | '\u{2029}' => write!(f, "{}", it.escape_default()),
+            _ => write!(f, "{it}"),
+        })
     }
 }
 

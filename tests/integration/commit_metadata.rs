@@ -28,7 +28,7 @@ fn metadata_that_is_not_utf8_is_another_tool_s() {
 
 #[test]
 fn a_newer_weir_s_metadata_blocks_its_partition_and_is_kept() {
-    const NEWER: &str = r#"weir:2:{"batch":"of a later design"}"#;
+    const NEWER: &str = r#"weir:3:{"batch":"of a later design"}"#;
     let scene = Scene::new("events", 2);
     scene.topic.commit(0, 5, NEWER);
     let mut weir = scene.launch.start();

@@ -102,7 +102,9 @@ pub async fn take(
         }
         Ok(())
     })?;
-    let sealed = Sealed::new(Some(plan.clone()), slices.into_values().collect());
+    let sealed = Sealed::new(slices.into_values().collect())
+        .take_rows(plan)
+        .seal();
     let now = jiff::Timestamp::now().as_millisecond();
     let broken = violations(clickhouse, config, &sealed, now).await;
     let broken = broken

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use crate::batch::{Limits, Part, Rejection, Sealed, Slice};
+use crate::batch::{Limits, Part, Rejection, Sealed, Slice, TableBlock};
 use crate::commands::letters::{Letter, Position};
 use crate::config::Config;
 use crate::encode::{BadRecord, Encoder, Plan, Rows};
@@ -29,7 +29,7 @@ pub struct Misfit {
 }
 
 /// A block, and for each slice's number and offset the index of the letter.
-type Traced = (Sealed, BTreeMap<(i32, i64), usize>);
+type Traced = (TableBlock, BTreeMap<(i32, i64), usize>);
 
 pub async fn load(
     clickhouse: &Server,
@@ -40,10 +40,10 @@ pub async fn load(
 ) -> Result<Load> {
     let (mut letters, mut refused, last) = sort_out(plan, topic, offered, config.batch_limits());
     loop {
-        let (sealed, indexes) = seal(plan, topic, &letters)?;
-        let broken = violations(clickhouse, config, &sealed, time_ms).await?;
+        let (block, indexes) = seal(plan, topic, &letters)?;
+        let broken = violations(clickhouse, config, &block, time_ms).await?;
         if broken.is_empty() {
-            let part = sealed.rows_part(time_ms).context("the batch has no plan")?;
+            let part = block.part(time_ms, 0);
             refused.sort_by_key(|(position, _)| *position);
             return Ok(Load {
                 letters,
@@ -114,5 +114,5 @@ pub fn seal(plan: &Arc<Plan>, topic: &str, letters: &[Letter]) -> Result<Traced,
         indexes.insert((number, offset), index);
     }
     slices.push(slice);
-    Ok((Sealed::new(Some(plan.clone()), slices), indexes))
+    Ok((Sealed::new(slices).take_rows(plan).seal(), indexes))
 }

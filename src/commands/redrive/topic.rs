@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::load::{Load, load, seal};
 use super::send::send;
@@ -12,15 +12,12 @@ use crate::commands::journal::{Entry, Head, Intent, Journal, State, TOKEN_IN_USE
 use crate::commands::letters::{LetterId, Letters, Position};
 use crate::commands::output::{counted, escape, say};
 use crate::config::Config;
-use crate::delivery::{Answer, Digest, Insert, Resolution, Verdict, judge};
+use crate::delivery::{Answer, Digest, Insert, Resolution, VERDICT_LIFE, Verdict, judge};
 use crate::sink::{InsertFailure, Server, SinkError, TargetError};
 use crate::target::{Target, look};
 
 const MOST_LETTERS: usize = 10_000;
 const REFUSALS_SHOWN: usize = 20;
-/// How long a look at a table justifies a resend. It exceeds the lease plus the server's receive
-/// time-out, so it is also the wait for an earlier attempt to arrive.
-const VERDICT_LIFE: Duration = Duration::from_secs(60);
 const BEFORE_ALL: Position = (-1, -1);
 
 pub struct Redrive<'a> {
@@ -258,9 +255,7 @@ impl<'a> Redrive<'a> {
                 Err(error) => return stop(unusable(error)?),
             };
         let part = match seal(&plan, self.topic, &letters) {
-            Ok((sealed, _)) => sealed
-                .rows_part(*time_ms)
-                .context("the batch has no plan")?,
+            Ok((block, _)) => block.part(*time_ms, 0),
             Err(misfit) => return stop(misfit.to_string()),
         };
         let again = match judge(insert, &part.fingerprint, &state) {

@@ -1,0 +1,50 @@
+//! Why a record has no table.
+
+use crate::changelog::Format;
+
+/// Names in it are cut short and escaped. `Display` gives the cause on one line.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum BadRoute {
+    #[error("its table cannot be told: {0}")]
+    Malformed(String),
+    #[error("its table cannot be told: it looks like a record of the format {}", .0.name())]
+    OtherFormat(Format),
+    #[error("it has no text for {0}, which its route needs")]
+    Missing(String),
+    #[error("it does not name its source's database and table, which the filter needs")]
+    Sourceless,
+    #[error("its route gives the table {0}, in which a name is empty")]
+    Empty(String),
+    #[error("its route gives the table {0}, which is too long a name for ClickHouse")]
+    TooLong(String),
+    #[error("its route gives the table {0}, which belongs to weir or to ClickHouse itself")]
+    Reserved(String),
+    #[error("its route gives the table {table}, and records have named {most} others already")]
+    TooMany { table: String, most: usize },
+    #[error("the source database {0} was dropped, and the record does not list its tables")]
+    DatabaseDropped(String),
+}
+
+impl BadRoute {
+    /// A short imperative clause, or nothing if only setting the record aside can help.
+    pub fn cure(&self) -> String {
+        match self {
+            Self::Malformed(_) => String::new(),
+            Self::OtherFormat(format) => format!("Set WEIR_FORMAT={}", format.name()),
+            Self::Sourceless => "Unset WEIR_INCLUDE and WEIR_EXCLUDE, and choose topics with \
+                                 WEIR_TOPICS and WEIR_EXCLUDE_TOPICS"
+                .into(),
+            Self::Missing(_) | Self::Empty(_) | Self::TooLong(_) | Self::Reserved(_) => {
+                "Change WEIR_TABLE, or give the topic a route of its own in WEIR_TABLE_MAP".into()
+            }
+            Self::TooMany { .. } => "Raise WEIR_MAX_TABLES".into(),
+            Self::DatabaseDropped(_) => {
+                "Delete their rows yourself first, or set WEIR_TRUNCATE=ignore to keep them".into()
+            }
+        }
+    }
+
+    pub fn is_truncate(&self) -> bool {
+        matches!(self, Self::DatabaseDropped(_))
+    }
+}

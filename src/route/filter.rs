@@ -1,0 +1,89 @@
+//! Which source tables are wanted.
+
+use std::fmt;
+use std::str::FromStr;
+
+use regex::Regex;
+
+use crate::source::list_entries;
+
+/// Source tables, each as `db.table` or as a regex for that.
+#[derive(Clone, Debug, Default)]
+pub struct SourceNames {
+    names: Vec<String>,
+    patterns: Vec<Regex>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub include: Option<SourceNames>,
+    pub exclude: Option<SourceNames>,
+}
+
+impl Filter {
+    pub fn is_set(&self) -> bool {
+        self.include.is_some() || self.exclude.is_some()
+    }
+
+    pub(super) fn wants(&self, source: &str) -> bool {
+        let has = |list: &SourceNames| list.has(source);
+        self.include.as_ref().is_none_or(has) && !self.exclude.as_ref().is_some_and(has)
+    }
+
+    /// `prefix` is `db.`. A regex that includes may match any table, for all that weir can tell.
+    pub(super) fn may_want_any_of(&self, prefix: &str) -> bool {
+        let may_have = |list: &SourceNames| {
+            !list.patterns.is_empty() || list.names.iter().any(|it| it.starts_with(prefix))
+        };
+        self.include.as_ref().is_none_or(may_have)
+            && !self.exclude.as_ref().is_some_and(|list| list.has(prefix))
+    }
+}
+
+/// Intents store a digest of this text, so it must not change.
+impl fmt::Display for Filter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (sign, list) in [('+', &self.include), ('-', &self.exclude)] {
+            for list in list.iter() {
+                let patterns = list.patterns.iter().map(Regex::as_str);
+                let mut entries: Vec<_> =
+                    list.names.iter().map(|it| &**it).chain(patterns).collect();
+                entries.sort_unstable();
+                entries
+                    .iter()
+                    .try_for_each(|entry| write!(f, "{sign}{entry}\0"))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl SourceNames {
+    fn has(&self, source: &str) -> bool {
+        self.names.iter().any(|name| name == source)
+            || self.patterns.iter().any(|it| it.is_match(source))
+    }
+}
+
+impl FromStr for SourceNames {
+    type Err = String;
+
+    fn from_str(list: &str) -> Result<Self, Self::Err> {
+        const EXPECTED: &str = "expected db.table names or ^regexes, separated by commas";
+        let mut found = Self::default();
+        for entry in list_entries(list) {
+            if entry.starts_with('^') {
+                let pattern = Regex::new(entry).map_err(|error| error.to_string())?;
+                found.patterns.push(pattern);
+            } else if entry.contains('.') && !entry.contains('*') {
+                found.names.push(entry.to_owned());
+            } else {
+                return Err(EXPECTED.into());
+            }
+        }
+        match found.names.is_empty() && found.patterns.is_empty() {
+            true => Err(EXPECTED.into()),
+            false => Ok(found),
+        }
+    }
+}

@@ -1,0 +1,267 @@
+//! The routing settings of a process, and what they come to for one topic.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use regex::Regex;
+
+use super::template::Piece;
+use super::{BadRoute, Filter, Mapping, Template};
+use crate::changelog::Format;
+use crate::delivery::Digest;
+use crate::encode::excerpt;
+use crate::source::Topics;
+use crate::table::TableName;
+
+const SYSTEM_DATABASES: [&str; 3] = ["system", "information_schema", "INFORMATION_SCHEMA"];
+const OLD_ROWS_TABLE: &str = "weir_old_rows";
+/// Of the 255 bytes of a file's name, ClickHouse keeps the rest for a UUID and an ending.
+const NAME_ROOM: usize = 213;
+
+pub struct Rules {
+    pub topics: Topics,
+    pub database: String,
+    pub table: Template,
+    pub map: Vec<Mapping>,
+    pub dead_letters: Template,
+    pub filter: Filter,
+    pub format: Format,
+    pub ignores_truncates: bool,
+    pub max_tables: usize,
+}
+
+pub struct Routing {
+    pub(super) rules: Rules,
+    /// The tables that records have named since the process started.
+    named: Mutex<BTreeSet<TableName>>,
+}
+
+/// How one topic's records find their tables.
+#[derive(Clone)]
+pub struct Route {
+    pub(super) routing: Arc<Routing>,
+    pub(super) template: Template,
+    topic: Arc<str>,
+    table: Option<TableName>,
+}
+
+impl Routing {
+    /// An error names the setting at fault.
+    pub fn new(rules: Rules) -> Result<Arc<Self>, String> {
+        let routing = Self {
+            rules,
+            named: Mutex::default(),
+        };
+        routing.check()?;
+        Ok(Arc::new(routing))
+    }
+
+    pub fn route_of(self: &Arc<Self>, topic: &str) -> Route {
+        let template = self.template_of(topic);
+        let groups = self.pattern_of(topic).and_then(|it| it.captures(topic));
+        let filled = template.for_topic(&self.rules.database, topic, groups.as_ref());
+        let mut route = Route {
+            routing: self.clone(),
+            topic: topic.into(),
+            table: None,
+            template: filled,
+        };
+        // A group may be empty, or give a reserved name. Each record is then refused for that.
+        let is_sound = |table: &_| template.groups().next().is_none() || route.vet(table).is_ok();
+        route.table = (!template.reads_records())
+            .then(|| route.template.spelled())
+            .filter(is_sound);
+        route
+    }
+
+    pub fn dead_letter_table_of(&self, topic: &str) -> TableName {
+        let rules = &self.rules;
+        (rules.dead_letters.for_topic(&rules.database, topic, None)).spelled()
+    }
+
+    pub fn journal_of(&self, topic: &str) -> TableName {
+        let mut table = self.dead_letter_table_of(topic);
+        table.name.push_str("_redrives");
+        table
+    }
+
+    /// Zero, unless a filter leaves records out.
+    pub fn filter_digest(&self) -> u64 {
+        let filter = &self.rules.filter;
+        match filter.is_set() {
+            true => Digest::of(filter.to_string()).0,
+            false => 0,
+        }
+    }
+
+    fn template_of(&self, topic: &str) -> &Template {
+        let mapping = self.rules.map.iter().find(|it| it.topic == topic);
+        mapping.map_or(&self.rules.table, |it| &it.template)
+    }
+
+    fn pattern_of(&self, topic: &str) -> Option<&Regex> {
+        let mut patterns = self.rules.topics.patterns.iter();
+        patterns.find(|pattern| pattern.is_match(topic))
+    }
+
+    /// Whether the table holds the dead letters or the journal of this topic, or of another.
+    fn is_own(&self, topic: &str, table: &TableName) -> bool {
+        let pattern = self.dead_letter_table_of("{topic}");
+        let name = table.name.strip_suffix("_redrives").unwrap_or(&table.name);
+        let parts = [(&pattern.database, &*table.database), (&pattern.name, name)];
+        let other = parts.into_iter().find_map(|(pattern, text)| {
+            let (before, after) = pattern.split_once("{topic}")?;
+            text.strip_prefix(before)?.strip_suffix(after)
+        });
+        let other = other.filter(|it| self.rules.topics.matches(it));
+        [topic].into_iter().chain(other).any(|topic| {
+            self.dead_letter_table_of(topic) == *table || self.journal_of(topic) == *table
+        })
+    }
+
+    fn check(&self) -> Result<(), String> {
+        let rules = &self.rules;
+        let is_plain = |piece: &Piece| matches!(piece, Piece::Text(_) | Piece::Topic);
+        if !rules.dead_letters.pieces().all(is_plain) {
+            return Err("WEIR_DEAD_LETTER_TABLE takes no placeholder but {topic}".into());
+        }
+        let format = rules.format.name();
+        let has_no_source = matches!(rules.format, Format::Json | Format::Upsert);
+        if rules.filter.is_set() && has_no_source {
+            return Err(format!(
+                "WEIR_INCLUDE and WEIR_EXCLUDE need a format whose records name their source \
+                 table, and WEIR_FORMAT is {format}. To leave topics out, use WEIR_EXCLUDE_TOPICS"
+            ));
+        }
+        let check = |setting: &str, template: &Template, entry: &str, pattern: Option<&Regex>| {
+            if template.reads_source() && has_no_source {
+                return Err(format!(
+                    "{setting} cannot have {{db}} or {{table}}: records of the format {format} do \
+                     not name their source table"
+                ));
+            }
+            let lacks = |group: &&str| !pattern.is_some_and(|it| has_group(it, group));
+            template.groups().find(lacks).map_or(Ok(()), |group| {
+                Err(format!(
+                    "{setting} has {{{group}}}, and WEIR_TOPICS has no regex with that group for \
+                     {entry}. The other placeholders are {{topic}}, {{db}}, {{table}} and \
+                     {{header:NAME}}"
+                ))
+            })
+        };
+        for (index, Mapping { topic, template }) in rules.map.iter().enumerate() {
+            if !rules.topics.matches(topic) {
+                return Err(format!(
+                    "WEIR_TABLE_MAP has {topic:?}, which is not among WEIR_TOPICS"
+                ));
+            }
+            if rules.map[..index].iter().any(|it| it.topic == *topic) {
+                return Err(format!("WEIR_TABLE_MAP has {topic:?} twice"));
+            }
+            check("WEIR_TABLE_MAP", template, topic, self.pattern_of(topic))?;
+        }
+        for topic in &rules.topics.names {
+            let template = self.template_of(topic);
+            check("WEIR_TABLE", template, topic, self.pattern_of(topic))?;
+        }
+        (rules.topics.patterns.iter())
+            .try_for_each(|it| check("WEIR_TABLE", &rules.table, it.as_str(), Some(it)))
+    }
+}
+
+impl Route {
+    /// The table of every record, if the topic alone decides it.
+    pub fn table(&self) -> Option<&TableName> {
+        self.table.as_ref()
+    }
+
+    /// The table, or else the template, for messages.
+    pub fn name(&self) -> TableName {
+        self.template.spelled()
+    }
+
+    /// The same filter, with one table for all that passes it.
+    pub fn fixed_to(&self, table: &TableName) -> Self {
+        Self {
+            template: Template::of(table),
+            table: Some(table.clone()),
+            ..self.clone()
+        }
+    }
+
+    pub fn may_lead_to(&self, table: &TableName) -> bool {
+        match &self.table {
+            Some(own) => own == table,
+            None => self.template.may_give(table) && self.vet(table).is_ok(),
+        }
+    }
+
+    /// Whether each record's envelope is read for its source table.
+    pub fn reads_source(&self) -> bool {
+        self.template.reads_source() || self.routing.rules.filter.is_set()
+    }
+
+    /// Of all that decides each record's table, unless there is only one. Intents store it, so
+    /// the same settings must always give the same digest.
+    pub fn digest(&self) -> Option<Digest> {
+        let rules = &self.routing.rules;
+        self.table.is_none().then(|| {
+            Digest::of(format!(
+                "{}\0{}\0{}\0{}",
+                self.name().quoted(),
+                self.routing.dead_letter_table_of(&self.topic).quoted(),
+                rules.format.name(),
+                rules.filter
+            ))
+        })
+    }
+
+    /// Counts a table against `WEIR_MAX_TABLES`, if its name has come from a record.
+    pub fn admit(&self, table: &TableName) -> Result<(), BadRoute> {
+        let most = self.routing.rules.max_tables;
+        let mut named = (self.routing.named.lock()).unwrap_or_else(PoisonError::into_inner);
+        if self.table.is_some() || named.contains(table) {
+            return Ok(());
+        }
+        if named.len() >= most {
+            let table = shown(table);
+            return Err(BadRoute::TooMany { table, most });
+        }
+        named.insert(table.clone());
+        Ok(())
+    }
+
+    /// Whether data may choose this name.
+    pub(super) fn vet(&self, table: &TableName) -> Result<(), BadRoute> {
+        let TableName { database, name } = table;
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
+        let bytes = database.bytes().chain(name.bytes());
+        let file_name: usize = bytes.map(|it| if is_plain(it) { 1 } else { 3 }).sum();
+        let fault = if database.is_empty() || name.is_empty() {
+            BadRoute::Empty
+        } else if file_name > NAME_ROOM {
+            BadRoute::TooLong
+        } else if SYSTEM_DATABASES.contains(&database.as_str())
+            || name.starts_with(".inner")
+            || name == OLD_ROWS_TABLE
+            || self.routing.is_own(&self.topic, table)
+        {
+            BadRoute::Reserved
+        } else {
+            return Ok(());
+        };
+        Err(fault(shown(table)))
+    }
+}
+
+fn has_group(pattern: &Regex, group: &str) -> bool {
+    match group.parse::<usize>() {
+        Ok(number) => number < pattern.captures_len(),
+        Err(_) => pattern.capture_names().any(|name| name == Some(group)),
+    }
+}
+
+fn shown(table: &TableName) -> String {
+    let [database, name] = [&table.database, &table.name].map(|it| excerpt(it.as_bytes()));
+    format!("\"{database}\".\"{name}\"")
+}

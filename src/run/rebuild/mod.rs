@@ -1,0 +1,139 @@
+//! Building an announced batch again from Kafka, with a reader of its own.
+
+mod evidence;
+mod reading;
+mod scope;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use self::evidence::{evidence, lineage_of};
+use self::reading::Reading;
+use self::scope::Scope;
+use super::Context;
+use super::batches::Load;
+use super::jobs::Cargo;
+use crate::batch::{Rejection, Tables};
+use crate::delivery::{Built, Intent, Rebuilt, Verdict, judge};
+use crate::sink::TargetError;
+use crate::source::Partition;
+use crate::table::TableName;
+use crate::target::look_at_all;
+
+pub struct Rebuilding {
+    pub rebuilt: Rebuilt,
+    pub load: Load,
+    /// What the lineage columns show, for each table that is in doubt.
+    pub evidence: BTreeMap<TableName, String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RebuildError {
+    #[error(transparent)]
+    Target(#[from] TargetError),
+    #[error("the record at {}/{offset} no longer fits: {rejection}", .partition)]
+    Misfit {
+        partition: Partition,
+        offset: i64,
+        rejection: Rejection,
+    },
+    #[error("the routing settings have changed")]
+    Rerouted,
+    /// Of a table that a rolling intent does not list, so that no answer can settle it.
+    #[error(transparent)]
+    Later(Box<Self>),
+    #[error("cannot rebuild a batch: {0:#}")]
+    Kafka(anyhow::Error),
+}
+
+pub(super) async fn rebuild(
+    context: Arc<Context>,
+    topic: Arc<str>,
+    intent: Intent,
+    wants_evidence: bool,
+) -> Result<Rebuilding, RebuildError> {
+    let (clickhouse, config) = (&context.clickhouse, &context.config);
+    let scope = Arc::new(Scope::of(config, &topic, &intent)?);
+    let reading = Reading {
+        context: context.clone(),
+        topic: topic.clone(),
+        ranges: intent.ranges.clone(),
+        scope: scope.clone(),
+    };
+    let names = reading.clone().find_tables().await?;
+    let unknown = names.keys().map(|table| (table.clone(), None)).collect();
+    let targets = look_at_all(clickhouse, config, unknown).await;
+    let (mut tables, mut plans) = (Tables::new(scope.route.clone()), BTreeMap::new());
+    for (table, target) in targets.map_err(TargetError::from)? {
+        match (target, names[&table]) {
+            (Ok(target), is_needed) => {
+                plans.extend(is_needed.then(|| (table, Some(target.plan.clone()))));
+                tables.add(target.plan);
+            }
+            (Err(error), true) => return Err(scope.blame(&table, error.into())),
+            // Dead letters need it only to say what was wrong with them.
+            (Err(_), false) => {}
+        }
+    }
+    let (mut sealed, records_gone) = reading.encode(tables).await?;
+    if records_gone && wants_evidence {
+        tracing::warn!(
+            "retention has removed records of batch {} of {topic}, so a table that does not have \
+             their rows yet will never get them",
+            intent.batch
+        );
+    }
+
+    let seen = context.now();
+    let mut found = Vec::new();
+    let targets = look_at_all(clickhouse, config, plans.clone()).await;
+    for (table, target) in targets.map_err(TargetError::from)? {
+        let target = target.map_err(|error| scope.blame(&table, error.into()))?;
+        if !plans[&table].iter().all(|it| Arc::ptr_eq(it, &target.plan)) {
+            let error = anyhow::anyhow!("{table} changed meanwhile");
+            return Err(RebuildError::Kafka(error));
+        }
+        let rows = sealed.take_rows(&target.plan);
+        let part = rows.seal().part(intent.time_ms, config.selection());
+        let lineage = lineage_of(target.plan.table());
+        found.push((part, target.state, target.has_views, lineage));
+    }
+    if let Some(table) = &scope.remainder.letters {
+        let letters = clickhouse.ready_for_dead_letters(table, config.args.alter_tables);
+        let letters = (letters.await).map_err(|error| scope.blame(table, error.into()))?;
+        let names = [&*topic, &config.kafka.group];
+        let part = sealed.letters_part(table.clone(), names, intent.batch, intent.time_ms);
+        let lineage = Some(["topic", "partition", "offset"]);
+        found.push((part, letters.state, letters.has_views, lineage));
+    }
+
+    let mut result = Rebuilding {
+        rebuilt: Rebuilt {
+            inserts: Vec::new(),
+            records_gone,
+            seen,
+        },
+        load: Load {
+            bytes: sealed.bytes,
+            ..Load::of_records(sealed.records)
+        },
+        evidence: BTreeMap::new(),
+    };
+    for (part, target, has_views, lineage) in found {
+        let (table, fingerprint) = (part.table.clone(), part.fingerprint);
+        if let Some(insert) = intent.inserts.iter().find(|it| it.table == table)
+            && wants_evidence
+            && (records_gone || matches!(judge(insert, &fingerprint, &target), Verdict::InDoubt(_)))
+        {
+            let evidence = evidence(clickhouse, &topic, &intent.ranges, insert, lineage).await;
+            result.evidence.insert(table.clone(), evidence);
+        }
+        result.rebuilt.inserts.push(Built {
+            table,
+            fingerprint,
+            target,
+        });
+        result.load.cargo.push(Cargo { part, has_views });
+    }
+    Ok(result)
+}

@@ -1,0 +1,159 @@
+//! Reading a batch's records again: once to find its tables, if records choose them, and once
+//! to encode them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Context as _;
+
+use super::RebuildError;
+use super::scope::Scope;
+use crate::batch::{Rejection, Sealed, Slice, Tables, misfit};
+use crate::delivery::Range;
+use crate::route::{Aim, Router};
+use crate::run::Context;
+use crate::source::{Partition, Reader, Record};
+use crate::table::TableName;
+
+/// Beyond this many tables, one that only dead letters were meant for is not asked for the reason.
+const MOST_EXPLAINED: usize = 64;
+
+#[derive(Clone)]
+pub struct Reading {
+    pub context: Arc<Context>,
+    pub topic: Arc<str>,
+    pub ranges: Vec<Range>,
+    pub scope: Arc<Scope>,
+}
+
+impl Reading {
+    /// Each table, with whether its rows are to be built. The others explain dead letters.
+    pub async fn find_tables(self) -> Result<BTreeMap<TableName, bool>, RebuildError> {
+        let scope = self.scope.clone();
+        if let Some(table) = scope.route.table() {
+            return Ok([(table.clone(), scope.remainder.wants(table))].into());
+        }
+        blocking(move || {
+            let mut router = Router::new(scope.route.clone());
+            let mut tables =
+                BTreeMap::from_iter(scope.remainder.unsettled().map(|it| (it.clone(), true)));
+            self.visit(|range, record| {
+                let needed = |table: &_| tables.get(table).copied().filter(|is_needed| *is_needed);
+                if let Ok(Aim::New(table)) = router.aim(record, needed) {
+                    match is_letter(range, record) {
+                        true if tables.len() < MOST_EXPLAINED => tables.insert(table, false),
+                        false if scope.remainder.wants(&table) => tables.insert(table, true),
+                        _ => None,
+                    };
+                }
+                Ok(())
+            })?;
+            Ok(tables)
+        })
+        .await
+    }
+
+    /// Also says whether retention has passed the start of a range.
+    pub async fn encode(self, mut tables: Tables) -> Result<(Sealed, bool), RebuildError> {
+        blocking(move || {
+            let blank = |it: &Range| (it.partition, Slice::new(it.partition, it.start));
+            let mut slices: BTreeMap<_, _> = self.ranges.iter().map(blank).collect();
+            let records_gone = self.visit(|range, record| {
+                let slice = (slices.entry(range.partition)).or_insert_with(|| blank(range).1);
+                match is_letter(range, record) {
+                    true => set_aside(&mut tables, slice, record),
+                    false => self.add(&mut tables, slice, record)?,
+                }
+                Ok(())
+            })?;
+            Ok((Sealed::new(slices.into_values().collect()), records_gone))
+        })
+        .await
+    }
+
+    fn add(
+        &self,
+        tables: &mut Tables,
+        slice: &mut Slice,
+        record: &Record,
+    ) -> Result<(), RebuildError> {
+        let misfit = |rejection| RebuildError::Misfit {
+            partition: Partition::new(record.topic, record.partition),
+            offset: record.offset,
+            rejection,
+        };
+        match tables.aim(record) {
+            Ok(Aim::Known(encoder)) if self.scope.remainder.wants(&encoder.plan().table().name) => {
+                if let Err(bad) = slice.add(encoder, record) {
+                    let table = &encoder.plan().table().name;
+                    return Err(self.scope.blame(table, misfit(Rejection::Misfit(bad))));
+                }
+            }
+            // The topic was recreated between the two readings.
+            Ok(Aim::New(table)) if self.scope.remainder.wants(&table) => {
+                let error = anyhow::anyhow!("a record for {table} has appeared meanwhile");
+                return Err(RebuildError::Kafka(error));
+            }
+            Err(bad) if self.scope.remainder.wants_rows() => {
+                return Err(misfit(Rejection::Unroutable(bad)));
+            }
+            _ => slice.pass(record),
+        }
+        Ok(())
+    }
+
+    /// Says whether retention has passed the start of a range.
+    fn visit(
+        &self,
+        mut visitor: impl FnMut(&Range, &Record) -> Result<(), RebuildError>,
+    ) -> Result<bool, RebuildError> {
+        let (config, ranges) = (&self.context.config, &self.ranges);
+        let partition = |it: &Range| Partition::new(self.topic.clone(), it.partition);
+        let partitions: Vec<_> = ranges.iter().map(partition).collect();
+        let beginnings = self.context.cluster.beginnings(&partitions);
+        let beginnings = beginnings.map_err(RebuildError::Kafka)?;
+        let (mut records_gone, mut wanted) = (false, BTreeMap::new());
+        for (partition, range) in partitions.into_iter().zip(ranges) {
+            let start = (range.start).max(beginnings.get(&partition).copied().unwrap_or(0));
+            records_gone |= start > range.start;
+            wanted.insert(partition, start..range.end);
+        }
+        let by_index: BTreeMap<_, _> = ranges.iter().map(|it| (it.partition, it)).collect();
+        let memory = config.reader_memory() / 4;
+        let mut reader = Reader::new(&config.kafka, memory).map_err(RebuildError::Kafka)?;
+        let outcome = reader.read_ranges(&wanted, |record| {
+            let range = by_index.get(&record.partition).context("a stray record")?;
+            Ok(visitor(range, record)?)
+        });
+        outcome.map_err(|error| error.downcast().unwrap_or_else(RebuildError::Kafka))?;
+        Ok(records_gone)
+    }
+}
+
+fn is_letter(range: &Range, record: &Record) -> bool {
+    range.dead_letters.binary_search(&record.offset).is_ok()
+}
+
+fn set_aside(tables: &mut Tables, slice: &mut Slice, record: &Record) {
+    let (error, table) = match tables.aim(record) {
+        Ok(Aim::Known(encoder)) => (
+            misfit(encoder, record).map(|bad| bad.to_string()),
+            Some(encoder.plan().table().name.clone()),
+        ),
+        Ok(Aim::New(table)) => (None, Some(table)),
+        Ok(Aim::Passed(_)) => (None, None),
+        Err(bad) => (Some(bad.to_string()), None),
+    };
+    let table = table.unwrap_or_else(|| tables.route().name());
+    let error = error.unwrap_or_else(|| {
+        format!("it was skipped, broke a constraint of {table}, or did not fit it at the time")
+    });
+    slice.set_aside(record, error, &table);
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, RebuildError> + Send + 'static,
+) -> Result<T, RebuildError> {
+    let ended = tokio::task::spawn_blocking(work).await;
+    ended.map_err(|error| RebuildError::Kafka(error.into()))?
+}
