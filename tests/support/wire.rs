@@ -46,7 +46,7 @@ impl Protocol {
             }
             Self::Kafka => match i16::from_be_bytes([request[4], request[5]]) {
                 OFFSET_COMMIT => {
-                    *announced = memmem::find(request, b"weir:1:").is_some();
+                    *announced = memmem::find(request, b"weir:").is_some();
                     if *announced {
                         Step::Announce
                     } else {
