@@ -17,6 +17,7 @@ mod delivery;
 mod documented;
 mod encode;
 mod observe;
+mod resent;
 mod route;
 mod run;
 #[cfg(test)]

@@ -10,7 +10,7 @@ use crate::config::Config;
 use crate::delivery::TargetState;
 use crate::encode::Plan;
 use crate::route::Route;
-use crate::sink::{Inspection, Server, SinkError, TargetError};
+use crate::sink::{Inspection, Server, SinkError, TRANSACTIONS, TargetError};
 use crate::table::TableName;
 
 #[derive(Clone)]
@@ -52,6 +52,13 @@ pub async fn look_at_all(
                     .give_windows(found, config.args.alter_tables)
                     .await
             }
+            Err(TargetError::Missing(_))
+                if config.routing.transaction_table().as_ref() == Some(&name) =>
+            {
+                clickhouse
+                    .ready_or_create(&name, &TRANSACTIONS, config.args.alter_tables)
+                    .await
+            }
             Err(error) => Err(error),
         };
         if let Err(TargetError::Sink(error)) = ready {
@@ -85,7 +92,7 @@ pub fn plan_for(
     } = inspection;
     let plan = match known.filter(|plan| *plan.table() == table) {
         Some(plan) => plan,
-        None => Plan::new(table, &config.encode_options())
+        None => Plan::new(table.clone(), &config.options_for(&table.name))
             .map(Arc::new)
             .map_err(|error| TargetError::Unusable(error.to_string()))?,
     };

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use super::sieve::Sieve;
 use super::{DeadLetter, Rejection, Slice};
 use crate::delivery::Moment;
-use crate::source::Record;
+use crate::source::{BEGINNING, Record};
 use crate::table::TableName;
 
 /// Why a partition is not read past its next offset.
@@ -18,6 +19,8 @@ pub enum Stop {
     },
     /// The record's table cannot be written.
     NoTable,
+    /// Its window of identities cannot grow.
+    WindowsFull,
     /// Kafka does not have the next offset.
     OutOfRange,
     /// It may pass, so reading starts again after a while.
@@ -68,6 +71,17 @@ pub(super) struct Cursor {
     /// Nothing from here on is ever read.
     pub last: Option<i64>,
     pub fetch: Fetch,
+    /// If resent events are dropped. It outlasts restarts.
+    pub sieve: Option<Box<Sieve>>,
+    /// Until this ends, what is read lies before the slice and goes only to the sieve.
+    pub warm_up: Option<WarmUp>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum WarmUp {
+    FromWindow,
+    /// Retention has passed the window's start.
+    FromBeginning,
 }
 
 /// What the reader has been told about the partition.
@@ -88,6 +102,8 @@ impl Cursor {
             fence: None,
             last,
             fetch: Fetch::Astray,
+            sieve: None,
+            warm_up: None,
         }
     }
 
@@ -111,6 +127,8 @@ impl Cursor {
     pub fn restart(&mut self, offset: i64) {
         *self = Self {
             fence: self.fence.filter(|fence| *fence > offset),
+            sieve: self.sieve.take(),
+            warm_up: self.warm_up,
             ..Self::new(self.slice.range.partition, offset, self.last)
         };
     }
@@ -141,6 +159,11 @@ impl Cursor {
             Fetch::Off
         };
         let changed = std::mem::replace(&mut self.fetch, wanted) != wanted;
-        changed.then(|| (wanted == Fetch::On).then(|| self.next()))
+        let offset = match (self.warm_up, &self.sieve) {
+            (Some(WarmUp::FromBeginning), _) => BEGINNING,
+            (Some(WarmUp::FromWindow), Some(sieve)) => sieve.next(),
+            _ => self.next(),
+        };
+        changed.then(|| (wanted == Fetch::On).then_some(offset))
     }
 }

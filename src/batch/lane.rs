@@ -1,14 +1,16 @@
 //! The open slices of one topic, and when they become a batch.
 
 mod reading;
+mod resends;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::resends::without_identity;
 use super::cursor::Cursor;
 use super::guard::Guard;
-use super::{Policy, Rejection, Sealed, Stop, Stopped, Tables, Waiter};
+use super::{Policy, Rejection, Resends, Sealed, Stop, Stopped, Tables, Waiter};
 use crate::delivery::{Moment, Range};
 use crate::encode::{Plan, UnknownSeen};
 use crate::route::Route;
@@ -41,6 +43,7 @@ pub struct Lane {
     refused: BTreeSet<TableName>,
     cursors: BTreeMap<i32, Cursor>,
     guard: Guard,
+    resends: Option<Box<Resends>>,
     /// Records that the server has found to break a constraint, by partition and offset.
     violations: BTreeMap<(i32, i64), Rejection>,
     totals: Totals,
@@ -72,6 +75,7 @@ impl Lane {
             refused: BTreeSet::new(),
             cursors: BTreeMap::new(),
             guard: Guard::new(policy),
+            resends: None,
             violations: BTreeMap::new(),
             totals: Totals::default(),
             last_record: Moment::ZERO,
@@ -147,8 +151,9 @@ impl Lane {
 
     /// Reads the partition from `offset` up to `last`, dropping what was read of it before.
     pub fn read(&mut self, partition: i32, offset: i64, last: Option<i64>) {
-        self.cursors
-            .insert(partition, Cursor::new(partition, offset, last));
+        let mut cursor = Cursor::new(partition, offset, last);
+        self.pass_sieve_to(partition, &mut cursor);
+        self.cursors.insert(partition, cursor);
         self.recount();
     }
 
@@ -183,6 +188,17 @@ impl Lane {
         if std::mem::replace(&mut self.half_was_good, true) {
             self.limits.rows = self.most_rows.min(self.limits.rows.saturating_mul(2));
         }
+        for range in ranges {
+            let cursor = self.cursors.get_mut(&range.partition);
+            if let Some(Cursor {
+                sieve: Some(sieve),
+                slice,
+                ..
+            }) = cursor
+            {
+                sieve.forget_before(range.end.min(slice.range.start));
+            }
+        }
         self.violations.retain(|(partition, offset), _| {
             !ranges
                 .iter()
@@ -193,8 +209,10 @@ impl Lane {
     /// What the reader must do to match the cursors. Unless `open`, nothing is read.
     pub fn take_seeks(&mut self, open: bool, now: Moment) -> Vec<(i32, Option<i64>)> {
         let seeks = self.cursors.iter_mut().filter_map(|(partition, cursor)| {
-            let may_retry = |it: &mut Stopped| {
-                matches!(it.stop, Stop::FetchError(_)) && now > it.since + FETCH_RETRY
+            let may_retry = |it: &mut Stopped| match it.stop {
+                Stop::FetchError(_) => now > it.since + FETCH_RETRY,
+                Stop::WindowsFull => cursor.sieve.as_mut().is_some_and(|it| it.has_room()),
+                _ => false,
             };
             cursor.stop.take_if(may_retry);
             Some((*partition, cursor.take_seek(open)?))

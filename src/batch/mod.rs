@@ -9,15 +9,19 @@ mod dead_letters;
 mod guard;
 mod lane;
 mod sealed;
+mod sieve;
 mod slice;
 mod tables;
+mod window;
 
 pub use cursor::{Stop, Stopped, Waiter};
 pub use dead_letters::{
     COLUMNS as DEAD_LETTER_COLUMNS, DeadLetter, dead_letter_block, dead_letter_statement,
 };
 pub use guard::Policy;
-pub use lane::{Lane, Limits};
+pub use lane::{Lane, Limits, without_identity};
 pub use sealed::{Part, Sealed, TableBlock};
+pub use sieve::{Resends, Verdict, Verdicts};
 pub use slice::{Rejection, Share, Slice, misfit};
 pub use tables::Tables;
+pub use window::{Allowance, Window};

@@ -18,6 +18,8 @@ use crate::table::TableName;
 pub struct Sealed {
     pub ranges: Vec<Range>,
     pub records: usize,
+    /// Those of them that were dropped as resent.
+    pub duplicates: usize,
     pub bytes: usize,
     /// Each table that a record was encoded for, even if that gave no row.
     pub tables: BTreeMap<TableName, TableRows>,
@@ -58,6 +60,7 @@ impl Sealed {
         let mut sealed = Self {
             ranges: Vec::new(),
             records: slices.iter().map(|slice| slice.records).sum(),
+            duplicates: slices.iter().map(|slice| slice.duplicates).sum(),
             bytes: slices.iter().map(Slice::bytes).sum(),
             tables: BTreeMap::new(),
             letters: Vec::new(),

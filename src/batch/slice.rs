@@ -24,15 +24,23 @@ pub enum Rejection {
     },
     /// What the server said when it tried the constraints on the record.
     Uncheckable(Arc<str>),
+    /// It lacks what `WEIR_DEDUP_BY` names.
+    NoIdentity {
+        by: Arc<str>,
+        is_truncate: bool,
+    },
     /// It fits as far as weir can see, but the operator has named it.
     Skipped,
 }
 
 impl Rejection {
+    pub const IDENTITY_CURE: &str = "Set WEIR_DEDUP_BY to something that every event has";
+
     pub fn is_truncate(&self) -> bool {
         match self {
             Self::Misfit(bad) => bad.is_truncate(),
             Self::Unroutable(bad) => bad.is_truncate(),
+            Self::NoIdentity { is_truncate, .. } => *is_truncate,
             _ => false,
         }
     }
@@ -44,6 +52,10 @@ impl fmt::Display for Rejection {
             Self::Misfit(bad) => bad.fmt(f),
             Self::Unroutable(bad) => bad.fmt(f),
             Self::Uncheckable(error) => write!(f, "a CHECK constraint fails on it. {error}"),
+            Self::NoIdentity { by, .. } => write!(
+                f,
+                "it has no identity by WEIR_DEDUP_BY={by}, so a copy of it would not be noticed"
+            ),
             Self::Skipped => f.write_str("WEIR_SKIP names it"),
             Self::Constraint { name, table } => {
                 write!(f, "a row breaks the CHECK constraint {name:?} of {table}")
@@ -65,6 +77,7 @@ pub struct Slice {
     pub(super) shares: Vec<(Arc<Plan>, Share)>,
     pub(super) letters: Vec<DeadLetter>,
     pub(super) records: usize,
+    pub(super) duplicates: usize,
     rows: usize,
     bytes: usize,
     letter_room: usize,
@@ -98,6 +111,7 @@ impl Slice {
             shares: Vec::new(),
             letters: Vec::new(),
             records: 0,
+            duplicates: 0,
             rows: 0,
             bytes: 0,
             letter_room: 0,
@@ -149,6 +163,12 @@ impl Slice {
     pub fn pass(&mut self, record: &Record) {
         self.records += 1;
         self.range.end = record.offset + 1;
+    }
+
+    /// A tombstone is not counted, because the second delete of a key has one like the first's.
+    pub fn drop_duplicate(&mut self, record: &Record) {
+        self.duplicates += usize::from(record.value.is_some());
+        self.pass(record);
     }
 
     pub fn set_aside(&mut self, record: &Record, error: String, target: &TableName) {

@@ -121,15 +121,17 @@ fn tombstone(key: Key) -> Event {
 impl<'a> Envelope<'a> {
     /// The envelope of a row's change, or else the event that the record is.
     fn open(value: Json<'a>) -> Result<Result<Self, Event<'a>>, Malformed> {
-        let [before, after, source, op] = value.pick(["before", "after", "source", "op"])?;
+        let [before, after, source, op, in_transaction] =
+            value.pick(["before", "after", "source", "op", "transaction"])?;
         let Some(op) = op.and_then(Json::word) else {
             let passed = side_record(value).ok_or(Malformed::NoEnvelope)?;
             return Ok(Err(Event::Passed(passed)));
         };
-        let (connector, source) = match source {
+        let (connector, mut source) = match source {
             Some(source) => read_source(source, op)?,
             None => (None, Source::default()),
         };
+        source.in_transaction = in_transaction;
         Ok(match op {
             "c" | "r" | "u" | "d" => Ok(Self {
                 op,

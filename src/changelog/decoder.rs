@@ -54,6 +54,29 @@ impl Decoder {
             _ => upsert::decode(value, key, key_field, texts),
         }
     }
+
+    /// A value without Kafka Connect's wrapper. `None` is a tombstone.
+    pub fn payload<'a>(&'a mut self, value: &'a [u8]) -> Result<Option<Part<'a>>, Malformed> {
+        connect::unwrap(Some(value), &mut self.value_schemas, &Encoding::Plain)
+    }
+
+    /// The objects of a record in the `json` format, if Kafka Connect has put them in a string, in
+    /// its wrapper or in both. Any other value comes back as it is, to be read or refused as such.
+    #[inline]
+    pub fn unwrapped<'a>(&'a mut self, value: &'a [u8], buffer: &'a mut String) -> &'a [u8] {
+        if !value.starts_with(b"\"") && !value.starts_with(b"{\"schema\":") {
+            return value;
+        }
+        let inside = self
+            .payload(value)
+            .and_then(|part| part.map(|it| it.opened(buffer)).transpose());
+        match inside {
+            // The format decodes nothing, and would misread a decimal's bytes.
+            Ok(Some(Part { json, encoding })) if encoding.is_plain() => json.raw().as_bytes(),
+            Ok(None) => b"",
+            _ => value,
+        }
+    }
 }
 
 impl<'a> KeySource<'a> {

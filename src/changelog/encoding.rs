@@ -105,6 +105,15 @@ impl Encoding {
         }
     }
 
+    /// Whether no value at any depth needs decoding.
+    pub fn is_plain(&self) -> bool {
+        match self {
+            Self::Struct(fields) => fields.list.iter().all(|it| it.encoding.is_plain()),
+            Self::Array(inner) | Self::Map(inner) => inner.is_plain(),
+            _ => *self == Self::Plain,
+        }
+    }
+
     #[inline]
     pub fn element(&self) -> &Self {
         match self {

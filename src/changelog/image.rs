@@ -51,6 +51,12 @@ impl<'a> Image<'a> {
         }
     }
 
+    /// Of an object whose values are what they seem.
+    pub fn plain(json: Json<'a>) -> Self {
+        let encoding = &Encoding::Plain;
+        Self::of(Part { json, encoding })
+    }
+
     /// In the order in which they win.
     pub fn parts(self) -> impl Iterator<Item = Part<'a>> {
         self.overlay.into_iter().chain(self.base)

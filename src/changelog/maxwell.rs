@@ -39,7 +39,7 @@ pub fn decode<'a>(value: Option<&'a [u8]>, key: Option<&'a [u8]>) -> Result<Even
         time: time.zip(Some(Unit::Seconds)),
         transaction,
         position: position.and_then(binlog_position).unwrap_or_default(),
-        snapshot: Snapshot::No,
+        ..Source::default()
     };
     let action = match kind.and_then(Json::word).unwrap_or_default() {
         "insert" => Action::Insert,

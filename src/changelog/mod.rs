@@ -17,6 +17,7 @@ mod detect;
 mod encoding;
 mod event;
 mod extended_json;
+mod identity;
 mod image;
 mod json;
 mod malformed;
@@ -38,6 +39,7 @@ pub use delta::{Delta, Edit, EditKind};
 pub use detect::{carries_row, looks_like};
 pub use encoding::{Encoding, Unit};
 pub use event::{Change, Changes, Event, Key, KeyNames, Old, Passed};
+pub use identity::{Dedup, DedupBy, Identifier, Identity};
 pub use image::{Image, Part};
 pub use json::Json;
 pub use malformed::Malformed;
@@ -76,6 +78,14 @@ pub enum Format {
 }
 
 impl Format {
+    /// Whether its records can tell where in the source's log a change is.
+    pub fn has_positions(self) -> bool {
+        matches!(
+            self,
+            Self::Debezium | Self::DebeziumFlat | Self::Mongodb | Self::Maxwell
+        )
+    }
+
     /// The value of `WEIR_FORMAT`.
     pub fn name(self) -> &'static str {
         match self {

@@ -61,6 +61,7 @@ pub fn decode<'a>(
     };
     let mut source = Source {
         transaction,
+        token: id,
         ..Source::default()
     };
     if let Some(namespace) = namespace {

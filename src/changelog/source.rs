@@ -10,6 +10,10 @@ pub struct Source<'a> {
     pub table: Option<Json<'a>>,
     pub time: Option<(i64, Unit)>,
     pub transaction: Option<Json<'a>>,
+    /// Debezium's `transaction` block.
+    pub in_transaction: Option<Json<'a>>,
+    /// MongoDB's resume token, which no two events share.
+    pub token: Option<Json<'a>>,
     pub snapshot: Snapshot,
     pub position: Position<'a>,
 }

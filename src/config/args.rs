@@ -8,7 +8,7 @@ use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand, V
 
 use super::BadSetting;
 use super::values::{self, AuditStart, List, Listen, Place, Start};
-use crate::changelog::Format;
+use crate::changelog::{DedupBy, Format};
 use crate::delivery::Resolution;
 use crate::encode::{
     ColumnEncoding, MappedColumn, MissingDocuments, OldRows, Truncate, UnknownFields, VersionSource,
@@ -21,6 +21,7 @@ const CLICKHOUSE: &str = "ClickHouse";
 const ROUTING: &str = "Routing";
 const RECORDS: &str = "Records and batches";
 const CHANGELOGS: &str = "Changelogs";
+const RESENDS: &str = "Resent events and source transactions";
 const STOPS: &str = "Bad records and other stops";
 const PROCESS: &str = "The process";
 
@@ -186,6 +187,25 @@ pub struct Args {
     /// What a MongoDB update with no document means, where the record does not tell
     #[arg(long, help_heading = CHANGELOGS, value_name = "POLICY", default_value = "block")]
     pub missing_documents: MissingDocuments,
+
+    /// Drop a record whose event was seen shortly before: source-position, key, header:NAME or
+    /// field:PATH
+    #[arg(long, help_heading = RESENDS, value_name = "IDENTITY")]
+    pub dedup_by: Option<DedupBy>,
+
+    /// How many of a partition's preceding offsets are looked at
+    #[arg(long, help_heading = RESENDS, value_name = "COUNT", default_value = "100000")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1_000_000_000))]
+    pub dedup_window: u32,
+
+    /// Debezium's transaction topic, whose records go to the transaction table
+    #[arg(long, help_heading = RESENDS, value_name = "NAME", value_parser = values::name)]
+    pub transaction_topic: Option<String>,
+
+    /// Where the transaction topic goes: name or db.name. Created when first needed
+    #[arg(long, help_heading = RESENDS, value_name = "TEMPLATE")]
+    #[arg(default_value = "weir_transactions")]
+    pub transaction_table: Template,
 
     /// What a record that does not fit its table does
     #[arg(long, help_heading = STOPS, value_name = "POLICY", default_value = "block")]

@@ -2,6 +2,7 @@
 
 mod args;
 mod passthrough;
+mod resends;
 mod values;
 
 use std::collections::BTreeMap;
@@ -12,9 +13,9 @@ use std::time::Duration;
 pub use args::{Action, Args, LogFormat, OnError, parse, variables};
 pub use values::{AuditStart, Listen, Place, Start};
 
-use crate::batch::Limits;
+use crate::batch::{Allowance, Limits};
 use crate::changelog::Format;
-use crate::encode::{ChangelogOptions, Options, Truncate, VersionSource};
+use crate::encode::{ChangelogOptions, Options, Truncate, UnknownFields, VersionSource};
 use crate::route::{Filter, Route, Routing, Rules};
 use crate::sink::Connection;
 use crate::source::{Kafka, Topics};
@@ -30,6 +31,8 @@ pub struct Config {
     pub kafka: Kafka,
     pub topics: Topics,
     pub routing: Arc<Routing>,
+    /// What the windows of resent events have taken.
+    pub windows: Arc<Allowance>,
     pub clickhouse: Connection,
     pub args: Args,
 }
@@ -52,10 +55,12 @@ impl Config {
             options: passthrough::kafka_options(&args.kafka_opt, environment)?,
         };
         check_changelog(&args)?;
+        resends::check(&args, &topics)?;
         let clickhouse = connection(&args, environment)?;
         Ok(Self {
             kafka,
             routing: routing(&args, &topics)?,
+            windows: Allowance::new(resends::window_memory(&args)),
             topics,
             clickhouse,
             args,
@@ -76,11 +81,24 @@ impl Config {
 
     /// A digest of the settings that drop records before any plan sees them. 0 if none is set.
     pub fn selection(&self) -> u64 {
-        self.routing.filter_digest()
+        self.routing.filter_digest() ^ self.dedup_digest()
     }
 
     pub fn accepts_gap(&self, place: &Place) -> bool {
         (self.args.accept_gap.as_ref()).is_some_and(|list| list.0.contains(place))
+    }
+
+    pub fn options_for(&self, table: &TableName) -> Options {
+        let options = self.encode_options();
+        match self.routing.transaction_table().as_ref() == Some(table) {
+            true => Options {
+                format: Format::Json,
+                unknown_fields: UnknownFields::Ignore,
+                column_map: Vec::new(),
+                ..options
+            },
+            false => options,
+        }
     }
 
     pub fn encode_options(&self) -> Options {
@@ -147,6 +165,8 @@ fn routing(args: &Args, topics: &Topics) -> Result<Arc<Routing>, BadSetting> {
         table: args.table.clone(),
         map: args.table_map.clone().map_or_else(Vec::new, |list| list.0),
         dead_letters: args.dead_letter_table.clone(),
+        transactions: (args.transaction_topic.clone())
+            .map(|topic| (topic, args.transaction_table.clone())),
         filter: Filter {
             include: args.include.clone(),
             exclude: args.exclude.clone(),
@@ -165,11 +185,7 @@ fn check_changelog(args: &Args) -> Result<(), BadSetting> {
             "WEIR_COLUMN_ENCODINGS is for changelogs, and WEIR_FORMAT is {format}"
         )));
     }
-    let has_positions = matches!(
-        args.format,
-        Format::Debezium | Format::DebeziumFlat | Format::Mongodb | Format::Maxwell
-    );
-    if args.version_source == VersionSource::SourcePosition && !has_positions {
+    if args.version_source == VersionSource::SourcePosition && !args.format.has_positions() {
         return Err(BadSetting(format!(
             "WEIR_VERSION_SOURCE cannot be source-position: the format {format} has no position \
              that orders a row's changes"

@@ -146,6 +146,8 @@ impl Encoder {
             }
             (None, None) => Some(Passed::Tombstone),
             (None, Some(value)) => {
+                let mut inside = String::new();
+                let value = plan.objects_of(&mut self.decoder, value, &mut inside);
                 let mut objects = Objects::open(value, std::mem::take(&mut self.tape))?;
                 while let Some(reader) = objects.next_row()? {
                     if progress.rows == MAX_ROWS_OF_RECORD {

@@ -65,6 +65,7 @@ pub enum Mark {
     Time,
     Position,
     Transaction,
+    TransactionOrder,
     Snapshot,
     Document,
 }
@@ -81,6 +82,7 @@ impl Mark {
             "_source_ts" => Self::Time,
             "_source_position" => Self::Position,
             "_tx_id" => Self::Transaction,
+            "_tx_order" => Self::TransactionOrder,
             "_snapshot" => Self::Snapshot,
             "_document" => Self::Document,
             _ => return None,
@@ -90,7 +92,7 @@ impl Mark {
     pub fn usual_type(self) -> &'static str {
         match self {
             Self::Op | Self::Database | Self::Table => "LowCardinality(String)",
-            Self::Version(VersionSource::Offset) => "UInt64",
+            Self::Version(VersionSource::Offset) | Self::TransactionOrder => "UInt64",
             Self::Version(VersionSource::SourcePosition) => "UInt256",
             Self::Deleted => "UInt8",
             Self::Sign => "Int8",
@@ -121,7 +123,10 @@ impl Mark {
             }
             (Self::Op, Scalar::FixedString(length)) => *length >= 2,
             (Self::Database | Self::Table, Scalar::Enum(_) | Scalar::FixedString(_)) => true,
-            (Self::Time | Self::Position | Self::Transaction, Scalar::FixedPoint(_)) => true,
+            (
+                Self::Time | Self::Position | Self::Transaction | Self::TransactionOrder,
+                Scalar::FixedPoint(_),
+            ) => true,
             (Self::Time, Scalar::Instant(_)) => true,
             (_, scalar) => matches!(scalar, Scalar::String),
         }
@@ -138,6 +143,7 @@ impl Mark {
             Self::Time => "source time",
             Self::Position => "source position",
             Self::Transaction => "transaction",
+            Self::TransactionOrder => "place in its transaction",
             Self::Snapshot => "snapshot flag",
             Self::Document => "row",
         }
@@ -165,6 +171,11 @@ impl Writer<'_> {
                 .transaction
                 .map(|it| self.transaction(node, it))
                 .transpose(),
+            Mark::TransactionOrder => {
+                let block = source.in_transaction.map(|it| it.pick(["total_order"]));
+                let order = block.transpose()?.and_then(|[order]| order);
+                order.map(|it| self.as_written(node, it)).transpose()
+            }
             Mark::Time => source
                 .time
                 .map(|(count, unit)| self.source_time(node, count, unit))

@@ -30,6 +30,7 @@ pub struct Plan {
     pub(super) rules: Option<Rules>,
     /// Starts the names that weir's queries add. No column's name starts with it.
     pub(super) own_prefix: String,
+    stores_wrapper: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -96,6 +97,9 @@ impl Plan {
         Ok(Self {
             fingerprint: fingerprint(&table, options, &layout),
             form: Form::choose(&layout, &derived),
+            stores_wrapper: ["schema", "payload"]
+                .iter()
+                .any(|name| layout.fields.find_either(name).is_some()),
             options: options.clone(),
             table,
             layout,
@@ -175,14 +179,16 @@ impl Plan {
             }
             Ok(())
         };
+        let (mut decoder, mut inside) = (Decoder::default(), String::new());
         if self.rules.is_none() {
-            let mut objects = Objects::open(record.value.unwrap_or_default(), Tape::default())?;
+            let value =
+                self.objects_of(&mut decoder, record.value.unwrap_or_default(), &mut inside);
+            let mut objects = Objects::open(value, Tape::default())?;
             while let Some(reader) = objects.next_row()? {
                 collect(reader)?;
             }
             return Ok(());
         }
-        let mut decoder = Decoder::default();
         if let Event::Changes { changes, .. } = self.decode(&mut decoder, record)? {
             for change in changes {
                 let parts = change?.image().into_iter().flat_map(Image::parts);
@@ -192,6 +198,20 @@ impl Plan {
             }
         }
         Ok(())
+    }
+
+    /// For the `json` format. A table with a column for a part of the wrapper means to store that.
+    #[inline]
+    pub(super) fn objects_of<'a>(
+        &self,
+        decoder: &'a mut Decoder,
+        value: &'a [u8],
+        buffer: &'a mut String,
+    ) -> &'a [u8] {
+        match self.stores_wrapper && value.starts_with(b"{") {
+            true => value,
+            false => decoder.unwrapped(value, buffer),
+        }
     }
 
     pub(super) fn decode<'a>(

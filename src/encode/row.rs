@@ -6,7 +6,7 @@ use super::fault::{Fault, Kind, Outcome};
 use super::layout::{Layout, Slot, Target};
 use super::node::Node;
 use super::writer::{Writer, blame};
-use crate::changelog::{Encoding, Image, Json, Part, Reader};
+use crate::changelog::{Image, Json, Reader};
 use crate::source::Record;
 
 impl Writer<'_> {
@@ -28,9 +28,7 @@ impl Writer<'_> {
         )?;
         self.scratch.seen.truncate(frame);
         if !layout.column_map.is_empty() {
-            let json = Json::new(&reader.text[start..reader.position()]);
-            let encoding = &Encoding::Plain;
-            let row = Image::of(Part { json, encoding });
+            let row = Image::plain(Json::new(&reader.text[start..reader.position()]));
             has_match |= (layout.column_map).visit(&layout.slots, row, false, |slot, value| {
                 let (mut reader, peek) = (value.json.reader(), value.json.peek());
                 self.field(layout, Target::Slot(slot), &mut reader, peek)

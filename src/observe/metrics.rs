@@ -10,6 +10,7 @@ pub struct Metrics {
     pub rows: IntCounterVec,
     pub batches: IntCounterVec,
     pub resent: IntCounterVec,
+    pub duplicates: IntCounterVec,
     pub dead_letters: IntCounterVec,
     pub unknown_fields: IntCounterVec,
     pub passed: IntCounterVec,
@@ -47,6 +48,11 @@ impl Metrics {
                 "weir_batches_resent_total",
                 "topic",
                 "Batches finished from their intent",
+            )?,
+            duplicates: counter(
+                "weir_duplicates_dropped_total",
+                "topic",
+                "Records dropped as resent events",
             )?,
             dead_letters: counter("weir_dead_letters_total", "topic", "Records set aside")?,
             unknown_fields: counter(

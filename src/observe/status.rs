@@ -64,6 +64,7 @@ pub enum Reason {
     RecreatedTopic,
     NewerFormat,
     UnreadablePartition,
+    DedupMemory,
 }
 
 impl Reason {

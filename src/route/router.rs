@@ -81,7 +81,7 @@ impl Router {
             return Ok(Aim::Known(known));
         }
         // Only now is it worth asking whether the record needs a table at all.
-        if !reads_source {
+        if !reads_source && !route.is_of_transactions() {
             match open(&mut self.decoder, rules, record) {
                 Ok(Err(passed)) => return Ok(Aim::Passed(passed.name())),
                 Ok(Ok(origin)) if origin.is_tombstone && named.is_err() => {

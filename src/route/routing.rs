@@ -24,6 +24,8 @@ pub struct Rules {
     pub table: Template,
     pub map: Vec<Mapping>,
     pub dead_letters: Template,
+    /// The topic of Debezium's transactions, and its table.
+    pub transactions: Option<(String, Template)>,
     pub filter: Filter,
     pub format: Format,
     pub ignores_truncates: bool,
@@ -85,6 +87,20 @@ impl Routing {
         table
     }
 
+    pub fn transaction_table(&self) -> Option<TableName> {
+        let (topic, template) = self.rules.transactions.as_ref()?;
+        Some(
+            template
+                .for_topic(&self.rules.database, topic, None)
+                .spelled(),
+        )
+    }
+
+    fn transactions_in(&self, topic: &str) -> Option<&Template> {
+        let (own, template) = self.rules.transactions.as_ref()?;
+        (own == topic).then_some(template)
+    }
+
     /// Zero, unless a filter leaves records out.
     pub fn filter_digest(&self) -> u64 {
         let filter = &self.rules.filter;
@@ -96,7 +112,8 @@ impl Routing {
 
     fn template_of(&self, topic: &str) -> &Template {
         let mapping = self.rules.map.iter().find(|it| it.topic == topic);
-        mapping.map_or(&self.rules.table, |it| &it.template)
+        let mapped = mapping.map_or(&self.rules.table, |it| &it.template);
+        self.transactions_in(topic).unwrap_or(mapped)
     }
 
     fn pattern_of(&self, topic: &str) -> Option<&Regex> {
@@ -124,6 +141,9 @@ impl Routing {
         let is_plain = |piece: &Piece| matches!(piece, Piece::Text(_) | Piece::Topic);
         if !rules.dead_letters.pieces().all(is_plain) {
             return Err("WEIR_DEAD_LETTER_TABLE takes no placeholder but {topic}".into());
+        }
+        if (rules.transactions.iter()).any(|(_, table)| !table.pieces().all(is_plain)) {
+            return Err("WEIR_TRANSACTION_TABLE takes no placeholder but {topic}".into());
         }
         let format = rules.format.name();
         let has_no_source = matches!(rules.format, Format::Json | Format::Upsert);
@@ -198,7 +218,13 @@ impl Route {
 
     /// Whether each record's envelope is read for its source table.
     pub fn reads_source(&self) -> bool {
-        self.template.reads_source() || self.routing.rules.filter.is_set()
+        self.template.reads_source()
+            || (self.routing.rules.filter.is_set() && !self.is_of_transactions())
+    }
+
+    /// Whether its records are rows of the transaction table, and no envelopes.
+    pub fn is_of_transactions(&self) -> bool {
+        self.routing.transactions_in(&self.topic).is_some()
     }
 
     /// Of all that decides each record's table, unless there is only one. Intents store it, so
@@ -244,6 +270,7 @@ impl Route {
         } else if SYSTEM_DATABASES.contains(&database.as_str())
             || name.starts_with(".inner")
             || name == OLD_ROWS_TABLE
+            || self.routing.transaction_table().as_ref() == Some(table)
             || self.routing.is_own(&self.topic, table)
         {
             BadRoute::Reserved

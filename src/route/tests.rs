@@ -12,6 +12,7 @@ fn rules(format: Format, table: &str) -> Rules {
         table: table.parse().unwrap(),
         map: Vec::new(),
         dead_letters: "dead_{topic}".parse().unwrap(),
+        transactions: None,
         filter: Filter::default(),
         format,
         ignores_truncates: false,

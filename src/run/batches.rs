@@ -19,6 +19,7 @@ use crate::table::TableName;
 pub struct Load {
     pub cargo: Vec<Cargo>,
     pub records: usize,
+    pub duplicates: usize,
     pub bytes: usize,
 }
 
@@ -253,10 +254,9 @@ impl Driver {
     }
 
     pub(super) fn release(&mut self, id: BatchId) {
-        self.released_records = self
-            .batches
-            .remove(&id)
-            .map_or(0, |batch| batch.load.records);
+        let load = self.batches.remove(&id).map(|batch| batch.load);
+        (self.released_records, self.released_duplicates) =
+            load.map_or((0, 0), |it| (it.records, it.duplicates));
     }
 
     pub(super) fn notice(&mut self, notice: Notice) {
@@ -303,6 +303,7 @@ impl Driver {
             .sum();
         let counts = [
             (&metrics.records, self.released_records),
+            (&metrics.duplicates, self.released_duplicates),
             (&metrics.dead_letters, letters),
             (&metrics.batches, usize::from(!intent.inserts.is_empty())),
             (&metrics.resent, usize::from(recovered)),

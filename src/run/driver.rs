@@ -36,6 +36,7 @@ pub struct Driver {
     pub(super) batches: BTreeMap<BatchId, Batch>,
     /// The records of the batch last released, to be counted if it turns out to be stored.
     pub(super) released_records: usize,
+    pub(super) released_duplicates: usize,
     /// Stops that come from a batch or from the commit metadata, without their place.
     pub(super) holds: BTreeMap<Partition, Blocked>,
     /// Partitions that the reader has yet to be told to stop reading.
@@ -77,6 +78,7 @@ impl Driver {
             topics: BTreeMap::new(),
             batches: BTreeMap::new(),
             released_records: 0,
+            released_duplicates: 0,
             holds: BTreeMap::new(),
             halted: Vec::new(),
             goal: config

@@ -124,7 +124,10 @@ impl Driver {
             let topic = self.topics.get_mut(&name)?;
             match topic.lane.seal(topic.intent_room()) {
                 Some(sealed) if sealed.row_count() == 0 && !sealed.has_letters() => {
-                    let load = Load::of_records(sealed.records);
+                    let load = Load {
+                        duplicates: sealed.duplicates,
+                        ..Load::of_records(sealed.records)
+                    };
                     self.offer(name, blank_intent(sealed.ranges), load);
                 }
                 sealed => self.look(name, sealed),
@@ -159,6 +162,7 @@ impl Driver {
         let waiting = sealed.as_ref().map(|sealed| Waiting {
             ranges: sealed.ranges.clone(),
             records: sealed.records,
+            duplicates: sealed.duplicates,
             bytes: sealed.bytes,
         });
         let look = topic.next_look(name, sealed, self.context.now());
@@ -189,12 +193,18 @@ impl Driver {
             let (mut violations, mut suspects) = (BTreeMap::new(), None);
             match prepared.map(|prepared| prepared.and_then(fit_for_kafka)) {
                 Some(Ok(Prepared::Ready(intent, cargo))) => {
-                    let Waiting { records, bytes, .. } = waiting;
+                    let Waiting {
+                        records,
+                        duplicates,
+                        bytes,
+                        ..
+                    } = waiting;
                     ready = Some((
                         intent,
                         Load {
                             cargo,
                             records,
+                            duplicates,
                             bytes,
                         },
                     ));

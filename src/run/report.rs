@@ -176,7 +176,7 @@ impl Driver {
         let clickhouse_error = self.topics.values().find_map(|topic| topic.retrying());
         status.retrying = clickhouse_error.or_else(|| self.reporter.kafka_error.clone());
         status.ready = self.group.is_joined();
-        status.memory.used_bytes = self.memory_used();
+        status.memory.used_bytes = self.memory_used() + self.context.config.windows.used();
         self.context.shared.publish(status);
     }
 
@@ -217,6 +217,7 @@ impl Driver {
                         self.reporter.fetch_failed(&partition, stopped, error);
                         None
                     }
+                    Stop::WindowsFull => Some(stops::windows_full(offset, &self.context.config)),
                     stop if truncation_of(stop).is_some() => topic
                         .truncate
                         .as_ref()

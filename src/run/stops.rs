@@ -1,6 +1,7 @@
 //! The words for each kind of stop, written for someone woken at night: cause, then cure.
 
 use crate::batch::Rejection;
+use crate::config::Config;
 use crate::delivery::{BatchId, Doubt, Hold, Insert, Range};
 use crate::observe::{Blocked, Reason};
 use crate::sink::{SinkError, TargetError};
@@ -77,6 +78,7 @@ pub fn too_many_bad_records(offset: i64, last: &Rejection, bad: usize, records: 
     let cure = match last {
         Rejection::Unroutable(bad) if bad.cure().is_empty() => "Cure the producer".into(),
         Rejection::Unroutable(bad) => bad.cure(),
+        Rejection::NoIdentity { .. } => Rejection::IDENTITY_CURE.into(),
         _ => "Change the table and weir resumes by itself".into(),
     };
     let message = format!(
@@ -95,6 +97,7 @@ fn cure_of(rejection: &Rejection) -> (String, bool) {
         Rejection::Constraint { .. } | Rejection::Uncheckable(_) => {
             ("Change the constraint".into(), true)
         }
+        Rejection::NoIdentity { .. } => (Rejection::IDENTITY_CURE.into(), false),
         Rejection::Skipped => (String::new(), false),
     }
 }
@@ -153,6 +156,19 @@ pub fn recreated_topic(last: i64, end: Option<i64>) -> Blocked {
         offset: Some(last),
         settings: vec!["WEIR_START=earliest".into()],
         ..Blocked::new(Reason::RecreatedTopic, message)
+    }
+}
+
+pub fn windows_full(offset: i64, config: &Config) -> Blocked {
+    let message = format!(
+        "its window of identities cannot grow, because those of this process have taken their {} \
+         MiB. Raise WEIR_MEMORY_LIMIT, of which they have an eighth, lower WEIR_DEDUP_WINDOW, or \
+         start another weir in the group",
+        config.window_memory() >> 20
+    );
+    Blocked {
+        offset: Some(offset),
+        ..Blocked::new(Reason::DedupMemory, message)
     }
 }
 

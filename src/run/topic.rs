@@ -61,6 +61,7 @@ pub struct Topic {
 pub struct Waiting {
     pub ranges: Vec<Range>,
     pub records: usize,
+    pub duplicates: usize,
     pub bytes: usize,
 }
 
@@ -80,7 +81,8 @@ impl Topic {
             args.format != Format::Json && !config.topics.names.iter().any(|it| it == name);
         let letters = config.dead_letter_table_of(name);
         Self {
-            lane: Lane::new(config.route_of(name), config.batch_limits(), policy),
+            lane: Lane::new(config.route_of(name), config.batch_limits(), policy)
+                .with_resends(config.resends_of(name, config.windows.clone())),
             looking: None,
             paused: true,
             look_error: None,

@@ -12,4 +12,4 @@ pub use error::SinkError;
 pub use insert::InsertFailure;
 pub use server::{Connection, Server};
 pub use settings::refusal_of_setting;
-pub use target::{Inspection, OwnTable, TargetError};
+pub use target::{Inspection, OwnTable, TRANSACTIONS, TargetError};

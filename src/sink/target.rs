@@ -22,6 +22,13 @@ const DEAD_LETTERS: OwnTable = OwnTable {
     cure: "Create it as in sql/dead_letters.sql and weir resumes by itself",
 };
 
+pub const TRANSACTIONS: OwnTable = OwnTable {
+    ddl: include_str!("../../sql/transactions.sql"),
+    name_in_ddl: "weir_transactions",
+    purpose: "source transactions",
+    cure: "Create it as in sql/transactions.sql and weir resumes by itself",
+};
+
 /// A table that weir creates when it first needs it.
 pub struct OwnTable {
     pub ddl: &'static str,

@@ -18,6 +18,6 @@ pub use cluster::{Cluster, Commit, Offsets};
 pub use compaction::is_compacted;
 pub use member::{CommitError, Member, Rebalance};
 pub use raw::{Item, Message};
-pub use reader::Reader;
+pub use reader::{BEGINNING, Reader};
 pub use record::{Header, Headers, Partition, Record};
 pub use topics::{Topics, list_entries};

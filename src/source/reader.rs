@@ -18,6 +18,9 @@ use super::{Item, Kafka, Message, Partition, Record};
 const RECORD_OVERHEAD: usize = 1024;
 const SILENCE_LIMIT: Duration = Duration::from_secs(15);
 
+/// As an offset to seek to, the first one that Kafka still has.
+pub const BEGINNING: i64 = -2;
+
 pub struct Reader {
     fetcher: Fetcher,
     assigned: BTreeSet<Partition>,
@@ -76,7 +79,7 @@ impl Reader {
             if let Some(offset) = offset {
                 self.fetcher.attach(partition)?;
                 let mut element = list.add_partition(&partition.topic, partition.index);
-                element.set_offset(Offset::Offset(offset))?;
+                element.set_offset(Offset::from_raw(offset))?;
                 self.assigned.insert(partition.clone());
             }
         }

@@ -13,6 +13,7 @@ mod history;
 mod mongodb;
 mod mysql;
 mod postgres;
+mod resends;
 mod sinks;
 mod table;
 mod values;

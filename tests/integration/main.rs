@@ -19,6 +19,7 @@ mod in_doubt;
 mod outages;
 mod rebalances;
 mod records;
+mod resends;
 mod routes;
 mod settings;
 mod start_and_stop;

@@ -1,9 +1,9 @@
 //! Taking the reader's messages into a lane's slices.
 
-use super::Lane;
+use super::{Lane, without_identity};
 use crate::batch::cursor::{Cursor, Fetch};
 use crate::batch::guard::Ruling;
-use crate::batch::{Rejection, Stop, Waiter, misfit};
+use crate::batch::{Rejection, Stop, Verdict, Waiter, misfit};
 use crate::delivery::Moment;
 use crate::route::Aim;
 use crate::source::{Item, Record};
@@ -42,6 +42,7 @@ impl Lane {
                 break;
             }
             match item {
+                _ if cursor.warm_up.is_some() => self.warm_up(&mut cursor, item, now),
                 Item::Record(record) if record.offset < cursor.next() => {}
                 Item::Record(record) if record.offset >= cursor.limit() => {
                     cursor.slice.extend_to(cursor.limit());
@@ -49,7 +50,7 @@ impl Lane {
                 }
                 Item::Record(record) => {
                     let before = cursor.slice.bytes();
-                    if let Err(obstacle) = self.add(&mut cursor, &record) {
+                    if let Err(obstacle) = self.add(&mut cursor, &record, now) {
                         self.meet(obstacle, &mut cursor, &record, now);
                     }
                     self.totals.bytes += cursor.slice.bytes().saturating_sub(before);
@@ -74,7 +75,19 @@ impl Lane {
 
     /// A record that ends in `Obstacle::NoPlan` comes here again.
     #[inline]
-    fn add(&mut self, cursor: &mut Cursor, record: &Record) -> Result<(), Obstacle> {
+    fn add(&mut self, cursor: &mut Cursor, record: &Record, now: Moment) -> Result<(), Obstacle> {
+        let verdict = match self.judge(cursor, record, now) {
+            Some(Verdict::Duplicate) => {
+                cursor.slice.drop_duplicate(record);
+                return Ok(());
+            }
+            Some(verdict) => verdict,
+            None => return Ok(()),
+        };
+        let lacking = self
+            .resends
+            .as_ref()
+            .filter(|_| verdict == Verdict::NoIdentity);
         let is_skipped = self.guard.skips(record.partition, record.offset);
         let encoder = match self.tables.aim(record) {
             Ok(Aim::Known(encoder)) => encoder,
@@ -96,6 +109,9 @@ impl Lane {
             Some(violation) => violation.clone(),
             None if is_skipped => {
                 misfit(encoder, record).map_or(Rejection::Skipped, Rejection::Misfit)
+            }
+            None if let Some(resends) = lacking => {
+                without_identity(&resends.dedup.by, encoder, record)
             }
             None => match cursor.slice.add(encoder, record) {
                 Ok(rows) => {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::Report;
-use crate::batch::{Rejection, Sealed, Slice};
+use crate::batch::{Rejection, Sealed, Slice, without_identity};
 use crate::changelog::{Format, looks_like};
 use crate::commands::Positions;
 use crate::commands::output::counted;
@@ -77,6 +77,7 @@ pub async fn take(
         offset,
     };
     let mut encoder = Encoder::new(plan.clone());
+    let mut resends = config.resends_of(&partitions[0].topic, config.windows.clone());
     let mut slices = BTreeMap::new();
     let mut reader = Reader::new(&config.kafka, config.reader_memory() / 4)?;
     reader.read_ranges(&ranges, |record| {
@@ -91,6 +92,13 @@ pub async fn take(
         let kept = fields.filter(|(index, (_, column))| *index < room || column.is_some());
         sample.fields.extend(kept.map(|(_, field)| field));
         let (index, offset) = (record.partition, record.offset);
+        if let Some(resends) = &mut resends
+            && resends.lacks_identity(record)
+        {
+            let rejection = without_identity(&resends.dedup.by, &mut encoder, record);
+            sample.rejections.push((place(index, offset), rejection));
+            return Ok(());
+        }
         let slice = slices
             .entry(index)
             .or_insert_with(|| Slice::new(index, offset));
@@ -194,6 +202,7 @@ impl Sample {
                     (bad.cure(), false)
                 }
                 Rejection::Misfit(bad) => ("Change the table", bad.truncation().is_some()),
+                Rejection::NoIdentity { .. } => (Rejection::IDENTITY_CURE, false),
                 _ => ("Change the table", false),
             };
             match args.on_error {

@@ -114,6 +114,16 @@ impl<'a> Tables<'a> {
     ) -> Result<Option<Target>> {
         let inspection = match self.clickhouse.inspect(name).await {
             Ok(inspection) => inspection,
+            Err(TargetError::Missing(_))
+                if self.config.routing.transaction_table().as_ref() == Some(name) =>
+            {
+                report.ok(format!("weir creates {name} for source transactions"))?;
+                let purpose = "create that table";
+                return self
+                    .privilege(report, "CREATE TABLE", &name.quoted(), purpose)
+                    .await
+                    .map(|_| None);
+            }
             Err(error) => return report.fail(error.to_string()).map(|()| None),
         };
         report.ok(format!("engine {}", inspection.table.engine))?;

@@ -19,6 +19,8 @@ pub enum Expected {
     /// A marker, an aborted record, or one that was compacted away.
     NoRecord,
     Rows(u32),
+    /// Or none, if the record repeats one that retention has removed.
+    RowsUnlessResent(u32),
     /// A record that does not fit the table as it is now.
     Misfit,
 }
@@ -88,7 +90,10 @@ impl Findings {
             compacted,
             ..
         } = self.scope;
-        self.records += u64::from(matches!(expected, Expected::Rows(_) | Expected::Misfit));
+        self.records += u64::from(matches!(
+            expected,
+            Expected::Rows(_) | Expected::RowsUnlessResent(_) | Expected::Misfit
+        ));
         self.rows += u64::from(rows);
         self.letters += u64::from(letter == Some(Letter::Waiting));
         let lacks = |wanted: u32| match kept {
@@ -105,11 +110,16 @@ impl Findings {
             // It is in two places, and a redrive would add its rows again.
             (_, Some(Letter::Waiting)) if rows > 0 => self.doubled.add(partition, offset),
             (_, Some(Letter::Waiting)) => {}
+            (Expected::RowsUnlessResent(_), _) if rows == 0 => {}
             (Expected::Rows(0), _) if rows > 0 => self.stray.add(partition, offset),
-            (Expected::Rows(wanted), _) if rows > wanted && !idempotent => {
+            (Expected::Rows(wanted) | Expected::RowsUnlessResent(wanted), _)
+                if rows > wanted && !idempotent =>
+            {
                 self.doubled.add(partition, offset);
             }
-            (Expected::Rows(wanted), _) => is_missing = lacks(wanted),
+            (Expected::Rows(wanted) | Expected::RowsUnlessResent(wanted), _) => {
+                is_missing = lacks(wanted)
+            }
             (Expected::Misfit, _) if rows > 0 => self.misfits += 1,
             (Expected::Misfit, _) => is_missing = lacks(1),
             (Expected::Removed | Expected::NoRecord, _) => {

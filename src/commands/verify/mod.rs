@@ -18,6 +18,7 @@ use crate::config::{AuditStart, BadSetting, Config};
 use crate::delivery::Metadata;
 use crate::encode::{Encoder, Rows};
 use crate::observe::Progress;
+use crate::resent::Sifted;
 use crate::sink::{Server, TargetError};
 use crate::source::{Cluster, Partition, Reader, is_compacted};
 use crate::target::plan_for;
@@ -189,6 +190,7 @@ impl Audit<'_> {
     ) -> Result<BTreeMap<i32, Vec<Expected>>> {
         let partitions: Vec<_> = chunk.keys().cloned().collect();
         let mut beginnings = self.cluster.beginnings(&partitions)?;
+        let sifted = Sifted::read(self.config, &self.cluster, chunk)?;
         loop {
             let (mut expected, mut readable) = (BTreeMap::new(), Ranges::new());
             for (partition, range) in chunk {
@@ -210,6 +212,10 @@ impl Audit<'_> {
                     .context("a stray record")?;
                 offsets[(record.offset - starts[&record.partition]) as usize] =
                     match encoder.encode(record, &mut scratch) {
+                        _ if sifted.is_duplicate(record) => Expected::Rows(0),
+                        Ok(rows) if sifted.may_be_duplicate(record) => {
+                            Expected::RowsUnlessResent(rows.try_into()?)
+                        }
                         Ok(rows) => Expected::Rows(rows.try_into()?),
                         Err(_) => Expected::Misfit,
                     };

@@ -21,10 +21,23 @@ fn every_framing_gives_the_same_rows() {
         r#"{"b":"x","\u0061":1}{"a":2,"a":3}"#,
         r#" [{"a":1,"b":"x"}, {"a":2,"b":null}] "#,
         r#"[{"a":1,"b":"x"}], [] {"a":2}"#,
+        r#""[{\"a\":1,\"b\":\"x\"},{\"a\":2}]""#,
+        r#"{"schema":{"type":"string"},"payload":"[{\"a\":1,\"b\":\"x\"},{\"a\":2}]"}"#,
+        r#"{"schema":{"type":"array"},"payload":[{"a":1,"b":"x"},{"a":2}]}"#,
         r#"{"A":1,"A":5,"A":6,"B":"x"}, {"A":"not this one","a":2}"#,
     ] {
         assert_eq!(body(&plan, &[value]), expected, "{value}");
     }
+}
+
+#[test]
+fn a_wrapper_stays_on_if_it_has_a_column_or_encoded_values() {
+    let whole = plan(table(&[("a", "Int8"), ("payload", "String")]));
+    let wrapped = body(&whole, &[r#"{"schema":null,"payload":{"a":1}}"#]);
+    assert_eq!(wrapped, body(&whole, &[r#"{"payload":{"a":1}}"#]));
+    let encoded = r#"{"schema":{"type":"struct","fields":[{"field":"a","type":"bytes"}]},"payload":{"a":"1234"}}"#;
+    let bad = refusal(&plan(table(&[("a", "Int32")])), encoded);
+    assert!(bad.to_string().contains("no field of the record"), "{bad}");
 }
 
 #[test]

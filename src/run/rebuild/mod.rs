@@ -59,7 +59,9 @@ pub(super) async fn rebuild(
         topic: topic.clone(),
         ranges: intent.ranges.clone(),
         scope: scope.clone(),
+        sifted: Arc::default(),
     };
+    let reading = reading.find_duplicates().await?;
     let names = reading.clone().find_tables().await?;
     let unknown = names.keys().map(|table| (table.clone(), None)).collect();
     let targets = look_at_all(clickhouse, config, unknown).await;
@@ -115,6 +117,7 @@ pub(super) async fn rebuild(
         },
         load: Load {
             bytes: sealed.bytes,
+            duplicates: sealed.duplicates,
             ..Load::of_records(sealed.records)
         },
         evidence: BTreeMap::new(),

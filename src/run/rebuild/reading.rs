@@ -10,6 +10,7 @@ use super::RebuildError;
 use super::scope::Scope;
 use crate::batch::{Rejection, Sealed, Slice, Tables, misfit};
 use crate::delivery::Range;
+use crate::resent::Sifted;
 use crate::route::{Aim, Router};
 use crate::run::Context;
 use crate::source::{Partition, Reader, Record};
@@ -24,9 +25,26 @@ pub struct Reading {
     pub topic: Arc<str>,
     pub ranges: Vec<Range>,
     pub scope: Arc<Scope>,
+    pub sifted: Arc<Sifted>,
 }
 
 impl Reading {
+    pub async fn find_duplicates(self) -> Result<Self, RebuildError> {
+        blocking(move || {
+            let offsets = |it: &Range| {
+                (
+                    Partition::new(self.topic.clone(), it.partition),
+                    it.start..it.end,
+                )
+            };
+            let ranges = self.ranges.iter().map(offsets).collect();
+            let sifted = Sifted::read(&self.context.config, &self.context.cluster, &ranges);
+            let sifted = Arc::new(sifted.map_err(RebuildError::Kafka)?);
+            Ok(Self { sifted, ..self })
+        })
+        .await
+    }
+
     /// Each table, with whether its rows are to be built. The others explain dead letters.
     pub async fn find_tables(self) -> Result<BTreeMap<TableName, bool>, RebuildError> {
         let scope = self.scope.clone();
@@ -42,6 +60,7 @@ impl Reading {
                 if let Ok(Aim::New(table)) = router.aim(record, needed) {
                     match is_letter(range, record) {
                         true if tables.len() < MOST_EXPLAINED => tables.insert(table, false),
+                        false if self.sifted.is_duplicate(record) => None,
                         false if scope.remainder.wants(&table) => tables.insert(table, true),
                         _ => None,
                     };
@@ -62,6 +81,7 @@ impl Reading {
                 let slice = (slices.entry(range.partition)).or_insert_with(|| blank(range).1);
                 match is_letter(range, record) {
                     true => set_aside(&mut tables, slice, record),
+                    false if self.sifted.is_duplicate(record) => slice.drop_duplicate(record),
                     false => self.add(&mut tables, slice, record)?,
                 }
                 Ok(())
@@ -146,7 +166,7 @@ fn set_aside(tables: &mut Tables, slice: &mut Slice, record: &Record) {
     };
     let table = table.unwrap_or_else(|| tables.route().name());
     let error = error.unwrap_or_else(|| {
-        format!("it was skipped, broke a constraint of {table}, or did not fit it at the time")
+        format!("it was skipped, had no identity, broke a constraint of {table}, or did not fit it at the time")
     });
     slice.set_aside(record, error, &table);
 }

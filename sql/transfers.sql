@@ -1,0 +1,89 @@
+-- Two history tables, and views that show only whole transactions of the source. Load
+-- transactions.sql first. For other tables, change the two lists in transaction_arrivals.
+--   SELECT id, balance FROM balances
+CREATE TABLE accounts
+(
+    id Int64,
+    balance Int64,
+    _op Enum8('+I', '-U', '+U', '-D'),
+    _tx_id String,
+    _tx_order UInt64,
+    _snapshot Bool
+)
+ENGINE = MergeTree
+ORDER BY id;
+
+CREATE TABLE transfers
+(
+    id Int64,
+    payer Int64,
+    payee Int64,
+    amount Int64,
+    _op Enum8('+I', '-U', '+U', '-D'),
+    _tx_id String,
+    _tx_order UInt64,
+    _snapshot Bool
+)
+ENGINE = MergeTree
+ORDER BY id;
+
+-- Each transaction that has ended, with how many of its changes to these tables there are and how
+-- many have arrived. A change has one _tx_order, however many rows it gave and however often it came.
+CREATE VIEW transaction_arrivals AS
+SELECT tx_id, commit_order, expected, ifNull(arrived, 0) AS arrived
+FROM
+(
+    SELECT
+        tx_id,
+        min(_offset) AS commit_order,
+        max(arraySum(it -> it.2 * (it.1 IN ('public.accounts', 'public.transfers')), data_collections)) AS expected
+    FROM weir_transactions
+    WHERE status = 'END'
+    GROUP BY tx_id
+    HAVING NOT throwIf(max(_partition) > 0, 'The transaction topic must have one partition')
+) AS ends
+LEFT JOIN
+(
+    SELECT _tx_id AS tx_id, uniqExact(_tx_order) AS arrived
+    FROM
+    (
+        SELECT _tx_id, _tx_order FROM accounts
+        UNION ALL
+        SELECT _tx_id, _tx_order FROM transfers
+    )
+    WHERE _tx_order > 0
+    GROUP BY tx_id
+) AS changes USING (tx_id);
+
+-- It stops before the first incomplete one, whose half a later balance would show.
+CREATE VIEW complete_transactions AS
+SELECT tx_id, commit_order
+FROM transaction_arrivals
+QUALIFY min(arrived >= expected) OVER (ORDER BY commit_order);
+
+-- The changes of those transactions, each once. A snapshot's rows come before them all.
+CREATE VIEW committed_accounts AS
+SELECT accounts.*, if(_snapshot, -1, commit_order) AS _commit_order
+FROM accounts
+LEFT JOIN complete_transactions ON _tx_id = tx_id
+WHERE _snapshot OR tx_id != ''
+LIMIT 1 BY id, _tx_id, _tx_order, _op;
+
+CREATE VIEW committed_transfers AS
+SELECT transfers.*, if(_snapshot, -1, commit_order) AS _commit_order
+FROM transfers
+LEFT JOIN complete_transactions ON _tx_id = tx_id
+WHERE _snapshot OR tx_id != ''
+LIMIT 1 BY id, _tx_id, _tx_order, _op;
+
+-- The accounts as the source had them after one of its commits.
+CREATE VIEW balances AS
+SELECT id, balance
+FROM
+(
+    SELECT id, balance, _op
+    FROM committed_accounts
+    ORDER BY _commit_order DESC, _tx_order DESC, _op = '-U'
+    LIMIT 1 BY id
+)
+WHERE _op IN ('+I', '+U');
