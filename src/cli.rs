@@ -62,6 +62,7 @@ fn act(config: Config) -> Result<ExitCode> {
             .block_on(commands::verify(&config, &from))
             .map(code_of),
         Action::Check => runtime.block_on(commands::check(&config)).map(code_of),
+        Action::Ddl => commands::ddl(&config).map(code_of),
         Action::Redrive => runtime.block_on(commands::redrive(&config)).map(code_of),
     };
     runtime.shutdown_background();

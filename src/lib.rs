@@ -13,6 +13,7 @@ mod cli;
 mod commands;
 mod config;
 mod delivery;
+mod design;
 #[cfg(test)]
 mod documented;
 mod encode;

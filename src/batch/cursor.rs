@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::sieve::Sieve;
 use super::{DeadLetter, Rejection, Slice};
 use crate::delivery::Moment;
+use crate::design::Alteration;
 use crate::source::{BEGINNING, Record};
 use crate::table::TableName;
 
@@ -17,7 +18,7 @@ pub enum Stop {
         bad: usize,
         records: usize,
     },
-    /// The record's table cannot be written.
+    /// The record's table cannot be written, or must be altered first.
     NoTable,
     /// Its window of identities cannot grow.
     WindowsFull,
@@ -42,8 +43,10 @@ pub struct Waiter {
     pub table: TableName,
     /// A copy, with no error and no target.
     pub record: DeadLetter,
-    /// `None` if the table has no plan.
+    /// `None` if the table has no plan, or is to be altered.
     pub rejection: Option<Rejection>,
+    /// What the look is to run for it.
+    pub alteration: Option<Arc<Alteration>>,
 }
 
 impl Waiter {
@@ -56,6 +59,16 @@ impl Waiter {
             table,
             record: DeadLetter::new(record, String::new(), String::new()),
             rejection,
+            alteration: None,
+        })
+    }
+
+    pub(super) fn for_alteration(alteration: Arc<Alteration>, record: &Record) -> Arc<Self> {
+        Arc::new(Self {
+            table: alteration.table.name.clone(),
+            record: DeadLetter::new(record, String::new(), String::new()),
+            rejection: None,
+            alteration: Some(alteration),
         })
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 pub use self::resends::without_identity;
 use super::cursor::Cursor;
 use super::guard::Guard;
-use super::{Policy, Rejection, Resends, Sealed, Stop, Stopped, Tables, Waiter};
+use super::{Policy, Rejection, Resends, Sealed, Shaper, Stop, Stopped, Tables, Waiter};
 use crate::delivery::{Moment, Range};
 use crate::encode::{Plan, UnknownSeen};
 use crate::route::Route;
@@ -36,6 +36,8 @@ pub struct Lane {
     /// The last batch was stored. Two halves in a row mean that the bad row is elsewhere.
     half_was_good: bool,
     tables: Tables,
+    /// Only if weir may create or alter tables.
+    pub shaper: Option<Shaper>,
     /// The first record for each table that has no plan yet. Nothing is taken from the reader
     /// until these have been looked at, so that a new table costs no seek.
     awaited: BTreeMap<TableName, Arc<Waiter>>,
@@ -71,6 +73,7 @@ impl Lane {
             half_was_good: false,
             limits,
             tables: Tables::new(route),
+            shaper: None,
             awaited: BTreeMap::new(),
             refused: BTreeSet::new(),
             cursors: BTreeMap::new(),
@@ -112,6 +115,13 @@ impl Lane {
         }
     }
 
+    /// Takes from a look whether the table exists.
+    pub fn set_missing(&mut self, table: &TableName, is_missing: bool) {
+        if (self.shaper.as_mut()).is_some_and(|it| it.looked(table, is_missing)) {
+            self.narrow(self.most_rows);
+        }
+    }
+
     /// Whether a record waits for the table, or has been stopped by it, or all records go there.
     pub fn needs_plan(&self, table: &TableName) -> bool {
         self.route().table() == Some(table)
@@ -137,6 +147,9 @@ impl Lane {
         let plans = shares.map(|(plan, _)| plan).chain(waited_for);
         let needed: BTreeSet<_> = plans.map(Arc::as_ptr).collect();
         (self.tables).retain(|plan| needed.contains(&Arc::as_ptr(plan)));
+        if let Some(shaper) = &mut self.shaper {
+            shaper.retain(|table| self.tables.plan(table).is_some());
+        }
     }
 
     /// Reads everything that is not sealed again, into a batch of at most this many rows. The

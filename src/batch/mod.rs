@@ -9,6 +9,7 @@ mod dead_letters;
 mod guard;
 mod lane;
 mod sealed;
+mod shaper;
 mod sieve;
 mod slice;
 mod tables;
@@ -21,6 +22,7 @@ pub use dead_letters::{
 pub use guard::Policy;
 pub use lane::{Lane, Limits, without_identity};
 pub use sealed::{Part, Sealed, TableBlock};
+pub use shaper::Shaper;
 pub use sieve::{Resends, Verdict, Verdicts};
 pub use slice::{Rejection, Share, Slice, misfit};
 pub use tables::Tables;

@@ -112,7 +112,7 @@ fn encoding_of(mysql_type: &str) -> Encoding {
 }
 
 /// From `'a','b''s')`.
-fn labels(mut list: &str) -> Vec<String> {
+pub fn labels(mut list: &str) -> Vec<String> {
     let mut labels = Vec::new();
     while let Some(start) = list.find(['\'', '"'])
         && let Some((label, rest)) = crate::table::unquote(&list[start..])

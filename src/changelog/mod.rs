@@ -34,6 +34,7 @@ mod stand_ins;
 mod upsert;
 mod value;
 
+pub use canal::labels as mysql_labels;
 pub use decoder::Decoder;
 pub use delta::{Delta, Edit, EditKind};
 pub use detect::{carries_row, looks_like};

@@ -1,6 +1,7 @@
 //! The operator's commands. None joins the group, and none waits for a server that is away.
 
 mod check;
+mod ddl;
 mod journal;
 mod letters;
 mod output;
@@ -13,6 +14,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 
 pub use check::check;
+pub use ddl::ddl;
 pub use redrive::redrive;
 pub use status::status;
 pub use verify::verify;

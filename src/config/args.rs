@@ -99,11 +99,28 @@ pub struct Args {
     #[arg(long, help_heading = CLICKHOUSE, value_name = "NAME=VALUE")]
     pub clickhouse_setting: Vec<String>,
 
-    /// Give a table a deduplication window if it has none. If false, block and print the ALTER
+    /// Give a table the deduplication window or the columns that it needs. If false, block and
+    /// print the ALTER
     #[arg(long, help_heading = CLICKHOUSE, value_name = "BOOL", default_value = "true")]
     #[arg(value_parser = values::boolean, action = ArgAction::Set, num_args = 0..=1)]
     #[arg(default_missing_value = "true")]
     pub alter_tables: bool,
+
+    /// Create a target that does not exist, from its first record
+    #[arg(long, help_heading = CLICKHOUSE, value_name = "BOOL", default_value = "false")]
+    #[arg(value_parser = values::boolean, action = ArgAction::Set, num_args = 0..=1)]
+    #[arg(default_missing_value = "true")]
+    pub create_tables: bool,
+
+    /// Give created targets a Replicated engine
+    #[arg(long, help_heading = CLICKHOUSE, value_name = "BOOL", default_value = "false")]
+    #[arg(value_parser = values::boolean, action = ArgAction::Set, num_args = 0..=1)]
+    #[arg(default_missing_value = "true")]
+    pub create_replicated: bool,
+
+    /// Create targets and change their columns ON CLUSTER
+    #[arg(long, help_heading = CLICKHOUSE, value_name = "NAME", value_parser = values::name)]
+    pub clickhouse_cluster: Option<String>,
 
     /// The target: name or db.name, with any of {topic}, {db}, {table}, {header:NAME} and a group
     /// of the topic's regex, such as {1}
@@ -135,9 +152,9 @@ pub struct Args {
     #[arg(long, help_heading = RECORDS, value_name = "FORMAT", default_value = "json")]
     pub format: Format,
 
-    /// What a field that matches no column does
-    #[arg(long, help_heading = RECORDS, value_name = "POLICY", default_value = "ignore")]
-    pub unknown_fields: UnknownFields,
+    /// What a field that matches no column does [default: ignore, or add with --create-tables]
+    #[arg(long, help_heading = RECORDS, value_name = "POLICY")]
+    pub unknown_fields: Option<UnknownFields>,
 
     /// Columns to fill from paths inside the row, with commas, as in city=address.city
     #[arg(long, help_heading = RECORDS, value_name = "[TABLE.]COLUMN=PATH")]
@@ -281,6 +298,8 @@ pub enum Action {
     },
     /// Test the settings, privileges, tables and a sample of records, and write nothing
     Check,
+    /// Print the statements that create each target, from a sample of records, and write nothing
+    Ddl,
     /// Store the dead letters that now fit their table, once each
     Redrive,
 }

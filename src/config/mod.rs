@@ -15,6 +15,7 @@ pub use values::{AuditStart, Listen, Place, Start};
 
 use crate::batch::{Allowance, Limits};
 use crate::changelog::Format;
+use crate::design;
 use crate::encode::{ChangelogOptions, Options, Truncate, UnknownFields, VersionSource};
 use crate::route::{Filter, Route, Routing, Rules};
 use crate::sink::Connection;
@@ -101,11 +102,30 @@ impl Config {
         }
     }
 
+    /// Whether weir may create the topic's tables, or change their columns.
+    pub fn reshapes(&self, topic: &str) -> bool {
+        (self.args.create_tables || self.args.unknown_fields == Some(UnknownFields::Add))
+            && !self.route_of(topic).is_of_transactions()
+    }
+
+    pub fn design_settings(&self, topic: &str) -> design::Settings {
+        design::Settings {
+            options: self.encode_options(),
+            is_replicated: self.args.create_replicated,
+            cluster: self.args.clickhouse_cluster.clone(),
+            parts_source_tables: self.route_of(topic).names_source_table(),
+        }
+    }
+
     pub fn encode_options(&self) -> Options {
         let args = &self.args;
         Options {
             format: args.format,
-            unknown_fields: args.unknown_fields,
+            unknown_fields: args.unknown_fields.unwrap_or(match args.create_tables {
+                // A field that the first record lacks would be lost.
+                true => UnknownFields::Add,
+                false => UnknownFields::Ignore,
+            }),
             column_map: (args.column_map.clone()).map_or_else(Vec::new, |list| list.0),
             changelog: ChangelogOptions {
                 truncate: args.truncate,

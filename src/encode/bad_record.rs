@@ -3,6 +3,7 @@ use std::fmt;
 use super::fault::{Fault, Kind, Misfit};
 use super::refusal::{Refusal, Subject};
 use super::{MAX_BYTES_OF_RECORD, MAX_ROWS_OF_RECORD, Plan};
+use crate::table::{Column, TableName};
 
 const EXCERPT_BYTES: usize = 200;
 
@@ -18,6 +19,7 @@ pub struct BadRecord {
     cause: String,
     cure: String,
     refusal: Option<Refusal>,
+    needs_setting: bool,
 }
 
 impl BadRecord {
@@ -34,6 +36,7 @@ impl BadRecord {
                 Refusal::TruncateWithoutOrder | Refusal::NoStoredRow | Refusal::EditOfNested
             )
         ) && !self.cure.is_empty()
+            && !self.needs_setting
     }
 
     /// Whether a row that is stored meanwhile may cure it.
@@ -161,7 +164,73 @@ impl BadRecord {
             cause,
             cure: cure.to_owned(),
             refusal: refused,
+            needs_setting: false,
         })
+    }
+}
+
+/// What `design` finds, and the cures that it works out.
+impl BadRecord {
+    /// A field that no change to the table can make room for.
+    pub fn of_setting(cause: String, cure: &str, field: &str) -> Box<Self> {
+        Box::new(Self {
+            field: Some(excerpt(field.as_bytes())),
+            value: None,
+            column: None,
+            column_type: None,
+            cause,
+            cure: cure.to_owned(),
+            refusal: None,
+            needs_setting: true,
+        })
+    }
+
+    /// A value that the encoder would take, and change.
+    pub fn of_loss(table: &TableName, column: &Column, json: &str, why: &str) -> Box<Self> {
+        let [field, value, target] = [
+            &column.name,
+            json,
+            &format!("{} ({table}.{})", column.type_name, column.name),
+        ]
+        .map(|text| excerpt(text.as_bytes()));
+        Box::new(Self {
+            cause: format!("field \"{field}\" is {value}, which does not fit {target}: {why}"),
+            field: Some(field),
+            value: Some(value),
+            column: Some(column.name.clone()),
+            column_type: Some(column.type_name.clone()),
+            cure: "Change the column".to_owned(),
+            refusal: None,
+            needs_setting: false,
+        })
+    }
+
+    /// Whether another column or type might let the record in.
+    pub fn may_be_about_columns(&self) -> bool {
+        use Refusal::{MayBeWrapped, NoScale, NoUnit};
+        match self.refusal {
+            Some(NoUnit | NoScale | MayBeWrapped) => true,
+            Some(_) => false,
+            None => self.is_cured_by_table(),
+        }
+    }
+
+    /// A refusal keeps its own cure, a setting, which is the likelier one.
+    pub fn with_table_cure(mut self: Box<Self>, cure: Option<String>) -> Box<Self> {
+        match (&self.refusal, cure) {
+            (Some(_), _) => {}
+            (None, Some(cure)) => self.cure = cure,
+            (None, None) => {
+                self.cure.clear();
+                self.cause += ". No ALTER would cure that";
+            }
+        }
+        self
+    }
+
+    /// Whether it only lacks a setting that tells how its value is written.
+    pub fn is_ambiguous(&self) -> bool {
+        self.refusal.is_some() && self.may_be_about_columns()
     }
 }
 

@@ -150,6 +150,12 @@ impl Mark {
     }
 }
 
+/// Whether weir fills a column of this name itself, whatever fields the record has.
+pub fn is_own_column(name: &str, is_changelog: bool) -> bool {
+    super::lineage::Lineage::named(name).is_some()
+        || (is_changelog && Mark::named(name, VersionSource::Offset).is_some())
+}
+
 impl Writer<'_> {
     /// Tells whether the change has this part.
     pub fn mark(&mut self, mark: Mark, node: &Node, row: &Marked) -> Outcome<bool> {

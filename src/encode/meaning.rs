@@ -1,6 +1,5 @@
 //! What a table's engine makes of changes.
 
-use super::column_map::names_of;
 use super::derived::Derived;
 use super::layout::{Layout, is_computed};
 use super::marks::Mark;
@@ -106,13 +105,6 @@ impl Rules {
         derived: &Derived,
         options: &ChangelogOptions,
     ) -> Result<Self, UnusableTable> {
-        let encoding_of = |column: &str| {
-            let entries = || options.column_encodings.iter();
-            let entry = names_of(&table.name, column)
-                .iter()
-                .find_map(|name| entries().find(|it| it.column == *name));
-            entry.map(|entry| entry.encoding.clone())
-        };
         Ok(Self {
             meaning,
             placement: match meaning {
@@ -122,7 +114,7 @@ impl Rules {
             encodings: layout
                 .slots
                 .iter()
-                .map(|slot| encoding_of(&slot.name))
+                .map(|slot| options.encoding_of(&table.name, &slot.name).cloned())
                 .collect(),
         })
     }

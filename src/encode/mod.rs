@@ -44,7 +44,7 @@ mod rows;
 mod scalar;
 mod statement;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod time;
 mod time_text;
 mod truncate;
@@ -54,9 +54,10 @@ mod writer;
 
 pub use bad_record::{BadRecord, excerpt};
 pub use block::Block;
-pub use column_map::MappedColumn;
+pub use column_map::{MappedColumn, mapped_path};
 pub use encoder::Encoder;
 pub use expression::unrepeatable_function;
+pub use marks::is_own_column;
 pub use old_rows::{Completed, Found, Incomplete, Lookup};
 pub use options::{
     ChangelogOptions, ColumnEncoding, MissingDocuments, OldRows, Options, Truncate, UnknownFields,

@@ -146,7 +146,9 @@ impl Writer<'_> {
     fn refuse_if_strict(&self, reader: &Reader, before_key: usize, value_start: usize) -> Outcome {
         match self.unknown_fields {
             UnknownFields::Ignore => Ok(()),
-            UnknownFields::Error => {
+            // Its column can wait for a value that tells its type.
+            UnknownFields::Add if reader.value_at(value_start) == b"null" => Ok(()),
+            UnknownFields::Error | UnknownFields::Add => {
                 let fault = blame(Fault::new(Kind::UnknownField), reader, value_start);
                 Err(fault.in_field(&reader.key_after(before_key)))
             }

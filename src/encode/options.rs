@@ -1,7 +1,9 @@
 use std::str::FromStr;
 
 use super::MappedColumn;
+use super::column_map::names_of;
 use crate::changelog::{Encoding, Format};
+use crate::table::TableName;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Options {
@@ -25,6 +27,20 @@ pub struct ChangelogOptions {
 }
 
 impl ChangelogOptions {
+    /// The field that an `upsert` key fills if it is not an object.
+    pub fn key_field(&self) -> Option<&str> {
+        match &self.primary_key[..] {
+            [only] => Some(only),
+            _ => None,
+        }
+    }
+
+    pub fn encoding_of(&self, table: &TableName, column: &str) -> Option<&Encoding> {
+        let entry_for = |name: &String| self.column_encodings.iter().find(|it| it.column == *name);
+        let entry = names_of(table, column).iter().find_map(entry_for);
+        entry.map(|entry| &entry.encoding)
+    }
+
     #[cfg(test)]
     pub const DEFAULT: Self = Self {
         truncate: Truncate::Block,
@@ -43,6 +59,8 @@ pub enum UnknownFields {
     Ignore,
     /// Block on a field that has no column
     Error,
+    /// Give the field a column, and widen columns where nothing can be lost
+    Add,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -113,6 +113,10 @@ impl Plan {
         &self.table
     }
 
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
     /// Plans with equal fingerprints give the same rows for a record, in any process.
     pub fn fingerprint(&self) -> u64 {
         self.fingerprint
@@ -219,10 +223,7 @@ impl Plan {
         decoder: &'a mut Decoder,
         record: &Record<'a>,
     ) -> Outcome<Event<'a>> {
-        let key_field = match &self.options.changelog.primary_key[..] {
-            [only] => Some(only.as_str()),
-            _ => None,
-        };
+        let key_field = self.options.changelog.key_field();
         Ok(decoder.decode(self.options.format, key_field, record)?)
     }
 

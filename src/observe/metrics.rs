@@ -14,6 +14,7 @@ pub struct Metrics {
     pub dead_letters: IntCounterVec,
     pub unknown_fields: IntCounterVec,
     pub passed: IntCounterVec,
+    pub schema_changes: IntCounterVec,
     pub retries: IntCounterVec,
     pub rebalances: IntCounter,
 }
@@ -30,6 +31,12 @@ impl Metrics {
         let passed = Opts::new("weir_passed_records_total", "Records that gave no row");
         let passed = IntCounterVec::new(passed, &["topic", "kind"])?;
         registry.register(Box::new(passed.clone()))?;
+        let changes = Opts::new(
+            "weir_schema_changes_total",
+            "Changes that weir made to tables",
+        );
+        let schema_changes = IntCounterVec::new(changes, &["table", "kind"])?;
+        registry.register(Box::new(schema_changes.clone()))?;
         let rebalances = IntCounter::new("weir_rebalances_total", "Changes of assignment")?;
         registry.register(Box::new(rebalances.clone()))?;
         #[cfg(target_os = "linux")]
@@ -66,6 +73,7 @@ impl Metrics {
                 "Failed steps, each tried again",
             )?,
             passed,
+            schema_changes,
             rebalances,
             registry,
         })

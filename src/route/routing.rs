@@ -216,6 +216,11 @@ impl Route {
         }
     }
 
+    /// Whether it has `{table}`.
+    pub fn names_source_table(&self) -> bool {
+        self.template.pieces().any(|it| matches!(it, Piece::Table))
+    }
+
     /// Whether each record's envelope is read for its source table.
     pub fn reads_source(&self) -> bool {
         self.template.reads_source()

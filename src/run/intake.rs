@@ -165,6 +165,14 @@ impl Driver {
             duplicates: sealed.duplicates,
             bytes: sealed.bytes,
         });
+        if let Some(shaper) = &mut topic.lane.shaper {
+            let has = |index| {
+                self.survey
+                    .ends
+                    .contains_key(&Partition::new(name.clone(), index))
+            };
+            shaper.has_one_partition = has(0) && !has(1);
+        }
         let look = topic.next_look(name, sealed, self.context.now());
         let work = look_and_prepare(self.context.clone(), look);
         let job = Job::spawn(&self.context, &self.mailbox, work, Report::Looked);
@@ -177,6 +185,7 @@ impl Driver {
         Looked {
             seen,
             targets,
+            refusals,
             prepared,
         }: Looked,
     ) {
@@ -230,7 +239,7 @@ impl Driver {
                     self.context.count_retry("clickhouse");
                 }
                 tables.extend(targets.keys().cloned());
-                if topic.looked(targets, seen, now) {
+                if topic.looked(targets, refusals, seen, now) {
                     self.holds.retain(|partition, hold| {
                         partition.topic != name
                             || hold.reason != Reason::InsertRefused

@@ -8,6 +8,7 @@ use tokio::task::AbortHandle;
 
 use super::Context;
 use super::rebuild::{RebuildError, Rebuilding};
+use super::shape::{Refusals, look_and_reshape};
 use super::survey::Survey;
 use super::truncate::TruncateError;
 use crate::batch::{Part, Rejection, Sealed, Waiter};
@@ -15,7 +16,7 @@ use crate::delivery::{Digest, Insert, Intent, Moment, Range, TargetState};
 use crate::encode::Plan;
 use crate::sink::{InsertFailure, SinkError, TargetError};
 use crate::table::TableName;
-use crate::target::{Target, Targets, look_at_all, violations};
+use crate::target::{Target, Targets, violations};
 
 pub enum Report {
     Topics(BTreeSet<Arc<str>>),
@@ -42,6 +43,7 @@ pub struct Look {
 pub struct Looked {
     pub seen: Moment,
     pub targets: Result<Targets, SinkError>,
+    pub refusals: Refusals,
     /// `None` if there was no batch, or if it was built for a table that has changed since.
     pub prepared: Option<Result<Prepared, TargetError>>,
 }
@@ -119,20 +121,11 @@ impl Drop for Job {
 /// record was produced is never missed, and most errors are found before the announce.
 pub(super) async fn look_and_prepare(context: Arc<Context>, look: Look) -> Looked {
     let topic = &look.topic;
-    for waiter in &look.waiters {
-        let Waiter {
-            table,
-            record,
-            rejection,
-        } = &**waiter;
-        tracing::debug!(
-            rejection = rejection.as_ref().map(tracing::field::display),
-            "looking at {table} for {topic}/{}/{}",
-            record.partition,
-            record.offset
-        );
-    }
-    let targets = look_at_all(&context.clickhouse, &context.config, look.tables).await;
+    let (targets, refusals) =
+        match look_and_reshape(&context, topic, look.tables, &look.waiters).await {
+            Ok((targets, refusals)) => (Ok(targets), refusals),
+            Err(error) => (Err(error), Refusals::new()),
+        };
     let mut prepared = None;
     if let (Ok(targets), Some(sealed)) = (&targets, look.sealed)
         && let Some(unchanged) = targets_of(&sealed, targets)
@@ -142,6 +135,7 @@ pub(super) async fn look_and_prepare(context: Arc<Context>, look: Look) -> Looke
     Looked {
         seen: look.seen,
         targets,
+        refusals,
         prepared,
     }
 }

@@ -18,6 +18,7 @@ mod intake;
 mod jobs;
 mod rebuild;
 mod report;
+mod shape;
 mod start;
 mod stops;
 mod survey;

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::jobs::{Job, Look};
+use super::shape::Refusals;
 use super::stops::explain_target_error;
 use super::truncate::Truncate;
-use crate::batch::{Lane, Policy, Sealed, Stop};
+use crate::batch::{Lane, Policy, Sealed, Shaper, Stop};
 use crate::changelog::Format;
 use crate::config::{Config, OnError};
 use crate::delivery::{BatchId, Metadata, Moment, Range};
@@ -33,6 +34,7 @@ pub struct Topic {
     pub look_error: Option<TargetError>,
     /// Why each table that has no plan cannot be written.
     table_errors: BTreeMap<TableName, TargetError>,
+    unaltered: Refusals,
     /// The topic's one table blocks it even before a record needs that table.
     pub insists_on_table: bool,
     /// A table of the last look, to find out by when the server answers again.
@@ -80,14 +82,18 @@ impl Topic {
         let may_be_side_topic =
             args.format != Format::Json && !config.topics.names.iter().any(|it| it == name);
         let letters = config.dead_letter_table_of(name);
+        let mut lane = Lane::new(config.route_of(name), config.batch_limits(), policy)
+            .with_resends(config.resends_of(name, config.windows.clone()));
+        lane.shaper = (config.reshapes(name))
+            .then(|| Shaper::new(config.design_settings(name), args.create_tables));
         Self {
-            lane: Lane::new(config.route_of(name), config.batch_limits(), policy)
-                .with_resends(config.resends_of(name, config.windows.clone())),
+            lane,
             looking: None,
             paused: true,
             look_error: None,
             table_errors: BTreeMap::new(),
-            insists_on_table: !may_be_side_topic,
+            unaltered: Refusals::new(),
+            insists_on_table: !may_be_side_topic && !args.create_tables,
             probe: None,
             batch_error: None,
             setback: None,
@@ -163,7 +169,13 @@ impl Topic {
     }
 
     /// Says whether a table has changed.
-    pub fn looked(&mut self, targets: Targets, seen: Moment, now: Moment) -> bool {
+    pub fn looked(
+        &mut self,
+        targets: Targets,
+        refusals: Refusals,
+        seen: Moment,
+        now: Moment,
+    ) -> bool {
         (self.paused, self.look_error, self.verified) = (false, None, seen);
         self.next_look = now + WATCH_INTERVAL;
         if self.batch_error.is_none() {
@@ -171,6 +183,7 @@ impl Topic {
         }
         let mut has_changed = false;
         for (table, target) in targets {
+            (self.lane).set_missing(&table, matches!(target, Err(TargetError::Missing(_))));
             match target {
                 Ok(target) => {
                     self.make_room_for(&table, target.state.stores.len());
@@ -183,6 +196,7 @@ impl Topic {
                 }
             }
         }
+        self.unaltered = refusals;
         has_changed
     }
 
@@ -242,7 +256,7 @@ impl Topic {
 
     /// What blocks a record for this table.
     pub fn blocked_by(&self, table: &TableName) -> Option<Blocked> {
-        explain_target_error(self.table_errors.get(table)?)
+        explain_target_error(self.table_errors.get(table).or(self.unaltered.get(table))?)
     }
 
     pub fn retrying(&self) -> Option<String> {

@@ -40,7 +40,7 @@ pub struct History<'a> {
 
 impl<'a> History<'a> {
     pub fn new(table: &'a Table) -> Self {
-        let seed = std::env::var("CDC_SEED").map_or(1, |it| it.parse().expect("a whole number"));
+        let seed = seed();
         // Each test and each table gets a history of its own from the one seed.
         let owner = format!("{:?} {}", std::thread::current().name(), table.name);
         Self {
@@ -169,4 +169,8 @@ fn statement(table: &str, change: &Change) -> String {
         }
         Change::Delete(key) => format!("DELETE FROM {table} WHERE id = {key};\n"),
     }
+}
+
+pub fn seed() -> u64 {
+    std::env::var("CDC_SEED").map_or(1, |it| it.parse().expect("a whole number"))
 }

@@ -6,10 +6,12 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod collections;
 mod compare;
 mod connect;
 mod database;
 mod history;
+mod mirror;
 mod mongodb;
 mod mysql;
 mod postgres;

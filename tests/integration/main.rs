@@ -23,6 +23,7 @@ mod resends;
 mod routes;
 mod settings;
 mod start_and_stop;
+mod tables;
 mod targets;
 mod topics;
 mod transactions;

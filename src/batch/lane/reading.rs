@@ -1,10 +1,13 @@
 //! Taking the reader's messages into a lane's slices.
 
+use std::sync::Arc;
+
 use super::{Lane, without_identity};
 use crate::batch::cursor::{Cursor, Fetch};
 use crate::batch::guard::Ruling;
-use crate::batch::{Rejection, Stop, Verdict, Waiter, misfit};
+use crate::batch::{Rejection, Shaper, Stop, Verdict, Waiter, misfit};
 use crate::delivery::Moment;
+use crate::design::{self, Alteration};
 use crate::route::Aim;
 use crate::source::{Item, Record};
 use crate::table::TableName;
@@ -17,6 +20,7 @@ enum Obstacle {
     /// With its table, unless its route gives none.
     Rejected(Rejection, Option<TableName>),
     NoPlan(TableName),
+    Alter(Arc<Alteration>),
 }
 
 impl Lane {
@@ -113,12 +117,13 @@ impl Lane {
             None if let Some(resends) = lacking => {
                 without_identity(&resends.dedup.by, encoder, record)
             }
-            None => match cursor.slice.add(encoder, record) {
+            None => match Shaper::add(&mut self.shaper, &mut cursor.slice, encoder, record) {
                 Ok(rows) => {
                     self.totals.rows += rows;
                     return Ok(());
                 }
-                Err(bad) => Rejection::Misfit(bad),
+                Err(design::Verdict::Alter(alteration)) => return Err(Obstacle::Alter(alteration)),
+                Err(design::Verdict::Bad(bad)) => Rejection::Misfit(bad),
             },
         };
         cursor.slice.involve(encoder.plan());
@@ -130,13 +135,25 @@ impl Lane {
     fn meet(&mut self, obstacle: Obstacle, cursor: &mut Cursor, record: &Record, now: Moment) {
         let (rejection, table) = match obstacle {
             Obstacle::Rejected(rejection, table) => (rejection, table),
-            Obstacle::NoPlan(table) => match self.route().admit(&table) {
-                Err(bad) => (Rejection::Unroutable(bad), None),
-                Ok(()) if self.refused.contains(&table) => {
+            Obstacle::Alter(alteration) => {
+                cursor.slice.extend_to(record.offset);
+                let waiter = Waiter::for_alteration(alteration, record);
+                return cursor.stop(Stop::NoTable, Some(waiter), now);
+            }
+            Obstacle::NoPlan(table) => match (self.route().admit(&table), &mut self.shaper) {
+                (Err(bad), _) => (Rejection::Unroutable(bad), None),
+                (_, Some(shaper)) if shaper.may_create(&table) => {
+                    match shaper.needs_table(&table, record) {
+                        Ok(true) => return self.await_table(table, record),
+                        Ok(false) => return cursor.slice.pass(record),
+                        Err(bad) => (Rejection::Misfit(bad), Some(table)),
+                    }
+                }
+                _ if self.refused.contains(&table) => {
                     cursor.slice.extend_to(record.offset);
                     return cursor.stop(Stop::NoTable, Some(Waiter::new(table, record, None)), now);
                 }
-                Ok(()) => return self.await_table(table, record),
+                _ => return self.await_table(table, record),
             },
         };
         let pending = self.totals.rows;

@@ -2,11 +2,11 @@
 
 mod agreement;
 mod blocks;
-mod changelogs;
+pub mod changelogs;
 mod generate;
 mod mutation;
 mod records;
-mod server;
+pub mod server;
 mod statements;
 mod values;
 

@@ -11,7 +11,7 @@ pub const BATCH_TIME_MS: i64 = 1_700_000_000_123;
 /// A database that lasts as long as one test.
 pub struct Database {
     url: String,
-    name: String,
+    pub name: String,
     agent: ureq::Agent,
 }
 
@@ -136,7 +136,7 @@ impl Database {
             .map(drop)
     }
 
-    fn post(&self, settings: &[(&str, &str)], body: &[u8]) -> Result<String, String> {
+    pub fn post(&self, settings: &[(&str, &str)], body: &[u8]) -> Result<String, String> {
         let answer = self.post_for_bytes(settings, body)?;
         Ok(String::from_utf8_lossy(&answer).into_owned())
     }

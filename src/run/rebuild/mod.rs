@@ -13,6 +13,7 @@ use self::scope::Scope;
 use super::Context;
 use super::batches::Load;
 use super::jobs::Cargo;
+use super::shape::announced_plan;
 use crate::batch::{Rejection, Tables};
 use crate::delivery::{Built, Intent, Rebuilt, Verdict, judge};
 use crate::sink::TargetError;
@@ -66,12 +67,19 @@ pub(super) async fn rebuild(
     let unknown = names.keys().map(|table| (table.clone(), None)).collect();
     let targets = look_at_all(clickhouse, config, unknown).await;
     let (mut tables, mut plans) = (Tables::new(scope.route.clone()), BTreeMap::new());
+    let mut announced = BTreeMap::new();
     for (table, target) in targets.map_err(TargetError::from)? {
         match (target, names[&table]) {
             (Ok(target), is_needed) => {
-                plans.extend(is_needed.then(|| (table, Some(target.plan.clone()))));
-                tables.add(target.plan);
+                let plan = announced_plan(config, &intent, &target.plan);
+                announced.insert(table.clone(), plan.clone());
+                plans.extend(is_needed.then(|| (table, Some(target.plan))));
+                tables.add(plan);
             }
+            // Its records may all have been passed for want of it, which the reading tells.
+            (Err(TargetError::Missing(_)), true)
+                if config.args.create_tables
+                    && intent.inserts.iter().all(|it| it.table != table) => {}
             (Err(error), true) => return Err(scope.blame(&table, error.into())),
             // Dead letters need it only to say what was wrong with them.
             (Err(_), false) => {}
@@ -95,7 +103,7 @@ pub(super) async fn rebuild(
             let error = anyhow::anyhow!("{table} changed meanwhile");
             return Err(RebuildError::Kafka(error));
         }
-        let rows = sealed.take_rows(&target.plan);
+        let rows = sealed.take_rows(&announced[&table]);
         let part = rows.seal().part(intent.time_ms, config.selection());
         let lineage = lineage_of(target.plan.table());
         found.push((part, target.state, target.has_views, lineage));

@@ -10,9 +10,11 @@ use super::RebuildError;
 use super::scope::Scope;
 use crate::batch::{Rejection, Sealed, Slice, Tables, misfit};
 use crate::delivery::Range;
+use crate::design::Blueprint;
 use crate::resent::Sifted;
 use crate::route::{Aim, Router};
 use crate::run::Context;
+use crate::sink::TargetError;
 use crate::source::{Partition, Reader, Record};
 use crate::table::TableName;
 
@@ -108,6 +110,17 @@ impl Reading {
                     let table = &encoder.plan().table().name;
                     return Err(self.scope.blame(table, misfit(Rejection::Misfit(bad))));
                 }
+            }
+            Ok(Aim::New(table))
+                if self.scope.remainder.wants(&table) && self.context.config.args.create_tables =>
+            {
+                let settings = self.context.config.design_settings(record.topic);
+                if !matches!(Blueprint::for_record(&table, record, &settings), Ok(None)) {
+                    return Err(self
+                        .scope
+                        .blame(&table, TargetError::Missing(table.clone()).into()));
+                }
+                slice.pass(record);
             }
             // The topic was recreated between the two readings.
             Ok(Aim::New(table)) if self.scope.remainder.wants(&table) => {

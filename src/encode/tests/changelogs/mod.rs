@@ -24,31 +24,31 @@ use crate::encode::{
 use crate::source::{Header, Record};
 
 /// A record's key and value.
-type Message = (Option<String>, Option<String>);
+pub type Message = (Option<String>, Option<String>);
 
-fn options(format: Format) -> Options {
+pub fn options(format: Format) -> Options {
     Options {
         format,
         ..super::OPTIONS
     }
 }
 
-fn options_with(format: Format, change: impl FnOnce(&mut ChangelogOptions)) -> Options {
+pub fn options_with(format: Format, change: impl FnOnce(&mut ChangelogOptions)) -> Options {
     let mut options = options(format);
     change(&mut options.changelog);
     options
 }
 
-fn encodings(format: Format, list: &str) -> Options {
+pub fn encodings(format: Format, list: &str) -> Options {
     let entries = list.split(',').map(|entry| entry.parse().unwrap());
     options_with(format, |it| it.column_encodings = entries.collect())
 }
 
-fn keyed_by(format: Format, column: &str) -> Options {
+pub fn keyed_by(format: Format, column: &str) -> Options {
     options_with(format, |it| it.primary_key = vec![column.to_owned()])
 }
 
-fn state(columns: &str, key: &str) -> String {
+pub fn state(columns: &str, key: &str) -> String {
     format!(
         "({columns}, _version UInt64, _deleted UInt8) ENGINE ReplacingMergeTree(_version, _deleted) ORDER BY {key}"
     )
@@ -62,13 +62,13 @@ fn history(columns: &str) -> String {
     format!("({columns}, _op String, _version UInt64) ENGINE MergeTree ORDER BY _version")
 }
 
-fn message(key: Value, value: Value) -> Message {
+pub fn message(key: Value, value: Value) -> Message {
     let text = |json: Value| (!json.is_null()).then(|| json.to_string());
     (text(key), text(value))
 }
 
 /// A change from PostgreSQL, keyed by `id`.
-fn debezium(op: &str, before: Value, after: Value) -> Message {
+pub fn debezium(op: &str, before: Value, after: Value) -> Message {
     let id = if after.is_null() {
         &before["id"]
     } else {
@@ -86,19 +86,19 @@ fn debezium(op: &str, before: Value, after: Value) -> Message {
     )
 }
 
-fn insert(row: Value) -> Message {
+pub fn insert(row: Value) -> Message {
     debezium("c", Value::Null, row)
 }
 
-fn delete(row: Value) -> Message {
+pub fn delete(row: Value) -> Message {
     debezium("d", row, Value::Null)
 }
 
-fn truncate() -> Message {
+pub fn truncate() -> Message {
     debezium("t", Value::Null, Value::Null)
 }
 
-fn tombstone(id: u32) -> Message {
+pub fn tombstone(id: u32) -> Message {
     message(json!({"id": id}), Value::Null)
 }
 
@@ -110,7 +110,7 @@ fn from_source((key, value): Message, name: &str, fact: Value) -> Message {
 }
 
 /// Adds Kafka Connect's wrapper, with these schemas for the fields beside `id`.
-fn wrapped((key, value): Message, fields: Value) -> Message {
+pub fn wrapped((key, value): Message, fields: Value) -> Message {
     let row = |name| json!({"type": "struct", "field": name, "fields": fields});
     let schema = json!({"type": "struct", "fields": [row("before"), row("after")]});
     (
@@ -119,7 +119,7 @@ fn wrapped((key, value): Message, fields: Value) -> Message {
     )
 }
 
-fn fixture(name: &str) -> Vec<Message> {
+pub fn fixture(name: &str) -> Vec<Message> {
     let path = format!(
         "{}/tests/fixtures/changelogs/{name}.jsonl",
         env!("CARGO_MANIFEST_DIR")
@@ -136,7 +136,7 @@ fn fixture(name: &str) -> Vec<Message> {
         .collect()
 }
 
-fn record_of((key, value): &Message) -> Record<'_> {
+pub fn record_of((key, value): &Message) -> Record<'_> {
     Record {
         key: key.as_deref().map(str::as_bytes),
         value: value.as_deref().map(str::as_bytes),

@@ -1,0 +1,155 @@
+//! `weir ddl`: the statements that create each target. It only reads, and only from Kafka.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use anyhow::Result;
+
+use super::output::{counted, print, say};
+use super::{Outcome, Positions};
+use crate::changelog::looks_like;
+use crate::config::Config;
+use crate::design::{Blueprint, Settings, Shape};
+use crate::route::{Aim, Router};
+use crate::source::{Cluster, Partition, Reader, Record};
+use crate::table::TableName;
+
+/// Of each table, from each end of each topic.
+const RECORDS: usize = 500;
+/// Read from each end of a topic whose records choose their tables.
+const SEARCHED_OFFSETS: usize = 50_000;
+
+struct Sample {
+    shape: Shape,
+    settings: Settings,
+    records: usize,
+}
+
+pub fn ddl(config: &Config) -> Result<Outcome> {
+    let cluster = Cluster::new(&config.kafka)?;
+    let positions = Positions::read(&cluster, config)?;
+    let mut reader = Reader::new(&config.kafka, config.reader_memory() / 4)?;
+    let (mut samples, mut faults) = (BTreeMap::new(), positions.absent_topics(config));
+    for (topic, partitions) in positions.by_topic() {
+        let route = config.route_of(topic);
+        if route.is_of_transactions() {
+            say(format!("-- weir creates the table of {topic} by itself"))?;
+            continue;
+        }
+        let offsets = match route.table() {
+            Some(_) if !route.reads_source() => RECORDS,
+            _ => SEARCHED_OFFSETS,
+        };
+        let mut sampling = Sampling {
+            router: Router::new(route),
+            settings: config.design_settings(topic),
+            samples: &mut samples,
+            taken: BTreeMap::new(),
+            fault: None,
+        };
+        let mut has_table = false;
+        for ranges in both_ends(&positions, partitions, offsets) {
+            reader.read_ranges(&ranges, |record| {
+                sampling.take(record);
+                Ok(())
+            })?;
+            has_table |= !std::mem::take(&mut sampling.taken).is_empty();
+        }
+        match sampling.fault {
+            Some(fault) => faults.push(fault),
+            None if !has_table => say(format!("-- {topic} has no record that needs a table"))?,
+            None => {}
+        }
+    }
+    let mut last_database = None;
+    for (table, sample) in &samples {
+        match Blueprint::new(table, &sample.shape, &sample.settings) {
+            Ok(Some(blueprint)) => {
+                if last_database.replace(&table.database) != Some(&table.database) {
+                    print(&format!("{};\n", blueprint.create_database()))?;
+                }
+                say(format!("-- From {}", counted(sample.records, "record")))?;
+                for statement in [blueprint.create_table()]
+                    .into_iter()
+                    .chain(blueprint.create_view())
+                {
+                    print(&format!("{statement};\n"))?;
+                }
+            }
+            Ok(None) => faults.push(format!(
+                "no record for {table} has a row that weir can read"
+            )),
+            Err(bad) => faults.push(format!("{bad}. {}", bad.cure())),
+        }
+    }
+    for fault in &faults {
+        tracing::error!("{fault}");
+    }
+    Ok(match faults.is_empty() {
+        true => Outcome::Fine,
+        false => Outcome::Faulty,
+    })
+}
+
+/// The oldest records and the newest, since a table must hold both.
+fn both_ends(
+    positions: &Positions,
+    partitions: &[Partition],
+    offsets: usize,
+) -> [BTreeMap<Partition, Range<i64>>; 2] {
+    let share = offsets.div_ceil(partitions.len()) as i64;
+    let (mut oldest, mut newest) = (BTreeMap::new(), BTreeMap::new());
+    for partition in partitions {
+        let (start, end) = (positions.beginnings[partition], positions.ends[partition]);
+        let cut = end.min(start + share);
+        oldest.insert(partition.clone(), start..cut);
+        newest.insert(partition.clone(), cut.max(end - share)..end);
+    }
+    [oldest, newest]
+}
+
+struct Sampling<'a> {
+    router: Router,
+    settings: Settings,
+    samples: &'a mut BTreeMap<TableName, Sample>,
+    taken: BTreeMap<TableName, usize>,
+    /// The first.
+    fault: Option<String>,
+}
+
+impl Sampling<'_> {
+    fn take(&mut self, record: &Record) {
+        if let Err(fault) = self.try_take(record) {
+            let (topic, partition, offset) = (record.topic, record.partition, record.offset);
+            (self.fault).get_or_insert_with(|| format!("{topic}/{partition}/{offset}: {fault}"));
+        }
+    }
+
+    fn try_take(&mut self, record: &Record) -> Result<(), String> {
+        let explain = |bad: crate::route::BadRoute| format!("{bad}. {}", bad.cure());
+        let table = match self.router.aim(record, |_| None).map_err(explain)? {
+            Aim::Known(table) | Aim::New(table) => table,
+            Aim::Passed(_) => return Ok(()),
+        };
+        self.router.route().admit(&table).map_err(explain)?;
+        let options = &self.settings.options;
+        if let Some(found) = looks_like(record).filter(|it| *it != options.format) {
+            let found = found.name();
+            return Err(format!(
+                "the record looks like {found}. Set WEIR_FORMAT={found}"
+            ));
+        }
+        let taken = self.taken.entry(table.clone()).or_default();
+        if *taken < RECORDS {
+            *taken += 1;
+            let sample = self.samples.entry(table.clone()).or_insert_with(|| Sample {
+                shape: Shape::default(),
+                settings: self.settings.clone(),
+                records: 0,
+            });
+            sample.shape.add(record, &table, options);
+            sample.records += 1;
+        }
+        Ok(())
+    }
+}
