@@ -30,7 +30,8 @@ up: tools ## Start Kafka and ClickHouse, and write their addresses to target/sta
 down: tools ## Stop those servers and delete their data
 	@$(STACK) down
 
-bench: tools ## Compare weir with the Kafka table engine; ARGS=--help lists the options
+bench: tools ## Measure weir against its targets; ARGS=--help lists the options
+	@$(STACK) check curl kcat
 	@$(STACK) install
 	cargo test --release $(RUNS) -- bench $(ARGS)
 

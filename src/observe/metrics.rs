@@ -1,6 +1,6 @@
 //! The metrics. Their names are a promise to users; docs/monitoring.md lists them.
 
-use prometheus::{IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
+use prometheus::{CounterVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
 
 use super::Status;
 
@@ -17,6 +17,7 @@ pub struct Metrics {
     pub schema_changes: IntCounterVec,
     pub retries: IntCounterVec,
     pub rebalances: IntCounter,
+    pub commit_seconds: CounterVec,
 }
 
 impl Metrics {
@@ -39,6 +40,9 @@ impl Metrics {
         registry.register(Box::new(schema_changes.clone()))?;
         let rebalances = IntCounter::new("weir_rebalances_total", "Changes of assignment")?;
         registry.register(Box::new(rebalances.clone()))?;
+        let waits = Opts::new("weir_commit_seconds_total", "Waits for the group's offsets");
+        let commit_seconds = CounterVec::new(waits, &["step"])?;
+        registry.register(Box::new(commit_seconds.clone()))?;
         #[cfg(target_os = "linux")]
         registry.register(Box::new(
             prometheus::process_collector::ProcessCollector::for_self(),
@@ -75,6 +79,7 @@ impl Metrics {
             passed,
             schema_changes,
             rebalances,
+            commit_seconds,
             registry,
         })
     }

@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::driver::Driver;
 use super::topic::Topic;
-use crate::delivery::{Checkpoint, CommitResult, Event, Metadata, Moment, Position};
+use crate::delivery::{Checkpoint, CommitResult, Event, Metadata, Moment, Note, Position};
 use crate::source::{CommitError, Kafka, Member, Partition, Rebalance};
 
 /// How long the group is kept waiting, so that a batch need not be finished by the next owner.
@@ -134,11 +134,19 @@ impl Driver {
     }
 
     pub(super) fn fetch(&mut self, partitions: &[Partition]) {
-        let positions = self.positions(partitions);
+        let positions = self.timed("confirm", || self.positions(partitions));
         if let Err(error) = &positions {
             self.kafka_failed(format!("{error:#}"));
         }
         self.tell(Event::Fetched(positions.ok()));
+    }
+
+    fn timed<T>(&self, step: &str, request: impl FnOnce() -> T) -> T {
+        let asked = self.context.now();
+        let answer = request();
+        let seconds = &self.context.shared.metrics.commit_seconds;
+        (seconds.with_label_values(&[step])).inc_by((self.context.now() - asked).as_secs_f64());
+        answer
     }
 
     fn positions(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, Position>> {
@@ -165,9 +173,14 @@ impl Driver {
     }
 
     pub(super) fn commit(&mut self, checkpoints: Vec<Checkpoint>) {
+        let announces = |it: &Checkpoint| matches!(it.note, Some(Note::Anchor(_)));
+        let step = match checkpoints.iter().any(announces) {
+            true => "announce",
+            false => "settle",
+        };
         let encode = |it: Checkpoint| (it.partition, it.offset, Metadata::encode(it.note.as_ref()));
         let offsets: Vec<_> = checkpoints.into_iter().map(encode).collect();
-        let result = match self.group.member.commit(&offsets) {
+        let result = match self.timed(step, || self.group.member.commit(&offsets)) {
             Ok(()) => CommitResult::Confirmed,
             Err(error @ CommitError::Failed(_)) => {
                 self.kafka_failed(format!("a commit failed: {error}"));

@@ -17,8 +17,8 @@ use support::events::Audit;
 enum Run {
     /// Kill weir in mid-delivery, find each record once, and apply a changelog
     Demo,
-    /// Compare weir with the Kafka table engine
-    Bench(bench::Options),
+    /// Measure weir against the Kafka table engine and its other targets
+    Bench(Box<bench::Options>),
     /// Count lost and doubled records under faults
     Chaos(ChaosOptions),
 }
@@ -65,7 +65,7 @@ fn main() -> ExitCode {
             demo::run();
             changelog_demo::run();
         }
-        Run::Bench(options) => bench::run(&options),
+        Run::Bench(options) => return bench::run(&options),
         Run::Chaos(options) => return chaos(&options),
     }
     ExitCode::SUCCESS

@@ -46,9 +46,10 @@ def missing_packages() -> list[str]:
     return [package for package, found in present.items() if not found]
 
 
-def check_system() -> None:
+def check_system(*programs: str) -> None:
+    """Each of `programs` is needed too, and has a Debian package of its name."""
     lines = []
-    if packages := missing_packages():
+    if packages := missing_packages() + [name for name in programs if not shutil.which(name)]:
         lines.append(f"  sudo apt-get install -y {' '.join(packages)}")
     if shutil.which("cargo") is None:
         lines.append("  curl https://sh.rustup.rs -sSf | sh")

@@ -1,6 +1,6 @@
 """Real Kafka and ClickHouse on loopback, without containers.
 
-stack.py check                       say which system tools are missing
+stack.py check [PROGRAM...]          say which system tools are missing
 stack.py missing                     list them as Debian packages
 stack.py install | linters           install the servers, or the linters, under target/
 stack.py up | down                   start or stop the servers of target/stack/env
@@ -119,8 +119,8 @@ def run_with_servers(command: list[str]) -> int:
 
 def main() -> None:
     match sys.argv[1:]:
-        case ["check"]:
-            install.check_system()
+        case ["check", *programs]:
+            install.check_system(*programs)
         case ["missing"]:
             print(" ".join(install.missing_packages()))
         case ["install"]:

@@ -16,7 +16,7 @@ use super::wait::{PATIENCE, wait_for, wait_until, wait_until_equal};
 /// How long one request may take. Requests that only read are tried again.
 const ATTEMPT: Duration = Duration::from_secs(5);
 
-pub(super) fn client_config(brokers: &str) -> ClientConfig {
+pub fn client_config(brokers: &str) -> ClientConfig {
     let mut config = ClientConfig::new();
     config
         .set("bootstrap.servers", brokers)
@@ -35,12 +35,12 @@ fn observer(brokers: &str, group: &str) -> BaseConsumer {
         .expect("a consumer")
 }
 
-fn block_on<T>(future: impl Future<Output = T>) -> T {
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     let runtime = tokio::runtime::Builder::new_current_thread().build();
     runtime.expect("a runtime starts").block_on(future)
 }
 
-fn patiently() -> AdminOptions {
+pub fn patiently() -> AdminOptions {
     AdminOptions::new()
         .request_timeout(Some(PATIENCE))
         .operation_timeout(Some(PATIENCE / 2))

@@ -20,6 +20,23 @@ fn read(file: &NamedTempFile) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
+/// Where the user and system times stand in /proc/*/stat, counted from the end of the name.
+const OWN_TIMES: usize = 11;
+const CHILDREN_TIMES: usize = 13;
+
+fn cpu_time_at(stat: &str, field: usize) -> Duration {
+    let (_, after_name) = stat.rsplit_once(") ").expect("a name in brackets");
+    let times = after_name.split(' ').skip(field).take(2);
+    let ticks: u64 = times.map(|it| it.parse::<u64>().expect("ticks")).sum();
+    Duration::from_secs(ticks) / rustix::param::clock_ticks_per_second() as u32
+}
+
+/// The CPU time of this program, and of the children that it has waited for.
+pub fn own_cpu_time() -> Duration {
+    let stat = std::fs::read_to_string("/proc/self/stat").expect("Linux describes the process");
+    cpu_time_at(&stat, OWN_TIMES) + cpu_time_at(&stat, CHILDREN_TIMES)
+}
+
 impl Process {
     pub fn spawn(name: &'static str, command: &mut Command) -> Self {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().expect("a temporary file"));
@@ -78,11 +95,13 @@ impl Process {
 
     /// User and system time so far, over all threads.
     pub fn cpu_time(&self) -> Duration {
-        let stat = self.proc_file("stat");
-        let (_, after_name) = stat.rsplit_once(") ").expect("a name in brackets");
-        let times = after_name.split(' ').skip(11).take(2);
-        let ticks: u64 = times.map(|it| it.parse::<u64>().expect("ticks")).sum();
-        Duration::from_secs(ticks) / rustix::param::clock_ticks_per_second() as u32
+        cpu_time_at(&self.proc_file("stat"), OWN_TIMES)
+    }
+
+    /// Lowers [`Self::peak_memory`] to what is resident now.
+    pub fn forget_peak_memory(&self) {
+        let path = format!("/proc/{}/clear_refs", self.child.id());
+        std::fs::write(path, "5").expect("Linux resets the peak");
     }
 
     /// The most memory that was ever resident, in bytes.

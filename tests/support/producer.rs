@@ -79,6 +79,11 @@ impl Producer {
         }
     }
 
+    /// Frees the room in the queue of the records that Kafka has taken.
+    pub fn take_receipts(&self) {
+        self.client.poll(Duration::ZERO);
+    }
+
     pub fn try_flush(&self) -> KafkaResult<()> {
         self.client.flush(PATIENCE)?;
         self.client.context().0.get().cloned().map_or(Ok(()), Err)

@@ -1,6 +1,7 @@
 //! Starting the `weir` binary, and watching it as an operator would.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::process::Command;
 
 use rustix::process::Signal;
@@ -74,7 +75,12 @@ impl Launch {
     }
 
     pub fn start(&self) -> Weir {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_weir"));
+        self.start_program(Path::new(env!("CARGO_BIN_EXE_weir")))
+    }
+
+    /// Starts another build of weir.
+    pub fn start_program(&self, program: &Path) -> Weir {
+        let mut command = Command::new(program);
         command
             .env_clear()
             .envs(&self.variables)

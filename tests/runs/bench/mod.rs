@@ -1,155 +1,192 @@
-//! The contenders take turns to drain the same topic, and their figures are compared.
+//! The benchmark. docs/testing.md has the method.
 
-mod measure;
+mod backlog;
+mod crowd;
+mod delay;
+mod engine;
+mod figures;
+mod limit;
+mod lookup;
+mod memory;
+mod pipe;
+mod report;
+mod targets;
+mod throughput;
+mod trial;
 mod workloads;
 
-use clap::builder::PossibleValuesParser;
-use clap::{Args, value_parser};
-use measure::{Contender, Figures};
-use workloads::Workload;
-use xxhash_rust::xxh3::xxh3_64;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
-use crate::support::{Server, Topic};
+use backlog::Backlog;
+use clap::{Args, ValueEnum, value_parser};
+use targets::Targets;
+use throughput::Contender;
+use workloads::{Name, Stream};
 
-const ENGINE_SETTINGS: &str = "kafka_num_consumers = 2, kafka_thread_per_consumer = 1, \
-                               kafka_max_block_size = 262144, kafka_poll_max_batch_size = 65536";
+use crate::support::{ClickHouse, Server};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Scenario {
+    /// The contenders on each workload, and the cost of announcing
+    Throughput,
+    /// Peak memory with many partitions, a long backlog, a small limit, and idle
+    Memory,
+    /// From produce to visible, at a steady rate
+    Delay,
+    /// Updates that need their old rows from large tables
+    Lookup,
+}
 
 #[derive(Args)]
 pub struct Options {
-    /// Records in the topic
-    #[arg(long, default_value_t = 5_000_000)]
-    records: u64,
-    #[arg(long, default_value_t = 8, value_parser = value_parser!(i32).range(1..))]
-    partitions: i32,
-    /// Runs of each contender
-    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
-    runs: u32,
-    /// Only this workload
-    #[arg(long, value_parser = PossibleValuesParser::new(workloads::ALL.map(|it| it.name)))]
-    workload: Option<String>,
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "weir,engine,engine-extract"
+        default_value = "throughput,memory,delay,lookup"
+    )]
+    scenarios: Vec<Scenario>,
+    /// For throughput and --tune
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "flat,wide,debezium,debezium-schemas"
+    )]
+    workloads: Vec<Name>,
+    /// For throughput
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "weir,baseline,dedup,crowd,engine,kcat,limit"
     )]
     contenders: Vec<Contender>,
+    /// Runs of each contender
+    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
+    runs: u32,
+    /// Runs of each case of lookup
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
+    lookup_runs: u32,
+    /// Multiplies every number of records and rows. The defaults suit 2 slow cores
+    #[arg(long, default_value_t = 1.0)]
+    scale: f64,
+    #[arg(long, default_value_t = 8, value_parser = value_parser!(i32).range(1..))]
+    partitions: i32,
     /// NAME=value for weir, which otherwise has its defaults; may be repeated
     #[arg(long)]
     weir_setting: Vec<String>,
-    /// The Kafka table's SETTINGS
-    #[arg(long, default_value = ENGINE_SETTINGS)]
-    engine_settings: String,
+    /// Another weir binary to compare with
+    #[arg(long, value_name = "PATH", value_parser = |path: &str| std::fs::canonicalize(path))]
+    baseline: Option<PathBuf>,
+    /// How often each quiet topic gets a record
+    #[arg(long, default_value = "10s", value_parser = humantime::parse_duration)]
+    quiet_every: Duration,
+    /// In place of each workload's best setup. PARSING is in-table, in-view or past-schema
+    #[arg(long, value_name = "PARSING,CONSUMERS,BLOCK,POLL")]
+    engine: Option<engine::Setup>,
+    /// Only search for the engine's best setup
+    #[arg(long)]
+    tune: bool,
 }
 
-/// A filled topic, and what a table must hold after draining it.
-struct Backlog<'a> {
-    workload: &'a Workload,
-    brokers: String,
-    topic: Topic,
-    records: u64,
-    bytes: u64,
-    checksum: u64,
+/// The servers that all runs share.
+struct Bench<'a> {
+    options: &'a Options,
+    kafka: Server,
+    clickhouse: Server,
 }
 
-fn fill<'a>(brokers: String, workload: &'a Workload, options: &Options) -> Backlog<'a> {
-    let name = workload.name.to_owned();
-    let topic = Topic::create(&brokers, "bench", name, options.partitions, &[]);
-    let producer = topic.producer_with(&[("compression.type", "lz4"), ("linger.ms", "50")]);
-    let mut rng = fastrand::Rng::with_seed(1);
-    let (mut bytes, mut checksum) = (0, 0u64);
-    for id in 0..options.records {
-        let record = (workload.record)(id, &mut rng);
-        bytes += record.json.len() as u64;
-        checksum = checksum.wrapping_add(xxh3_64(record.row.as_bytes()));
-        producer.send((id % options.partitions as u64) as i32, &record.json);
+impl Bench<'_> {
+    fn scaled(&self, records: u64) -> u64 {
+        (records as f64 * self.options.scale) as u64
     }
-    producer.flush();
-    Backlog {
-        workload,
-        brokers,
-        topic,
-        records: options.records,
-        bytes,
-        checksum,
+
+    fn fill(&self, topic: &str, stream: &mut Stream, records: u64) -> Backlog {
+        Backlog::empty(&self.kafka.address(), topic, self.options.partitions)
+            .filled(stream, records)
     }
-}
 
-type Figure = fn(&Figures) -> f64;
-
-const SPEED: Figure = |it| it.rows_per_second;
-const TOTAL_CPU: Figure = |it| it.weir_cpu + it.clickhouse_cpu;
-/// Each line's label, its decimal places and its figure.
-const LINES: [(&str, usize, Figure); 7] = [
-    ("Rows/s", 0, SPEED),
-    ("CPU per row, total (µs)", 2, TOTAL_CPU),
-    ("  weir", 2, |it| it.weir_cpu),
-    ("  ClickHouse", 2, |it| it.clickhouse_cpu),
-    ("Peak memory, weir (MiB)", 0, |it| it.weir_memory),
-    ("  ClickHouse", 0, |it| it.clickhouse_memory),
-    ("Parts written", 0, |it| it.parts),
-];
-
-/// The median, the least and the greatest.
-fn spread(runs: &[Figures], figure: Figure) -> [f64; 3] {
-    let mut values: Vec<_> = runs.iter().map(figure).collect();
-    values.sort_by(f64::total_cmp);
-    let last = values.len() - 1;
-    let median = values[last / 2].midpoint(values[last.div_ceil(2)]);
-    [median, values[0], values[last]]
-}
-
-fn report(backlog: &Backlog, results: &[(Contender, Vec<Figures>)], options: &Options) {
-    println!(
-        "\n{}: {} records of {} bytes on {} partitions, {} cores. Median (range) of {} runs.",
-        backlog.workload.name,
-        backlog.records,
-        backlog.bytes / backlog.records,
-        options.partitions,
-        std::thread::available_parallelism().map_or(1, usize::from),
-        options.runs
-    );
-    print!("{:<26}", "");
-    for (contender, _) in results {
-        print!("{:<30}", contender.name());
-    }
-    println!();
-    for (label, places, figure) in LINES {
-        print!("{label:<26}");
-        for (_, runs) in results {
-            let [median, least, greatest] = spread(runs, figure).map(|it| format!("{it:.places$}"));
-            print!("{:<30}", format!("{median} ({least}-{greatest})"));
+    /// The scenarios that share the workload's topic.
+    fn drain(&self, name: Name, targets: &mut Targets) {
+        let Options {
+            scenarios,
+            workloads,
+            ..
+        } = self.options;
+        let compares = scenarios.contains(&Scenario::Throughput) && workloads.contains(&name);
+        let weighs = scenarios.contains(&Scenario::Memory) && name == Name::Flat;
+        if !compares && !weighs {
+            return;
         }
-        println!();
-    }
-    let Some((_, weir)) = results.iter().find(|(it, _)| *it == Contender::Weir) else {
-        return;
-    };
-    for (other, runs) in results.iter().filter(|(it, _)| *it != Contender::Weir) {
-        let ratio = |figure| spread(weir, figure)[0] / spread(runs, figure)[0];
-        println!(
-            "Against the {}, weir has {:.2} times the speed and {:.2} times the CPU per row.",
-            other.name(),
-            ratio(SPEED),
-            ratio(TOTAL_CPU)
+        let mut workload = name.workload();
+        let records = if weighs {
+            memory::MOST_RECORDS
+        } else {
+            workload.records
+        };
+        let mut backlog = self.fill(
+            workload.target.table,
+            &mut workload.stream,
+            self.scaled(records),
         );
+        if compares {
+            throughput::compare(self, name, &workload, &mut backlog, targets);
+        }
+        if weighs {
+            memory::measure(self, &mut workload, &mut backlog, targets);
+        }
     }
 }
 
-pub fn run(options: &Options) {
-    let kafka = Server::kafka();
-    let wanted = |it: &&Workload| options.workload.as_ref().is_none_or(|name| name == it.name);
-    for workload in workloads::ALL.iter().filter(wanted) {
-        eprintln!("Producing {} {} records", options.records, workload.name);
-        let backlog = fill(kafka.address(), workload, options);
-        let mut results = Vec::from_iter(options.contenders.iter().map(|&it| (it, Vec::new())));
-        for run in 1..=options.runs {
-            for (contender, runs) in &mut results {
-                let figures = measure::drain(*contender, &backlog, options);
-                let (name, speed) = (contender.name(), figures.rows_per_second);
-                eprintln!("Run {run}, {name}: {speed:.0} rows/s; count and checksum agree");
-                runs.push(figures);
-            }
+fn name_of(value: &impl ValueEnum) -> String {
+    let value = value.to_possible_value().expect("no value is hidden");
+    value.get_name().to_owned()
+}
+
+/// `None` if the work panics, which has then said why.
+fn attempt<T>(work: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(work)).ok()
+}
+
+/// Fails if a result is wrong, after measuring the rest. A missed target is only reported.
+pub fn run(options: &Options) -> ExitCode {
+    let start = Instant::now();
+    let bench = Bench {
+        options,
+        kafka: Server::kafka(),
+        clickhouse: Server::clickhouse(),
+    };
+    if options.tune {
+        for &name in &options.workloads {
+            engine::tune(&bench, name);
         }
-        report(&backlog, &results, options);
+        return ExitCode::SUCCESS;
     }
+    let mut targets = Targets::default();
+    let mut outcomes = Vec::new();
+    for &name in Name::value_variants() {
+        outcomes.push((name_of(&name), attempt(|| bench.drain(name, &mut targets))));
+    }
+    for scenario in &options.scenarios {
+        let outcome = match scenario {
+            Scenario::Delay => attempt(|| delay::measure(&bench, &mut targets)),
+            Scenario::Lookup => attempt(|| lookup::measure(&bench)),
+            Scenario::Throughput | Scenario::Memory => continue,
+        };
+        outcomes.push((name_of(scenario), outcome));
+    }
+    targets.print();
+    println!(
+        "ClickHouse {}, {} cores, {:.0} s in all.",
+        ClickHouse::new(&bench.clickhouse.url(), "system").sql("SELECT version()"),
+        std::thread::available_parallelism().map_or(1, usize::from),
+        start.elapsed().as_secs_f64()
+    );
+    let mut code = ExitCode::SUCCESS;
+    for (name, _) in outcomes.iter().filter(|(_, outcome)| outcome.is_none()) {
+        println!("FAILED: {name}. The reason is above, and its targets may be missing.");
+        code = ExitCode::FAILURE;
+    }
+    code
 }
