@@ -10,10 +10,11 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::letters::LetterId;
+use super::own_rows;
 use crate::config::Config;
 use crate::delivery::{BatchId, Digest, Insert};
 use crate::sink::{OwnTable, Server, SinkError, TargetError};
-use crate::table::{TableName, quote_text};
+use crate::table::TableName;
 
 const FORMAT: u32 = 1;
 const DEFINITION: OwnTable = OwnTable {
@@ -150,7 +151,7 @@ impl<'a> Journal<'a> {
         if self.identity.is_none() {
             return Ok(head);
         }
-        let (table, source) = (&self.table, self.source());
+        let (table, source) = (&self.table, own_rows(&self.table, self.config, self.topic));
         let sql = format!(
             "SELECT entry, format, state, writer, letters, intent, \
              age('second', written_at, now64(3)) AS age {source} \
@@ -221,17 +222,8 @@ impl<'a> Journal<'a> {
         Some(format!(
             "SELECT letter.1 AS partition, letter.2 AS offset, letter.3 AS batch \
              FROM (SELECT arrayJoin(letters) AS letter {} AND state = 'applied')",
-            self.source()
+            own_rows(&self.table, self.config, self.topic)
         ))
-    }
-
-    fn source(&self) -> String {
-        format!(
-            "FROM {} WHERE consumer_group = {} AND topic = {}",
-            self.table.quoted(),
-            quote_text(&self.config.kafka.group),
-            quote_text(self.topic)
-        )
     }
 }
 

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::journal::Journal;
+use super::own_rows;
 use crate::batch::DeadLetter;
 use crate::config::Config;
 use crate::sink::{Server, TargetError};
@@ -71,7 +72,7 @@ impl<'a> Letters<'a> {
     pub fn waiting(&self, journal: &Journal) -> String {
         let applied = journal.applied();
         let unless = applied.map(|it| format!(" AND (partition, offset, batch) NOT IN ({it})"));
-        self.source() + &unless.unwrap_or_default()
+        own_rows(&self.table, self.config, self.topic) + &unless.unwrap_or_default()
     }
 
     /// The next waiting letters, in order: all those of at most `count` positions, and of about
@@ -170,7 +171,7 @@ impl<'a> Letters<'a> {
         let sql = format!(
             "SELECT DISTINCT partition, offset, batch {} AND (partition, offset, batch) \
              IN ({applied}) ORDER BY partition, offset, batch LIMIT {DELETED_AT_ONCE}",
-            self.source()
+            own_rows(&self.table, self.config, self.topic)
         );
         let mut deleted = Vec::new();
         loop {
@@ -201,16 +202,7 @@ impl<'a> Letters<'a> {
         let list = ids.iter().map(tuple).collect::<Vec<_>>().join(",");
         format!(
             "{} AND (partition, offset, batch) IN ({list})",
-            self.source()
-        )
-    }
-
-    fn source(&self) -> String {
-        format!(
-            "FROM {} WHERE consumer_group = {} AND topic = {}",
-            self.table.quoted(),
-            quote_text(&self.config.kafka.group),
-            quote_text(self.topic)
+            own_rows(&self.table, self.config, self.topic)
         )
     }
 }

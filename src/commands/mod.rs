@@ -21,6 +21,7 @@ pub use verify::verify;
 
 use crate::config::Config;
 use crate::source::{Cluster, Commit, Offsets, Partition};
+use crate::table::{TableName, quote_text};
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,6 +70,16 @@ impl Positions {
             .map(|name| format!("topic {name} does not exist, or this user cannot see it"))
             .collect()
     }
+}
+
+/// A FROM and a WHERE for what one of weir's own tables has of this group and topic.
+fn own_rows(table: &TableName, config: &Config, topic: &str) -> String {
+    format!(
+        "FROM {} WHERE consumer_group = {} AND topic = {}",
+        table.quoted(),
+        quote_text(&config.kafka.group),
+        quote_text(topic)
+    )
 }
 
 fn kafka_failure(config: &Config) -> String {

@@ -56,6 +56,8 @@ struct BatchReport<'a> {
     time_ms: i64,
     ranges: Vec<RangeReport>,
     inserts: Vec<InsertReport>,
+    /// `inserts` has only the one that may have left and the one before.
+    rolling: bool,
 }
 
 #[derive(Serialize)]
@@ -238,6 +240,12 @@ impl<'a> Report<'a> {
                     }
                 ))?;
             }
+            if batch.rolling {
+                say(
+                    "Its tables go in the order of their names: earlier ones are stored, and later \
+                     ones have had nothing.",
+                )?;
+            }
         }
         if let Some(running) = &self.running {
             say(format!(
@@ -298,6 +306,7 @@ impl PartitionReport<'_> {
 
 impl<'a> BatchReport<'a> {
     fn new(topic: &'a str, intent: Intent) -> Self {
+        let rolling = intent.is_rolling();
         let ranges = intent.ranges.into_iter().map(|range| RangeReport {
             partition: range.partition,
             start: range.start,
@@ -316,6 +325,7 @@ impl<'a> BatchReport<'a> {
             time_ms: intent.time_ms,
             ranges: ranges.collect(),
             inserts: inserts.collect(),
+            rolling,
         }
     }
 }

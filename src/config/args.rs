@@ -249,6 +249,7 @@ pub struct Args {
 
     /// Answers for batches in doubt, with commas
     #[arg(long, help_heading = STOPS, value_name = "BATCH/TABLE=applied|resend")]
+    #[arg(value_parser = values::resolutions)]
     pub resolve: Option<List<Resolution>>,
 
     /// Gaps to pass over, each named by the offset at which it starts, with commas

@@ -72,8 +72,9 @@ impl Config {
         self.routing.route_of(topic)
     }
 
-    pub fn table_of(&self, topic: &str) -> TableName {
-        self.route_of(topic).name()
+    /// A regex easily takes in a connector's heartbeats and schema changes, which need no table.
+    pub fn may_be_side_topic(&self, topic: &str) -> bool {
+        self.args.format != Format::Json && !self.topics.names.iter().any(|name| name == topic)
     }
 
     pub fn dead_letter_table_of(&self, topic: &str) -> TableName {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
+use crate::delivery::Resolution;
 use crate::source::Partition;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -159,6 +160,21 @@ pub fn brokers(text: &str) -> Result<String, &'static str> {
     }
 }
 
+/// A table's name may hold a comma, so only one that follows an answer ends an entry.
+pub fn resolutions(text: &str) -> Result<List<Resolution>, &'static str> {
+    let (mut entries, mut entry) = (Vec::new(), String::new());
+    for piece in text.split_inclusive(',') {
+        entry.push_str(piece);
+        let whole = entry.trim_end_matches(',').trim();
+        if whole.is_empty() || whole.ends_with("=applied") || whole.ends_with("=resend") {
+            entries.extend((!whole.is_empty()).then(|| whole.parse()));
+            entry.clear();
+        }
+    }
+    entries.extend((!entry.is_empty()).then(|| entry.parse()));
+    entries.into_iter().collect::<Result<_, _>>().map(List)
+}
+
 pub fn name(text: &str) -> Result<String, &'static str> {
     match text.is_empty() || text.chars().any(char::is_control) {
         true => Err("expected a name, on one line"),
@@ -252,6 +268,15 @@ mod tests {
         for text in ["", "42", "20231114", "yesterday"] {
             assert!(text.parse::<Start>().is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn an_answer_may_name_a_table_with_a_comma() {
+        let names = ["000000000000feed/d.a, b", "000000000000feed.1/d.c"];
+        let List(found) =
+            resolutions(&format!("{}=applied,, {}=resend,", names[0], names[1])).unwrap();
+        assert_eq!(Vec::from_iter(found.iter().map(|it| &it.subject)), names);
+        assert!(resolutions("000000000000feed/d.a=applied,000000000000feed/d.b").is_err());
     }
 
     #[test]

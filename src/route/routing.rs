@@ -18,6 +18,12 @@ const OLD_ROWS_TABLE: &str = "weir_old_rows";
 /// Of the 255 bytes of a file's name, ClickHouse keeps the rest for a UUID and an ending.
 const NAME_ROOM: usize = 213;
 
+/// For a compacted topic whose route [drops tombstones](Route::drops_tombstones).
+pub const LOST_TOMBSTONES: &str = "the topic is compacted, and its tombstones name no source table, \
+    so they are passed over. A delete that compaction has removed before weir reads it is lost. \
+    Route by {topic} or a regex group with no WEIR_INCLUDE or WEIR_EXCLUDE, or keep \
+    min.compaction.lag.ms above weir's greatest lag";
+
 pub struct Rules {
     pub topics: Topics,
     pub database: String,
@@ -230,6 +236,12 @@ impl Route {
     /// Whether its records are rows of the transaction table, and no envelopes.
     pub fn is_of_transactions(&self) -> bool {
         self.routing.transactions_in(&self.topic).is_some()
+    }
+
+    /// Debezium's repeat the delete before them, and say nothing of their table.
+    pub fn drops_tombstones(&self) -> bool {
+        let format = self.routing.rules.format;
+        self.reads_source() && matches!(format, Format::Debezium | Format::DebeziumMongodb)
     }
 
     /// Of all that decides each record's table, unless there is only one. Intents store it, so

@@ -1,15 +1,19 @@
 //! The one place from which a stop reaches the log, the status and the metrics.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::Context;
 use super::driver::Driver;
 use super::stops;
 use super::truncate::truncation_of;
 use crate::batch::{Stop, Stopped};
+use crate::changelog::Passed;
 use crate::delivery::Moment;
 use crate::observe::{Blocked, PartitionStatus, Progress, Reason};
-use crate::source::Partition;
+use crate::route::LOST_TOMBSTONES;
+use crate::source::{Partition, is_compacted};
 use crate::table::TableName;
 
 const INTERVAL: Duration = Duration::from_millis(50);
@@ -185,6 +189,13 @@ impl Driver {
         for (name, topic) in &mut self.topics {
             for (kind, count) in topic.lane.take_passed() {
                 counter.with_label_values(&[name, kind]).inc_by(count);
+                if kind == Passed::Tombstone.name()
+                    && topic.lane.route().drops_tombstones()
+                    && !std::mem::replace(&mut topic.has_dropped_tombstones, true)
+                {
+                    let warning = warn_if_compacted(self.context.clone(), name.clone());
+                    self.context.runtime.spawn(warning);
+                }
             }
         }
     }
@@ -244,5 +255,14 @@ impl Driver {
         stops.extend(self.blocking_gaps());
         stops.extend(self.reporter.lasting_fetch_errors(now));
         stops
+    }
+}
+
+async fn warn_if_compacted(context: Arc<Context>, topic: Arc<str>) {
+    // Each question takes a Kafka client, and there may be hundreds of topics.
+    static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    let _turn = ONE_AT_A_TIME.lock().await;
+    if let Ok(true) = is_compacted(&context.config.kafka, &topic).await {
+        tracing::warn!("{topic}: {LOST_TOMBSTONES}");
     }
 }

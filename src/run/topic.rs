@@ -9,7 +9,6 @@ use super::shape::Refusals;
 use super::stops::explain_target_error;
 use super::truncate::Truncate;
 use crate::batch::{Lane, Policy, Sealed, Shaper, Stop};
-use crate::changelog::Format;
 use crate::config::{Config, OnError};
 use crate::delivery::{BatchId, Metadata, Moment, Range};
 use crate::observe::Blocked;
@@ -52,6 +51,7 @@ pub struct Topic {
     /// What the lineage columns showed of a batch in doubt.
     pub evidence: BTreeMap<(BatchId, TableName), String>,
     pub truncate: Option<Truncate>,
+    pub has_dropped_tombstones: bool,
     failures: u32,
     next_look: Moment,
     letters: TableName,
@@ -78,9 +78,6 @@ impl Topic {
                 .map(|place| (place.partition.index, place.offset))
                 .collect(),
         };
-        // A regex easily takes in a connector's heartbeats and schema changes, which need no table.
-        let may_be_side_topic =
-            args.format != Format::Json && !config.topics.names.iter().any(|it| it == name);
         let letters = config.dead_letter_table_of(name);
         let mut lane = Lane::new(config.route_of(name), config.batch_limits(), policy)
             .with_resends(config.resends_of(name, config.windows.clone()));
@@ -93,7 +90,7 @@ impl Topic {
             look_error: None,
             table_errors: BTreeMap::new(),
             unaltered: Refusals::new(),
-            insists_on_table: !may_be_side_topic && !args.create_tables,
+            insists_on_table: !config.may_be_side_topic(name) && !args.create_tables,
             probe: None,
             batch_error: None,
             setback: None,
@@ -102,6 +99,7 @@ impl Topic {
             full_since: None,
             evidence: BTreeMap::new(),
             truncate: None,
+            has_dropped_tombstones: false,
             failures: 0,
             next_look: Moment::ZERO,
             widest: (letters.clone(), LETTER_STORES),

@@ -10,6 +10,7 @@ pub mod kafka_engine;
 pub mod process;
 pub mod producer;
 pub mod proxy;
+pub mod routed;
 pub mod sandbox;
 pub mod scene;
 pub mod server;

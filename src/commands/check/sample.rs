@@ -6,15 +6,16 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::Report;
-use crate::batch::{Rejection, Sealed, Slice, without_identity};
+use crate::batch::{DeadLetter, Rejection, Sealed, Slice, without_identity};
 use crate::changelog::{Format, looks_like};
 use crate::commands::Positions;
 use crate::commands::output::counted;
 use crate::config::{Config, OnError, Place, Start};
 use crate::encode::{Encoder, Plan};
+use crate::route::{Aim, BadRoute, Route, Router};
 use crate::sink::Server;
 use crate::source::{Cluster, Offsets, Partition, Reader};
-use crate::table::DefaultKind;
+use crate::table::{DefaultKind, TableName};
 use crate::target::violations;
 
 const OFFSETS: i64 = 1000;
@@ -35,13 +36,23 @@ pub struct Sample {
     rejections: Vec<(Place, Rejection)>,
 }
 
-/// Takes the records that the group would read next, or else the last that it has read.
-pub async fn take(
+/// Copies of some of a topic's records, sorted by where they go.
+#[derive(Default)]
+pub struct Records {
+    is_past: bool,
+    pub by_table: BTreeMap<TableName, Vec<DeadLetter>>,
+    /// How many of each kind need no table.
+    pub passed: BTreeMap<&'static str, usize>,
+    unroutable: Vec<(Place, BadRoute)>,
+}
+
+/// Takes the records that the group would read next, or else the last that it has read. If the
+/// topic's only table `exists`, it gets them all, as it does in `weir run`.
+pub fn read(
     config: &Config,
-    clickhouse: &Server,
     (cluster, positions, partitions): (&Cluster, &Positions, &[Partition]),
-    plan: &Arc<Plan>,
-) -> Result<Sample> {
+    (route, exists): (&Route, bool),
+) -> Result<Records> {
     let starts = match config.args.start.filter(|_| positions.commits.is_empty()) {
         None | Some(Start::Earliest) => Offsets::new(),
         Some(Start::Latest) => positions.ends.clone(),
@@ -68,65 +79,122 @@ pub async fn take(
         }
     }
 
-    let mut sample = Sample {
+    let mut records = Records {
         is_past,
-        ..Sample::default()
+        ..Records::default()
     };
-    let place = |index, offset| Place {
-        partition: partitions[0].sibling(index),
-        offset,
-    };
-    let mut encoder = Encoder::new(plan.clone());
-    let mut resends = config.resends_of(&partitions[0].topic, config.windows.clone());
-    let mut slices = BTreeMap::new();
+    let (mut router, mut bytes) = (Router::new(route.clone()), 0);
     let mut reader = Reader::new(&config.kafka, config.reader_memory() / 4)?;
     reader.read_ranges(&ranges, |record| {
-        if slices.values().map(Slice::bytes).sum::<usize>() >= config.batch_limits().bytes {
+        if bytes >= config.batch_limits().bytes {
             return Ok(());
         }
-        sample.records += 1;
-        let other_format = || looks_like(record).filter(|it| *it != config.args.format);
-        sample.other_format = sample.other_format.or_else(other_format);
-        let room = MOST_FIELDS.saturating_sub(sample.fields.len());
-        let fields = plan.field_report(record).into_iter().enumerate();
-        let kept = fields.filter(|(index, (_, column))| *index < room || column.is_some());
-        sample.fields.extend(kept.map(|(_, field)| field));
-        let (index, offset) = (record.partition, record.offset);
-        if let Some(resends) = &mut resends
-            && resends.lacks_identity(record)
-        {
-            let rejection = without_identity(&resends.dedup.by, &mut encoder, record);
-            sample.rejections.push((place(index, offset), rejection));
-            return Ok(());
-        }
-        let slice = slices
-            .entry(index)
-            .or_insert_with(|| Slice::new(index, offset));
-        match slice.add(&mut encoder, record) {
-            Ok(rows) => sample.rows += rows,
-            Err(bad) => sample
-                .rejections
-                .push((place(index, offset), Rejection::Misfit(bad))),
+        let aim = match router.aim(record, |table| exists.then(|| table.clone())) {
+            Ok(Aim::New(table)) => route.admit(&table).map(|()| Aim::New(table)),
+            other => other,
+        };
+        match aim {
+            Ok(Aim::Known(table) | Aim::New(table)) => {
+                let copy = DeadLetter::new(record, String::new(), String::new());
+                bytes += copy.bytes();
+                records.by_table.entry(table).or_default().push(copy);
+            }
+            Ok(Aim::Passed(kind)) => *records.passed.entry(kind).or_default() += 1,
+            Err(bad) => {
+                let place = place(record.topic, (record.partition, record.offset));
+                records.unroutable.push((place, bad));
+            }
         }
         Ok(())
     })?;
-    let sealed = Sealed::new(slices.into_values().collect())
-        .take_rows(plan)
-        .seal();
-    let now = jiff::Timestamp::now().as_millisecond();
-    let broken = violations(clickhouse, config, &sealed, now).await;
-    let broken = broken
-        .context("cannot test the CHECK constraints")?
-        .into_iter();
-    (sample.rejections).extend(broken.map(|((index, offset), why)| (place(index, offset), why)));
-    Ok(sample)
+    Ok(records)
+}
+
+fn place(topic: &str, (index, offset): (i32, i64)) -> Place {
+    let partition = Partition::new(topic, index);
+    Place { partition, offset }
+}
+
+impl Records {
+    pub fn len(&self) -> usize {
+        let routed: usize = self.by_table.values().map(Vec::len).sum();
+        routed + self.passed.values().sum::<usize>() + self.unroutable.len()
+    }
+
+    /// Reports those that go to no table.
+    pub fn judge_routes(&self, report: &mut Report, config: &Config) -> Result<()> {
+        if self.len() == 0 {
+            return report.warn("there is no record to decode yet");
+        }
+        for (kind, count) in &self.passed {
+            let records = counted(*count, "record");
+            report.ok(format!("passed over {records} of the kind {kind}"))?;
+        }
+        let rejection =
+            |(at, bad): &(Place, BadRoute)| (at.clone(), Rejection::Unroutable(bad.clone()));
+        let sample = Sample {
+            is_past: self.is_past,
+            records: self.len(),
+            rejections: self.unroutable.iter().map(rejection).collect(),
+            ..Sample::default()
+        };
+        sample.show_rejections(report, config)
+    }
+
+    /// Encodes those of the plan's table.
+    pub async fn sample(
+        &self,
+        config: &Config,
+        clickhouse: &Server,
+        topic: &str,
+        plan: &Arc<Plan>,
+    ) -> Result<Sample> {
+        let mut sample = Sample {
+            is_past: self.is_past,
+            ..Sample::default()
+        };
+        let mut encoder = Encoder::new(plan.clone());
+        let mut resends = config.resends_of(topic, config.windows.clone());
+        let mut slices = BTreeMap::new();
+        for copy in self.by_table.get(&plan.table().name).into_iter().flatten() {
+            if slices.values().map(Slice::bytes).sum::<usize>() >= config.batch_limits().bytes {
+                break;
+            }
+            let record = &copy.record(topic);
+            sample.records += 1;
+            let other_format = || looks_like(record).filter(|it| *it != config.args.format);
+            sample.other_format = sample.other_format.or_else(other_format);
+            let room = MOST_FIELDS.saturating_sub(sample.fields.len());
+            let fields = plan.field_report(record).into_iter().enumerate();
+            let kept = fields.filter(|(index, (_, column))| *index < room || column.is_some());
+            sample.fields.extend(kept.map(|(_, field)| field));
+            let at @ (index, offset) = (record.partition, record.offset);
+            if let Some(resends) = &mut resends
+                && resends.lacks_identity(record)
+            {
+                let rejection = without_identity(&resends.dedup.by, &mut encoder, record);
+                sample.rejections.push((place(topic, at), rejection));
+                continue;
+            }
+            let slice = slices
+                .entry(index)
+                .or_insert_with(|| Slice::new(index, offset));
+            match slice.add(&mut encoder, record) {
+                Ok(rows) => sample.rows += rows,
+                Err(bad) => (sample.rejections).push((place(topic, at), Rejection::Misfit(bad))),
+            }
+        }
+        let rows = Sealed::new(slices.into_values().collect()).take_rows(plan);
+        let now = jiff::Timestamp::now().as_millisecond();
+        let broken = violations(clickhouse, config, &rows.seal(), now).await;
+        let broken = broken.context("cannot test the CHECK constraints")?;
+        (sample.rejections).extend(broken.into_iter().map(|(at, why)| (place(topic, at), why)));
+        Ok(sample)
+    }
 }
 
 impl Sample {
     pub fn judge(&self, report: &mut Report, config: &Config, plan: &Plan) -> Result<()> {
-        if self.records == 0 {
-            return report.warn("there is no record to decode yet");
-        }
         report.ok(format!(
             "decoded {} that the group {}, into {}",
             counted(self.records, "record"),
@@ -199,11 +267,15 @@ impl Sample {
         for (place, rejection) in others.iter().take(REJECTIONS_SHOWN) {
             let (cure, is_applied_truncate) = match rejection {
                 Rejection::Misfit(bad) if !bad.is_cured_by_table() && !bad.cure().is_empty() => {
-                    (bad.cure(), false)
+                    (bad.cure().to_owned(), false)
                 }
-                Rejection::Misfit(bad) => ("Change the table", bad.truncation().is_some()),
-                Rejection::NoIdentity { .. } => (Rejection::IDENTITY_CURE, false),
-                _ => ("Change the table", false),
+                Rejection::Misfit(bad) => ("Change the table".into(), bad.truncation().is_some()),
+                Rejection::Unroutable(bad) if bad.cure().is_empty() => {
+                    ("Cure the producer".into(), false)
+                }
+                Rejection::Unroutable(bad) => (bad.cure(), false),
+                Rejection::NoIdentity { .. } => (Rejection::IDENTITY_CURE.into(), false),
+                _ => ("Change the table".into(), false),
             };
             match args.on_error {
                 _ if is_applied_truncate => {
@@ -212,10 +284,10 @@ impl Sample {
                 _ if self.is_past => {
                     report.warn(format!("{place} would not fit now: {rejection}"))?
                 }
-                OnError::DeadLetter => {
+                OnError::DeadLetter if !rejection.is_truncate() => {
                     report.warn(format!("{place} would be a dead letter: {rejection}"))?;
                 }
-                OnError::Block => report.fail(format!(
+                _ => report.fail(format!(
                     "{place} would block its partition: {rejection}. {cure}, or set it \
                      aside with WEIR_SKIP={place}"
                 ))?,

@@ -33,6 +33,13 @@ struct Name {
     name: String,
 }
 
+pub fn start_required(table: &TableName) -> String {
+    format!(
+        "WEIR_START is required: the group has no offsets and {table} already has rows. Set it to \
+         earliest, latest or a time"
+    )
+}
+
 impl<'a> Tables<'a> {
     pub async fn connect(report: &mut Report, config: &'a Config) -> Result<Option<Self>> {
         let clickhouse = Server::new(config.clickhouse.clone());
@@ -137,11 +144,7 @@ impl<'a> Tables<'a> {
         }
         let filled = inspection.state.stores.iter().find(|store| store.has_rows);
         if let Some(store) = filled.filter(|_| needs_start) {
-            report.fail(format!(
-                "WEIR_START is required: the group has no offsets and {} already has rows. Set it \
-                 to earliest, latest or a time",
-                store.table
-            ))?;
+            report.fail(start_required(&store.table))?;
         }
         let target = match plan_for(inspection, self.config, None) {
             Ok(target) => target,

@@ -17,7 +17,7 @@ pub struct Load {
     pub letters: Vec<Letter>,
     pub part: Part,
     pub refused: Vec<(Position, Rejection)>,
-    /// Letters after this one were not looked at.
+    /// If the batch is full, the last letter that was looked at.
     pub last: Option<Position>,
 }
 
@@ -44,7 +44,6 @@ pub async fn load(
         let broken = violations(clickhouse, config, &block, time_ms).await?;
         if broken.is_empty() {
             let part = block.part(time_ms, 0);
-            refused.sort_by_key(|(position, _)| *position);
             return Ok(Load {
                 letters,
                 part,
@@ -81,7 +80,7 @@ fn sort_out(
     for letter in offered {
         let is_full = rows.len() >= limits.rows || rows.bytes() >= limits.bytes;
         if is_full && last != Some(letter.position()) {
-            break;
+            return (fitting, refused, last);
         }
         last = Some(letter.position());
         match encoder.encode(&letter.content.record(topic), &mut rows) {
@@ -89,7 +88,7 @@ fn sort_out(
             Err(bad) => refused.push((letter.position(), Rejection::Misfit(bad))),
         }
     }
-    (fitting, refused, last)
+    (fitting, refused, None)
 }
 
 /// A record that was set aside twice, around a rewind, gives its rows once. Two records with one

@@ -18,6 +18,7 @@
 mod load;
 mod send;
 mod topic;
+mod turn;
 
 use std::collections::BTreeSet;
 

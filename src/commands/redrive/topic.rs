@@ -4,16 +4,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 
-use super::load::{Load, load, seal};
+use super::load::seal;
 use super::send::send;
-use crate::batch::{Part, Rejection};
+use super::turn::{Turn, next_turn, unusable};
+use crate::batch::Part;
 use crate::commands::Outcome;
 use crate::commands::journal::{Entry, Head, Intent, Journal, State, TOKEN_IN_USE};
 use crate::commands::letters::{LetterId, Letters, Position};
 use crate::commands::output::{counted, escape, say};
 use crate::config::Config;
 use crate::delivery::{Answer, Digest, Insert, Resolution, VERDICT_LIFE, Verdict, judge};
-use crate::sink::{InsertFailure, Server, SinkError, TargetError};
+use crate::sink::{InsertFailure, Server, SinkError};
 use crate::target::{Target, look};
 
 const MOST_LETTERS: usize = 10_000;
@@ -32,7 +33,7 @@ pub struct Redrive<'a> {
     acknowledged: Option<String>,
     stored: usize,
     refused: usize,
-    first_refusals: Vec<(Position, Rejection)>,
+    first_refusals: Vec<(Position, String)>,
 }
 
 enum Step {
@@ -155,32 +156,23 @@ impl<'a> Redrive<'a> {
             return Ok(Step::Done);
         }
         let offered = self.letters.fetch(&ids).await?;
-        let (clickhouse, config) = (self.clickhouse, self.config);
-        let target = match look(clickhouse, config, &config.table_of(self.topic), None).await {
-            Ok(target) => target,
-            Err(error) => return unusable(error).map(Step::Stopped),
-        };
+        if offered.is_empty() {
+            return Ok(Step::Contested);
+        }
         let time_ms = jiff::Timestamp::now().as_millisecond();
-        let loaded = load(
-            clickhouse,
-            config,
-            &target.plan,
-            (self.topic, time_ms),
-            offered,
-        );
-        let Load {
-            letters,
-            part,
+        let turn = next_turn(self.clickhouse, self.config, (self.topic, time_ms), offered);
+        let Turn {
+            insert,
             refused,
             last,
-        } = loaded.await?;
-        let Some(last) = last else {
-            return Ok(Step::Contested);
+        } = match turn.await? {
+            Ok(turn) => turn,
+            Err(why) => return Ok(Step::Stopped(why)),
         };
-        if letters.is_empty() {
+        let Some((letters, part, target)) = insert else {
             self.pass(last, refused);
             return Ok(Step::Moved);
-        }
+        };
         let entry = Entry {
             state: match part.fingerprint.rows {
                 0 => State::Applied,
@@ -332,7 +324,7 @@ impl<'a> Redrive<'a> {
         })
     }
 
-    fn pass(&mut self, last: Position, refused: Vec<(Position, Rejection)>) {
+    fn pass(&mut self, last: Position, refused: Vec<(Position, String)>) {
         self.cursor = last;
         self.refused += refused.len();
         self.first_refusals.extend(refused);
@@ -340,7 +332,7 @@ impl<'a> Redrive<'a> {
     }
 
     fn report(&self) -> Result<()> {
-        let (topic, table) = (self.topic, self.config.table_of(self.topic));
+        let (topic, table) = (self.topic, self.config.route_of(self.topic).name());
         say(format!(
             "{topic}: {} stored in {table}.",
             counted(self.stored, "dead letter")
@@ -355,16 +347,6 @@ impl<'a> Redrive<'a> {
             say(format!("{topic}: {left} left in {}.", self.letters.table))?;
         }
         Ok(())
-    }
-}
-
-/// The cause, for a table that an operator must cure.
-fn unusable(error: TargetError) -> Result<String> {
-    match error {
-        TargetError::Sink(error) => Err(error.into()),
-        other => Ok(other
-            .to_string()
-            .replace("weir resumes by itself", "redrive again")),
     }
 }
 

@@ -1,5 +1,7 @@
 //! The verdict on each offset, and the report.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 
 use super::scope::{Kept, Scope};
@@ -18,15 +20,33 @@ pub enum Expected {
     Removed,
     /// A marker, an aborted record, or one that was compacted away.
     NoRecord,
-    Rows(u32),
+    /// A record, with the index of its table if it has one, and the rows that it gives.
+    Rows(Option<u32>, u32),
     /// Or none, if the record repeats one that retention has removed.
-    RowsUnlessResent(u32),
-    /// A record that does not fit the table as it is now.
-    Misfit,
+    RowsUnlessResent(Option<u32>, u32),
+    /// A record that does not fit its table as that is now, or has none.
+    Misfit(Option<u32>),
+    /// A record whose table is missing or cannot be audited.
+    Unaudited,
+}
+
+impl Expected {
+    pub fn table(self) -> Option<u32> {
+        match self {
+            Self::Rows(table, _) | Self::RowsUnlessResent(table, _) | Self::Misfit(table) => table,
+            Self::Removed | Self::NoRecord | Self::Unaudited => None,
+        }
+    }
 }
 
 pub struct Findings {
-    scope: Scope,
+    scopes: Vec<Scope>,
+    /// The least that any of the tables keeps.
+    least_kept: Kept,
+    compacted: bool,
+    /// Why the records that count as `unaudited` are.
+    pub obstacles: Vec<String>,
+    unaudited: u64,
     records: u64,
     rows: u64,
     letters: u64,
@@ -59,10 +79,15 @@ struct Span {
 }
 
 impl Findings {
-    pub fn new(scope: Scope) -> Self {
+    pub fn new(scopes: Vec<Scope>, compacted: bool) -> Self {
+        let limits: BTreeSet<_> = scopes.iter().filter_map(|it| it.limit.clone()).collect();
         Self {
-            notes: Vec::from_iter(scope.limit.clone()),
-            scope,
+            notes: Vec::from_iter(limits),
+            least_kept: scopes.iter().map(|it| it.kept).max().unwrap_or(Kept::All),
+            scopes,
+            compacted,
+            obstacles: Vec::new(),
+            unaudited: 0,
             records: 0,
             rows: 0,
             letters: 0,
@@ -83,17 +108,16 @@ impl Findings {
 
     /// Call in order of partition and offset.
     pub fn compare(&mut self, partition: i32, offset: i64, expected: Expected, found: Found) {
-        let Found { rows, letter } = found;
-        let Scope {
-            kept,
-            idempotent,
-            compacted,
-            ..
-        } = self.scope;
-        self.records += u64::from(matches!(
-            expected,
-            Expected::Rows(_) | Expected::RowsUnlessResent(_) | Expected::Misfit
-        ));
+        let (Found { rows, letter, .. }, compacted) = (found, self.compacted);
+        let (kept, idempotent) = match (expected, expected.table()) {
+            (_, Some(table)) => {
+                let scope = &self.scopes[table as usize];
+                (scope.kept, scope.idempotent)
+            }
+            (Expected::Misfit(_), None) => (Kept::All, false),
+            (_, None) => (self.least_kept, false),
+        };
+        self.records += u64::from(!matches!(expected, Expected::Removed | Expected::NoRecord));
         self.rows += u64::from(rows);
         self.letters += u64::from(letter == Some(Letter::Waiting));
         let lacks = |wanted: u32| match kept {
@@ -104,24 +128,28 @@ impl Findings {
         let mut is_missing = false;
         match (expected, letter) {
             (_, Some(Letter::InFlight)) => self.in_flight += 1,
+            _ if found.is_misplaced => self.stray.add(partition, offset),
             (Expected::NoRecord, _) if !compacted && (rows > 0 || letter.is_some()) => {
                 self.stray.add(partition, offset);
             }
             // It is in two places, and a redrive would add its rows again.
             (_, Some(Letter::Waiting)) if rows > 0 => self.doubled.add(partition, offset),
             (_, Some(Letter::Waiting)) => {}
-            (Expected::RowsUnlessResent(_), _) if rows == 0 => {}
-            (Expected::Rows(0), _) if rows > 0 => self.stray.add(partition, offset),
-            (Expected::Rows(wanted) | Expected::RowsUnlessResent(wanted), _)
+            (Expected::RowsUnlessResent(..), _) if rows == 0 => {}
+            (Expected::Rows(_, 0) | Expected::Unaudited, _) if rows > 0 => {
+                self.stray.add(partition, offset)
+            }
+            (Expected::Rows(_, wanted) | Expected::RowsUnlessResent(_, wanted), _)
                 if rows > wanted && !idempotent =>
             {
                 self.doubled.add(partition, offset);
             }
-            (Expected::Rows(wanted) | Expected::RowsUnlessResent(wanted), _) => {
+            (Expected::Rows(_, wanted) | Expected::RowsUnlessResent(_, wanted), _) => {
                 is_missing = lacks(wanted)
             }
-            (Expected::Misfit, _) if rows > 0 => self.misfits += 1,
-            (Expected::Misfit, _) => is_missing = lacks(1),
+            (Expected::Misfit(_), _) if rows > 0 => self.misfits += 1,
+            (Expected::Misfit(_), _) => is_missing = lacks(1),
+            (Expected::Unaudited, _) => self.unaudited += 1,
             (Expected::Removed | Expected::NoRecord, _) => {
                 is_missing = letter == Some(Letter::Redriven) && lacks(1);
                 self.orphans.0 += u64::from(rows);
@@ -138,9 +166,12 @@ impl Findings {
     }
 
     pub fn say(mut self, topic: &str, table: &TableName) -> Result<Outcome> {
-        let missing = match self.scope.kept {
-            Kept::PerhapsNone => "missing not audited".to_owned(),
-            _ => format!("{} missing", self.missing.offsets),
+        let keeps_none = |scope: &Scope| scope.kept == Kept::PerhapsNone;
+        let missing = match self.missing.offsets {
+            0 if !self.scopes.is_empty() && self.scopes.iter().all(keeps_none) => {
+                "missing not audited".to_owned()
+            }
+            count => format!("{count} missing"),
         };
         say(format!(
             "{topic} in {table}: {}, {}, {}; {missing}, {} doubled, {} stray",
@@ -153,12 +184,22 @@ impl Findings {
         self.missing.say("missing", topic)?;
         self.doubled.say("doubled", topic)?;
         self.stray.say("stray", topic)?;
+        if self.unaudited > 0 {
+            say(format!(
+                "  not audited: {}",
+                counted(self.unaudited, "record")
+            ))?;
+            for obstacle in self.obstacles.iter().take(RANGES_SHOWN) {
+                say(format!("  {obstacle}."))?;
+            }
+        }
         self.add_notes();
         for note in &self.notes {
             say(format!("  note: {note}."))?;
         }
         Ok(
-            match self.missing.offsets + self.doubled.offsets + self.stray.offsets {
+            match self.missing.offsets + self.doubled.offsets + self.stray.offsets + self.unaudited
+            {
                 0 => Outcome::Fine,
                 _ => Outcome::Faulty,
             },
@@ -176,7 +217,8 @@ impl Findings {
         if self.stray.offsets > 0 {
             self.note(
                 "a stray offset is stored, but has no committed record that gives rows: it is \
-                 aborted, a marker, or from an earlier topic of this name"
+                 aborted, a marker, from an earlier topic of this name, or in another table than \
+                 the route gives"
                     .into(),
             );
         }

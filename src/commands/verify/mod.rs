@@ -3,6 +3,7 @@
 mod findings;
 mod scope;
 mod stored;
+mod targets;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -10,23 +11,20 @@ use std::ops::Range;
 use anyhow::{Context, Result, bail, ensure};
 
 use self::findings::{Expected, Findings};
-use self::scope::Scope;
 use self::stored::Stored;
+use self::targets::Targets;
 use super::output::say;
 use super::{Outcome, Positions};
 use crate::config::{AuditStart, BadSetting, Config};
 use crate::delivery::Metadata;
-use crate::encode::{Encoder, Rows};
 use crate::observe::Progress;
 use crate::resent::Sifted;
-use crate::sink::{Server, TargetError};
+use crate::sink::Server;
 use crate::source::{Cluster, Partition, Reader, is_compacted};
-use crate::target::plan_for;
 
 /// What is compared at a time, which bounds the memory here and in ClickHouse.
 const CHUNK_OFFSETS: i64 = 1_000_000;
 const CHUNK_PARTITIONS: usize = 256;
-const SCRATCH_BYTES: usize = 1 << 20;
 
 /// Offsets of some partitions of one topic.
 type Ranges = BTreeMap<Partition, Range<i64>>;
@@ -78,7 +76,7 @@ pub async fn verify(config: &Config, from: &AuditStart) -> Result<Outcome> {
     };
     for (topic, partitions) in audit.positions.by_topic() {
         outcome = outcome.max(match audit.topic(topic, partitions).await {
-            Ok(findings) => findings.say(topic, &config.table_of(topic))?,
+            Ok(findings) => findings.say(topic, &config.route_of(topic).name())?,
             Err(error) => {
                 say(format!("{topic} is not audited: {error:#}."))?;
                 Outcome::Faulty
@@ -91,13 +89,7 @@ pub async fn verify(config: &Config, from: &AuditStart) -> Result<Outcome> {
 impl Audit<'_> {
     async fn topic(&self, topic: &str, partitions: &[Partition]) -> Result<Findings> {
         let config = self.config;
-        let inspection = match self.clickhouse.inspect(&config.table_of(topic)).await {
-            Err(TargetError::Missing(table)) => {
-                bail!("table {table} does not exist, or this user cannot see it")
-            }
-            other => other?,
-        };
-        let target = plan_for(inspection, config, None)?;
+        let (mut targets, scopes) = Targets::find(&self.clickhouse, config, topic).await?;
         let compacted = is_compacted(&config.kafka, topic)
             .await
             .unwrap_or_else(|error| {
@@ -106,18 +98,17 @@ impl Audit<'_> {
                 );
                 true
             });
-        let mut findings = Findings::new(Scope::of(&target, compacted)?);
-        let stored = Stored::new(&self.clickhouse, config, topic, target.plan.table());
+        let mut findings = Findings::new(scopes, compacted);
+        let stored = Stored::new(&self.clickhouse, config, topic, &targets.tables);
         let mut ranges = self.ranges(partitions, &stored, &mut findings).await?;
 
         let remaining =
             |ranges: &Ranges| ranges.values().map(|it| (it.end - it.start) as u64).sum();
         let progress = Progress::new(remaining(&ranges));
-        let mut encoder = Encoder::new(target.plan.clone());
         let mut reader = Reader::new(&config.kafka, config.reader_memory())?;
         while let Some(chunk) = take_chunk(&mut ranges) {
-            let expected = self.expect(&mut reader, &mut encoder, &chunk)?;
-            let found = stored.read(&chunk).await?;
+            let expected = self.expect(&mut reader, &mut targets, &chunk)?;
+            let found = stored.read(&chunk, &expected).await?;
             for (partition, range) in &chunk {
                 let index = partition.index;
                 let offsets = range.clone().zip(&expected[&index]).zip(&found[&index]);
@@ -127,6 +118,7 @@ impl Audit<'_> {
             }
             progress.set_remaining(remaining(&ranges));
         }
+        findings.obstacles = targets.unaudited.into_values().collect();
         Ok(findings)
     }
 
@@ -185,7 +177,7 @@ impl Audit<'_> {
     fn expect(
         &self,
         reader: &mut Reader,
-        encoder: &mut Encoder,
+        targets: &mut Targets,
         chunk: &Ranges,
     ) -> Result<BTreeMap<i32, Vec<Expected>>> {
         let partitions: Vec<_> = chunk.keys().cloned().collect();
@@ -202,23 +194,21 @@ impl Audit<'_> {
             }
             let starts: BTreeMap<_, _> =
                 chunk.iter().map(|(it, at)| (it.index, at.start)).collect();
-            let mut scratch = Rows::new(encoder.plan());
             let read = reader.read_ranges(&readable, |record| {
-                if scratch.bytes() > SCRATCH_BYTES {
-                    scratch = Rows::new(encoder.plan());
-                }
                 let offsets = expected
                     .get_mut(&record.partition)
                     .context("a stray record")?;
-                offsets[(record.offset - starts[&record.partition]) as usize] =
-                    match encoder.encode(record, &mut scratch) {
-                        _ if sifted.is_duplicate(record) => Expected::Rows(0),
-                        Ok(rows) if sifted.may_be_duplicate(record) => {
-                            Expected::RowsUnlessResent(rows.try_into()?)
+                offsets[(record.offset - starts[&record.partition]) as usize] = match sifted
+                    .is_duplicate(record)
+                {
+                    true => Expected::Rows(None, 0),
+                    false => match targets.expect(record)? {
+                        Expected::Rows(table, rows @ 1..) if sifted.may_be_duplicate(record) => {
+                            Expected::RowsUnlessResent(table, rows)
                         }
-                        Ok(rows) => Expected::Rows(rows.try_into()?),
-                        Err(_) => Expected::Misfit,
-                    };
+                        other => other,
+                    },
+                };
                 Ok(())
             });
             let Err(error) = read else {

@@ -1,4 +1,4 @@
-//! What a table's engine and a topic's cleanup policy leave to audit.
+//! What a table's engine leaves to audit.
 
 use anyhow::{Result, ensure};
 
@@ -10,13 +10,12 @@ pub struct Scope {
     pub kept: Kept,
     /// A row stored twice changes nothing, so weir may have sent it twice on purpose.
     pub idempotent: bool,
-    pub compacted: bool,
     /// What cannot be audited.
     pub limit: Option<String>,
 }
 
 /// How many of a record's rows outlast merges.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kept {
     All,
     AtLeastOne,
@@ -24,7 +23,7 @@ pub enum Kept {
 }
 
 impl Scope {
-    pub fn of(target: &Target, compacted: bool) -> Result<Self> {
+    pub fn of(target: &Target) -> Result<Self> {
         let table = target.plan.table();
         let (name, engine) = (&table.name, &table.engine);
         let filled = target.plan.lineage_columns();
@@ -80,7 +79,6 @@ impl Scope {
         Ok(Self {
             kept,
             idempotent: target.state.idempotent,
-            compacted,
             limit: missing.map(|it| format!("{engine} merges rows, so {it}, and {doubled}")),
         })
     }

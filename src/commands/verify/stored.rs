@@ -1,12 +1,14 @@
 //! What ClickHouse has of one topic, by offset.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::Ranges;
+use super::findings::Expected;
 use crate::commands::journal::Journal;
 use crate::commands::letters::Letters;
 use crate::config::Config;
@@ -19,6 +21,8 @@ const ATTEMPTS: usize = 20;
 #[derive(Clone, Copy, Default)]
 pub struct Found {
     pub rows: u32,
+    /// A table that the record does not go to has rows of it.
+    pub is_misplaced: bool,
     pub letter: Option<Letter>,
 }
 
@@ -34,6 +38,11 @@ pub struct Stored<'a> {
     clickhouse: &'a Server,
     config: &'a Config,
     topic: &'a str,
+    sources: Vec<Source>,
+}
+
+/// One table.
+struct Source {
     /// A FROM and a WHERE for the topic's rows.
     rows: String,
     /// The partition and the offset of a row, as numbers.
@@ -47,8 +56,8 @@ struct Counts {
     counts: Vec<u64>,
 }
 
-impl<'a> Stored<'a> {
-    pub fn new(clickhouse: &'a Server, config: &'a Config, topic: &'a str, table: &Table) -> Self {
+impl Source {
+    fn new(table: &Table, topic: &str) -> Self {
         // A bare column lets ClickHouse use the primary key.
         let number = |name: &str| {
             let mut columns = table.columns.iter();
@@ -58,15 +67,28 @@ impl<'a> Stored<'a> {
             }
         };
         Self {
-            clickhouse,
-            config,
-            topic,
             rows: format!(
                 "FROM {} WHERE _topic = {}",
                 table.name.quoted(),
                 quote_text(topic)
             ),
             lineage: ["_partition", "_offset"].map(number),
+        }
+    }
+}
+
+impl<'a> Stored<'a> {
+    pub fn new(
+        clickhouse: &'a Server,
+        config: &'a Config,
+        topic: &'a str,
+        tables: &[Arc<Table>],
+    ) -> Self {
+        Self {
+            clickhouse,
+            config,
+            topic,
+            sources: tables.iter().map(|it| Source::new(it, topic)).collect(),
         }
     }
 
@@ -77,30 +99,46 @@ impl<'a> Stored<'a> {
             weir_partition: Option<i32>,
             weir_first: Option<i64>,
         }
-        let [partition, offset] = &self.lineage;
-        let sql = format!(
-            "SELECT toInt32({partition}) AS weir_partition, toInt64(min({offset})) AS weir_first \
-             {} GROUP BY weir_partition",
-            self.rows
-        );
-        let rows = self.query::<Row>(&sql).await?.into_iter();
-        Ok(rows
-            .filter_map(|row| row.weir_partition.zip(row.weir_first))
-            .collect())
+        let mut firsts = BTreeMap::new();
+        for Source { rows, lineage } in &self.sources {
+            let [partition, offset] = lineage;
+            let sql = format!(
+                "SELECT toInt32({partition}) AS weir_partition, toInt64(min({offset})) \
+                 AS weir_first {rows} GROUP BY weir_partition"
+            );
+            let found = self.query::<Row>(&sql).await?.into_iter();
+            for (partition, first) in found.filter_map(|it| it.weir_partition.zip(it.weir_first)) {
+                let lowest = firsts.entry(partition).or_insert(first);
+                *lowest = first.min(*lowest);
+            }
+        }
+        Ok(firsts)
     }
 
     /// For each partition, what there is of each offset of its range.
-    pub async fn read(&self, chunk: &Ranges) -> Result<BTreeMap<i32, Vec<Found>>> {
+    pub async fn read(
+        &self,
+        chunk: &Ranges,
+        expected: &BTreeMap<i32, Vec<Expected>>,
+    ) -> Result<BTreeMap<i32, Vec<Found>>> {
         let open_journal = || Journal::open(self.clickhouse, self.config, self.topic);
         for _ in 0..ATTEMPTS {
             let journal = open_journal().await?;
             let head = journal.head().await?;
             let mut sheet = Sheet::new(chunk);
-            let [partition, offset] = &self.lineage;
-            let rows = self.count(&self.rows, [partition, offset], chunk).await?;
-            sheet.fill(rows, |found, count| {
-                found.rows = count.try_into().unwrap_or(u32::MAX)
-            });
+            for (index, Source { rows, lineage }) in (0..).zip(&self.sources) {
+                let [partition, offset] = lineage;
+                let counts = self.count(rows, [partition, offset], chunk).await?;
+                sheet.fill(counts, |found, count, (partition, cell)| {
+                    let table = expected[&partition][cell].table();
+                    if table.is_some_and(|table| table != index) {
+                        found.is_misplaced = true;
+                    } else {
+                        let count = count.try_into().unwrap_or(u32::MAX);
+                        found.rows = found.rows.saturating_add(count);
+                    }
+                });
+            }
 
             let letters = Letters::open(self.clickhouse, self.config, self.topic).await?;
             let redriven = journal.applied().map(|it| format!("FROM ({it}) WHERE 1"));
@@ -108,11 +146,11 @@ impl<'a> Stored<'a> {
             for (source, letter) in [(redriven, Letter::Redriven), (waiting, Letter::Waiting)] {
                 if let Some(source) = source {
                     let counts = self.count(&source, ["partition", "offset"], chunk).await?;
-                    sheet.fill(counts, |found, _| found.letter = Some(letter));
+                    sheet.fill(counts, |found, _, _| found.letter = Some(letter));
                 }
             }
             for (partition, offset, _) in head.unfinished().iter().flat_map(|it| &it.letters) {
-                if let Some(found) = sheet.at(*partition, *offset) {
+                if let Some((found, _)) = sheet.at(*partition, *offset) {
                     found.letter = Some(Letter::InFlight);
                 }
             }
@@ -168,16 +206,18 @@ impl Sheet {
         Self(blank.collect())
     }
 
-    fn at(&mut self, partition: i32, offset: i64) -> Option<&mut Found> {
+    /// With the cell's index in its partition.
+    fn at(&mut self, partition: i32, offset: i64) -> Option<(&mut Found, usize)> {
         let (start, cells) = self.0.get_mut(&partition)?;
-        cells.get_mut(usize::try_from(offset.checked_sub(*start)?).ok()?)
+        let index = usize::try_from(offset.checked_sub(*start)?).ok()?;
+        Some((cells.get_mut(index)?, index))
     }
 
-    fn fill(&mut self, counts: Vec<Counts>, set: impl Fn(&mut Found, u64)) {
+    fn fill(&mut self, counts: Vec<Counts>, set: impl Fn(&mut Found, u64, (i32, usize))) {
         for row in counts {
             for (offset, count) in row.offsets.into_iter().zip(row.counts) {
-                if let Some(found) = self.at(row.weir_partition, offset) {
-                    set(found, count);
+                if let Some((found, index)) = self.at(row.weir_partition, offset) {
+                    set(found, count, (row.weir_partition, index));
                 }
             }
         }

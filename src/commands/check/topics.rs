@@ -1,0 +1,146 @@
+//! Each topic's route, the tables that its records lead to, and those records.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::tables::Tables;
+use super::{Report, sample};
+use crate::commands::Positions;
+use crate::config::{Config, OnError};
+use crate::encode::Plan;
+use crate::route::{LOST_TOMBSTONES, Route};
+use crate::sink::{Server, SinkError, TargetError};
+use crate::source::{Cluster, Partition, is_compacted};
+use crate::table::TableName;
+use crate::target::tables_in_reach;
+
+struct Checker<'a> {
+    report: &'a mut Report,
+    config: &'a Config,
+    tables: &'a Tables<'a>,
+    /// The group has no offsets and `WEIR_START` is not set.
+    needs_start: bool,
+    /// The tables checked so far, with the plans of those that can be written.
+    plans: BTreeMap<TableName, Option<Arc<Plan>>>,
+    letter_tables: BTreeSet<TableName>,
+}
+
+pub async fn check_topics(
+    report: &mut Report,
+    config: &Config,
+    tables: &Tables<'_>,
+    cluster: &Cluster,
+    positions: Option<&Positions>,
+) -> Result<()> {
+    let existing: BTreeMap<_, _> = positions.iter().flat_map(|it| it.by_topic()).collect();
+    let named = config.topics.names.iter().map(String::as_str);
+    let topics: BTreeSet<_> = named.chain(existing.keys().copied()).collect();
+    let needs_start = config.args.start.is_none()
+        && positions.is_some_and(|it| it.commits.is_empty() && !it.partitions.is_empty());
+    let mut routes: Vec<_> = topics.iter().map(|topic| config.route_of(topic)).collect();
+    routes.retain(|route| route.table().is_none());
+    if needs_start && !routes.is_empty() {
+        match table_with_rows(tables.clickhouse(), &routes).await {
+            Ok(None) => {}
+            Ok(Some(table)) => report.fail(super::tables::start_required(&table))?,
+            Err(error) => report.fail(error.to_string())?,
+        }
+    }
+    let mut checker = Checker {
+        report,
+        config,
+        tables,
+        needs_start,
+        plans: BTreeMap::new(),
+        letter_tables: BTreeSet::new(),
+    };
+    for topic in topics {
+        let kafka = positions.zip(existing.get(topic));
+        let kafka = kafka.map(|(positions, partitions)| (cluster, positions, *partitions));
+        checker.topic(topic, kafka).await?;
+    }
+    Ok(())
+}
+
+async fn table_with_rows(
+    clickhouse: &Server,
+    routes: &[Route],
+) -> Result<Option<TableName>, SinkError> {
+    let tables = tables_in_reach(clickhouse, routes).await?;
+    Ok(clickhouse.first_look(&tables).await?.with_rows)
+}
+
+impl Checker<'_> {
+    async fn topic(
+        &mut self,
+        topic: &str,
+        kafka: Option<(&Cluster, &Positions, &[Partition])>,
+    ) -> Result<()> {
+        let (config, clickhouse) = (self.config, self.tables.clickhouse());
+        let route = config.route_of(topic);
+        let mut sole = route.table();
+        if let Some(table) = sole.filter(|_| config.may_be_side_topic(topic))
+            && let Err(TargetError::Missing(_)) = clickhouse.inspect(table).await
+        {
+            // Whether it is needed is for the records to show.
+            sole = None;
+        }
+        let is_usable = match sole {
+            Some(table) => self.plan(table, self.needs_start).await?.is_some(),
+            None => true,
+        };
+        self.dead_letters(topic, &route.name()).await?;
+        let Some(kafka) = kafka.filter(|_| is_usable) else {
+            return Ok(());
+        };
+        self.report.heading(format!("Records of {topic}"))?;
+        if route.drops_tombstones() && is_compacted(&config.kafka, topic).await.unwrap_or(false) {
+            self.report.warn(LOST_TOMBSTONES)?;
+        }
+        let records = match sample::read(config, kafka, (&route, sole.is_some())) {
+            Ok(records) => records,
+            Err(error) => return self.report.fail(format!("{error:#}")),
+        };
+        records.judge_routes(self.report, config)?;
+        for table in records.by_table.keys() {
+            let Some(plan) = self.plan(table, false).await? else {
+                continue;
+            };
+            if sole.is_none() {
+                self.report
+                    .heading(format!("Records of {topic} for {table}"))?;
+            }
+            match records.sample(config, clickhouse, topic, &plan).await {
+                Ok(sample) => sample.judge(self.report, config, &plan)?,
+                Err(error) => self.report.fail(format!("{error:#}"))?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks the table when it is first met.
+    async fn plan(&mut self, table: &TableName, needs_start: bool) -> Result<Option<Arc<Plan>>> {
+        if !self.plans.contains_key(table) {
+            self.report.heading(format!("Table {table}"))?;
+            let target = self.tables.target(self.report, table, needs_start).await?;
+            self.plans.insert(table.clone(), target.map(|it| it.plan));
+        }
+        Ok(self.plans[table].clone())
+    }
+
+    async fn dead_letters(&mut self, topic: &str, target: &TableName) -> Result<()> {
+        let args = &self.config.args;
+        let mut skipped = args.skip.iter().flat_map(|list| &list.0);
+        let letters = self.config.dead_letter_table_of(topic);
+        if (args.on_error == OnError::DeadLetter
+            || skipped.any(|place| *place.partition.topic == *topic))
+            && (self.letter_tables.insert(letters.clone()) || letters == *target)
+        {
+            self.report.heading(format!("Dead letters in {letters}"))?;
+            (self.tables.dead_letters(self.report, &letters, target)).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,120 @@
+//! The tables that one topic's records may be in, and what each record should have left there.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+
+use super::findings::Expected;
+use super::scope::Scope;
+use crate::batch::{Slice, Tables};
+use crate::config::Config;
+use crate::route::Aim;
+use crate::sink::{Inspection, Server, TargetError};
+use crate::source::Record;
+use crate::table::{Table, TableName};
+use crate::target::{plan_for, tables_in_reach};
+
+const SCRATCH_BYTES: usize = 1 << 20;
+
+pub struct Targets {
+    encoders: Tables,
+    /// Rows are only counted, and dropped.
+    scratch: Slice,
+    /// Those that can be audited. Everything else names them by their index.
+    pub tables: Vec<Arc<Table>>,
+    indexes: BTreeMap<TableName, u32>,
+    /// Why each of the others cannot.
+    obstacles: BTreeMap<TableName, String>,
+    /// The tables that records have led to, and that cannot be audited, with the reason.
+    pub unaudited: BTreeMap<TableName, String>,
+    most_unaudited: usize,
+}
+
+impl Targets {
+    /// With the scope of each table. It fails if a topic's only table cannot be audited.
+    pub async fn find(
+        clickhouse: &Server,
+        config: &Config,
+        topic: &str,
+    ) -> Result<(Self, Vec<Scope>)> {
+        let route = config.route_of(topic);
+        let is_sole = route.table().is_some();
+        let names = match route.table() {
+            Some(table) => vec![table.clone()],
+            None => tables_in_reach(clickhouse, std::slice::from_ref(&route)).await?,
+        };
+        let mut targets = Self {
+            encoders: Tables::new(route),
+            scratch: Slice::new(0, 0),
+            tables: Vec::new(),
+            indexes: BTreeMap::new(),
+            obstacles: BTreeMap::new(),
+            unaudited: BTreeMap::new(),
+            most_unaudited: config.args.max_tables,
+        };
+        let mut scopes = Vec::new();
+        let inspections = clickhouse.inspect_all(&names).await?;
+        let fed: BTreeSet<_> = inspections
+            .iter()
+            .flatten()
+            .flat_map(fed_by_views)
+            .collect();
+        for (inspection, name) in inspections.into_iter().zip(names) {
+            let found = match inspection.and_then(|it| plan_for(it, config, None)) {
+                Ok(_) if fed.contains(&name) => Err(anyhow!(
+                    "a view feeds {name}, whose rows cannot be told from those that weir wrote"
+                )),
+                Ok(target) => Scope::of(&target).map(|scope| (target.plan, scope)),
+                Err(TargetError::Missing(_)) if config.may_be_side_topic(topic) => continue,
+                Err(TargetError::Missing(table)) => Err(anyhow!(missing(&table))),
+                Err(error) => Err(error.into()),
+            };
+            match found {
+                Ok((plan, scope)) => {
+                    targets.indexes.insert(name, scopes.len().try_into()?);
+                    targets.tables.push(plan.table().clone());
+                    targets.encoders.add(plan);
+                    scopes.push(scope);
+                }
+                Err(error) if is_sole => return Err(error),
+                Err(error) => drop(targets.obstacles.insert(name, format!("{error:#}"))),
+            }
+        }
+        Ok((targets, scopes))
+    }
+
+    pub fn expect(&mut self, record: &Record) -> Result<Expected> {
+        Ok(match self.encoders.aim(record) {
+            Ok(Aim::Known(encoder)) => {
+                let table = Some(self.indexes[&encoder.plan().table().name]);
+                if self.scratch.bytes() > SCRATCH_BYTES {
+                    self.scratch = Slice::new(0, 0);
+                }
+                match self.scratch.add(encoder, record) {
+                    Ok(rows) => Expected::Rows(table, rows.try_into()?),
+                    Err(_) => Expected::Misfit(table),
+                }
+            }
+            Ok(Aim::New(table)) => {
+                if self.unaudited.len() < self.most_unaudited {
+                    let obstacle = self.obstacles.get(&table).cloned();
+                    let reason = || obstacle.unwrap_or_else(|| missing(&table));
+                    self.unaudited.entry(table.clone()).or_insert_with(reason);
+                }
+                Expected::Unaudited
+            }
+            Ok(Aim::Passed(_)) => Expected::Rows(None, 0),
+            Err(_) => Expected::Misfit(None),
+        })
+    }
+}
+
+fn fed_by_views(inspection: &Inspection) -> impl Iterator<Item = TableName> {
+    let stores = inspection.state.stores.iter().map(|it| it.table.clone());
+    stores.filter(|table| *table != inspection.table.name)
+}
+
+fn missing(table: &TableName) -> String {
+    format!("table {table} does not exist, or this user cannot see it")
+}
