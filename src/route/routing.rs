@@ -241,7 +241,8 @@ impl Route {
     /// Debezium's repeat the delete before them, and say nothing of their table.
     pub fn drops_tombstones(&self) -> bool {
         let format = self.routing.rules.format;
-        self.reads_source() && matches!(format, Format::Debezium | Format::DebeziumMongodb)
+        (self.table.is_none() || self.reads_source())
+            && matches!(format, Format::Debezium | Format::DebeziumMongodb)
     }
 
     /// Of all that decides each record's table, unless there is only one. Intents store it, so
