@@ -184,9 +184,15 @@ fn one_topic_for_200_tables_stays_within_the_memory_limit() {
     // whatever its size, so the backlog keeps to a few tables.
     let mixed = (0..2 * TABLES).map(|id| (id, id / 2));
     let backlog = (2 * TABLES..BACKLOG).map(|id| (id, id % 3));
-    let note = format!(r#"{{"note":"{}","id""#, "n".repeat(1000));
+    let mut rng = fastrand::Rng::with_seed(1);
     for (id, table) in mixed.chain(backlog) {
-        let record = maxwell(&names[table as usize], id).replace(r#"{"id""#, &note);
+        // It compresses about as well as real JSON.
+        let note = [(); 4]
+            .map(|()| format!("{:032x}", rng.u128(..)))
+            .concat()
+            .repeat(8);
+        let row = format!(r#"{{"note":"{note}","id""#);
+        let record = maxwell(&names[table as usize], id).replace(r#"{"id""#, &row);
         producer.send((id % 2) as i32, record);
     }
     producer.flush();
