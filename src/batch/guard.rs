@@ -71,8 +71,9 @@ impl Guard {
             return Ruling::SetAside;
         }
         // Setting a truncate aside would leave every row before it wrong, not just its own.
-        let is_truncate = rejection.is_truncate();
-        let Some((count, share)) = self.policy.dead_letters.filter(|_| !is_truncate) else {
+        // The insert of a key change may only be early.
+        let must_stay = rejection.is_truncate() || rejection.awaits_other_half();
+        let Some((count, share)) = self.policy.dead_letters.filter(|_| !must_stay) else {
             return Ruling::Block;
         };
         let allowed_below = self.allowed_below.entry(partition).or_default();

@@ -2,6 +2,7 @@
 
 mod reading;
 mod resends;
+mod waits;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -46,8 +47,9 @@ pub struct Lane {
     cursors: BTreeMap<i32, Cursor>,
     guard: Guard,
     resends: Option<Box<Resends>>,
-    /// Records that the server has found to break a constraint, by partition and offset.
+    /// Records that break a constraint or that a lookup cannot complete, by partition and offset.
     violations: BTreeMap<(i32, i64), Rejection>,
+    waits: BTreeMap<i32, waits::Wait>,
     totals: Totals,
     last_record: Moment,
 }
@@ -80,6 +82,7 @@ impl Lane {
             guard: Guard::new(policy),
             resends: None,
             violations: BTreeMap::new(),
+            waits: BTreeMap::new(),
             totals: Totals::default(),
             last_record: Moment::ZERO,
         }
@@ -172,6 +175,7 @@ impl Lane {
 
     pub fn halt(&mut self, partition: i32) {
         self.cursors.remove(&partition);
+        self.waits.remove(&partition);
         self.recount();
     }
 
@@ -198,6 +202,7 @@ impl Lane {
     /// Tells the lane that a batch of its records is stored.
     pub fn delivered(&mut self, ranges: &[Range], good_records: usize) {
         self.guard.count_stored(good_records);
+        self.end_waits(ranges);
         if std::mem::replace(&mut self.half_was_good, true) {
             self.limits.rows = self.most_rows.min(self.limits.rows.saturating_mul(2));
         }
@@ -221,6 +226,7 @@ impl Lane {
 
     /// What the reader must do to match the cursors. Unless `open`, nothing is read.
     pub fn take_seeks(&mut self, open: bool, now: Moment) -> Vec<(i32, Option<i64>)> {
+        self.retry_waits(now);
         let seeks = self.cursors.iter_mut().filter_map(|(partition, cursor)| {
             let may_retry = |it: &mut Stopped| match it.stop {
                 Stop::FetchError(_) => now > it.since + FETCH_RETRY,

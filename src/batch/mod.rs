@@ -21,7 +21,7 @@ pub use dead_letters::{
 };
 pub use guard::Policy;
 pub use lane::{Lane, Limits, without_identity};
-pub use sealed::{Part, Sealed, TableBlock};
+pub use sealed::{Part, Sealed, TableBlock, TableRows};
 pub use shaper::Shaper;
 pub use sieve::{Resends, Verdict, Verdicts};
 pub use slice::{Rejection, Share, Slice, misfit};

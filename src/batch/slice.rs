@@ -35,6 +35,13 @@ pub enum Rejection {
 
 impl Rejection {
     pub const IDENTITY_CURE: &str = "Set WEIR_DEDUP_BY to something that every event has";
+    pub fn awaits_row(&self) -> bool {
+        matches!(self, Self::Misfit(bad) if bad.awaits_row())
+    }
+
+    pub fn awaits_other_half(&self) -> bool {
+        matches!(self, Self::Misfit(bad) if bad.awaits_other_half())
+    }
 
     pub fn is_truncate(&self) -> bool {
         match self {

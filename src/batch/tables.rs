@@ -76,7 +76,7 @@ impl Tables {
     pub fn add(&mut self, plan: Arc<Plan>) {
         (self.index).insert(plan.table().name.clone(), self.encoders.len());
         self.bytes += bytes_of(&plan);
-        let mut encoder = Encoder::new(plan);
+        let mut encoder = Encoder::with_lookups(plan);
         if self.route().table().is_none() {
             encoder.limit_unknown_names(UNKNOWN_NAMES);
         }

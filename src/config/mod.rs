@@ -157,6 +157,11 @@ impl Config {
         self.args.memory_limit / 4
     }
 
+    /// For the rows that one lookup makes. A batch that needs more is halved.
+    pub fn lookup_memory(&self) -> usize {
+        self.args.memory_limit / 8
+    }
+
     pub fn batch_limits(&self) -> Limits {
         Limits {
             rows: self.args.batch_max_rows,

@@ -65,6 +65,7 @@ pub use options::{
 };
 pub use plan::{Plan, UnusableTable};
 pub use rows::Rows;
+pub use scalar::{push_string, push_varint};
 pub use unknown::UnknownSeen;
 
 /// What one record may expand to. Small input can ask for much: `[null, null, …]` for an array of

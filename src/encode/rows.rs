@@ -1,6 +1,8 @@
 use super::Plan;
 use super::old_rows::Needs;
 
+const COPIES_IN_LOOKUP: usize = 3;
+
 /// Encoded rows of one plan, in the order of their records.
 #[derive(Debug)]
 pub struct Rows {
@@ -38,9 +40,12 @@ impl Rows {
         self.len == 0
     }
 
-    /// The encoded size.
+    /// The encoded size, with room for a lookup if one is needed.
     pub fn bytes(&self) -> usize {
-        self.bytes + self.needs.bytes()
+        match self.needs.is_empty() {
+            true => self.bytes,
+            false => COPIES_IN_LOOKUP * self.bytes + self.needs.bytes(),
+        }
     }
 
     /// Whether a [`Lookup`](super::Lookup) must complete them before they are sealed.

@@ -15,6 +15,9 @@ pub struct Metrics {
     pub unknown_fields: IntCounterVec,
     pub passed: IntCounterVec,
     pub schema_changes: IntCounterVec,
+    pub lookups: IntCounterVec,
+    pub lookup_keys: IntCounterVec,
+    pub lookup_seconds: CounterVec,
     pub retries: IntCounterVec,
     pub rebalances: IntCounter,
     pub commit_seconds: CounterVec,
@@ -38,6 +41,9 @@ impl Metrics {
         );
         let schema_changes = IntCounterVec::new(changes, &["table", "kind"])?;
         registry.register(Box::new(schema_changes.clone()))?;
+        let lookup_seconds = Opts::new("weir_lookup_seconds_total", "Time that lookups took");
+        let lookup_seconds = CounterVec::new(lookup_seconds, &["table"])?;
+        registry.register(Box::new(lookup_seconds.clone()))?;
         let rebalances = IntCounter::new("weir_rebalances_total", "Changes of assignment")?;
         registry.register(Box::new(rebalances.clone()))?;
         let waits = Opts::new("weir_commit_seconds_total", "Waits for the group's offsets");
@@ -76,6 +82,9 @@ impl Metrics {
                 "cause",
                 "Failed steps, each tried again",
             )?,
+            lookups: counter("weir_lookups_total", "table", "Queries for old rows")?,
+            lookup_keys: counter("weir_lookup_keys_total", "table", "Keys looked up")?,
+            lookup_seconds,
             passed,
             schema_changes,
             rebalances,

@@ -14,7 +14,6 @@ use crate::source::Topics;
 use crate::table::TableName;
 
 const SYSTEM_DATABASES: [&str; 3] = ["system", "information_schema", "INFORMATION_SCHEMA"];
-const OLD_ROWS_TABLE: &str = "weir_old_rows";
 /// Of the 255 bytes of a file's name, ClickHouse keeps the rest for a UUID and an ending.
 const NAME_ROOM: usize = 213;
 
@@ -287,8 +286,8 @@ impl Route {
             BadRoute::TooLong
         } else if SYSTEM_DATABASES.contains(&database.as_str())
             || name.starts_with(".inner")
-            || name == OLD_ROWS_TABLE
             || self.routing.transaction_table().as_ref() == Some(table)
+            || name == crate::sink::OLD_ROWS.name_in_ddl
             || self.routing.is_own(&self.topic, table)
         {
             BadRoute::Reserved

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use super::driver::Driver;
 use super::jobs::{Cargo, Job, JobId, Report};
 use super::rebuild::{RebuildError, Rebuilding, rebuild};
+use super::restart::Resent;
 use super::stops;
 use crate::delivery::{BatchId, Event, InsertResult, Intent, Moment, Notice, Offer, Outcome};
 use crate::observe::{Blocked, Reason};
@@ -173,15 +174,14 @@ impl Driver {
         if let Some(pending) = &mut batch.pending {
             *pending = name;
         }
-        let (part, lease) = (
-            batch.load.cargo[batch.sending].part.clone(),
-            batch.lease.subscribe(),
-        );
-        let clickhouse = self.context.clickhouse.clone();
+        let Cargo { part, suspect, .. } = batch.load.cargo[batch.sending].clone();
+        let (clickhouse, lease) = (self.context.clickhouse.clone(), batch.lease.subscribe());
         let work = async move {
-            clickhouse
-                .insert(&part.statement, &part.block, &token, lease)
-                .await
+            (clickhouse.insert(&part.statement, &part.block, &token, lease.clone())).await?;
+            match suspect {
+                Some(suspect) => suspect.confirm(&clickhouse, &part, &token, lease).await,
+                None => Ok(Resent::Stored),
+            }
         };
         batch.job = Some(Job::spawn(
             &self.context,
@@ -191,20 +191,30 @@ impl Driver {
         ));
     }
 
-    pub(super) fn inserted(&mut self, job: JobId, result: Result<(), InsertFailure>) {
+    pub(super) fn inserted(&mut self, job: JobId, result: Result<Resent, InsertFailure>) {
         let Some((id, batch)) = self.finish_job(job) else {
             return;
         };
-        let Err(failure) = result else {
-            return self.tell(Event::Inserted(id, InsertResult::Stored));
-        };
-        let Cargo { part, has_views } = &batch.load.cargo[batch.sending];
+        let Cargo {
+            part,
+            has_views,
+            suspect,
+        } = &batch.load.cargo[batch.sending];
         let (name, table, pending) = (
             batch.topic.clone(),
             part.table.clone(),
             batch.pending.clone(),
         );
-        let outcome = match failure.wrote_nothing(*has_views) {
+        let failure = match result {
+            Ok(Resent::Stored) => return self.tell(Event::Inserted(id, InsertResult::Stored)),
+            Ok(Resent::Short(found)) => {
+                let blocked = stops::swallowed(&table, found, part.fingerprint.rows);
+                self.hold_batch(id, &name, pending, blocked);
+                return self.tell(Event::Inserted(id, InsertResult::Unknown));
+            }
+            Err(failure) => failure,
+        };
+        let outcome = match suspect.is_none() && failure.wrote_nothing(*has_views) {
             true => InsertResult::NotWritten,
             false => InsertResult::Unknown,
         };
@@ -260,6 +270,9 @@ impl Driver {
     }
 
     pub(super) fn notice(&mut self, notice: Notice) {
+        if let Notice::Settled { intent, .. } = &notice {
+            self.context.lookups.settled(intent);
+        }
         match notice {
             Notice::Settled {
                 topic,

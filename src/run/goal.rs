@@ -45,7 +45,7 @@ impl Driver {
     /// Success waits for the whole group, since any partition may come to this process later.
     /// A process that is left with blocked partitions goes, or two would wait for each other.
     pub(super) fn ending_at_goal(&mut self) -> Option<Ending> {
-        let is_at_rest = self.is_at_rest();
+        let is_at_rest = self.is_at_rest() && !self.topics.values().any(|it| it.lane.is_retrying());
         let goal = self.goal.as_mut()?;
         let survey = &self.survey;
         let owned: BTreeSet<_> = self.delivery.partitions().map(|(it, ..)| it).collect();

@@ -7,7 +7,9 @@ use std::thread::{self, Thread};
 use tokio::task::AbortHandle;
 
 use super::Context;
+use super::old_rows::{LookupError, Origin};
 use super::rebuild::{RebuildError, Rebuilding};
+use super::restart::{Resent, Suspect};
 use super::shape::{Refusals, look_and_reshape};
 use super::survey::Survey;
 use super::truncate::TruncateError;
@@ -23,7 +25,7 @@ pub enum Report {
     Survey(anyhow::Result<Survey>),
     Looked(JobId, Looked),
     Rebuilt(JobId, Result<Rebuilding, RebuildError>),
-    Inserted(JobId, Result<(), InsertFailure>),
+    Inserted(JobId, Result<Resent, InsertFailure>),
     Truncated(JobId, Result<(), TruncateError>),
 }
 
@@ -51,7 +53,8 @@ pub struct Looked {
 pub enum Prepared {
     Ready(Intent, Vec<Cargo>),
     Violations(BTreeMap<(i32, i64), Rejection>),
-    /// A constraint throws on one of this many rows, and the server does not say which.
+    /// This many rows are too many: a constraint throws on one and the server does not say which,
+    /// or their old rows do not fit in memory.
     Throws(usize),
 }
 
@@ -60,6 +63,7 @@ pub enum Prepared {
 pub struct Cargo {
     pub part: Part,
     pub has_views: bool,
+    pub suspect: Option<Suspect>,
 }
 
 #[derive(Clone)]
@@ -162,14 +166,35 @@ async fn prepare(
         ..blank_intent(sealed.ranges.clone())
     };
     let (batch, time_ms, row_count) = (intent.batch, intent.time_ms, sealed.row_count());
-    let (mut cargo, mut broken) = (Vec::new(), BTreeMap::new());
+    let (mut cargo, mut broken, mut old_rows) = (Vec::new(), BTreeMap::new(), Vec::new());
     let mut load = |part: Part, state: &TargetState, has_views| {
         (intent.inserts).push(Insert::new(part.table.clone(), part.fingerprint, state));
-        cargo.push(Cargo { part, has_views });
+        cargo.push(Cargo {
+            part,
+            has_views,
+            suspect: None,
+        });
     };
     // The rows go first. If a table refuses the first of them, the batch is withdrawn.
     for target in targets {
-        let rows = sealed.take_rows(&target.plan);
+        let mut rows = sealed.take_rows(&target.plan);
+        let origin = if sealed.records > 1 && row_count > 1 {
+            Origin::Table
+        } else {
+            Origin::TableUnbounded
+        };
+        match context
+            .complete(&mut rows, batch, target.has_views, origin)
+            .await
+        {
+            Ok(used) => old_rows.extend(used),
+            Err(LookupError::Violations(found)) => {
+                broken.extend(found);
+                continue;
+            }
+            Err(LookupError::TooLarge) => return Ok(Prepared::Throws(row_count)),
+            Err(LookupError::Target(error)) => return Err(error),
+        }
         let block = rows.seal();
         match violations(clickhouse, config, &block, time_ms).await {
             Err(TargetError::Sink(error)) if error.is_about_a_value() => {
@@ -201,6 +226,9 @@ async fn prepare(
             .await?;
         let part = sealed.letters_part(table, [topic, &config.kafka.group], batch, time_ms);
         load(part, &found.state, found.has_views);
+    }
+    for found in &old_rows {
+        context.keep_old_rows(batch, found).await?;
     }
     Ok(Prepared::Ready(intent, cargo))
 }

@@ -16,8 +16,10 @@ mod goal;
 mod group;
 mod intake;
 mod jobs;
+mod old_rows;
 mod rebuild;
 mod report;
+mod restart;
 mod shape;
 mod start;
 mod stops;
@@ -56,6 +58,7 @@ struct Context {
     runtime: Handle,
     epoch: Instant,
     stopping: AtomicBool,
+    lookups: old_rows::Lookups,
 }
 
 impl Context {
@@ -98,6 +101,7 @@ pub fn run(config: Config, runtime: &Handle) -> Result<Ending> {
         runtime: runtime.clone(),
         epoch: Instant::now(),
         stopping: AtomicBool::new(false),
+        lookups: old_rows::Lookups::new(),
     });
     context.shared.publish(context.blank_status());
     runtime.block_on(async {

@@ -221,6 +221,11 @@ impl Driver {
     fn reading_stops(&mut self, now: Moment) -> BTreeMap<Partition, Blocked> {
         let mut stops = BTreeMap::new();
         for (name, topic) in &self.topics {
+            for (index, offset, rejection) in topic.lane.lasting_waits(now) {
+                let partition = Partition::new(name.clone(), index);
+                let blocked = stops::bad_record(&partition, offset, rejection);
+                stops.insert(partition, blocked);
+            }
             for (index, stopped) in topic.lane.stopped() {
                 let (partition, offset) = (Partition::new(name.clone(), index), stopped.offset);
                 let blocked = match &stopped.stop {
@@ -233,6 +238,7 @@ impl Driver {
                         .truncate
                         .as_ref()
                         .and_then(|it| it.blocked_at(&partition, offset)),
+                    Stop::BadRecord(rejection) if rejection.awaits_row() => None,
                     Stop::BadRecord(rejection) if stopped.since <= topic.verified => {
                         Some(stops::bad_record(&partition, offset, rejection))
                     }

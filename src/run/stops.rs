@@ -196,6 +196,15 @@ pub fn rerouted(batch: BatchId) -> Blocked {
     Blocked::new(Reason::RoutingChanged, message)
 }
 
+pub fn swallowed(table: &TableName, found: u64, rows: u64) -> Blocked {
+    let message = format!(
+        "ClickHouse restarted during a batch, and has acknowledged it since, but {table} has at \
+         most {found} of its {rows} rows. A crash can leave a token with no part. Delete the \
+         batch's rows from the table and from its views' tables"
+    );
+    Blocked::new(Reason::InDoubt, message)
+}
+
 /// For a stop that holds an announced insert, which the operator may settle instead.
 pub fn holding(insert: &str, blocked: Blocked) -> Blocked {
     let settings = answers(insert);

@@ -30,6 +30,16 @@ impl InsertFailure {
     }
 }
 
+/// For a step after the insert, which may well have written.
+impl From<SinkError> for InsertFailure {
+    fn from(error: SinkError) -> Self {
+        Self {
+            error,
+            incomplete: false,
+        }
+    }
+}
+
 impl Server {
     /// If cancelled, the block may still be written, unless its last byte had not left.
     pub async fn insert(

@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use clickhouse::query::Query;
 use clickhouse::{Client, Compression};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -76,16 +77,46 @@ impl Server {
         sql: &str,
     ) -> Result<Vec<Row>, SinkError> {
         let _turn = self.queries.acquire().await;
-        let query = (self.client.query_raw(sql))
-            .with_setting("output_format_json_quote_64bit_integers", "0")
-            .with_setting("wait_end_of_query", "1")
-            .with_setting("max_query_size", (sql.len() + (256 << 10)).to_string());
+        let query = self.select(sql);
         let body = within(limit, query.fetch_bytes("JSONEachRow")?.collect()).await?;
         let text = String::from_utf8_lossy(&body);
         let rows = serde_json::Deserializer::from_str(&text).into_iter();
         rows.collect::<Result<_, _>>().map_err(|error| {
             SinkError::Unreachable(format!("the answer is not the JSON asked for ({error})"))
         })
+    }
+
+    /// The answer to a SELECT in a binary format. `None` if it has more than `most_bytes`.
+    pub async fn query_bytes(
+        &self,
+        sql: &str,
+        format: &str,
+        most_bytes: usize,
+    ) -> Result<Option<Vec<u8>>, SinkError> {
+        let _turn = self.queries.acquire().await;
+        let mut answer = self.select(sql).fetch_bytes(format)?;
+        let read = async {
+            let mut bytes = Vec::new();
+            while let Some(chunk) = answer.next().await? {
+                if bytes.len() + chunk.len() > most_bytes {
+                    return Ok(None);
+                }
+                bytes.extend_from_slice(&chunk);
+            }
+            Ok(Some(bytes))
+        };
+        within(self.timeout(), read).await
+    }
+
+    fn select(&self, sql: &str) -> Query {
+        (self.client.query_raw(sql))
+            .with_setting("output_format_json_quote_64bit_integers", "0")
+            .with_setting("wait_end_of_query", "1")
+            .with_setting("max_query_size", (sql.len() + (256 << 10)).to_string())
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.connection.timeout
     }
 
     pub async fn execute(&self, sql: &str) -> Result<(), SinkError> {

@@ -201,6 +201,15 @@ impl Server {
             Err(TargetError::Missing(_)) => {}
             other => return other,
         }
+        self.create_own(name, own).await?;
+        self.ready(name, alter).await
+    }
+
+    pub(super) async fn create_own(
+        &self,
+        name: &TableName,
+        own: &OwnTable,
+    ) -> Result<(), TargetError> {
         let ddl = own.ddl.replacen(own.name_in_ddl, &name.quoted(), 1);
         match self.execute(&ddl).await {
             Ok(()) => tracing::info!("created {name} for {}", own.purpose),
@@ -212,7 +221,7 @@ impl Server {
                 )));
             }
         }
-        self.ready(name, alter).await
+        Ok(())
     }
 }
 

@@ -10,7 +10,7 @@ mod demo;
 use std::process::ExitCode;
 
 use clap::{Args, Parser};
-use support::chaos::{self, GroupProtocol, Plan};
+use support::chaos::{self, GroupProtocol, Plan, Workload};
 use support::events::Audit;
 
 #[derive(Parser)]
@@ -37,6 +37,9 @@ struct ChaosOptions {
     /// The group protocols to run under, one after the other
     #[arg(long, value_delimiter = ',', default_value = "classic,consumer")]
     protocol: Vec<GroupProtocol>,
+    /// What the topic holds
+    #[arg(long, default_value = "events")]
+    workload: Workload,
 }
 
 fn chaos(options: &ChaosOptions) -> ExitCode {
@@ -44,6 +47,7 @@ fn chaos(options: &ChaosOptions) -> ExitCode {
     let mut code = ExitCode::SUCCESS;
     for &protocol in &options.protocol {
         let plan = Plan {
+            workload: options.workload,
             protocol,
             faults: options.faults,
             records: options.records,

@@ -49,7 +49,7 @@ impl fmt::Display for Tally {
     }
 }
 
-fn numbers(clickhouse: &ClickHouse, query: &str) -> Vec<u64> {
+pub(super) fn numbers(clickhouse: &ClickHouse, query: &str) -> Vec<u64> {
     let bytes = clickhouse.bytes(&format!("{query} FORMAT RowBinary"));
     let (words, _) = bytes.as_chunks();
     words.iter().copied().map(u64::from_le_bytes).collect()

@@ -7,6 +7,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicRe
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::KafkaError;
+use rdkafka::message::BorrowedMessage;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use super::events;
@@ -246,14 +247,14 @@ impl Topic {
 
     /// The ids of the events that a `read_committed` consumer finds in the topic.
     pub fn read_event_ids(&self) -> Vec<u64> {
-        self.read(events::id_of)
+        self.read(|record| events::id_of(record.payload().expect("a value")))
     }
 
     pub fn read_values(&self) -> Vec<String> {
-        self.read(|value| String::from_utf8_lossy(value).into_owned())
+        self.read(|record| String::from_utf8_lossy(record.payload().expect("a value")).into())
     }
 
-    fn read<T>(&self, convert: impl Fn(&[u8]) -> T) -> Vec<T> {
+    pub fn read<T>(&self, convert: impl Fn(&BorrowedMessage) -> T) -> Vec<T> {
         let consumer: BaseConsumer = client_config(&self.brokers)
             .set("group.id", format!("{}.reader", self.name))
             .set("enable.auto.commit", "false")
@@ -269,7 +270,7 @@ impl Topic {
         let mut at_end = vec![false; self.partitions as usize];
         while at_end.contains(&false) {
             match consumer.poll(PATIENCE).expect("Kafka answers") {
-                Ok(record) => found.push(convert(record.payload().expect("a value"))),
+                Ok(record) => found.push(convert(&record)),
                 Err(KafkaError::PartitionEOF(partition)) => at_end[partition as usize] = true,
                 Err(error) => panic!("reading {} back: {error}", self.name),
             }

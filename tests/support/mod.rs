@@ -14,6 +14,8 @@ pub mod routed;
 pub mod sandbox;
 pub mod scene;
 pub mod server;
+pub mod token_log;
+pub mod upserts;
 pub mod wait;
 pub mod weir;
 mod wire;

@@ -1,6 +1,7 @@
 //! A private Kafka or ClickHouse, for whoever kills it or measures it.
 
 use std::net::{TcpListener, TcpStream};
+use std::path::Path;
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -57,6 +58,10 @@ impl Server {
 
     pub fn address(&self) -> String {
         format!("127.0.0.1:{}", self.ports[0])
+    }
+
+    pub fn home(&self) -> &Path {
+        self.home.path()
     }
 
     pub fn url(&self) -> String {

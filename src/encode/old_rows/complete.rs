@@ -223,7 +223,12 @@ impl<'a> Completion<'a> {
                 }
                 Err(fault) => {
                     let bad = BadRecord::new(*fault, plan, b"", 0);
+                    let holds_up_the_rest = bad.awaits_other_half();
                     self.bad.push((needs.partition, need.offset, bad));
+                    if holds_up_the_rest {
+                        pass.next_row = pass.rows.len();
+                        return Ok(());
+                    }
                 }
             }
             pass.next_row += need.row_count();

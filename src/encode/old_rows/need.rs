@@ -3,6 +3,9 @@
 use crate::changelog::Edit;
 use crate::encode::marks::Op;
 
+/// About what a lookup spends on following one key.
+const KEY_BYTES: usize = 400;
+
 /// Kept beside the rows of one partition.
 #[derive(Debug, Default)]
 pub struct Needs {
@@ -95,6 +98,6 @@ impl Need {
                 + kept.members.iter().map(String::len).sum::<usize>()
                 + kept.former_key.as_ref().map_or(0, Vec::len)
         });
-        size_of::<Self>() + kept
+        size_of::<Self>() + KEY_BYTES + kept
     }
 }

@@ -23,11 +23,28 @@ pub async fn evidence(
         found: u64,
     }
     let (table, rows) = (&insert.table, insert.fingerprint.rows);
-    let Some([topic_column, partition, offset]) = lineage else {
+    let Some(lineage @ [.., offset]) = lineage else {
         return format!(
             "It has {rows} rows for {table}, which has no _partition and _offset to find them by"
         );
     };
+    let condition = within_ranges(topic, ranges, lineage);
+    let sql = format!(
+        "SELECT count() AS found FROM {} WHERE {condition}",
+        table.quoted()
+    );
+    match clickhouse.query::<Count>(&sql).await.as_deref() {
+        Ok([Count { found }]) => format!("By {offset}, {table} has {found} of its {rows} rows"),
+        _ => format!("It has {rows} rows for {table}; count them with: {sql}"),
+    }
+}
+
+/// The SQL condition for the rows that came from these ranges.
+pub fn within_ranges(
+    topic: &str,
+    ranges: &[Range],
+    [topic_column, partition, offset]: [&str; 3],
+) -> String {
     let within = ranges.iter().map(
         |Range {
              partition: index,
@@ -42,12 +59,5 @@ pub async fn evidence(
     if !topic_column.is_empty() {
         condition += &format!(" AND {topic_column} = {}", quote_text(topic));
     }
-    let sql = format!(
-        "SELECT count() AS found FROM {} WHERE {condition}",
-        table.quoted()
-    );
-    match clickhouse.query::<Count>(&sql).await.as_deref() {
-        Ok([Count { found }]) => format!("By {offset}, {table} has {found} of its {rows} rows"),
-        _ => format!("It has {rows} rows for {table}; count them with: {sql}"),
-    }
+    condition
 }

@@ -7,15 +7,18 @@ mod scope;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use self::evidence::within_ranges;
 use self::evidence::{evidence, lineage_of};
 use self::reading::Reading;
 use self::scope::Scope;
 use super::Context;
 use super::batches::Load;
 use super::jobs::Cargo;
+use super::old_rows::{LookupError, Origin};
+use super::restart::Suspect;
 use super::shape::announced_plan;
-use crate::batch::{Rejection, Tables};
-use crate::delivery::{Built, Intent, Rebuilt, Verdict, judge};
+use crate::batch::{Rejection, TableRows, Tables};
+use crate::delivery::{Answer, Built, Insert, Intent, Rebuilt, Resolution, Verdict, judge};
 use crate::sink::TargetError;
 use crate::source::Partition;
 use crate::table::TableName;
@@ -103,10 +106,22 @@ pub(super) async fn rebuild(
             let error = anyhow::anyhow!("{table} changed meanwhile");
             return Err(RebuildError::Kafka(error));
         }
-        let rows = sealed.take_rows(&announced[&table]);
+        let mut rows = sealed.take_rows(&announced[&table]);
+        let completed = complete(&context, &topic, &intent, &mut rows, target.has_views);
+        completed
+            .await
+            .map_err(|error| scope.blame(&table, error))?;
         let part = rows.seal().part(intent.time_ms, config.selection());
         let lineage = lineage_of(target.plan.table());
-        found.push((part, target.state, target.has_views, lineage));
+        let suspect = Suspect::of(
+            &intent,
+            &topic,
+            target.plan.table(),
+            &target.state,
+            target.has_views,
+            lineage,
+        );
+        found.push((part, target.state, target.has_views, lineage, suspect));
     }
     if let Some(table) = &scope.remainder.letters {
         let letters = clickhouse.ready_for_dead_letters(table, config.args.alter_tables);
@@ -114,7 +129,15 @@ pub(super) async fn rebuild(
         let names = [&*topic, &config.kafka.group];
         let part = sealed.letters_part(table.clone(), names, intent.batch, intent.time_ms);
         let lineage = Some(["topic", "partition", "offset"]);
-        found.push((part, letters.state, letters.has_views, lineage));
+        let suspect = Suspect::of(
+            &intent,
+            &topic,
+            &letters.table,
+            &letters.state,
+            letters.has_views,
+            lineage,
+        );
+        found.push((part, letters.state, letters.has_views, lineage, suspect));
     }
 
     let mut result = Rebuilding {
@@ -130,7 +153,7 @@ pub(super) async fn rebuild(
         },
         evidence: BTreeMap::new(),
     };
-    for (part, target, has_views, lineage) in found {
+    for (part, target, has_views, lineage, suspect) in found {
         let (table, fingerprint) = (part.table.clone(), part.fingerprint);
         if let Some(insert) = intent.inserts.iter().find(|it| it.table == table)
             && wants_evidence
@@ -144,7 +167,55 @@ pub(super) async fn rebuild(
             fingerprint,
             target,
         });
-        result.load.cargo.push(Cargo { part, has_views });
+        result.load.cargo.push(Cargo {
+            part,
+            has_views,
+            suspect,
+        });
     }
     Ok(result)
+}
+
+/// Only an insert that has written nothing may look at its table again.
+async fn complete(
+    context: &Context,
+    topic: &str,
+    intent: &Intent,
+    rows: &mut TableRows,
+    has_views: bool,
+) -> Result<(), RebuildError> {
+    let answers = context
+        .config
+        .args
+        .resolve
+        .as_ref()
+        .map_or(&[][..], |list| &list.0);
+    let may_have_written = |insert: &&Insert| {
+        insert.table == rows.plan.table().name
+            && Resolution::for_insert(answers, intent.batch, insert) != Some(Answer::Resend)
+    };
+    let origin = match intent.inserts.iter().find(may_have_written) {
+        Some(insert) => Origin::Kept(insert.fingerprint.old_rows),
+        None => Origin::TableUnbounded,
+    };
+    match context
+        .complete(rows, intent.batch, has_views, origin)
+        .await
+    {
+        Ok(Some(found)) => Ok(context.keep_old_rows(intent.batch, &found).await?),
+        Ok(None) => Ok(()),
+        Err(LookupError::Target(error)) => Err(error.into()),
+        Err(LookupError::Violations(mut found)) if !found.is_empty() => {
+            let ((index, offset), rejection) = found.pop_first().expect("a violation");
+            let partition = Partition::new(topic, index);
+            Err(RebuildError::Misfit {
+                partition,
+                offset,
+                rejection,
+            })
+        }
+        Err(error) => {
+            Err(TargetError::Unusable(format!("the batch cannot be rebuilt: {error}")).into())
+        }
+    }
 }

@@ -1,11 +1,13 @@
 //! The faults of a run. One that was armed but met no request is not counted.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 use std::thread::sleep;
 use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::super::token_log::forget_tokens_without_parts;
 use super::super::wait::wait_until;
 use super::super::{Fault, Launch, Network, Sandbox, Server, Side, Step, Weir};
 use super::{GroupProtocol, Progress};
@@ -135,6 +137,9 @@ pub fn kill_servers(kafka: &mut Server, clickhouse: &mut Server, run: &Progress,
             _ => ("kill -9 of ClickHouse", &mut *clickhouse),
         };
         server.kill();
+        let forgotten = forget_tokens_without_parts(&server.home().join("data"));
+        run.tokens_without_parts
+            .fetch_add(forgotten, Ordering::Relaxed);
         server.restart();
         run.count(name, format_args!(", now back"));
     }

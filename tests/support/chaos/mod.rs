@@ -17,11 +17,15 @@ use fastrand::Rng;
 
 use super::events::{self, Audit};
 use super::kafka_engine::{self, Parsing};
+use super::upserts::Upserts;
 use super::wait::{PATIENCE, within};
 use super::{Sandbox, Server, Topic};
 
 const PROCESSES: usize = 3;
 const PARTITIONS: i32 = 6;
+const CHANGES_PER_KEY: u64 = 4;
+const MOST_KEYS: u64 = 200_000;
+const RESENT_UPSERTS: usize = 200;
 /// Roughly what the threads achieve together. Records are spread over the time that this implies.
 const TIME_PER_FAULT: Duration = Duration::from_millis(1000);
 const TIME_PER_TRANSACTION: Duration = Duration::from_millis(250);
@@ -33,13 +37,28 @@ pub enum GroupProtocol {
     Consumer,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Workload {
+    /// Plain events, which the Kafka table engine reads too.
+    Events,
+    /// Upserts for two tables that need old rows, some of them sent twice.
+    Upserts,
+}
+
 /// The run goes on until it has had this many faults and committed this many records.
 #[derive(Debug, Clone, Copy)]
 pub struct Plan {
+    pub workload: Workload,
     pub protocol: GroupProtocol,
     pub faults: u64,
     pub records: u64,
     pub seed: u64,
+}
+
+impl Plan {
+    fn upserts(self) -> Upserts {
+        Upserts((self.records / CHANGES_PER_KEY).clamp(1, MOST_KEYS))
+    }
 }
 
 pub struct Report {
@@ -49,7 +68,8 @@ pub struct Report {
     pub committed: u64,
     pub aborted: u64,
     pub weir: Audit,
-    pub kafka_engine: Audit,
+    pub kafka_engine: Option<Audit>,
+    pub tokens_without_parts: u64,
 }
 
 /// What the threads of a run share.
@@ -58,6 +78,7 @@ struct Progress {
     start: Instant,
     faults: Mutex<BTreeMap<&'static str, u64>>,
     committed: AtomicU64,
+    tokens_without_parts: AtomicU64,
     failed: AtomicBool,
 }
 
@@ -108,12 +129,28 @@ fn produce(topic: &Topic, progress: &Progress, mut rng: Rng) -> u64 {
     while !progress.is_over() {
         // Larger transactions make up for the time that the broker was away.
         let wanted = (progress.start.elapsed().as_secs_f64() * per_second) as u64;
-        let behind = wanted.saturating_sub(progress.committed.load(Ordering::Relaxed));
-        let ids = next_id..next_id + rng.u64(1..=2 * behind.clamp(size, 4 * size));
+        let committed = progress.committed.load(Ordering::Relaxed);
+        // On a slow machine the faults outlast the records, and a trickle is enough for the rest.
+        let most = match committed < plan.records {
+            true => 2 * wanted.saturating_sub(committed).clamp(size, 4 * size),
+            false => {
+                thread::sleep(TIME_PER_TRANSACTION);
+                size.div_ceil(5)
+            }
+        };
+        let ids = next_id..next_id + rng.u64(1..=most);
         next_id = ids.end;
         let commit = rng.u8(..10) != 0;
         let ended = producer.begin().and_then(|()| {
-            producer.send_events(ids.clone());
+            match plan.workload {
+                Workload::Events => producer.send_events(ids.clone()),
+                // The second copies would undo later changes, as a restarted connector's do.
+                Workload::Upserts => {
+                    let again = ids.clone().rev().take(RESENT_UPSERTS);
+                    plan.upserts()
+                        .send(topic, &producer, ids.clone().chain(again));
+                }
+            }
             if commit {
                 producer.commit()
             } else {
@@ -150,25 +187,39 @@ fn catches_up(topic: &Topic, goal: impl Fn() -> bool) -> bool {
 
 pub fn run(plan: Plan) -> Report {
     let (mut kafka, mut clickhouse) = (Server::kafka(), Server::clickhouse());
-    let [sandbox, rival] = [(); 2].map(|()| {
-        let sandbox = Sandbox::on(&kafka.address(), &clickhouse.url(), &["events"]);
+    let prepare = |example| {
+        let sandbox = Sandbox::on(&kafka.address(), &clickhouse.url(), &[example]);
         // Merged parts go soon, or each restart would have more of them to load.
-        for table in ["events", "account_totals"] {
+        let stores = "SELECT name FROM system.tables WHERE database = currentDatabase() \
+                      AND engine LIKE '%MergeTree'";
+        for table in sandbox.sql(stores).lines() {
             sandbox.sql(&format!(
                 "ALTER TABLE {table} MODIFY SETTING old_parts_lifetime = 5"
             ));
         }
         sandbox
-    });
+    };
+    let (sandbox, rival) = match plan.workload {
+        Workload::Events => (prepare("events"), Some(prepare("events"))),
+        Workload::Upserts => (prepare("domains"), None),
+    };
     let mut topic = sandbox.topic("events", PARTITIONS);
-    let flush = "kafka_flush_interval_ms = 1000";
-    kafka_engine::start(&rival, &topic, "events", Parsing::InView, flush);
+    if let Some(rival) = &rival {
+        let flush = "kafka_flush_interval_ms = 1000";
+        kafka_engine::start(rival, &topic, "events", Parsing::InView, flush);
+    }
 
     let classic = sandbox
         .weir(&topic, "events")
         .set("WEIR_START", "earliest")
         .set("WEIR_BATCH_MAX_WAIT", "400ms")
         .set("WEIR_KAFKA_OPT_RECONNECT_BACKOFF_MAX_MS", 500);
+    let classic = match plan.workload {
+        Workload::Events => classic,
+        Workload::Upserts => {
+            Upserts::settings(&classic).set("WEIR_DEDUP_WINDOW", 2 * RESENT_UPSERTS)
+        }
+    };
     let launch = match plan.protocol {
         GroupProtocol::Classic => classic,
         GroupProtocol::Consumer => classic.with_consumer_protocol(),
@@ -180,6 +231,7 @@ pub fn run(plan: Plan) -> Report {
         start: Instant::now(),
         faults: Mutex::default(),
         committed: AtomicU64::new(0),
+        tokens_without_parts: AtomicU64::new(0),
         failed: AtomicBool::new(false),
     };
     let mut rng = Rng::with_seed(plan.seed);
@@ -200,19 +252,16 @@ pub fn run(plan: Plan) -> Report {
         panic!("weir stalled after {plan:?}:\n{}", statuses.join("\n"));
     }
     for victim in &mut victims {
+        // One that has only just started does not handle the signal yet.
+        victim.weir.address();
         victim.weir.stop();
     }
-    let committed = topic.read_event_ids();
+    let committed = match plan.workload {
+        Workload::Events => topic.read_event_ids(),
+        Workload::Upserts => Upserts::committed(&topic),
+    };
     let acknowledged = progress.committed.load(Ordering::Relaxed);
     assert!(committed.len() as u64 >= acknowledged, "Kafka lost records");
-
-    // The engine does not commit past markers and aborted records, so its lag need not reach 0.
-    topic.observe_group(&rival.name);
-    let has_all = || rival.number("SELECT uniqExact(id) FROM events") >= committed.len() as u64;
-    if !catches_up(&topic, has_all) {
-        eprintln!("The Kafka table engine stopped at a lag of {}", topic.lag());
-    }
-    rival.sql("DROP TABLE queue SYNC");
 
     Report {
         plan,
@@ -220,16 +269,32 @@ pub fn run(plan: Plan) -> Report {
         faults: progress.faults().clone(),
         committed: committed.len() as u64,
         aborted: produced - committed.len() as u64,
-        weir: events::audit(&sandbox, &committed),
-        kafka_engine: events::audit(&rival, &committed),
+        weir: match plan.workload {
+            Workload::Events => events::audit(&sandbox, &committed),
+            Workload::Upserts => plan.upserts().audit(&sandbox, &committed),
+        },
+        kafka_engine: rival.map(|rival| audit_engine(&rival, &mut topic, &committed)),
+        tokens_without_parts: progress.tokens_without_parts.load(Ordering::Relaxed),
     }
+}
+
+fn audit_engine(rival: &Sandbox, topic: &mut Topic, committed: &[u64]) -> Audit {
+    // The engine does not commit past markers and aborted records, so its lag need not reach 0.
+    topic.observe_group(&rival.name);
+    let has_all = || rival.number("SELECT uniqExact(id) FROM events") >= committed.len() as u64;
+    if !catches_up(topic, has_all) {
+        eprintln!("The Kafka table engine stopped at a lag of {}", topic.lag());
+    }
+    rival.sql("DROP TABLE queue SYNC");
+    events::audit(rival, committed)
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(
             out,
-            "{:?} group protocol, seed {}: {} faults, {} records committed and {} aborted, {} s",
+            "{:?}, {:?} group protocol, seed {}: {} faults, {} records committed and {} aborted, {} s",
+            self.plan.workload,
             self.plan.protocol,
             self.plan.seed,
             self.faults.values().sum::<u64>(),
@@ -240,10 +305,18 @@ impl fmt::Display for Report {
         for (kind, count) in &self.faults {
             writeln!(out, "{count:>7}  {kind}")?;
         }
-        for (name, audit) in [("weir", self.weir), ("Kafka engine", self.kafka_engine)] {
+        let count = self.tokens_without_parts;
+        writeln!(
+            out,
+            "{count:>7}  tokens that ClickHouse left without a part, removed before its restart"
+        )?;
+        let engine = self.kafka_engine.map(|audit| ("Kafka engine", audit));
+        for (name, audit) in [("weir", self.weir)].into_iter().chain(engine) {
             writeln!(out, "{name:<13} table: {}", audit.table)?;
             writeln!(out, "{name:<13} view:  {}", audit.view)?;
         }
-        writeln!(out, "The engine met only the kills of the two servers.")
+        engine.map_or(Ok(()), |_| {
+            writeln!(out, "The engine met only the kills of the two servers.")
+        })
     }
 }

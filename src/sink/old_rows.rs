@@ -1,0 +1,109 @@
+//! The table of sql/old_rows.sql, which keeps what a lookup found until its batch is settled.
+
+use std::time::Instant;
+
+use bytes::Bytes;
+use serde::Deserialize;
+use tokio::sync::watch;
+
+use super::{OwnTable, Server, SinkError, TargetError};
+use crate::delivery::{BatchId, Digest};
+use crate::encode::{Found, push_string, push_varint};
+use crate::table::TableName;
+
+pub const OLD_ROWS: OwnTable = OwnTable {
+    ddl: include_str!("../../sql/old_rows.sql"),
+    name_in_ddl: "weir_old_rows",
+    purpose: "the old rows of batches in flight",
+    cure: "Create it as in sql/old_rows.sql and weir resumes by itself",
+};
+const FORMAT: u8 = 1;
+const UNKNOWN_TABLE: u32 = 60;
+
+/// Names one batch's old rows for one table by their content, so a late writer changes nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct Receipt {
+    pub batch: BatchId,
+    pub digest: Digest,
+}
+
+impl Server {
+    /// Stores `found`, and empties the entries of batches that are settled.
+    pub async fn keep_old_rows(
+        &self,
+        table: &TableName,
+        batch: BatchId,
+        found: &Found,
+        spent: &[Receipt],
+    ) -> Result<(), TargetError> {
+        let (digest, mut rows) = (Digest(found.digest()), Vec::new());
+        push_row(&mut rows, Receipt { batch, digest }, found, false);
+        for receipt in spent {
+            push_row(&mut rows, *receipt, &Found::default(), true);
+        }
+        let statement = format!(
+            "INSERT INTO {} (batch, digest, format, columns, rows, is_spent) FORMAT RowBinary",
+            table.quoted()
+        );
+        let rows = [Bytes::from(rows)];
+        let write = || async {
+            // Writing it twice or late is harmless, so any token and lease will do.
+            let token = format!("weir/old-rows/{batch}/{}", Digest(fastrand::u64(..)));
+            let (_holder, lease) = watch::channel(Instant::now() + self.connection.timeout * 10);
+            let written = self.insert(&statement, &rows, &token, lease).await;
+            written.map_err(|failure| failure.error)
+        };
+        match write().await {
+            Err(error) if error.code() == Some(UNKNOWN_TABLE) => {
+                self.create_own(table, &OLD_ROWS).await?;
+                Ok(write().await?)
+            }
+            written => Ok(written?),
+        }
+    }
+
+    /// `None` if they are gone, or are not what the receipt names.
+    pub async fn kept_old_rows(
+        &self,
+        table: &TableName,
+        Receipt { batch, digest }: Receipt,
+    ) -> Result<Option<Found>, SinkError> {
+        #[derive(Deserialize)]
+        struct Heading {
+            names: Vec<String>,
+            types: Vec<String>,
+        }
+        let entry = format!(
+            "FROM {} WHERE batch = '{batch}' AND digest = '{digest}' AND format = {FORMAT} \
+             AND NOT is_spent LIMIT 1",
+            table.quoted()
+        );
+        let heading = format!("SELECT columns.name AS names, columns.type AS types {entry}");
+        let heading = match self.query::<Heading>(&heading).await {
+            Err(error) if error.code() == Some(UNKNOWN_TABLE) => None,
+            found => found?.pop(),
+        };
+        let Some(Heading { names, types }) = heading else {
+            return Ok(None);
+        };
+        let rows = format!("SELECT rows {entry}");
+        let found = Found {
+            columns: names.into_iter().zip(types).collect(),
+            rows: (self.query_bytes(&rows, "RawBLOB", usize::MAX).await?).unwrap_or_default(),
+        };
+        Ok((found.digest() == digest.0).then_some(found))
+    }
+}
+
+fn push_row(out: &mut Vec<u8>, Receipt { batch, digest }: Receipt, found: &Found, is_spent: bool) {
+    for id in [batch, digest] {
+        push_string(out, id.to_string().as_bytes());
+    }
+    out.push(FORMAT);
+    push_varint(out, found.columns.len());
+    for text in found.columns.iter().flat_map(|(name, kind)| [name, kind]) {
+        push_string(out, text.as_bytes());
+    }
+    push_string(out, &found.rows);
+    out.push(is_spent.into());
+}
