@@ -36,16 +36,18 @@ impl Backlog {
         eprintln!("Producing {records} records to {}", self.topic.name);
         let producer = self.topic.producer_with(&[("linger.ms", "50")]);
         for _ in 0..records {
-            self.send(stream, &producer);
+            self.send(stream, &producer, records);
         }
         producer.flush();
         self
     }
 
-    pub fn send(&mut self, stream: &mut Stream, producer: &Producer) {
+    /// Sends the next of `end` records.
+    pub fn send(&mut self, stream: &mut Stream, producer: &Producer, end: u64) {
         let place = Place {
             index: self.records(),
             partitions: self.partitions(),
+            end,
         };
         stream.fill(place, &mut self.rng, &mut self.record);
         let Record { key, json, id, row } = &self.record;

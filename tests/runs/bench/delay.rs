@@ -79,7 +79,7 @@ fn produce(backlog: &mut Backlog, stream: &mut Stream, records: u64) -> Vec<Inst
         while Instant::now() < *due {
             sleep(Duration::from_millis(1));
         }
-        backlog.send(stream, &producer);
+        backlog.send(stream, &producer, records);
     }
     producer.flush();
     times

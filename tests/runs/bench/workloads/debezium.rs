@@ -156,11 +156,13 @@ fn stream(schemas: Option<[String; 2]>) -> Stream {
     let write = move |place: Place, rng: &mut Rng, record: &mut Record| {
         partitions.resize(place.partitions as usize, Partition::default());
         let Partition { live, just_deleted } = &mut partitions[place.partition() as usize];
+        // The engine never commits a tombstone that ends its partition.
+        let may_delete = place.index + 2 * place.partitions < place.end;
         let op;
         (op, record.id) = match (just_deleted.take(), rng.u8(..100)) {
             (Some(id), _) => (None, id),
             (None, 0..45) if !live.is_empty() => (Some('u'), live[rng.usize(..live.len())]),
-            (None, 45..50) if !live.is_empty() => {
+            (None, 45..50) if !live.is_empty() && may_delete => {
                 let id = live.swap_remove(rng.usize(..live.len()));
                 (Some('d'), *just_deleted.insert(id))
             }

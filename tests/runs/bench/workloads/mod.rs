@@ -61,6 +61,8 @@ pub struct Stream {
 pub struct Place {
     pub index: u64,
     pub partitions: u64,
+    /// How many records the topic will have.
+    pub end: u64,
 }
 
 impl Place {
