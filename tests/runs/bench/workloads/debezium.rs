@@ -38,7 +38,7 @@ pub fn without_schemas() -> Workload {
         records: 2_000_000,
         engine_records: 800_000,
         view: Some(view(false)),
-        engine: Setup::new(Parsing::InView, 2, 65_536, 65_536),
+        engine: Setup::new(Parsing::InView, 2, 65_536, 1_024),
     }
 }
 
@@ -49,7 +49,7 @@ pub fn with_schemas() -> Workload {
         records: 1_600_000,
         engine_records: 500_000,
         view: Some(view(true)),
-        engine: Setup::new(Parsing::PastSchema, 2, 16_384, 16_384),
+        engine: Setup::new(Parsing::InView, 2, 8_192, 8_192),
     }
 }
 

@@ -24,7 +24,7 @@ pub fn workload() -> Workload {
         records: 4_000_000,
         engine_records: 1_500_000,
         view: None,
-        engine: Setup::new(Parsing::InView, 2, 65_536, 65_536),
+        engine: Setup::new(Parsing::InView, 2, 65_536, 32_768),
     }
 }
 

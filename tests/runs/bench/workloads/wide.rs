@@ -108,6 +108,6 @@ pub fn workload() -> Workload {
         records: 500_000,
         engine_records: 200_000,
         view: None,
-        engine: Setup::new(Parsing::InView, 2, 16_384, 16_384),
+        engine: Setup::new(Parsing::InView, 2, 32_768, 32_768),
     }
 }
