@@ -103,7 +103,7 @@ impl Metrics {
         let memory = [
             (
                 "weir_memory_used_bytes",
-                "Held by batches",
+                "Held by batches, and by the windows of resent events",
                 status.memory.used_bytes,
             ),
             (

@@ -16,7 +16,7 @@ pub struct Status {
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Memory {
-    /// By batches, open and in flight.
+    /// By batches, open and in flight, and by the windows of resent events.
     pub used_bytes: usize,
     pub limit_bytes: usize,
 }

@@ -38,6 +38,9 @@ pub fn postgres_settings(sandbox: &Sandbox) -> Value {
 /// Adds what every connector of these tests has.
 pub fn complete(name: &str, wrapper: Wrapper, mut settings: Value) -> Value {
     settings["topic.prefix"] = json!(name);
+    // By default an idle Debezium sleeps for 0.5 s, and MongoDB's connector for 5 s.
+    settings["poll.interval.ms"] = json!("100");
+    settings["poll.await.time.ms"] = json!("100");
     if wrapper == Wrapper::Without {
         for converter in ["key.converter", "value.converter"] {
             settings[converter] = json!(JSON_CONVERTER);

@@ -10,7 +10,7 @@ use crate::table::Table;
 /// Few enough that deleted keys come back and that each row changes often.
 pub const KEYS: RangeInclusive<u32> = 1..=200;
 pub const SNAPSHOT_ROWS: usize = 100;
-const TRANSACTIONS_PER_STEP: usize = 12;
+const TRANSACTIONS_PER_STEP: usize = 30;
 
 /// Column names with literals; `None` is NULL.
 pub type Values = Vec<(&'static str, Option<String>)>;

@@ -24,15 +24,22 @@ const SOURCE: &str = "
     CREATE TABLE transfers (id bigserial PRIMARY KEY, payer bigint, payee bigint, amount bigint);
     CREATE TABLE orders (id bigint PRIMARY KEY, status text, amount numeric(12, 2));
     CREATE TABLE visits (page text);
+    CREATE TABLE outbox (id uuid DEFAULT gen_random_uuid() PRIMARY KEY, aggregatetype text, aggregateid text, payload jsonb);
     ALTER TABLE transfers REPLICA IDENTITY FULL;
     ALTER TABLE orders REPLICA IDENTITY FULL;
     INSERT INTO orders SELECT id, 'new', id FROM generate_series(1, 10) id;
 ";
 
+/// Equal in all but their ids.
+const OUTBOX_EVENTS: &str = r#"
+    INSERT INTO outbox (aggregatetype, aggregateid, payload)
+    SELECT 'order', '17', '{"order": 17, "total": 2.5, "customer": {"city": "Oslo"}}' FROM generate_series(1, 4)
+"#;
+
 struct Shop {
     worker: Worker,
-    /// accounts, transfers, orders, visits and the transactions.
-    topics: [Topic; 5],
+    /// accounts, transfers, orders, visits, the transactions and the outbox.
+    topics: [Topic; 6],
     database: Database,
     sandbox: Sandbox,
 }
@@ -49,6 +56,7 @@ impl Shop {
             "order_history",
             "transactions",
             "transfers",
+            "outbox",
         ];
         let sandbox = Sandbox::with(&examples);
         sandbox.sql("CREATE TABLE visits (page String, _op String) ENGINE MergeTree ORDER BY page");
@@ -62,6 +70,26 @@ impl Shop {
         let [accounts, transfers, orders] = ["accounts", "transfers", "orders"].map(spread);
         let mut settings = connect::postgres_settings(&sandbox);
         settings["provide.transaction.metadata"] = json!("true");
+        for (setting, value) in [
+            ("transforms", "outbox"),
+            (
+                "transforms.outbox.type",
+                "io.debezium.transforms.outbox.EventRouter",
+            ),
+            (
+                "transforms.outbox.route.topic.replacement",
+                &format!("{name}.outbox"),
+            ),
+            ("transforms.outbox.predicate", "outbox"),
+            ("predicates", "outbox"),
+            (
+                "predicates.outbox.type",
+                "org.apache.kafka.connect.transforms.predicates.TopicNameMatches",
+            ),
+            ("predicates.outbox.pattern", ".*outbox"),
+        ] {
+            settings[setting] = json!(value);
+        }
         let mut shop = Self {
             topics: [
                 accounts,
@@ -69,6 +97,7 @@ impl Shop {
                 orders,
                 single("public.visits"),
                 single("transaction"),
+                single("outbox"),
             ],
             worker: Worker::start(name, Wrapper::With, settings),
             database,
@@ -93,7 +122,7 @@ impl Shop {
             format!("BEGIN; INSERT INTO visits VALUES ('{mark}'); SELECT txid_current(); COMMIT");
         let id = self.database.run(&script);
         let end = format!(r#""status":"END","id":"{}:"#, id.trim());
-        let [.., transactions] = &self.topics;
+        let [.., transactions, _] = &self.topics;
         self.worker.wait_until(mark, || {
             transactions
                 .read_values()
@@ -169,13 +198,14 @@ fn changes_of_orders() -> String {
 fn resent_changes_count_once_and_transactions_show_whole() {
     let mut shop = Shop::open();
     shop.database.run(&changes_of_orders());
+    shop.database.run(OUTBOX_EVENTS);
     shop.transfer_at_random();
     shop.database
         .run("UPDATE accounts SET id = 103 WHERE id = 3");
     shop.flush("before");
     let sent = shop.topics.each_ref().map(length);
 
-    let [.., orders, visits, _] = &shop.topics;
+    let [.., orders, visits, _, outbox] = &shop.topics;
     let mut deduplicating = [
         (orders, "order_history"),
         (orders, "signed_orders"),
@@ -184,6 +214,10 @@ fn resent_changes_count_once_and_transactions_show_whole() {
     .map(|(topic, table)| shop.launch(table, topic, table))
     .map(|launch| launch.set("WEIR_DEDUP_BY", "source-position"))
     .map(|launch| (launch.start(), launch));
+    let mut events = (shop.sandbox.weir(outbox, "order_events"))
+        .set("WEIR_DEDUP_BY", "header:id")
+        .set("WEIR_COLUMN_MAP", "order_id=order,city=customer.city")
+        .start();
     shop.worker.kill_and_restart();
     // The window of the first is then rebuilt from Kafka.
     let (first, launch) = &mut deduplicating[0];
@@ -210,7 +244,10 @@ fn resent_changes_count_once_and_transactions_show_whole() {
         "SELECT status, sum(orders), toInt64(sum(revenue) * 100) FROM revenue_by_status GROUP BY status ORDER BY status",
         "SELECT status, count(*), (sum(amount) * 100)::bigint FROM orders GROUP BY status ORDER BY status",
     );
-    drop(deduplicating);
+    events.wait_for_metric(DROPPED, &[], 4);
+    let outbox = "SELECT any(city), sum(total), uniqExact(toUUID(event_id)) FROM order_events";
+    assert_eq!(shop.sandbox.sql(outbox), "Oslo\t10\t4");
+    drop((deduplicating, events));
     transactions_show_whole(&shop);
 }
 
@@ -222,10 +259,11 @@ fn wait_until_caught_up(weir: &mut Weir, topic: &Topic) {
 
 /// Nothing is deduplicated here, so the views meet every change twice.
 fn transactions_show_whole(shop: &Shop) {
-    let ([accounts, transfers, .., transactions], sandbox) = (&shop.topics, &shop.sandbox);
+    let ([accounts, transfers, .., transactions, _], sandbox) = (&shop.topics, &shop.sandbox);
     let names = [accounts, transfers, transactions].map(|it| it.name.as_str());
     let launch = (shop.launch("bank", accounts, "{table}"))
         .set("WEIR_TOPICS", names.join(","))
+        .set("WEIR_START", "earliest")
         .set("WEIR_TRANSACTION_TOPIC", &transactions.name);
 
     // The constraint holds back one partition of the accounts, from a transfer in the middle on.

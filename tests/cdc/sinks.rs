@@ -6,14 +6,13 @@ use crate::support::wait::{PATIENCE, within};
 use crate::support::{Launch, Network, Sandbox, Side, Step, Topic, Trap, Weir, wait_until};
 use crate::table::{BY_KEY, BY_OWNER, SIGNED, Table};
 
-/// Where each weir is killed, in turn.
-const KILLS: [(Step, Side); 5] = [
-    (Step::Insert, Side::Answer),
-    (Step::Announce, Side::Answer),
-    (Step::Insert, Side::Request),
-    (Step::Confirm, Side::Answer),
-    (Step::Insert, Side::Answer),
-];
+/// Where each weir is killed, in turn. Each source's two tests share the places between them.
+fn kills(wrapper: Wrapper) -> [(Step, Side); 2] {
+    match wrapper {
+        Wrapper::With => [(Step::Announce, Side::Answer), (Step::Insert, Side::Answer)],
+        Wrapper::Without => [(Step::Insert, Side::Request), (Step::Confirm, Side::Answer)],
+    }
+}
 
 pub struct Sinks<'a> {
     sandbox: &'a Sandbox,
@@ -78,7 +77,7 @@ impl<'a> Sinks<'a> {
 
     /// Each life of a weir gets one batch through, and ends in the middle of the next.
     pub fn kill_repeatedly(&self, mut change_source: impl FnMut()) {
-        for (step, side) in KILLS {
+        for (step, side) in kills(self.wrapper) {
             let start = |launch: &Launch| {
                 let network = Network::new(self.sandbox);
                 let traps = [(); 2].map(|()| network.hold(step, side));
