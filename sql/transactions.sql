@@ -9,6 +9,7 @@ CREATE TABLE IF NOT EXISTS weir_transactions
     ts_ms DateTime64(3, 'UTC'),
     event_count UInt64,
     data_collections Array(Tuple(data_collection String, event_count UInt64)),
+    _topic LowCardinality(String),
     _partition Int32,
     _offset Int64
 )

@@ -27,6 +27,7 @@ mod routes;
 mod routing;
 mod server_crashes;
 mod settings;
+mod source_transactions;
 mod start_and_stop;
 mod tables;
 mod targets;

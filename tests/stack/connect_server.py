@@ -4,13 +4,22 @@ A worker whose folder has a connector.json is one test's own. It starts that con
 offsets only when a task stops.
 """
 
+import http.client
 import os
+from contextlib import closing
 from pathlib import Path
 
 import install
 
 JSON_CONVERTER = "org.apache.kafka.connect.json.JsonConverter"
 JARS = ("kafka", "mongo-kafka", "debezium")
+
+
+def is_ready(port: int) -> bool:
+    """It listens some time before it has its routes."""
+    with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("GET", "/connectors")
+        return connection.getresponse().status == http.HTTPStatus.OK
 
 
 def serve(home: Path, port: int) -> None:

@@ -107,6 +107,8 @@ def wait_until_answering(server: str, port: int) -> None:
         stack.wait_for(server, lambda: answer(server, server, "SELECT 1") == "1\n")
     elif server == "mongodb":
         elect_mongodb(port)
+    else:
+        stack.wait_for("Kafka Connect", lambda: connect_server.is_ready(port))
 
 
 def elect_mongodb(port: int) -> None:
