@@ -49,7 +49,7 @@ pub fn with_schemas() -> Workload {
         records: 1_600_000,
         engine_records: 500_000,
         view: Some(view(true)),
-        engine: Setup::new(Parsing::InView, 2, 8_192, 8_192),
+        engine: Setup::new(Parsing::PastSchema, 2, 32_768, 2_048),
     }
 }
 

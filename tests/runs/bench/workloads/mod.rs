@@ -51,9 +51,11 @@ pub struct Target {
     pub row: String,
 }
 
+pub type WriteRecord = dyn FnMut(Place, &mut Rng, &mut Record);
+
 pub struct Stream {
     pub headers: &'static [(&'static str, &'static str)],
-    pub write: Box<dyn FnMut(Place, &mut Rng, &mut Record)>,
+    pub write: Box<WriteRecord>,
 }
 
 /// Records go to the partitions in turn.

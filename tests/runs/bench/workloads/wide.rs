@@ -105,9 +105,9 @@ pub fn workload() -> Workload {
             headers: &[],
             write: Box::new(write),
         },
-        records: 500_000,
-        engine_records: 200_000,
+        records: 540_000,
+        engine_records: 540_000,
         view: None,
-        engine: Setup::new(Parsing::InView, 2, 32_768, 32_768),
+        engine: Setup::new(Parsing::InView, 2, 65_536, 32_768),
     }
 }
