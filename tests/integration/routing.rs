@@ -4,7 +4,7 @@ use rdkafka::message::{Header, OwnedHeaders};
 use serde_json::json;
 
 use crate::support::routed::maxwell;
-use crate::support::{Sandbox, assert_mentions};
+use crate::support::{Sandbox, assert_mentions, wait_until};
 
 fn canal(table: &str, kind: &str, ids: &[u64]) -> String {
     let rows: Vec<_> = ids.iter().map(|id| json!({"id": id.to_string()})).collect();
@@ -173,8 +173,8 @@ fn a_regex_takes_a_database_whose_side_topics_need_no_table() {
 #[test]
 fn one_topic_for_200_tables_stays_within_the_memory_limit() {
     const TABLES: u64 = 200;
-    const MEMORY_LIMIT: u64 = 64 << 20;
-    const BACKLOG: u64 = 100_000;
+    const MEMORY_LIMIT: u64 = 128 << 20;
+    const BACKLOG: u64 = 160_000;
     let sandbox = Sandbox::with(&[]);
     let names: Vec<_> = (0..TABLES).map(|number| format!("t{number}")).collect();
     sandbox.create_histories(&Vec::from_iter(names.iter().map(String::as_str)));
@@ -211,4 +211,36 @@ fn one_topic_for_200_tables_stays_within_the_memory_limit() {
     let routed = format!("if(id < 2 * {TABLES}, intDiv(id, 2), id % 3)");
     let misplaced = format!("SELECT countIf(_table != concat('t', toString({routed}))) FROM {all}");
     assert_eq!(sandbox.number(&misplaced), 0);
+}
+
+#[test]
+fn idle_plans_make_room_for_new_ones_and_come_back() {
+    const PLAN_MEMORY: u64 = 8 << 20;
+    let sandbox = Sandbox::with(&[]);
+    let names: Vec<_> = (0..13).map(|number| format!("t{number}")).collect();
+    let columns: String = (0..1000).map(|it| format!("c{it} UInt8, ")).collect();
+    for table in &names {
+        sandbox.sql(&format!(
+            "CREATE TABLE {table} ({columns} id UInt64, _op String) ENGINE = MergeTree ORDER BY id"
+        ));
+    }
+    let topic = sandbox.topic("wide", 1);
+    let send = |ids: std::ops::Range<usize>| {
+        topic.send(
+            0,
+            &Vec::from_iter(ids.map(|id| maxwell(&names[id % 13], id))),
+        );
+        topic.wait_until_drained();
+    };
+    let mut weir = (sandbox.weir(&topic, "{table}"))
+        .set("WEIR_FORMAT", "maxwell")
+        .set("WEIR_MEMORY_LIMIT", 8 * PLAN_MEMORY)
+        .start();
+    let mut used = || weir.status()["memory"]["used_bytes"].as_u64().unwrap();
+    send(0..12);
+    wait_until("twelve plans to count", || used() > PLAN_MEMORY);
+    send(12..15);
+    wait_until("the idle ones to go", || used() < PLAN_MEMORY / 2);
+    sandbox.assert_ids("merge('^t[0-9]+$')", 0..15);
+    assert_eq!(sandbox.ids_in(&["t0", "t1", "t12"]), "[0,13] [1,14] [12]");
 }
