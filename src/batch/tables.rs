@@ -14,7 +14,7 @@ use crate::table::TableName;
 const UNKNOWN_NAMES: usize = 16;
 /// Estimates for a plan and its encoder.
 const TABLE_BYTES: usize = 8 << 10;
-const COLUMN_BYTES: usize = 768;
+const COLUMN_BYTES: usize = 1 << 10;
 
 pub struct Tables {
     router: Router,

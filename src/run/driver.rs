@@ -37,6 +37,8 @@ pub struct Driver {
     /// The records of the batch last released, to be counted if it turns out to be stored.
     pub(super) released_records: usize,
     pub(super) released_duplicates: usize,
+    /// The most that plans have ever taken.
+    pub(super) most_plan_bytes: usize,
     /// Stops that come from a batch or from the commit metadata, without their place.
     pub(super) holds: BTreeMap<Partition, Blocked>,
     /// Partitions that the reader has yet to be told to stop reading.
@@ -79,6 +81,7 @@ impl Driver {
             batches: BTreeMap::new(),
             released_records: 0,
             released_duplicates: 0,
+            most_plan_bytes: 0,
             holds: BTreeMap::new(),
             halted: Vec::new(),
             goal: config

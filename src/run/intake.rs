@@ -137,9 +137,10 @@ impl Driver {
     }
 
     /// Plans may take up to half of the memory for batches, and beyond that idle ones are dropped.
+    /// What that frees stays with the threads that made them, so batches do not get it back.
     fn room_for_batches(&self) -> usize {
         let (memory, plans) = (self.context.config.batch_memory(), self.plan_bytes());
-        (memory - plans.min(memory / 2)).saturating_sub(self.memory_used() - plans)
+        (memory - self.most_plan_bytes.min(memory / 2)).saturating_sub(self.memory_used() - plans)
     }
 
     fn has_room_for_plans(&self) -> bool {
@@ -260,6 +261,7 @@ impl Driver {
                 tracing::warn!("{name} waits, and weir keeps trying: {message}");
             }
         }
+        self.most_plan_bytes = self.most_plan_bytes.max(self.plan_bytes());
         if let Some((intent, load)) = ready {
             for table in &tables {
                 self.report_unknown_fields(&name, table);

@@ -218,7 +218,7 @@ fn idle_plans_make_room_for_new_ones_and_come_back() {
     const PLAN_MEMORY: u64 = 8 << 20;
     let sandbox = Sandbox::with(&[]);
     let names: Vec<_> = (0..13).map(|number| format!("t{number}")).collect();
-    let columns: String = (0..1000).map(|it| format!("c{it} UInt8, ")).collect();
+    let columns: String = (0..700).map(|it| format!("c{it} UInt8, ")).collect();
     for table in &names {
         sandbox.sql(&format!(
             "CREATE TABLE {table} ({columns} id UInt64, _op String) ENGINE = MergeTree ORDER BY id"
