@@ -43,22 +43,15 @@ pub struct Waiter {
     pub table: TableName,
     /// A copy, with no error and no target.
     pub record: DeadLetter,
-    /// `None` if the table has no plan, or is to be altered.
-    pub rejection: Option<Rejection>,
     /// What the look is to run for it.
     pub alteration: Option<Arc<Alteration>>,
 }
 
 impl Waiter {
-    pub(super) fn new(
-        table: TableName,
-        record: &Record,
-        rejection: Option<Rejection>,
-    ) -> Arc<Self> {
+    pub(super) fn new(table: TableName, record: &Record) -> Arc<Self> {
         Arc::new(Self {
             table,
             record: DeadLetter::new(record, String::new(), String::new()),
-            rejection,
             alteration: None,
         })
     }
@@ -67,7 +60,6 @@ impl Waiter {
         Arc::new(Self {
             table: alteration.table.name.clone(),
             record: DeadLetter::new(record, String::new(), String::new()),
-            rejection: None,
             alteration: Some(alteration),
         })
     }

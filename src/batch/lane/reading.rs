@@ -151,7 +151,7 @@ impl Lane {
                 }
                 _ if self.refused.contains(&table) => {
                     cursor.slice.extend_to(record.offset);
-                    return cursor.stop(Stop::NoTable, Some(Waiter::new(table, record, None)), now);
+                    return cursor.stop(Stop::NoTable, Some(Waiter::new(table, record)), now);
                 }
                 _ => return self.await_table(table, record),
             },
@@ -165,21 +165,21 @@ impl Lane {
                 self.totals.crowded |= !cursor.slice.has_room_for_letters();
                 return;
             }
-            Ruling::Block => Stop::BadRecord(rejection.clone()),
+            Ruling::Block => Stop::BadRecord(rejection),
             Ruling::TooMany { bad, records } => Stop::TooManyBadRecords {
-                last: rejection.clone(),
+                last: rejection,
                 bad,
                 records,
             },
         };
         // The committed offset is to stand exactly at the record, past any marker before it.
         cursor.slice.extend_to(record.offset);
-        let waiter = table.map(|table| Waiter::new(table, record, Some(rejection)));
+        let waiter = table.map(|table| Waiter::new(table, record));
         cursor.stop(stop, waiter, now);
     }
 
     fn await_table(&mut self, table: TableName, record: &Record) {
-        let waiter = || Waiter::new(table.clone(), record, None);
+        let waiter = || Waiter::new(table.clone(), record);
         self.awaited.entry(table.clone()).or_insert_with(waiter);
     }
 
