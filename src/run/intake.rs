@@ -136,7 +136,7 @@ impl Driver {
         None
     }
 
-    /// Plans may take up to half of the memory for batches, and beyond that idle ones are dropped.
+    /// Plans may take a quarter of the memory for batches, and beyond that idle ones are dropped.
     /// What that frees stays with the threads that made them, so batches do not get it back.
     fn room_for_batches(&self) -> usize {
         let (memory, plans) = (self.context.config.batch_memory(), self.plan_bytes());
@@ -144,7 +144,7 @@ impl Driver {
     }
 
     fn has_room_for_plans(&self) -> bool {
-        self.plan_bytes() <= self.context.config.batch_memory() / 2
+        self.plan_bytes() <= self.context.config.batch_memory() / 4
     }
 
     fn look(&mut self, name: Arc<str>, sealed: Option<Sealed>) {

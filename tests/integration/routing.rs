@@ -234,7 +234,7 @@ fn idle_plans_make_room_for_new_ones_and_come_back() {
     };
     let mut weir = (sandbox.weir(&topic, "{table}"))
         .set("WEIR_FORMAT", "maxwell")
-        .set("WEIR_MEMORY_LIMIT", 8 * PLAN_MEMORY)
+        .set("WEIR_MEMORY_LIMIT", 16 * PLAN_MEMORY)
         .start();
     let mut used = || weir.status()["memory"]["used_bytes"].as_u64().unwrap();
     send(0..12);
