@@ -86,6 +86,13 @@ impl Config {
         self.routing.filter_digest() ^ self.dedup_digest()
     }
 
+    pub fn old_rows_table(&self) -> TableName {
+        TableName::new(
+            &self.args.clickhouse_database,
+            crate::sink::OLD_ROWS.name_in_ddl,
+        )
+    }
+
     pub fn accepts_gap(&self, place: &Place) -> bool {
         (self.args.accept_gap.as_ref()).is_some_and(|list| list.0.contains(place))
     }

@@ -106,6 +106,12 @@ impl Application<'_, '_> {
         {
             return Err(Refusal::ScatteredKey.into());
         }
+        if !options.primary_key.is_empty()
+            && self.record.partition > 0
+            && self.splits_one_row(key)?
+        {
+            return Err(Refusal::SplitKeyChange.into());
+        }
         self.rules
             .placement
             .check_key(&self.plan.layout, key, &options.primary_key)

@@ -83,7 +83,7 @@ pub enum VersionSource {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum OldRows {
-    /// Block on a delete whose needed columns look like PostgreSQL's fillers
+    /// Check against the table an old row that may have PostgreSQL's fillers
     Detect,
     /// Trust them: the source tables have REPLICA IDENTITY FULL
     Complete,
@@ -91,7 +91,7 @@ pub enum OldRows {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum MissingDocuments {
-    /// It may be a delta, so stop at it
+    /// It may be a delta, so apply it to the stored row or else stop at it
     Block,
     /// The connector looks each document up, so this one has been deleted since
     Deleted,

@@ -113,12 +113,16 @@ impl Placement {
         Ok(placement)
     }
 
+    pub fn is_sorted_by_field(&self, layout: &Layout, name: &str) -> bool {
+        (layout.fields.find_either(name)).is_some_and(|field| self.is_sorted_by[field])
+    }
+
     /// Requires that two rows of the source never meet in one stored row.
     pub fn check_key(&self, layout: &Layout, key: Key, stated: &[String]) -> Outcome {
         let check = |name: &str| -> Outcome {
-            match layout.fields.find_either(name) {
-                Some(field) if self.is_sorted_by[field] => Ok(()),
-                _ => Err(Refusal::KeyNotSorted(excerpt(name.as_bytes())).into()),
+            match self.is_sorted_by_field(layout, name) {
+                true => Ok(()),
+                false => Err(Refusal::KeyNotSorted(excerpt(name.as_bytes())).into()),
             }
         };
         let is_mapped = |name: &String| {

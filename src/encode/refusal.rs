@@ -26,6 +26,7 @@ pub enum Refusal {
     Keyless,
     OpaqueKey,
     ScatteredKey,
+    SplitKeyChange,
     KeyNotSorted(String),
     NoPosition,
     Truncate,
@@ -139,6 +140,10 @@ impl Refusal {
             Self::ScatteredKey => (
                 "the record's key is a resume token, so one document's changes are spread over partitions and have no order".to_owned(),
                 "Set WEIR_VERSION_SOURCE=source-position, or have the connector use the document's key (change.stream.document.key.as.key=true)".to_owned(),
+            ),
+            Self::SplitKeyChange => (
+                format!("the row's Kafka key has changed but its key in {table} has not, so its delete and its insert may be in partitions that have no order"),
+                "Sort the table by every field of the Kafka key, or have the connector key its records by WEIR_PRIMARY_KEY alone".to_owned(),
             ),
             Self::KeyNotSorted(name) => (
                 format!("\"{name}\" is part of the source's primary key but not of the sorting key of {table}, so different rows would replace each other"),

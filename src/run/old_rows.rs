@@ -14,8 +14,7 @@ use super::Context;
 use crate::batch::{Rejection, TableRows};
 use crate::delivery::{BatchId, Digest, Intent};
 use crate::encode::{Completed, Found, Incomplete, Lookup, Rows};
-use crate::sink::{OLD_ROWS, Receipt, SinkError, TargetError};
-use crate::table::TableName;
+use crate::sink::{Receipt, SinkError, TargetError};
 
 /// Each may hold its share of the memory limit.
 const CONCURRENT_LOOKUPS: usize = 2;
@@ -94,10 +93,6 @@ impl Lookups {
 }
 
 impl Context {
-    fn old_rows_table(&self) -> TableName {
-        TableName::new(&self.config.args.clickhouse_database, OLD_ROWS.name_in_ddl)
-    }
-
     /// Gives what [`keep_old_rows`](Self::keep_old_rows) must store before these rows are announced.
     pub(super) async fn complete(
         &self,
@@ -178,7 +173,7 @@ impl Context {
     }
 
     async fn load(&self, table: &TableRows, receipt: Receipt) -> Result<Found, TargetError> {
-        let keeper = self.old_rows_table();
+        let keeper = self.config.old_rows_table();
         let kept = self.clickhouse.kept_old_rows(&keeper, receipt).await?;
         let kept = kept.ok_or_else(|| {
             TargetError::Unusable(format!(
@@ -202,7 +197,7 @@ impl Context {
         found: &Found,
     ) -> Result<(), TargetError> {
         let (table, spent) = (
-            self.old_rows_table(),
+            self.config.old_rows_table(),
             std::mem::take(&mut *self.lookups.spent()),
         );
         let kept = self

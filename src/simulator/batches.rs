@@ -69,7 +69,7 @@ impl World {
             inserts: Vec::new(),
             routing: (self.plan.tables > 1).then_some(Digest(1)),
         };
-        let blocks = self.clickhouse.tables();
+        let blocks = Vec::from_iter(self.clickhouse.tables()).into_iter();
         let blocks = blocks.map(|table| self.build(&topic, &intent, table).expect("all fit"));
         let blocks: Vec<_> = blocks.filter(|block| !block.rows.is_empty()).collect();
         for block in &blocks {
@@ -134,11 +134,12 @@ impl World {
     }
 
     /// `None` if a record that is not set aside does not fit.
-    fn build(&self, topic: &str, intent: &Intent, table: Table) -> Option<Block> {
+    fn build(&mut self, topic: &str, intent: &Intent, table: Table) -> Option<Block> {
         let schema = match table {
             Table::Target(_) => self.clickhouse.schema,
             Table::DeadLetters => Default::default(),
         };
+        let (found, old_rows) = self.old_rows(topic, intent, table);
         let mut rows = Vec::new();
         for range in &intent.ranges {
             let partition = self.index_of(topic, range.partition);
@@ -152,6 +153,7 @@ impl World {
                         partition,
                         offset,
                         batch: intent.batch,
+                        old_row: found.get(&partition).copied(),
                         table_partition: (offset + schema.shift) % self.plan.table_partitions,
                     }),
                 }
@@ -165,7 +167,7 @@ impl World {
             records: digest(|row| [row.partition as u8, row.offset as u8, 0]),
             placement: digest(|row| [row.table_partition as u8, 0, 0]),
             rows: rows.len() as u64,
-            old_rows: None,
+            old_rows,
         };
         Some(Block {
             table,
@@ -195,7 +197,7 @@ impl World {
             Table::Target(_) => remainder.wants(&table.name()),
             Table::DeadLetters => remainder.letters.is_some(),
         };
-        let tables = self.clickhouse.tables().filter(is_wanted);
+        let tables = Vec::from_iter(self.clickhouse.tables().filter(is_wanted)).into_iter();
         let blocks = tables.map(|table| self.build(topic, intent, table));
         let reachable = self.broker_down_until.max(self.clickhouse.down_until) <= self.now;
         let Some(blocks) = blocks.collect::<Option<Vec<_>>>().filter(|_| reachable) else {

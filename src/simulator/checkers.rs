@@ -16,6 +16,8 @@ pub enum Violation {
     Doubled(Row),
     #[error("{0:?} was written after a later batch of its partition")]
     OutOfOrder(Row),
+    #[error("{0:?} was completed from the wrong old row")]
+    WrongOldRow(Row),
     #[error("{0:?} was acknowledged, but dropped under a known token")]
     Swallowed(Row),
     #[error("offset {offset} of log {partition} is committed and not in ClickHouse")]
@@ -75,6 +77,7 @@ impl World {
         if elsewhere.any(|store| store.has(row.partition, row.offset)) {
             return Err(Violation::Doubled(*row));
         }
+        self.check_old_row(table, row)?;
         // A versioned table keeps one row of each version, in whatever order they come.
         if self.clickhouse.is_idempotent(table) {
             return Ok(());

@@ -34,6 +34,8 @@ pub struct Row {
     pub offset: i64,
     pub batch: BatchId,
     pub table_partition: i64,
+    /// The offset that its batch's lookup found.
+    pub old_row: Option<i64>,
 }
 
 /// What turns records into rows.

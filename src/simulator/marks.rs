@@ -25,6 +25,7 @@ marks! {
     SentLaterTable,
     SentLaterTableAfterKnownOutcome,
     AnswerCoversLaterTables,
+    OldRowsChangedByFirstAttempt,
     OfferRefused,
     LeaseExtended,
     LeaseStoppedInsert,

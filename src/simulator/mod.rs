@@ -20,6 +20,7 @@ mod faults;
 mod inserts;
 mod log;
 mod marks;
+mod old_rows;
 mod operator;
 mod plan;
 mod process;

@@ -19,6 +19,8 @@ pub enum Removal {
     Lease,
     /// A rebuild builds only the tables that the intent lists.
     LaterTables,
+    /// A rebuild looks its old rows up again.
+    KeptOldRows,
 }
 
 /// Chances in a thousand, for each step at which the thing can happen.
@@ -54,6 +56,8 @@ pub struct Plan {
     pub has_view: bool,
     pub idempotent: bool,
     pub unrepeatable: bool,
+    /// Rows depend on those stored before them. Only gentle runs, in which no one removes rows.
+    pub looks_up: bool,
     /// Whether some records give no row, or a dead letter.
     pub odd_records: bool,
     /// Nothing in this run can justify a stop.
@@ -78,6 +82,7 @@ impl Plan {
             has_view: false,
             idempotent: false,
             unrepeatable: false,
+            looks_up: false,
             odd_records: false,
             gentle: false,
             faulty_for: 0,
@@ -124,6 +129,7 @@ impl Plan {
             has_view: !idempotent && rng.bool(),
             idempotent,
             unrepeatable: !gentle && rng.u8(..25) == 0,
+            looks_up: gentle && rng.bool(),
             odd_records: rng.u8(..4) != 0,
             gentle,
             faulty_for: rng.u64(4_000..16_000),

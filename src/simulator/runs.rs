@@ -100,6 +100,13 @@ fn removing_the_later_tables_is_caught() {
 }
 
 #[test]
+fn removing_the_kept_old_rows_is_caught() {
+    assert_caught(Removal::KeptOldRows, |it| {
+        matches!(it, Violation::WrongOldRow(_))
+    });
+}
+
+#[test]
 fn removing_the_announce_is_caught() {
     assert_doubles_rows(Removal::Announce);
 }

@@ -136,6 +136,7 @@ fn the_checkers_see_each_broken_promise() {
     (0..2).for_each(|_| world.logs[0].append(Kind::Plain));
     world.coordinator.slots[0].holder = Some(1);
     let row = |offset| Row {
+        old_row: None,
         partition: 0,
         offset,
         batch: Digest(offset as u64),

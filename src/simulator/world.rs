@@ -48,6 +48,7 @@ pub struct World {
     pub processes: BTreeMap<Pid, Process>,
     pub operator: Operator,
     pub history: History,
+    pub kept: super::old_rows::Kept,
     pub marks: Marks,
     pub tracing: bool,
     /// By time, then by the order of scheduling.
@@ -71,6 +72,7 @@ impl World {
             processes: BTreeMap::new(),
             operator: Operator::default(),
             history: History::default(),
+            kept: BTreeMap::new(),
             marks: Marks::new(),
             tracing: false,
             agenda: BTreeMap::new(),

@@ -250,10 +250,6 @@ fn tables_equal_the_collection(
 
     let mut sinks = Sinks::new(&sandbox, format, wrapper);
     sinks.create(&plain.1, &table, BY_KEY);
-    if format == "debezium-mongodb" {
-        // Debezium's record of a lookup that came after a delete looks like that of a delta.
-        sinks.set("WEIR_MISSING_DOCUMENTS", "deleted");
-    }
     sinks.create(&imaged.1, &table, BY_OWNER);
     sinks.create(&imaged.1, &table, SIGNED);
     sinks.kill_repeatedly(|| {

@@ -236,10 +236,6 @@ fn tables_and_join_equal_the_source(wrapper: Wrapper) {
     let mut sinks = Sinks::new(&sandbox, "debezium", wrapper);
     for table in [BY_KEY, BY_OWNER, SIGNED] {
         sinks.create(&topics[0], &all_types, table);
-        if table == BY_OWNER && wrapper == Wrapper::Without {
-            // An empty `owner` looks like what Debezium puts in place of an old value it lacks.
-            sinks.set("WEIR_OLD_ROWS", "complete");
-        }
     }
     for table in ["orders", "signed_orders", "order_history"] {
         sinks.add(&topics[1], &orders, table);

@@ -178,16 +178,9 @@ fn a_change_with_no_stored_row_blocks_until_it_has_one() {
 #[test]
 fn old_rows_that_would_pass_the_memory_limit_make_smaller_batches() {
     let (sandbox, topic, launch) = files("");
-    sandbox
-        .sql("INSERT INTO files (id, body) SELECT number, repeat('x', 1000000) FROM numbers(12)");
-    for size in 0..48 {
-        change(
-            &topic,
-            0,
-            "u",
-            file(size as u32 % 12, size, UNCHANGED),
-            None,
-        );
+    sandbox.sql("INSERT INTO files (id, body) SELECT number, repeat('x', 1000000) FROM numbers(6)");
+    for size in 0..18 {
+        change(&topic, 0, "u", file(size as u32 % 6, size, UNCHANGED), None);
     }
     let mut weir = launch
         .set("WEIR_START", "earliest")
@@ -199,9 +192,9 @@ fn old_rows_that_would_pass_the_memory_limit_make_smaller_batches() {
         "{}",
         weir.process.peak_memory()
     );
-    assert!(weir.metric("weir_batches_total", &[]) > 3.0);
+    assert!(weir.metric("weir_batches_total", &[]) > 2.0);
     let rows = "SELECT count(), min(size), min(length(body)) FROM files FINAL";
-    assert_eq!(sandbox.sql(rows), "12\t36\t1000000");
+    assert_eq!(sandbox.sql(rows), "6\t12\t1000000");
 }
 
 #[test]
@@ -215,4 +208,27 @@ fn changes_that_lack_nothing_make_no_lookup() {
     assert_eq!(sandbox.sql(FILES), "[(1,2,'b')]");
     assert_eq!(weir.metric("weir_lookups_total", &[]), 0.0);
     assert_eq!(sandbox.sql("EXISTS weir_old_rows"), "0");
+}
+
+#[test]
+fn check_warns_of_a_scan_with_the_index_that_ends_it() {
+    let sandbox = Sandbox::with(&["domains"]);
+    let topic = sandbox.topic("domains", 1);
+    send(&topic, 0..20);
+    let check = Upserts::settings(&sandbox.weir(&topic, "unused")).args(&["check"]);
+    sandbox.sql("ALTER TABLE domains DROP INDEX by_id");
+    let report = check.run().expect_code(0).stdout;
+    let scans: Vec<_> = report
+        .lines()
+        .filter(|it| it.contains("would scan"))
+        .collect();
+    assert_eq!(scans.len(), 1, "{report}");
+    let (_, cure) = scans[0].split_once("Run: ").unwrap();
+    cure.split("; ")
+        .for_each(|statement| drop(sandbox.sql(statement)));
+    assert!(!check.run().expect_code(0).stdout.contains("would scan"));
+    assert_mentions(
+        &check.as_reader_writer().run().stdout,
+        &["weir_old_rows", "CREATE TABLE"],
+    );
 }

@@ -1,6 +1,7 @@
 //! `weir check`: whether `weir run` would work. It writes nothing, and goes on after a failure.
 
 mod group;
+mod lookups;
 mod sample;
 mod tables;
 mod topics;

@@ -29,6 +29,8 @@ pub struct Sample {
     is_past: bool,
     records: usize,
     rows: usize,
+    /// The columns by which old rows are looked up, if any record needs that.
+    pub lookup_key: Vec<String>,
     /// Each with the column that it fills.
     fields: BTreeSet<(String, Option<String>)>,
     /// The first other format than the configured one that a record looked like.
@@ -153,7 +155,7 @@ impl Records {
             is_past: self.is_past,
             ..Sample::default()
         };
-        let mut encoder = Encoder::new(plan.clone());
+        let mut encoder = Encoder::with_lookups(plan.clone());
         let mut resends = config.resends_of(topic, config.windows.clone());
         let mut slices = BTreeMap::new();
         for copy in self.by_table.get(&plan.table().name).into_iter().flatten() {
@@ -184,7 +186,15 @@ impl Records {
                 Err(bad) => (sample.rejections).push((place(topic, at), Rejection::Misfit(bad))),
             }
         }
-        let rows = Sealed::new(slices.into_values().collect()).take_rows(plan);
+        let mut rows = Sealed::new(slices.into_values().collect()).take_rows(plan);
+        // What they lack depends on the batch that they will be in, so their constraints go untested.
+        for share in rows.shares.extract_if(.., |it| it.rows.lack_old_rows()) {
+            sample.lookup_key = plan
+                .lookup_key(&share.rows)
+                .into_iter()
+                .map(String::from)
+                .collect();
+        }
         let now = jiff::Timestamp::now().as_millisecond();
         let broken = violations(clickhouse, config, &rows.seal(), now).await;
         let broken = broken.context("cannot test the CHECK constraints")?;

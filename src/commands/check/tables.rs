@@ -24,8 +24,8 @@ const SYSTEM_TABLES: [&str; 6] = [
 ];
 
 pub struct Tables<'a> {
-    config: &'a Config,
-    clickhouse: Server,
+    pub config: &'a Config,
+    pub clickhouse: Server,
 }
 
 #[derive(Deserialize)]
@@ -243,7 +243,7 @@ impl<'a> Tables<'a> {
         Ok(())
     }
 
-    async fn privilege(
+    pub async fn privilege(
         &self,
         report: &mut Report,
         what: &str,

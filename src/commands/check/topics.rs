@@ -113,7 +113,13 @@ impl Checker<'_> {
                     .heading(format!("Records of {topic} for {table}"))?;
             }
             match records.sample(config, clickhouse, topic, &plan).await {
-                Ok(sample) => sample.judge(self.report, config, &plan)?,
+                Ok(sample) => {
+                    sample.judge(self.report, config, &plan)?;
+                    if !sample.lookup_key.is_empty() {
+                        let (table, key) = (plan.table(), &sample.lookup_key);
+                        super::lookups::judge(self.report, self.tables, table, key).await?;
+                    }
+                }
                 Err(error) => self.report.fail(format!("{error:#}"))?,
             }
         }

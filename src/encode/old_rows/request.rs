@@ -139,6 +139,30 @@ impl Application<'_, '_> {
         Ok(true)
     }
 
+    /// Whether this is half of a change to a part of the Kafka key that the table is not sorted by.
+    /// Both halves then meet one stored row, with versions from partitions that have no order.
+    pub fn splits_one_row(&self, key: Key) -> Outcome<bool> {
+        let is_state = self.rules.meaning == Meaning::State;
+        let Some(own) = key.part.filter(|_| is_state) else {
+            return Ok(false);
+        };
+        let other = header(self.record, NEW_KEY).or_else(|| header(self.record, OLD_KEY));
+        let Some(other) = other.as_deref().and_then(|it| str::from_utf8(it).ok()) else {
+            return Ok(false);
+        };
+        let (layout, placement) = (&self.plan.layout, &self.rules.placement);
+        let mut is_in_key = false;
+        for (name, value) in Json::new(other).members().flatten() {
+            if placement.is_sorted_by_field(layout, &name) {
+                if own.get(&name)? != Some(value) {
+                    return Ok(false);
+                }
+                is_in_key = true;
+            }
+        }
+        Ok(is_in_key)
+    }
+
     /// For the rows just written. Call after `finds_stored_row`.
     pub fn need(&mut self, old: Option<OldRow>, has_new_row: bool, kept: Option<Kept>) {
         let mut need = Need {

@@ -257,6 +257,22 @@ fn a_key_change_keeps_its_large_value_across_partitions_or_waits() {
 }
 
 #[test]
+fn halves_that_meet_one_stored_row_from_two_partitions_block() {
+    for (sorting_key, is_refused) in [("id", true), ("(account, id)", false)] {
+        let options = keyed_by(Format::Debezium, "id");
+        let mut pipe = Pipe::with_lookups(&state(COLUMNS, sorting_key), options);
+        let key = |account| json!({"account": account, "id": 1}).to_string();
+        pipe.headers = vec![(b"__debezium.oldkey".into(), Some(key(10).into()))];
+        pipe.partition = 1;
+        let sent = pipe.try_send(&(Some(key(11)), insert(row(1, 11, "")).1));
+        assert_eq!(
+            sent.is_err_and(|bad| bad.cure().contains("every field")),
+            is_refused
+        );
+    }
+}
+
+#[test]
 fn what_cannot_be_looked_up_blocks() {
     let mut things = pipe(&state(COLUMNS, "id"));
     let bad = things

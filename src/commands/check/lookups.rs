@@ -1,0 +1,75 @@
+//! Whether a table's old rows can be looked up cheaply, and kept for a rebuild.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use serde::Deserialize;
+
+use super::Report;
+use super::tables::Tables;
+use crate::sink::OLD_ROWS;
+use crate::table::{Table, definition, quote_name, quote_text};
+
+#[derive(Deserialize)]
+struct Index {
+    expression: String,
+    is_primary: u8,
+}
+
+/// `key` names the columns by which the sample's changes find their old rows.
+pub async fn judge(
+    report: &mut Report,
+    tables: &Tables<'_>,
+    table: &Table,
+    key: &[String],
+) -> Result<()> {
+    let Tables { config, clickhouse } = tables;
+    let (name, columns) = (&table.name, key.join(", "));
+    let (database, quoted) = (quote_text(&name.database), quote_text(&name.name));
+    let indexes = format!(
+        "SELECT primary_key AS expression, 1 AS is_primary FROM system.tables \
+         WHERE database = {database} AND name = {quoted} UNION ALL \
+         SELECT expr, 0 FROM system.data_skipping_indices \
+         WHERE database = {database} AND table = {quoted}"
+    );
+    // These only tell source tables apart.
+    let is_scope = |column: &String| ["_topic", "_source_db", "_source_table"].contains(&&**column);
+    let own: Vec<_> = key.iter().filter(|column| !is_scope(column)).collect();
+    let narrows = |index: &Index| {
+        let parts = definition::engine_arguments(&format!("key({})", index.expression));
+        let mut read = parts.iter().map(|part| definition::names_in(part));
+        let finds = |names: BTreeSet<String>| own.iter().any(|it| names.contains(*it));
+        match index.is_primary {
+            0 => read.any(finds),
+            _ => read
+                .find(|names| !names.iter().all(is_scope))
+                .is_some_and(finds),
+        }
+    };
+    match (clickhouse.query::<Index>(&indexes).await, own.first()) {
+        (Err(error), _) => report.warn(format!("cannot read the indexes of {name}: {error}"))?,
+        (Ok(indexes), Some(first)) if !indexes.iter().any(narrows) => {
+            let table = name.quoted();
+            report.warn(format!(
+                "each batch would scan {name} for old rows, because no index finds ({columns}). \
+                 Run: ALTER TABLE {table} ADD INDEX weir_lookup {} TYPE bloom_filter(0.001) \
+                 GRANULARITY 1; ALTER TABLE {table} MATERIALIZE INDEX weir_lookup",
+                quote_name(first)
+            ))?;
+        }
+        _ => report.ok(format!(
+            "old rows are looked up by ({columns}), which has an index"
+        ))?,
+    }
+    let (keeper, purpose) = (
+        config.old_rows_table(),
+        format!("keep {}", OLD_ROWS.purpose),
+    );
+    let wanted = match clickhouse.inspect(&keeper).await {
+        Ok(_) => "SELECT, INSERT",
+        Err(_) => "SELECT, INSERT, CREATE TABLE",
+    };
+    tables
+        .privilege(report, wanted, &keeper.quoted(), &purpose)
+        .await
+}
