@@ -45,6 +45,7 @@ fn bare_table(name: &TableName, columns: Vec<Column>) -> Table {
         checks: Vec::new(),
         server_timezone: "UTC".to_owned(),
         feeds_partitioned_view: false,
+        has_ttl: false,
     }
 }
 

@@ -16,8 +16,8 @@ pub enum Before<'i> {
     Row(Image<'i>),
     /// It stands unless a stored row shows that it has fillers.
     Doubtful(Image<'i>),
-    /// It stands if there can be no lookup. The row's values are needed under its new key.
-    Departing(Image<'i>),
+    /// It stands if no row is stored, and otherwise takes all that row's values.
+    Partial(Image<'i>),
     /// It must be looked up. Where it cannot, the change is refused for this reason.
     Lacking(Refusal, Option<usize>),
 }
@@ -88,8 +88,8 @@ impl Application<'_, '_> {
                     Before::Lacking(Refusal::DoubtfulOldRow, filler)
                 } else if is_sums && real_value()? == Some(false) {
                     Before::Lacking(Refusal::DoubtfulOldRow, None)
-                } else if self.departs() {
-                    Before::Departing(image)
+                } else if self.wants_whole_row() {
+                    Before::Partial(image)
                 } else if filler.is_some()
                     || (is_sums && (!has_schema || may_have_fillers(row)?))
                     || (!has_schema && placement.beyond_key(key, &[])?.is_some())
@@ -134,19 +134,21 @@ impl Application<'_, '_> {
     }
 
     fn by_key<'i>(&self, key: Key<'i>) -> Before<'i> {
-        match self.departs() {
-            true => Before::Departing(key_image(key)),
+        match self.wants_whole_row() {
+            true => Before::Partial(key_image(key)),
             false => Before::Row(key_image(key)),
         }
     }
 
-    /// Whether this is the delete of a key change, whose insert may have placeholders. The two are
-    /// paired by their position.
-    pub fn departs(&self) -> bool {
-        self.rules.meaning == Meaning::State
-            && self.plan.options.changelog.old_rows != OldRows::Complete
-            && self.plan.layout.has_mark(Mark::Position)
-            && moves_to_other_key(self.record)
+    /// Whether a delete must have its row's real values: for a TTL, or because it is half of a key
+    /// change whose insert may have placeholders. The halves are paired by their position.
+    pub fn wants_whole_row(&self) -> bool {
+        let departs = || {
+            self.plan.options.changelog.old_rows != OldRows::Complete
+                && self.plan.layout.has_mark(Mark::Position)
+                && moves_to_other_key(self.record)
+        };
+        self.rules.meaning == Meaning::State && (self.plan.table().has_ttl || departs())
     }
 }
 

@@ -221,7 +221,7 @@ impl Application<'_, '_> {
             Before::Nothing => return Ok(None),
             Before::Row(row) => (row, None),
             Before::Doubtful(row) => (row, Some(OldRow::Doubtful)),
-            Before::Departing(row) => (row, Some(OldRow::Departing)),
+            Before::Partial(row) => (row, Some(OldRow::Partial)),
             Before::Lacking(refusal, column) => {
                 // A tombstone does not say which source table it is from.
                 let is_placed =
@@ -233,12 +233,7 @@ impl Application<'_, '_> {
                 };
                 self.row(op, row, source)?;
                 self.writer.scratch.unchanged = Unchanged::default();
-                let departs = op == Op::Delete && self.departs();
-                return Ok(Some(if departs {
-                    OldRow::Departing
-                } else {
-                    OldRow::Blank
-                }));
+                return Ok(Some(OldRow::Blank));
             }
         };
         self.row(op, row, source)?;

@@ -27,6 +27,8 @@ pub fn fingerprint(table: &Table, options: &Options, layout: &Layout) -> u64 {
         checks,
         server_timezone,
         feeds_partitioned_view,
+        // It decides only what is looked up, which has a digest of its own.
+        has_ttl: _,
     } = table;
     let Options {
         format,

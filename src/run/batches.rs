@@ -199,6 +199,7 @@ impl Driver {
             part,
             has_views,
             suspect,
+            ..
         } = &batch.load.cargo[batch.sending];
         let (name, table, pending) = (
             batch.topic.clone(),

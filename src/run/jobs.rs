@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, Thread};
 
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::AbortHandle;
 
 use super::Context;
-use super::old_rows::{LookupError, Origin};
+use super::old_rows::{Completer, LookupError};
 use super::rebuild::{RebuildError, Rebuilding};
 use super::restart::{Resent, Suspect};
 use super::shape::{Refusals, look_and_reshape};
@@ -64,6 +65,8 @@ pub struct Cargo {
     pub part: Part,
     pub has_views: bool,
     pub suspect: Option<Suspect>,
+    /// Held by a batch that lookups have made large, so that few such are in memory at once.
+    pub turn: Option<Arc<OwnedSemaphorePermit>>,
 }
 
 #[derive(Clone)]
@@ -166,28 +169,22 @@ async fn prepare(
         ..blank_intent(sealed.ranges.clone())
     };
     let (batch, time_ms, row_count) = (intent.batch, intent.time_ms, sealed.row_count());
-    let (mut cargo, mut broken, mut old_rows) = (Vec::new(), BTreeMap::new(), Vec::new());
+    let (mut cargo, mut broken) = (Vec::new(), BTreeMap::new());
+    let mut completer = Completer::new(context, topic, batch, true);
     let mut load = |part: Part, state: &TargetState, has_views| {
         (intent.inserts).push(Insert::new(part.table.clone(), part.fingerprint, state));
         cargo.push(Cargo {
             part,
             has_views,
             suspect: None,
+            turn: None,
         });
     };
     // The rows go first. If a table refuses the first of them, the batch is withdrawn.
     for target in targets {
         let mut rows = sealed.take_rows(&target.plan);
-        let origin = if sealed.records > 1 && row_count > 1 {
-            Origin::Table
-        } else {
-            Origin::TableUnbounded
-        };
-        match context
-            .complete(&mut rows, batch, target.has_views, origin)
-            .await
-        {
-            Ok(used) => old_rows.extend(used),
+        match completer.look_up(&mut rows, target.has_views).await {
+            Ok(()) => {}
             Err(LookupError::Violations(found)) => {
                 broken.extend(found);
                 continue;
@@ -227,8 +224,9 @@ async fn prepare(
         let part = sealed.letters_part(table, [topic, &config.kafka.group], batch, time_ms);
         load(part, &found.state, found.has_views);
     }
-    for found in &old_rows {
-        context.keep_old_rows(batch, found).await?;
+    let turn = completer.finish();
+    if let Some(first) = cargo.first_mut() {
+        first.turn = turn;
     }
     Ok(Prepared::Ready(intent, cargo))
 }

@@ -25,7 +25,7 @@ pub struct Suspect {
     /// It keeps every row that it is given.
     is_plain: bool,
     has_views: bool,
-    /// The table's block counter before the first attempt. `None` if it stores nothing itself.
+    /// The table's block counter before the first attempt. `None` if its parts prove nothing.
     counter: Option<u64>,
     /// Picks the batch's rows by their lineage.
     condition: Option<Arc<str>>,
@@ -53,13 +53,16 @@ impl Suspect {
             let mark = insert.marks.iter().find(|mark| mark.identity == identity);
             mark.map_or(0, |mark| mark.counter)
         };
+        // Other tables may rightly have no part of it.
+        let keeps_rows =
+            !table.has_ttl && ["MergeTree", "ReplacingMergeTree"].contains(&&*table.engine);
         let is_exposed = |store: &StoreState| store.window_seconds.is_none();
         stores.iter().any(is_exposed).then(|| Self {
             sealed_ms: intent.time_ms,
             is_idempotent: state.idempotent,
-            is_plain: table.engine == "MergeTree",
+            is_plain: keeps_rows && table.engine == "MergeTree",
             has_views,
-            counter: (own.filter(|it| is_exposed(it))).map(|it| counter_of(it.mark.identity)),
+            counter: (own.filter(|_| keeps_rows)).map(|it| counter_of(it.mark.identity)),
             condition: lineage.map(|it| within_ranges(topic, &intent.ranges, it).into()),
         })
     }
@@ -125,20 +128,34 @@ impl Suspect {
             quote_text(name)
         );
         // A part that is merged meanwhile changes its name, but not its table partition.
-        let sql = match self.condition.as_ref().filter(|_| self.is_plain) {
-            Some(condition) => format!(
-                "SELECT count() AS number FROM {} WHERE {condition} \
+        let by_lineage = self
+            .condition
+            .as_ref()
+            .filter(|_| self.is_plain)
+            .map(|condition| {
+                format!(
+                    "SELECT count() AS number FROM {} WHERE {condition} \
                  AND _partition_id IN (SELECT partition_id {newer_parts})",
-                part.table.quoted()
-            ),
-            None => format!("SELECT sum(rows) AS number {newer_parts}"),
-        };
+                    part.table.quoted()
+                )
+            });
+        let mut found = number(
+            clickhouse,
+            &format!("SELECT sum(rows) AS number {newer_parts}"),
+        )
+        .await?;
+        if let Some(sql) = by_lineage {
+            found = match number(clickhouse, &sql).await {
+                Err(error) if error.is_denied() => found,
+                counted => counted?,
+            };
+        }
         let least = if self.is_plain {
             part.fingerprint.rows
         } else {
             1
         };
-        Ok(Some(number(clickhouse, &sql).await?).filter(|found| *found < least))
+        Ok(Some(found).filter(|found| *found < least))
     }
 }
 

@@ -198,8 +198,8 @@ impl World {
             Table::DeadLetters => remainder.letters.is_some(),
         };
         let tables = Vec::from_iter(self.clickhouse.tables().filter(is_wanted)).into_iter();
-        let blocks = tables.map(|table| self.build(topic, intent, table));
         let reachable = self.broker_down_until.max(self.clickhouse.down_until) <= self.now;
+        let blocks = tables.map(|table| self.build(topic, intent, table));
         let Some(blocks) = blocks.collect::<Option<Vec<_>>>().filter(|_| reachable) else {
             self.marks.hit(Reached::RebuildFailed);
             let event = Event::Rebuilt(intent.batch, None);

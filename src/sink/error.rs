@@ -98,6 +98,11 @@ impl SinkError {
         matches!(self, Self::Refused { code, message } if ABOUT_A_VALUE.contains(code) && message.contains("while executing"))
     }
 
+    pub fn is_denied(&self) -> bool {
+        const ACCESS_DENIED: u32 = 497;
+        self.code() == Some(ACCESS_DENIED)
+    }
+
     pub fn code(&self) -> Option<u32> {
         match self {
             Self::Unreachable(_) | Self::HeldBack => None,

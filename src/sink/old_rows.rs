@@ -32,12 +32,12 @@ impl Server {
     pub async fn keep_old_rows(
         &self,
         table: &TableName,
-        batch: BatchId,
+        receipt: Receipt,
         found: &Found,
         spent: &[Receipt],
     ) -> Result<(), TargetError> {
-        let (digest, mut rows) = (Digest(found.digest()), Vec::new());
-        push_row(&mut rows, Receipt { batch, digest }, found, false);
+        let (batch, mut rows) = (receipt.batch, Vec::new());
+        push_row(&mut rows, receipt, found, false);
         for receipt in spent {
             push_row(&mut rows, *receipt, &Found::default(), true);
         }

@@ -297,6 +297,7 @@ fn assess(
         columns: root.columns.clone(),
         checks: definition::checks(&root.create_table_query),
         server_timezone: defaults.timezone.clone(),
+        has_ttl: definition::has_ttl(&root.engine_full),
         feeds_partitioned_view: (catalog.iter())
             .any(|(table, entry)| table != name && !entry.partition_key.is_empty()),
     };

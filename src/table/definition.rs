@@ -33,6 +33,12 @@ pub fn engine_setting(engine_full: &str, name: &str) -> Option<u64> {
     }
 }
 
+pub fn has_ttl(engine_full: &str) -> bool {
+    tokens(engine_full)
+        .iter()
+        .any(|token| is_keyword(token, "TTL"))
+}
+
 pub fn checks(create_table: &str) -> Vec<Check> {
     let tokens = tokens(create_table);
     let columns = tokens.iter().position(|token| token.text == "(");

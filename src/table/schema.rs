@@ -15,6 +15,8 @@ pub struct Table {
     pub server_timezone: String,
     /// Whether any column may decide the table partition of a row that a view writes.
     pub feeds_partitioned_view: bool,
+    /// Rows expire by their values, so a delete with blank ones may go before the row that it hides.
+    pub has_ttl: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

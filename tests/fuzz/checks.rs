@@ -8,8 +8,8 @@ use clap::ValueEnum;
 
 use crate::changelog::{Format, looks_like};
 use crate::encode::{
-    ChangelogOptions, Encoder, MissingDocuments, OldRows, Options, Plan, Rows, Truncate,
-    UnknownFields, VersionSource,
+    ChangelogOptions, Encoder, Found, Lookup, MissingDocuments, OldRows, Options, Plan, Rows,
+    Truncate, UnknownFields, VersionSource,
 };
 use crate::source::{Header, Record};
 use crate::table::{Column, DefaultKind, Table, TableName};
@@ -29,16 +29,17 @@ const VARIANTS: usize = 4;
 const MAX_KEPT_BYTES: usize = 4 << 20;
 
 /// An encoder for each format and variant, warmed by all inputs so far.
-pub struct Bench(Vec<(Encoder, Rows)>);
+pub struct Bench(Vec<(Encoder, Rows)>, fn(Arc<Plan>) -> Encoder);
 
 impl Bench {
-    pub fn new() -> Self {
+    pub fn new(encoder: fn(Arc<Plan>) -> Encoder) -> Self {
         let formats = Format::value_variants().iter();
         let plans = formats.flat_map(|format| (0..VARIANTS).map(|variant| plan(*format, variant)));
         Self(
             plans
-                .map(|plan| (Encoder::new(plan.clone()), Rows::new(&plan)))
+                .map(|plan| (encoder(plan.clone()), Rows::new(&plan)))
                 .collect(),
+            encoder,
         )
     }
 
@@ -63,10 +64,11 @@ impl Bench {
         let (warm, kept) = &mut self.0[index];
         let plan = warm.plan().clone();
         if kept.bytes() > MAX_KEPT_BYTES {
-            *kept = Rows::new(&plan);
+            // Here changes meet the rows before them.
+            completed(&plan, std::mem::replace(kept, Rows::new(&plan)));
         }
         let (mut cold_rows, mut warm_rows) = (Rows::new(&plan), Rows::new(&plan));
-        let outcome = Encoder::new(plan.clone()).encode(&record, &mut cold_rows);
+        let outcome = self.1(plan.clone()).encode(&record, &mut cold_rows);
         assert_eq!(
             warm.encode(&record, &mut warm_rows),
             outcome,
@@ -75,8 +77,11 @@ impl Bench {
         let before = (kept.len(), kept.bytes());
         assert_eq!(warm.encode(&record, kept), outcome, "a repeat differs");
         let added = (kept.len() - before.0, kept.bytes() - before.1);
-        assert_eq!(added, (cold_rows.len(), cold_rows.bytes()));
-        let bytes = |rows| plan.seal(vec![rows]).chunks.concat();
+        assert_eq!(added.0, cold_rows.len());
+        if !kept.lack_old_rows() {
+            assert_eq!(added.1, cold_rows.bytes());
+        }
+        let bytes = |rows| completed(&plan, rows).map(|it| plan.seal(it).chunks.concat());
         assert!(
             bytes(cold_rows) == bytes(warm_rows),
             "earlier records matter"
@@ -102,6 +107,23 @@ impl Bench {
         self.0
             .into_iter()
             .map(|(encoder, rows)| (encoder.plan().clone(), rows))
+    }
+}
+
+/// With no stored rows. `None` if that refuses a record.
+fn completed(plan: &Plan, rows: Rows) -> Option<Vec<Rows>> {
+    let slices = vec![rows];
+    match Lookup::new(plan, &slices).ok()? {
+        Some(lookup) => {
+            lookup.query(false);
+            Some(
+                lookup
+                    .complete(&Found::default(), 16 * MAX_KEPT_BYTES)
+                    .ok()?
+                    .slices,
+            )
+        }
+        None => Some(slices),
     }
 }
 
@@ -146,6 +168,7 @@ fn plan(format: Format, variant: usize) -> Arc<Plan> {
         checks: Vec::new(),
         server_timezone: "UTC".to_owned(),
         feeds_partitioned_view: false,
+        has_ttl: false,
     };
     let encodings = ENCODINGS.split(' ').filter(|_| variant != 3);
     let changelog = ChangelogOptions {

@@ -27,7 +27,8 @@ static FORMAT: LazyLock<Format> = LazyLock::new(|| {
     let name = std::env::var("WEIR_FORMAT").expect("WEIR_FORMAT must be set");
     Format::from_str(&name, false).expect("WEIR_FORMAT must name a format")
 });
-static BENCH: LazyLock<Mutex<checks::Bench>> = LazyLock::new(|| Mutex::new(checks::Bench::new()));
+static BENCH: LazyLock<Mutex<checks::Bench>> =
+    LazyLock::new(|| Mutex::new(checks::Bench::new(encode::Encoder::with_lookups)));
 
 /// Puts the format's fixtures where the fuzzer keeps its inputs.
 fn sow() {

@@ -232,3 +232,21 @@ fn check_warns_of_a_scan_with_the_index_that_ends_it() {
         &["weir_old_rows", "CREATE TABLE"],
     );
 }
+
+#[test]
+fn a_user_who_may_not_look_up_still_stores_old_rows_that_the_records_have() {
+    let (sandbox, topic, launch) = files("");
+    sandbox.set_window("files", 100);
+    change(&topic, 0, "c", file(1, 1, "a"), None);
+    let launch = launch.as_reader_writer();
+    launch.drain();
+    change(&topic, 0, "d", file(1, 1, "a"), Some(2));
+    change(&topic, 1, "c", file(2, 1, "a"), Some(1));
+    assert_mentions(&launch.drain().log, &["not checked"]);
+    assert_eq!(sandbox.sql(FILES), "[(2,1,'a')]");
+    change(&topic, 1, "u", file(2, 2, UNCHANGED), None);
+    assert_mentions(
+        &launch.run_to_end().expect_code(3).log,
+        &["CREATE TEMPORARY TABLE"],
+    );
+}

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Lane;
+use crate::batch::cursor::Cursor;
 use crate::batch::{Rejection, Stop};
 use crate::delivery::{Moment, Range};
 
@@ -16,11 +17,18 @@ pub(super) struct Wait {
     rejection: Rejection,
     since: Moment,
     retry_at: Option<Moment>,
+    /// A batch was stored since the record was last tried.
+    has_news: bool,
 }
 
 impl Lane {
     /// Reads each such record again after a while, which looks its row up again.
     pub(super) fn retry_waits(&mut self, now: Moment) {
+        // A failed try sends its whole batch back, which must be stored before the next one.
+        let is_at_rest =
+            |it: &Cursor| it.opened.is_none() && (it.stop.is_some() || it.fence.is_none());
+        let is_idle = || self.cursors.values().all(is_at_rest);
+        let is_idle = !self.waits.is_empty() && is_idle();
         for (partition, cursor) in &mut self.cursors {
             let Some(stopped) = &cursor.stop else {
                 continue;
@@ -40,10 +48,11 @@ impl Lane {
                 rejection: rejection.clone(),
                 since: now,
                 retry_at: None,
+                has_news: false,
             });
             let delay = (now - wait.since).clamp(FIRST_RETRY, LAST_RETRY);
-            if now >= *wait.retry_at.get_or_insert(now + delay) {
-                (wait.retry_at, cursor.stop) = (None, None);
+            if now >= *wait.retry_at.get_or_insert(now + delay) && (wait.has_news || is_idle) {
+                (wait.retry_at, wait.has_news, cursor.stop) = (None, false, None);
                 // What was found wrong after it was found without its rows.
                 self.violations
                     .retain(|(own, at), _| own != partition || *at < offset);
@@ -59,7 +68,7 @@ impl Lane {
         });
         // The batch may have had the row.
         for wait in self.waits.values_mut() {
-            wait.retry_at = wait.retry_at.map(|_| Moment::ZERO);
+            wait.has_news = wait.retry_at.is_some();
         }
     }
 
@@ -79,7 +88,7 @@ impl Lane {
                 .cursors
                 .get(partition)
                 .is_some_and(|it| it.stop.is_none());
-            is_reading || wait.retry_at == Some(Moment::ZERO)
+            is_reading || wait.has_news
         })
     }
 }

@@ -61,6 +61,14 @@ pub async fn judge(
             "old rows are looked up by ({columns}), which has an index"
         ))?,
     }
+    for (what, on) in [
+        ("SELECT", &*name.quoted()),
+        ("CREATE TEMPORARY TABLE", "*.*"),
+    ] {
+        tables
+            .privilege(report, what, on, "look old rows up")
+            .await?;
+    }
     let (keeper, purpose) = (
         config.old_rows_table(),
         format!("keep {}", OLD_ROWS.purpose),

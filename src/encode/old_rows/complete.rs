@@ -13,7 +13,9 @@ use super::{Found, Lookup};
 use crate::encode::fault::{Fault, Outcome};
 use crate::encode::marks::Mark;
 use crate::encode::meaning::Meaning;
+use crate::encode::node::Node;
 use crate::encode::refusal::Refusal;
+use crate::encode::scalar::Scalar;
 use crate::encode::writer::{Scratch, Writer};
 use crate::encode::{BadRecord, Plan, Rows};
 
@@ -23,6 +25,8 @@ pub struct Completed {
     pub origins: Vec<Vec<usize>>,
     /// The stored rows that made a difference. Given just these, completing gives the same rows.
     pub used: Found,
+    /// Changes that gave no row, because their key is deleted or has a later version.
+    pub left_out: u64,
 }
 
 #[derive(Debug)]
@@ -40,6 +44,7 @@ struct Key {
     /// Indexes of its stored rows.
     stored: Vec<usize>,
     is_used: bool,
+    has_more_changes: bool,
     /// From its first change on.
     standing: Option<Standing>,
 }
@@ -67,9 +72,11 @@ struct Completion<'a> {
     /// the delete, and whether they are stored ones.
     departed: FxHashMap<(usize, Vec<u8>), (Rc<Row>, bool)>,
     patcher: Patcher<'a>,
+    blank: Row,
     scratch: Scratch,
     key_bytes: Vec<u8>,
     bad: Vec<(i32, i64, Box<BadRecord>)>,
+    left_out: u64,
     bytes: usize,
 }
 
@@ -103,6 +110,7 @@ impl Lookup<'_> {
         Ok(Completed {
             slices,
             origins,
+            left_out: completion.left_out,
             used: Found {
                 columns: found.columns.clone(),
                 rows: Vec::from_iter(used.iter().map(|index| stored[**index].bytes)).concat(),
@@ -136,7 +144,7 @@ impl<'a> Pass<'a> {
 }
 
 impl<'a> Completion<'a> {
-    fn new(lookup: &'a Lookup<'a>, stored: &'a [StoredRow<'a>], patcher: Patcher<'a>) -> Self {
+    fn new(lookup: &'a Lookup<'a>, stored: &'a [StoredRow<'a>], mut patcher: Patcher<'a>) -> Self {
         let (layout, meaning) = (&lookup.plan.layout, lookup.rules.meaning);
         let mut completion = Self {
             lookup,
@@ -151,16 +159,21 @@ impl<'a> Completion<'a> {
                 .filter(|slot| layout.holds_row_value(*slot))
                 .collect(),
             departed: FxHashMap::default(),
+            blank: patcher.blank_row(),
             patcher,
             scratch: Scratch::default(),
             key_bytes: Vec::new(),
             bad: Vec::new(),
+            left_out: 0,
             bytes: 0,
         };
         for (index, it) in stored.iter().enumerate() {
             if let Some((key, _)) = completion.key_of(&it.row) {
                 completion.keys[key].stored.push(index);
             }
+        }
+        for interest in lookup.keys.values() {
+            completion.keys[interest.index].has_more_changes = interest.has_more_changes;
         }
         for interest in lookup.keys.values().filter(|it| it.is_former) {
             let standing = completion.as_stored(interest.index);
@@ -250,12 +263,13 @@ impl<'a> Completion<'a> {
             // Stored rows that make no difference are dropped before they can, so that a rebuild
             // does without them.
             let stored = self.as_stored(key.0);
-            let is_used = self.matters(&stored, need, last);
+            let is_used = self.keys[key.0].has_more_changes || self.matters(&stored, need, last);
             self.keys[key.0].is_used |= is_used;
             if is_used { stored } else { Standing::default() }
         });
         match self.rows_of(&standing, need, old, new) {
             Ok(rows) => {
+                self.left_out += u64::from(rows.is_empty() && need.has_new_row);
                 rows.iter().for_each(|(row, _)| self.emit(pass, row));
                 self.record(key, standing, rows);
                 Ok(())
@@ -272,7 +286,7 @@ impl<'a> Completion<'a> {
         let is_state = self.engine.meaning == Meaning::State;
         match (&stored.live[..], need.old) {
             _ if need.kept.is_some() || stored.has_passed(&self.engine, last) => true,
-            ([], _) => false,
+            ([], old) => old == Some(OldRow::Partial),
             ([only], _) if need.has_new_row => {
                 !(is_state && only.agrees_in(last, self.engine.place))
             }
@@ -314,6 +328,10 @@ impl<'a> Completion<'a> {
             if need.old == Some(OldRow::Doubtful) && (live.is_empty() || live.iter().any(is_right))
             {
                 rows.push((old.clone(), false));
+            } else if need.old == Some(OldRow::Partial) && standing.latest.is_none() {
+                // With no position, its fillers cannot be taken for a departed row's values.
+                let position = self.lookup.plan.layout.slot_with(Mark::Position);
+                rows.push((old.mixed(&self.blank, |slot| Some(slot) == position), false));
             } else {
                 let Engine { meaning, place, .. } = self.engine;
                 let is_replaced = |live: &Row| {
@@ -340,6 +358,17 @@ impl<'a> Completion<'a> {
         if let Some((former, position)) =
             (kept.former_key.as_ref()).zip(layout.slot_with(Mark::Position))
         {
+            // A connector has sent it again, and the old key may belong to another row by now.
+            let is_later = |live: &&Rc<Row>| {
+                is_at_least(
+                    &layout.slots[position].node,
+                    live.value(position),
+                    new.value(position),
+                )
+            };
+            if let Some(live) = standing.live.last().filter(is_later) {
+                return Ok(Some(live.clone()));
+            }
             let key = self.lookup.keys[former].index;
             let departed = self.departed.get(&(key, new.value(position).to_vec()));
             let (row, is_stored) = departed.ok_or(Refusal::NoDeparture)?;
@@ -378,5 +407,17 @@ impl<'a> Completion<'a> {
         pass.out.keep(1);
         pass.origins.push(pass.next_row);
         self.bytes += pass.out.bytes() - before;
+    }
+}
+
+/// Compares two of PostgreSQL's positions, which are digits or a number.
+fn is_at_least(node: &Node, one: &[u8], other: &[u8]) -> bool {
+    let start = usize::from(matches!(node, Node::Nullable { .. }));
+    let (one, other) = (&one[start..], &other[start..]);
+    match node.scalar() {
+        _ if one.is_empty() || other.is_empty() => false,
+        // The length comes first.
+        Some(Scalar::String) => one >= other,
+        _ => one.iter().rev().ge(other.iter().rev()),
     }
 }

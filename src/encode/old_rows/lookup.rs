@@ -13,10 +13,10 @@ use crate::encode::meaning::{Meaning, Rules};
 use crate::encode::scalar::Scalar;
 use crate::encode::statement::{Sent, list, structure};
 use crate::encode::{Plan, Rows};
-use crate::table::{DefaultKind, quote_name};
+use crate::table::{Column, DefaultKind, Table, definition, quote_name};
 
 /// Whatever the user's profile says, the answer is fresh and whole, or an error.
-const SETTINGS: &str = "use_query_cache = 0, transform_null_in = 1, \
+const SETTINGS: &str = "use_query_cache = 0, final = 0, transform_null_in = 1, \
     do_not_merge_across_partitions_select_final = 1, read_overflow_mode = 'throw', \
     set_overflow_mode = 'throw', sort_overflow_mode = 'throw', result_overflow_mode = 'throw', \
     timeout_overflow_mode = 'throw', allow_suspicious_fixed_string_types = 1";
@@ -38,6 +38,8 @@ pub(super) struct Interest {
     pub index: usize,
     /// The first change of the key in the batch has a need. Otherwise that change tells enough.
     starts_with_need: Option<bool>,
+    /// Compaction may remove the first, and leave a later one that needs more.
+    pub has_more_changes: bool,
     /// A row has moved from it to another key.
     pub is_former: bool,
 }
@@ -62,6 +64,7 @@ impl<'a> Lookup<'a> {
         });
         each_change(plan, slices, key, |key, need| {
             if let Some(interest) = keys.get_mut(key) {
+                interest.has_more_changes = interest.starts_with_need.is_some();
                 interest.starts_with_need.get_or_insert(need.is_some());
             }
         });
@@ -73,8 +76,8 @@ impl<'a> Lookup<'a> {
         }
         Ok(Some(Self {
             needs_values: rules.meaning != Meaning::State
-                || !plan.table().checks.is_empty()
-                || needs().any(|it| it.kept.is_some() || it.old == Some(OldRow::Departing)),
+                || reads_any_value(plan.table())
+                || needs().any(|it| it.kept.is_some() || it.is_whole),
             plan,
             rules,
             slices,
@@ -87,6 +90,26 @@ impl<'a> Lookup<'a> {
         let is_asked = |it: &Interest| it.is_former || it.starts_with_need == Some(true);
         let keys = self.keys.iter().filter(move |(_, it)| is_asked(it));
         keys.map(|(key, _)| &key[..])
+    }
+
+    fn needs(&self) -> impl Iterator<Item = (i32, &Need)> {
+        let needs = self.slices.iter().map(|rows| &rows.needs);
+        needs.flat_map(|it| it.list.iter().map(|need| (it.partition, need)))
+    }
+
+    /// Whether the records give usable rows by themselves, which the lookup only checks.
+    pub fn is_optional(&self) -> bool {
+        (self.needs()).all(|(_, need)| need.kept.is_none() && need.old != Some(OldRow::Blank))
+    }
+
+    /// Whether a smaller batch would look up less.
+    pub fn is_divisible(&self) -> bool {
+        let mut records = self
+            .needs()
+            .map(|(partition, need)| (partition, need.offset));
+        records
+            .next()
+            .is_some_and(|first| records.any(|it| it != first))
     }
 
     pub fn key_count(&self) -> usize {
@@ -159,6 +182,12 @@ impl<'a> Lookup<'a> {
         );
         Some((sql, columns))
     }
+}
+
+/// Whether blank values in a delete could make it fail or expire.
+fn reads_any_value(table: &Table) -> bool {
+    let computes = |column: &Column| !definition::names_in(&column.default_expression).is_empty();
+    table.has_ttl || !table.checks.is_empty() || table.columns.iter().any(computes)
 }
 
 /// Gives the key of each change, in order.

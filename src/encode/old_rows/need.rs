@@ -28,6 +28,8 @@ pub struct Need {
     pub offset: i64,
     pub old: Option<OldRow>,
     pub has_new_row: bool,
+    /// The old row needs more than its place.
+    pub is_whole: bool,
     pub kept: Option<Box<Kept>>,
 }
 
@@ -37,8 +39,8 @@ pub enum OldRow {
     Blank,
     /// It may have fillers. A stored row corrects it.
     Doubtful,
-    /// As `Blank`, and all its values are needed, since the row lives on under another key.
-    Departing,
+    /// It is in the right place, and a stored row gives it its other values.
+    Partial,
 }
 
 /// What a new row takes from the one before it.

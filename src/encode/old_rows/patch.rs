@@ -14,8 +14,8 @@ use crate::encode::rows::Buffer;
 use crate::encode::scalar::{Scalar, push_varint};
 use crate::encode::writer::{Scratch, Writer};
 
-/// MongoDB pads an array by no more than this.
-const MOST_PADDING: usize = 1_500_000;
+/// Of the elements that one change may add to its arrays without giving them.
+const MOST_PADDING: usize = 100_000;
 const NO_SUCH_PATH: Misfit = Misfit("the column has no such path");
 const NOT_JSON: Misfit = Misfit("the stored value is not JSON that weir can edit");
 
@@ -23,6 +23,7 @@ pub struct Patcher<'a> {
     plan: &'a Plan,
     buffers: Vec<Buffer>,
     scratch: Scratch,
+    padding_left: usize,
 }
 
 impl<'a> Patcher<'a> {
@@ -31,6 +32,7 @@ impl<'a> Patcher<'a> {
             plan,
             buffers: vec![Buffer::default(); plan.layout.holds_offsets.len()],
             scratch: Scratch::new(&plan.layout),
+            padding_left: 0,
         }
     }
 
@@ -45,6 +47,7 @@ impl<'a> Patcher<'a> {
 
     pub fn keep(&mut self, new: &Row, before: &Row, kept: &Kept) -> Outcome<Row> {
         let layout = &self.plan.layout;
+        self.padding_left = MOST_PADDING;
         let mut row = new.mixed(before, |slot| kept.slots.binary_search(&slot).is_ok());
         for (slot, edits) in &kept.edits {
             let cell = self.edit_cell(*slot, row.value(*slot), edits);
@@ -61,7 +64,8 @@ impl<'a> Patcher<'a> {
                     parse(node, before.value(slot))?,
                 );
                 for name in &kept.members {
-                    *child(&mut document, name)? = old.get(name).cloned().unwrap_or_default();
+                    *child(&mut document, name, &mut 0)? =
+                        old.get(name).cloned().unwrap_or_default();
                 }
                 self.text_value(node, &document)
             };
@@ -133,7 +137,13 @@ impl<'a> Patcher<'a> {
         if holds_text(node) && edits.iter().all(|edit| !edit.path.is_empty()) {
             let mut document = parse(node, &value)?;
             for edit in edits {
-                edit_json(&mut document, &edit.path, &edit.kind).map_err(|it| blame(it, edit))?;
+                edit_json(
+                    &mut document,
+                    &edit.path,
+                    &edit.kind,
+                    &mut self.padding_left,
+                )
+                .map_err(|it| blame(it, edit))?;
             }
             return Ok([&[0], &self.text_value(node, &document)?[..]].concat());
         }
@@ -167,7 +177,7 @@ impl<'a> Patcher<'a> {
             (None, EditKind::Remove) => return Ok(self.zero(node)),
             _ if holds_text(node) => {
                 let mut document = parse(node, value)?;
-                edit_json(&mut document, path, kind)?;
+                edit_json(&mut document, path, kind, &mut self.padding_left)?;
                 return self.text_value(node, &document);
             }
             (step, _) => step.unzip(),
@@ -188,7 +198,7 @@ impl<'a> Patcher<'a> {
             }
             (Node::Array(array), Some(step), _) => {
                 let mut elements = elements_of(&array.element, value);
-                let index = index_in(step, elements.len())?;
+                let index = index_in(step, elements.len(), &mut self.padding_left)?;
                 let zero = self.zero(&array.element);
                 let old = elements.get(index).copied().unwrap_or(&zero);
                 let new = self.edit(&array.element, old, rest, kind, reading)?;
@@ -265,9 +275,11 @@ fn array_of(elements: &[&[u8]]) -> Vec<u8> {
     value
 }
 
-fn index_in(step: &str, length: usize) -> Result<usize, Misfit> {
-    let index = step.parse().ok().filter(|it| *it <= length + MOST_PADDING);
-    index.ok_or(NO_SUCH_PATH)
+fn index_in(step: &str, length: usize, padding_left: &mut usize) -> Result<usize, Misfit> {
+    let index: usize = step.parse().map_err(|_| NO_SUCH_PATH)?;
+    let left = padding_left.checked_sub(index.saturating_sub(length));
+    *padding_left = left.ok_or(Misfit("it lies too far past the end of its array"))?;
+    Ok(index)
 }
 
 /// Text that is neither an object nor an array has no parts, so an edit replaces it.
@@ -280,22 +292,31 @@ fn parse(node: &Node, value: &[u8]) -> Result<Value, Misfit> {
 }
 
 /// Makes the child if it is not there.
-fn child<'v>(parent: &'v mut Value, step: &str) -> Result<&'v mut Value, Misfit> {
+fn child<'v>(
+    parent: &'v mut Value,
+    step: &str,
+    padding_left: &mut usize,
+) -> Result<&'v mut Value, Misfit> {
     match parent {
         Value::Array(elements) => {
-            let index = index_in(step, elements.len())?;
+            let index = index_in(step, elements.len(), padding_left)?;
             elements.resize(elements.len().max(index + 1), Value::Null);
             Ok(&mut elements[index])
         }
         Value::Object(members) => Ok(members.entry(step).or_insert(Value::Null)),
         _ => {
             *parent = Map::new().into();
-            child(parent, step)
+            child(parent, step, padding_left)
         }
     }
 }
 
-fn edit_json(document: &mut Value, path: &[String], kind: &EditKind) -> Outcome {
+fn edit_json(
+    document: &mut Value,
+    path: &[String],
+    kind: &EditKind,
+    padding_left: &mut usize,
+) -> Outcome {
     fn find<'v>(document: &'v mut Value, path: &[String]) -> Option<&'v mut Value> {
         path.iter().try_fold(document, |value, step| match value {
             Value::Array(elements) => elements.get_mut(step.parse::<usize>().ok()?),
@@ -307,7 +328,9 @@ fn edit_json(document: &mut Value, path: &[String], kind: &EditKind) -> Outcome 
             let mut renderer = Renderer::default();
             let plain = renderer.value(&Encoding::ExtendedJson, Json::new(json))?;
             let value = serde_json::from_str(plain).map_err(|_| Misfit("it nests too deep"))?;
-            *path.iter().try_fold(document, |it, step| child(it, step))? = value;
+            *path
+                .iter()
+                .try_fold(document, |it, step| child(it, step, padding_left))? = value;
         }
         (EditKind::Truncate(length), _) => {
             if let Some(Value::Array(elements)) = find(document, path) {

@@ -170,6 +170,7 @@ impl Application<'_, '_> {
             offset: self.record.offset,
             old,
             has_new_row,
+            is_whole: !has_new_row && self.wants_whole_row(),
             kept: kept.map(Box::new),
         };
         need.row -= need.row_count();

@@ -62,6 +62,7 @@ fn table(columns: &[(&str, &str)]) -> Table {
         checks: Vec::new(),
         server_timezone: "UTC".to_owned(),
         feeds_partitioned_view: false,
+        has_ttl: false,
     }
 }
 

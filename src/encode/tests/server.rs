@@ -78,6 +78,7 @@ impl Database {
             self.lines(&select).remove(0)
         };
         table.engine = about("engine");
+        table.has_ttl = definition::has_ttl(&about("engine_full"));
         table.engine_arguments = definition::engine_arguments(&about("engine_full"));
         let columns = self.sql(&format!(
             "SELECT * FROM system.columns WHERE database = {} AND table = 't' ORDER BY position FORMAT JSONEachRow",

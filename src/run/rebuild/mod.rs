@@ -14,7 +14,7 @@ use self::scope::Scope;
 use super::Context;
 use super::batches::Load;
 use super::jobs::Cargo;
-use super::old_rows::{LookupError, Origin};
+use super::old_rows::{Completer, LookupError};
 use super::restart::Suspect;
 use super::shape::announced_plan;
 use crate::batch::{Rejection, TableRows, Tables};
@@ -171,6 +171,7 @@ pub(super) async fn rebuild(
             part,
             has_views,
             suspect,
+            turn: None,
         });
     }
     Ok(result)
@@ -194,16 +195,13 @@ async fn complete(
         insert.table == rows.plan.table().name
             && Resolution::for_insert(answers, intent.batch, insert) != Some(Answer::Resend)
     };
-    let origin = match intent.inserts.iter().find(may_have_written) {
-        Some(insert) => Origin::Kept(insert.fingerprint.old_rows),
-        None => Origin::TableUnbounded,
+    let mut completer = Completer::new(context, topic, intent.batch, false);
+    let completed = match intent.inserts.iter().find(may_have_written) {
+        Some(insert) => completer.repeat(rows, insert.fingerprint.old_rows).await,
+        None => completer.look_up(rows, has_views).await,
     };
-    match context
-        .complete(rows, intent.batch, has_views, origin)
-        .await
-    {
-        Ok(Some(found)) => Ok(context.keep_old_rows(intent.batch, &found).await?),
-        Ok(None) => Ok(()),
+    match completed {
+        Ok(()) => Ok(()),
         Err(LookupError::Target(error)) => Err(error.into()),
         Err(LookupError::Violations(mut found)) if !found.is_empty() => {
             let ((index, offset), rejection) = found.pop_first().expect("a violation");

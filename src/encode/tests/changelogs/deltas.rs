@@ -181,7 +181,7 @@ fn a_delta_that_does_not_fit_names_its_field() {
             json!({"list.0": 300}),
             "field \"list.0\" is 300, which does not fit Array(Int8)",
         ),
-        (json!({"list.99999999999": 1}), "no such path"),
+        (json!({"list.90000": 1, "list.180000": 1}), "too far past"),
         (json!({"n.deep": 1}), "no such path"),
     ] {
         pipe.send(&[set(fields)]).refuse_batch(cause);

@@ -12,7 +12,8 @@ fn damaged_records_are_refused_or_give_sound_rows() {
     let marks = b"\"\\{}[],: -.019$entu=\xff";
     let mut rng = Rng::with_seed(4);
     let database = Database::new();
-    let mut bench = checks::Bench::new();
+    let mut bench = checks::Bench::new(Encoder::new);
+    let mut with_lookups = checks::Bench::new(Encoder::with_lookups);
     let seeds =
         checks::seeds(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/changelogs").as_ref());
     let (mut taken, mut refused) = (0, 0);
@@ -23,6 +24,9 @@ fn damaged_records_are_refused_or_give_sound_rows() {
             let at = rng.usize(2..input.len() - 3);
             let added = rng.bool().then(|| marks[rng.usize(..marks.len())]);
             input.splice(at..at + rng.usize(..3), added);
+        }
+        if rng.u8(..4) == 0 {
+            with_lookups.check(&input);
         }
         match bench.check(&input) {
             true => taken += 1,

@@ -273,6 +273,60 @@ fn halves_that_meet_one_stored_row_from_two_partitions_block() {
 }
 
 #[test]
+fn a_resent_key_change_does_not_take_the_value_of_the_old_keys_next_row() {
+    let mut pipe = pipe(&state(COLUMNS, "id"));
+    pipe.partition = 1;
+    pipe.send(&[insert(row(1, 10, "old"))]).flush();
+    for _ in 0..2 {
+        pipe.leave(7).flush();
+        pipe.arrive(7).partition = 1;
+        pipe.send(&[from_source(insert(row(1, 10, "next")), "lsn", json!(10))]);
+        assert_eq!(pipe.live("id, big"), ["1|next", "2|old"]);
+    }
+    // A delete whose row was never stored has no value to give.
+    let mut pipe = self::pipe(&state(COLUMNS, "id"));
+    assert_eq!(pipe.leave(7).lines("SELECT id, _deleted FROM t"), ["1|1"]);
+    pipe.arrive(7).refuse_batch("new key");
+}
+
+#[test]
+fn a_delete_has_the_values_that_a_ttl_or_an_expression_reads() {
+    let ttl = "TTL toDate(big) + INTERVAL 1 DAY";
+    for definition in [
+        state("id Int32, account Int32, big String", &format!("id {ttl}")),
+        state(
+            "id Int32, account Int32, big String",
+            &format!("(account, id) {ttl}"),
+        ),
+        state(
+            "id Int32, account Int32, big String, day Date MATERIALIZED toDate(big)",
+            "(account, id)",
+        ),
+    ] {
+        let mut pipe = pipe(&definition);
+        pipe.send(&[insert(row(1, 1, "2100-01-01"))]).flush();
+        pipe.send(&[update(1, 2, "2100-01-01")]).flush();
+        pipe.send(&[filled_delete(1)]).flush();
+        pipe.send(&[tombstone(1)]);
+        assert_eq!(pipe.lines("SELECT DISTINCT big FROM t"), ["2100-01-01"]);
+        assert_eq!(pipe.live("id"), [""; 0], "{definition}");
+    }
+}
+
+#[test]
+fn a_rebuild_moves_a_row_though_compaction_has_removed_its_first_change() {
+    let mut pipe = pipe(&state(COLUMNS, "(account, id)"));
+    pipe.send(&[insert(row(1, 10, "a"))]).flush();
+    pipe.send(&[update(1, 10, "b"), update(1, 11, "c")]).flush();
+    let kept = pipe.used.clone();
+    pipe.offset -= 1;
+    pipe.send(&[update(1, 11, "c")]);
+    let slices = [pipe.slices.remove(&0).unwrap()];
+    let lookup = Lookup::new(pipe.encoder.plan(), &slices).unwrap().unwrap();
+    assert_eq!(lookup.complete(&kept, 1 << 20).unwrap().slices[0].len(), 2);
+}
+
+#[test]
 fn what_cannot_be_looked_up_blocks() {
     let mut things = pipe(&state(COLUMNS, "id"));
     let bad = things
