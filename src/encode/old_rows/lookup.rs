@@ -203,13 +203,15 @@ fn each_change(
             Cursor::new(&rows.buffers),
             rows.needs.list.iter().peekable(),
         );
+        let mut next_change = 0;
         for row in 0..rows.len() {
             key.clear();
             for slot in key_slots {
                 cursor.next_value(&plan.layout.slots[*slot].node, &mut key);
             }
             let need = needs.next_if(|need| need.row == row);
-            if need.is_some() || plan.tells_of_key(rows.needs.ops[row]) {
+            if need.is_some() || (row >= next_change && plan.tells_of_key(rows.needs.ops[row])) {
+                next_change = row + need.map_or(1, Need::row_count);
                 visit(&key, need);
             }
         }
