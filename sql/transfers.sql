@@ -8,7 +8,8 @@ CREATE TABLE accounts
     _op Enum8('+I', '-U', '+U', '-D'),
     _tx_id String,
     _tx_order UInt64,
-    _snapshot Bool
+    _snapshot Bool,
+    _offset Int64
 )
 ENGINE = MergeTree
 ORDER BY id;
@@ -22,7 +23,8 @@ CREATE TABLE transfers
     _op Enum8('+I', '-U', '+U', '-D'),
     _tx_id String,
     _tx_order UInt64,
-    _snapshot Bool
+    _snapshot Bool,
+    _offset Int64
 )
 ENGINE = MergeTree
 ORDER BY id;
@@ -61,20 +63,23 @@ SELECT tx_id, commit_order
 FROM transaction_arrivals
 QUALIFY min(arrived >= expected) OVER (ORDER BY commit_order);
 
--- The changes of those transactions, each once. A snapshot's rows come before them all.
+-- The changes of those transactions, each once. A snapshot's rows come before them all, and of two
+-- snapshots of a row the later one counts.
 CREATE VIEW committed_accounts AS
 SELECT accounts.*, if(_snapshot, -1, commit_order) AS _commit_order
 FROM accounts
 LEFT JOIN complete_transactions ON _tx_id = tx_id
 WHERE _snapshot OR tx_id != ''
-LIMIT 1 BY id, _tx_id, _tx_order, _op;
+ORDER BY _offset DESC
+LIMIT 1 BY id, _commit_order, _tx_order, _op;
 
 CREATE VIEW committed_transfers AS
 SELECT transfers.*, if(_snapshot, -1, commit_order) AS _commit_order
 FROM transfers
 LEFT JOIN complete_transactions ON _tx_id = tx_id
 WHERE _snapshot OR tx_id != ''
-LIMIT 1 BY id, _tx_id, _tx_order, _op;
+ORDER BY _offset DESC
+LIMIT 1 BY id, _commit_order, _tx_order, _op;
 
 -- The accounts as the source had them after one of its commits.
 CREATE VIEW balances AS

@@ -174,9 +174,10 @@ fn by_position(
         None => ("t", Old::Unknown, None),
     };
     facts.add(op);
-    // These leave the row out, because a connector that looks values up may find newer ones.
+    // These leave the row out, because a connector that looks values up may find newer ones. An
+    // insert needs it: the rows of a COPY share an LSN, and `message.key.columns` need not be unique.
     let is_keyed_lsn = matches!(source.position, Position::Postgres { .. }) && key.is_some();
-    if is_keyed_lsn || source.token.is_some() || change.is_none() {
+    if (is_keyed_lsn && op != "c") || source.token.is_some() || change.is_none() {
         return Ok(Identity::Unique(facts.hash()));
     }
     for image in [old.image(), new] {
@@ -188,7 +189,9 @@ fn by_position(
     // Counting would keep a resent change that directly follows its first copy.
     let numbers_rows =
         format == Format::Debezium && matches!(source.position, Position::Binlog { .. });
-    if !tells_runs_apart && (numbers_rows || (format == Format::DebeziumFlat && key.is_some())) {
+    if !tells_runs_apart
+        && (numbers_rows || is_keyed_lsn || (format == Format::DebeziumFlat && key.is_some()))
+    {
         return Ok(Identity::Unique(id));
     }
     let ends_run = format == Format::Maxwell && is_commit(record)?;

@@ -267,7 +267,7 @@ fn transactions_show_whole(shop: &Shop) {
         .set("WEIR_TRANSACTION_TOPIC", &transactions.name);
 
     // The constraint holds back one partition of the accounts, from a transfer in the middle on.
-    sandbox.sql("ALTER TABLE accounts ADD COLUMN _partition Int32, ADD COLUMN _offset Int64");
+    sandbox.sql("ALTER TABLE accounts ADD COLUMN _partition Int32");
     sandbox.sql("ALTER TABLE accounts ADD CONSTRAINT held CHECK _partition != 0 OR _offset < 20");
     let mut weir = launch.start();
     weir.wait_until_blocked(accounts, 0, "bad_record");

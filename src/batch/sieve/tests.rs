@@ -75,7 +75,12 @@ fn tombstone(id: u32) -> Message {
 #[test]
 fn changes_that_share_a_position_are_no_duplicates() {
     let by_position = |log: &[Message]| verdicts(Format::Debezium, "source-position", log);
-    let keyed = |op, lsn, id| postgres(op, lsn, Some(id), fastrand::u32(..));
+    let keyed = |op, lsn, id| {
+        let page = if op == "c" { 0 } else { fastrand::u32(..) };
+        postgres(op, lsn, Some(id), page)
+    };
+    let lines_of_an_order = [1, 2, 1, 2].map(|line| postgres("c", 1, Some(9), line));
+    assert_eq!(by_position(&lines_of_an_order), "kkDD");
     let sent = || {
         [
             keyed("r", 1, 1),
