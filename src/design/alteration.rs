@@ -28,6 +28,18 @@ impl Alteration {
         self.added.is_empty() && self.widened.is_empty()
     }
 
+    /// The table as the server would describe it afterwards.
+    pub(super) fn outcome(&self) -> Table {
+        let mut table = Table::clone(&self.table);
+        for column in &mut table.columns {
+            if let Some(wider) = self.widened.iter().find(|it| it.name == column.name) {
+                column.type_name.clone_from(&wider.type_name);
+            }
+        }
+        table.columns.extend(self.added.iter().cloned());
+        table
+    }
+
     /// For an operator to run.
     pub fn statement(&self) -> String {
         let added =

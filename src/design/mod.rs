@@ -17,6 +17,7 @@ mod evolution;
 mod live_view;
 mod loss;
 mod names;
+mod rehearsal;
 mod sampled;
 mod shape;
 #[cfg(test)]
@@ -29,6 +30,7 @@ use std::sync::Arc;
 pub use alteration::{Alteration, GUARD_PREFIX, as_announced};
 pub use blueprint::Blueprint;
 pub use live_view::{LiveView, OWN_COMMENT, VIEW_COMMENT};
+pub use rehearsal::Rehearsal;
 pub use shape::Shape;
 pub use watcher::{Watcher, Workspace};
 

@@ -82,6 +82,14 @@ fn ddl_prints_what_run_would_create_and_writes_nothing() {
     assert_mentions(&script, &["_empty has no record", "`n` Nullable(Float64)"]);
     assert_eq!(sandbox.sql("SHOW TABLES"), "");
 
+    let check = launch.set("WEIR_CREATE_TABLES", true).args(&["check"]);
+    let forecast = check.run().expect_code(0).stdout;
+    assert_mentions(
+        &forecast,
+        &["would create it", "ADD COLUMN IF NOT EXISTS `late`"],
+    );
+    let refusal = check.as_reader_writer().run().expect_code(1).stdout;
+    assert_mentions(&refusal, &["GRANT CREATE TABLE", "GRANT ALTER ADD COLUMN"]);
     let wrong = launch.set("WEIR_FORMAT", "json").set("WEIR_TABLE", "t");
     assert_mentions(
         &wrong.args(&["ddl"]).run().expect_code(1).log,
@@ -146,6 +154,8 @@ fn a_table_and_its_view_follow_their_source() {
     );
     sandbox.wait_for_rows(&format!("SELECT own FROM {view} WHERE id = 4"), "10.0.0.1");
     assert_eq!(weir.metric("weir_dead_letters_total", &[]), 0.0);
+    topic.wait_until_drained();
+    launch.args(&["verify"]).run().expect_code(0);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod group;
 mod lookups;
 mod sample;
+mod shape;
 mod tables;
 mod topics;
 

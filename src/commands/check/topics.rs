@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::shape::Forecast;
 use super::tables::Tables;
 use super::{Report, sample};
 use crate::commands::Positions;
@@ -81,7 +82,8 @@ impl Checker<'_> {
         let (config, clickhouse) = (self.config, self.tables.clickhouse());
         let route = config.route_of(topic);
         let mut sole = route.table();
-        if let Some(table) = sole.filter(|_| config.may_be_side_topic(topic))
+        let creates_tables = config.args.create_tables && config.reshapes(topic);
+        if let Some(table) = sole.filter(|_| config.may_be_side_topic(topic) || creates_tables)
             && let Err(TargetError::Missing(_)) = clickhouse.inspect(table).await
         {
             // Whether it is needed is for the records to show.
@@ -104,10 +106,28 @@ impl Checker<'_> {
             Err(error) => return self.report.fail(format!("{error:#}")),
         };
         records.judge_routes(self.report, config)?;
-        for table in records.by_table.keys() {
-            let Some(plan) = self.plan(table, false).await? else {
+        for (table, copies) in &records.by_table {
+            let forecast = Forecast {
+                config,
+                tables: self.tables,
+                topic,
+                table,
+                records: copies,
+            };
+            let is_missing = async || {
+                matches!(
+                    clickhouse.inspect(table).await,
+                    Err(TargetError::Missing(_))
+                )
+            };
+            let plan = match creates_tables && is_missing().await {
+                true => forecast.creation(self.report).await?,
+                false => self.plan(table, false).await?,
+            };
+            let Some(plan) = plan else {
                 continue;
             };
+            let plan = forecast.evolution(self.report, plan).await?;
             if sole.is_none() {
                 self.report
                     .heading(format!("Records of {topic} for {table}"))?;
