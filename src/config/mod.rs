@@ -74,7 +74,9 @@ impl Config {
 
     /// A regex easily takes in a connector's heartbeats and schema changes, which need no table.
     pub fn may_be_side_topic(&self, topic: &str) -> bool {
-        self.args.format != Format::Json && !self.topics.names.iter().any(|name| name == topic)
+        let is_named = self.topics.names.iter().any(|name| name == topic);
+        // A table that weir creates is missing until a record needs it.
+        (self.args.format != Format::Json && !is_named) || self.args.create_tables
     }
 
     pub fn dead_letter_table_of(&self, topic: &str) -> TableName {

@@ -90,7 +90,7 @@ impl Topic {
             look_error: None,
             table_errors: BTreeMap::new(),
             unaltered: Refusals::new(),
-            insists_on_table: !config.may_be_side_topic(name) && !args.create_tables,
+            insists_on_table: !config.may_be_side_topic(name),
             probe: None,
             batch_error: None,
             setback: None,

@@ -83,7 +83,7 @@ impl Checker<'_> {
         let route = config.route_of(topic);
         let mut sole = route.table();
         let creates_tables = config.args.create_tables && config.reshapes(topic);
-        if let Some(table) = sole.filter(|_| config.may_be_side_topic(topic) || creates_tables)
+        if let Some(table) = sole.filter(|_| config.may_be_side_topic(topic))
             && let Err(TargetError::Missing(_)) = clickhouse.inspect(table).await
         {
             // Whether it is needed is for the records to show.
