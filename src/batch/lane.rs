@@ -167,6 +167,10 @@ impl Lane {
 
     /// Reads the partition from `offset` up to `last`, dropping what was read of it before.
     pub fn read(&mut self, partition: i32, offset: i64, last: Option<i64>) {
+        // Its last owner may have created a table, and stored rows that a later record deletes.
+        for table in self.shaper.iter_mut().flat_map(Shaper::forget_missing) {
+            self.refused.remove(&table);
+        }
         let mut cursor = Cursor::new(partition, offset, last);
         self.pass_sieve_to(partition, &mut cursor);
         self.cursors.insert(partition, cursor);

@@ -109,6 +109,11 @@ impl Shaper {
         self.passed_for.remove(table)
     }
 
+    /// The next record for each has its table looked at again.
+    pub(super) fn forget_missing(&mut self) -> BTreeSet<TableName> {
+        std::mem::take(&mut self.missing)
+    }
+
     pub(super) fn retain(&mut self, has_plan: impl Fn(&TableName) -> bool) {
         self.watchers.retain(|table, _| has_plan(table));
     }

@@ -119,11 +119,14 @@ impl Config {
     }
 
     pub fn design_settings(&self, topic: &str) -> design::Settings {
+        let route = self.route_of(topic);
         design::Settings {
             options: self.encode_options(),
             is_replicated: self.args.create_replicated,
             cluster: self.args.clickhouse_cluster.clone(),
-            parts_source_tables: self.route_of(topic).names_source_table(),
+            topic: topic.to_owned(),
+            routes_by_database: route.names_source_database(),
+            routes_by_table: route.names_source_table(),
         }
     }
 

@@ -5,7 +5,7 @@ use super::column::{column_for, definition, plain_column};
 use super::evolution::{over_the_limit, trial, unusable_name};
 use super::shape::{Field, KeyShape};
 use super::widening::{integer, join, nullable};
-use super::{LiveView, MAX_COLUMNS, OWN_COMMENT, Settings, Shape, on_cluster};
+use super::{FOR_TOPIC, LiveView, MAX_COLUMNS, OWN_COMMENT, Settings, Shape, on_cluster};
 use crate::changelog::{Format, looks_like};
 use crate::encode::{BadRecord, Options, UnknownFields, VersionSource};
 use crate::source::Record;
@@ -21,6 +21,7 @@ pub struct Blueprint {
     /// As the server will describe it, but for the spelling of defaults and the zone.
     pub table: Table,
     sorting_key: Vec<String>,
+    comment: String,
     is_replicated: bool,
     cluster: Option<String>,
 }
@@ -92,20 +93,26 @@ impl Blueprint {
         if let (KeyShape::Fields(_), true) = (key, is_keyed)
             && let Some(absent) = sorting_key.iter().find(|it| shape.get(it).is_none())
         {
-            let cause =
-                format!("the primary key of {name} has {absent:?}, and the record does not");
-            let cure = "Set WEIR_PRIMARY_KEY to fields that each record has";
+            let cause = format!("the primary key of {name} has {absent:?}, and the row does not");
+            let cure = "Have the connector put it in the row, or set WEIR_PRIMARY_KEY to other fields that tell all rows apart";
             return Err(BadRecord::of_setting(cause, cure, absent));
         }
         if sorting_key == ["_key"] {
             columns.push(plain_column("_key", "String"));
         }
         // These formats put all tables in one topic, where equal keys are different rows.
-        if matches!(format, Format::Canal | Format::Maxwell) && !settings.parts_source_tables {
-            let origin = ["_source_db", "_source_table"];
-            columns.extend(origin.map(|it| plain_column(it, NAME)));
+        let mixes_tables = matches!(format, Format::Canal | Format::Maxwell);
+        let origin = [
+            ("_source_table", settings.routes_by_table),
+            ("_source_db", settings.routes_by_database),
+        ];
+        for (column, _) in origin
+            .iter()
+            .filter(|(_, is_routed)| mixes_tables && !is_routed)
+        {
+            columns.push(plain_column(column, NAME));
             if is_keyed {
-                sorting_key.splice(..0, origin.map(str::to_owned));
+                sorting_key.insert(0, (*column).to_owned());
             }
         }
         columns.extend(own_columns(is_keyed, options));
@@ -129,6 +136,10 @@ impl Blueprint {
         Ok(Some(Self {
             table,
             sorting_key,
+            comment: match is_keyed && !mixes_tables {
+                true => format!("{OWN_COMMENT}{FOR_TOPIC}{}", settings.topic),
+                false => OWN_COMMENT.to_owned(),
+            },
             is_replicated: settings.is_replicated,
             cluster: settings.cluster.clone(),
         }))
@@ -161,7 +172,7 @@ impl Blueprint {
             table.name.quoted(),
             on_cluster(self.cluster.as_deref()),
             columns.join(",\n    "),
-            quote_text(OWN_COMMENT),
+            quote_text(&self.comment),
         )
     }
 

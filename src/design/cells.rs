@@ -59,6 +59,13 @@ impl Cells {
         }
     }
 
+    /// Whether a path fills the column of this field's name, and no entry takes the field elsewhere.
+    pub fn is_shadowed(&self, field: &str) -> bool {
+        let mut entries = self.mapped.iter();
+        entries.clone().any(|(column, _)| column == field)
+            && entries.all(|(_, path)| path.root != field)
+    }
+
     /// Each column that a longer path fills, with the column of the path's root.
     pub fn nested(&self) -> impl Iterator<Item = (&str, &str)> {
         let nested = self.mapped.iter().filter(|(_, it)| !it.steps.is_empty());

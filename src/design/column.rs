@@ -1,7 +1,7 @@
 //! The column that a field gets.
 
 use super::shape::Field;
-use super::widening::without_null;
+use super::widening::{is_scalar, without_null};
 use crate::encode::Options;
 use crate::table::{Column, ColumnType, DefaultKind, TableName, quote_name, quote_text};
 
@@ -30,6 +30,18 @@ pub fn column_for(field: &Field, table: &TableName, options: &Options) -> Option
         (column.default_kind, column.default_expression) = (DefaultKind::Default, sql);
     }
     Some(column)
+}
+
+/// Rows from before a column was added do not store it. Without a stated default, their zero
+/// would become NULL if the column is made Nullable later.
+pub fn with_lasting_default(mut column: Column) -> Column {
+    let required = ColumnType::parse(&column.type_name).filter(is_scalar);
+    if let Some(required) = required.filter(|_| column.default_expression.is_empty()) {
+        let name = quote_text(&required.to_string());
+        column.default_expression = format!("defaultValueOfTypeName({name})");
+        column.default_kind = DefaultKind::Default;
+    }
+    column
 }
 
 /// As CREATE TABLE and ADD COLUMN take it.

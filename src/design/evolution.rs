@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::cells::{Cells, is_mongodb};
-use super::column::{column_for, plain_column};
+use super::column::{column_for, plain_column, with_lasting_default};
 use super::loss::{NULL, loss};
 use super::names::{Place, Places, unusable};
 use super::shape::Field;
@@ -74,7 +74,10 @@ impl<'a> Evolution<'a> {
             None => match &self.shape.fields[..] {
                 [first, ..] if self.placed().next().is_none() && self.has_room(1) => {
                     let column = plain_column(&first.name, nullable(ColumnType::String));
-                    automatic(self.alteration(vec![column], Vec::new()))
+                    match self.check_new_name(first) {
+                        Ok(()) => automatic(self.alteration(vec![column], Vec::new())),
+                        Err(bad) => Verdict::Bad(bad),
+                    }
                 }
                 _ => Verdict::Bad(bad),
             },
@@ -120,6 +123,21 @@ impl<'a> Evolution<'a> {
         Some(if is_optional { nullable(bare) } else { bare })
     }
 
+    fn check_new_name(&self, field: &Field) -> Result<(), Box<BadRecord>> {
+        let (table, options) = (&self.table.name, &self.settings.options);
+        let group = format!("{}.", field.name);
+        if self
+            .table
+            .columns
+            .iter()
+            .any(|it| it.name.starts_with(&group))
+        {
+            let why = "ClickHouse takes that name for the columns that start with it and a dot";
+            return Err(nameless(table, field, why, options));
+        }
+        unusable_name(table, field, options).map_or(Ok(()), Err)
+    }
+
     fn has_room(&self, added: usize) -> bool {
         self.table.columns.len() + added <= MAX_COLUMNS
     }
@@ -133,10 +151,8 @@ impl<'a> Evolution<'a> {
             let Some(column) = column_for(field, name, options) else {
                 continue;
             };
-            if let Some(bad) = unusable_name(name, field, options) {
-                return Err(bad);
-            }
-            added.push(column);
+            self.check_new_name(field)?;
+            added.push(with_lasting_default(column));
             if !self.has_room(added.len()) {
                 return Err(over_the_limit(name, field));
             }
@@ -161,6 +177,7 @@ impl<'a> Evolution<'a> {
             if let (None, true, Some(Place::Column(index))) =
                 (&found, cell.is_new && has_type, field.map(|it| self.place_of(it)))
                 && let column = &table.columns[index]
+                && options.changelog.encoding_of(&table.name, &column.name).is_none()
                 && let Some(why) = type_of(column).and_then(|it| loss(&it, cell.encoding, cell.json, &mut scratch))
                 // Such a schema does not say where NULL can come, so no record's is judged.
                 && (why != NULL || options.format != Format::Canal)
@@ -303,14 +320,27 @@ pub fn unusable_name(
     field: &Field,
     options: &Options,
 ) -> Option<Box<BadRecord>> {
+    if field.is_shadowed {
+        let cause = format!(
+            "WEIR_COLUMN_MAP fills a column {:?} of {table} from elsewhere, so the field of that name would be lost",
+            field.name
+        );
+        let cure =
+            "Name the entry's table, as in table.column=path, or give its column another name";
+        return Some(BadRecord::of_setting(cause, cure, &field.name));
+    }
     let why = unusable(&field.name, options.format != Format::Json)?;
+    Some(nameless(table, field, why, options))
+}
+
+fn nameless(table: &TableName, field: &Field, why: &str, options: &Options) -> Box<BadRecord> {
     let name = crate::encode::excerpt(field.name.as_bytes());
     let cause = format!("field \"{name}\" cannot have a column in {table}: {why}");
     let mut cure = format!("Give it another name, as with WEIR_COLUMN_MAP=source{name}={name}");
     if options.unknown_fields == UnknownFields::Add {
         cure += ", or create the table yourself and drop the field with WEIR_UNKNOWN_FIELDS=ignore";
     }
-    Some(BadRecord::of_setting(cause, &cure, &field.name))
+    BadRecord::of_setting(cause, &cure, &field.name)
 }
 
 pub fn over_the_limit(table: &TableName, field: &Field) -> Box<BadRecord> {

@@ -8,6 +8,8 @@ use crate::table::{Table, TableName, quote_name, quote_text};
 
 /// Marks the tables whose view weir looks after. Existing tables carry it, so it must not change.
 pub const OWN_COMMENT: &str = "Created by weir";
+/// Follows it, before the one topic whose keys tell the table's rows apart.
+pub const FOR_TOPIC: &str = " for ";
 /// Marks a view that weir may replace. It must not change either.
 pub const VIEW_COMMENT: &str = "Live rows, kept by weir";
 

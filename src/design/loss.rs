@@ -52,6 +52,11 @@ pub fn loss(
         {
             Some(KIND)
         }
+        // The count would stand beside numbers that mean something else.
+        (
+            Integer { .. } | Decimal { .. } | Float32 | Float64,
+            Value::Instant(..) | Value::Days(_),
+        ) => Some(KIND),
         (Integer { .. }, Value::Text(text)) => is_lost(
             text.parse::<i128>().is_ok_and(|it| it.to_string() != text),
             KIND,

@@ -29,7 +29,7 @@ use std::sync::Arc;
 
 pub use alteration::{Alteration, GUARD_PREFIX, as_announced};
 pub use blueprint::Blueprint;
-pub use live_view::{LiveView, OWN_COMMENT, VIEW_COMMENT};
+pub use live_view::{FOR_TOPIC, LiveView, OWN_COMMENT, VIEW_COMMENT};
 pub use rehearsal::Rehearsal;
 pub use shape::Shape;
 pub use watcher::{Watcher, Workspace};
@@ -45,8 +45,11 @@ pub struct Settings {
     pub options: Options,
     pub is_replicated: bool,
     pub cluster: Option<String>,
-    /// The route gives each table of the source a target of its own.
-    pub parts_source_tables: bool,
+    pub topic: String,
+    /// The route has `{db}`.
+    pub routes_by_database: bool,
+    /// The route has `{table}`.
+    pub routes_by_table: bool,
 }
 
 /// What must happen before a record can be stored.

@@ -38,6 +38,8 @@ pub struct Field {
     /// `None` while all its values are null.
     sampled: Option<ColumnType>,
     is_list: bool,
+    /// `WEIR_COLUMN_MAP` has taken its name.
+    pub is_shadowed: bool,
     /// It gets a column even if nothing tells its type.
     is_needed: bool,
     /// The source's, decoded.
@@ -49,11 +51,21 @@ impl Shape {
     pub fn add(&mut self, record: &Record, table: &TableName, options: &Options) {
         let (format, cells) = (options.format, Cells::new(table, options));
         let mut seen = Self::default();
-        let key = cells.visit(&mut Decoder::default(), record, &mut |it| seen.sample(&it));
+        let key = cells.visit(&mut Decoder::default(), record, &mut |cell| {
+            let is_shadowed = cells.is_shadowed(cell.name) && cell.row.json.has(cell.name);
+            seen.sample(&cell, is_shadowed);
+        });
         let Ok(Some(key)) = key else { return };
         let in_key = schema_of(record.key, format).filter(|_| !is_mongodb(format));
         let in_row = schema_of(record.value, format).map(|it| row_fields(it, format));
-        let declared = in_key.map(key_fields).into_iter().chain(in_row).flatten();
+        // A key may have a field that no row has, and that would fill no column.
+        let in_key = in_key.map(key_fields).into_iter().flatten();
+        let in_key = in_key.filter(|(name, _)| {
+            cells
+                .column_of(name)
+                .is_some_and(|it| seen.get(it).is_some())
+        });
+        let declared = in_key.chain(in_row.into_iter().flatten());
         for (name, declared) in declared {
             if let Some(field) = cells.column_of(&name).and_then(|it| self.field(it)) {
                 field.declare(declared);
@@ -62,6 +74,7 @@ impl Shape {
         for found in seen.fields {
             if let Some(field) = self.field(&found.name) {
                 field.take_sample(found.sampled, found.is_list);
+                field.is_shadowed |= found.is_shadowed;
                 field.default = found.default.or(field.default.take());
             }
         }
@@ -102,10 +115,11 @@ impl Shape {
         Some(&mut self.fields[*self.by_name.get(name)?])
     }
 
-    fn sample(&mut self, cell: &Cell) {
+    fn sample(&mut self, cell: &Cell, is_shadowed: bool) {
         let Some(field) = self.field(cell.name) else {
             return;
         };
+        field.is_shadowed |= is_shadowed;
         let sampled = of_value(cell.encoding, cell.json);
         field.take_sample(sampled, cell.json.peek() == Peek::Array);
         if let (None, Encoding::Struct(fields)) = (&field.default, cell.row.encoding) {

@@ -51,9 +51,21 @@ struct KnownSchema {
 
 impl Watcher {
     pub fn new(table: Arc<Table>, settings: Arc<Settings>) -> Self {
+        // A stated encoding says how the column is meant to read its values.
+        let stated = |name| {
+            settings
+                .options
+                .changelog
+                .encoding_of(&table.name, name)
+                .is_some()
+        };
+        let types = table
+            .columns
+            .iter()
+            .map(|it| type_of(it).filter(|_| !stated(&it.name)));
         Self {
             places: Places::new(&table, settings.options.format != Format::Json),
-            types: table.columns.iter().map(type_of).collect(),
+            types: types.collect(),
             cells: Cells::new(&table.name, &settings.options),
             table,
             settings,

@@ -221,6 +221,13 @@ impl Route {
         }
     }
 
+    /// Whether it has `{db}`.
+    pub fn names_source_database(&self) -> bool {
+        self.template
+            .pieces()
+            .any(|it| matches!(it, Piece::Database))
+    }
+
     /// Whether it has `{table}`.
     pub fn names_source_table(&self) -> bool {
         self.template.pieces().any(|it| matches!(it, Piece::Table))

@@ -14,8 +14,8 @@ use crate::batch::Waiter;
 use crate::config::Config;
 use crate::delivery::Intent;
 use crate::design::{
-    Alteration, Blueprint, GUARD_PREFIX, LiveView, OWN_COMMENT, Settings, VIEW_COMMENT,
-    as_announced,
+    Alteration, Blueprint, FOR_TOPIC, GUARD_PREFIX, LiveView, OWN_COMMENT, Settings, VIEW_COMMENT,
+    as_announced, on_cluster,
 };
 use crate::encode::Plan;
 use crate::sink::{SinkError, TargetError};
@@ -174,6 +174,16 @@ async fn alter(context: &Context, alteration: &Alteration) -> Result<(), TargetE
         // If another process was first, the look finds the table changed and drops this refusal.
         return Err(refused(error, &format!("alter {name}"), &statement));
     }
+    if clickhouse
+        .inspect(name)
+        .await
+        .is_ok_and(|it| it.table == alteration.table)
+    {
+        return Err(by_hand(
+            &format!("weir has altered {name}, and does not see the change"),
+            &statement,
+        ));
+    }
     tracing::info!("altered {name}: {statement}");
     count(context, name, "column_added", alteration.added.len());
     count(context, name, "column_widened", alteration.widened.len());
@@ -224,7 +234,28 @@ async fn views_may_read(context: &Context, alteration: &Alteration) -> Result<bo
     }))
 }
 
-/// Gives a table that weir designed its view, with the columns that the table has now.
+fn made_for_another(table: &TableName, owner: &str, settings: &Settings) -> TargetError {
+    let cause = format!(
+        "{table} was created for the topic {owner:?}, whose rows those of {} would replace where \
+         their keys are equal. Give each topic a table of its own with WEIR_TABLE. Only if no key \
+         is in both, share the table",
+        settings.topic
+    );
+    let (cluster, comment) = (
+        on_cluster(settings.cluster.as_deref()),
+        quote_text(OWN_COMMENT),
+    );
+    by_hand(
+        &cause,
+        &format!(
+            "ALTER TABLE {}{cluster} MODIFY COMMENT {comment}",
+            table.quoted()
+        ),
+    )
+}
+
+/// Gives a table that weir designed its view, with the columns that the table has now. Refuses
+/// one that was designed for another topic.
 async fn tend_view(
     context: &Context,
     table: &Table,
@@ -252,9 +283,14 @@ async fn tend_view(
     for _ in 0..VIEW_ATTEMPTS {
         let found: Vec<Found> = context.clickhouse.query(&sql).await?;
         let find = |wanted: &TableName| found.iter().find(|it| it.name == wanted.name);
-        let Some(source) = find(&table.name).filter(|it| it.comment == OWN_COMMENT) else {
+        let Some(source) = find(&table.name).filter(|it| it.comment.starts_with(OWN_COMMENT))
+        else {
             return Ok(());
         };
+        let owner = source.comment[OWN_COMMENT.len()..].strip_prefix(FOR_TOPIC);
+        if let Some(owner) = owner.filter(|it| *it != settings.topic) {
+            return Err(made_for_another(&table.name, owner, settings));
+        }
         let statement = match find(&view.name) {
             None => view.create(cluster),
             Some(found) if found.comment != VIEW_COMMENT => {

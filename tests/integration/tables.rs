@@ -102,10 +102,10 @@ fn ddl_prints_what_run_would_create_and_writes_nothing() {
     }
     launch.set("WEIR_UNKNOWN_FIELDS", "error").drain();
     assert_eq!(
-        sandbox.sql("SELECT * FROM a_live ORDER BY id"),
+        sandbox.sql("SELECT id, n, late FROM a_live ORDER BY id"),
         "1\t1\t\\N\n2\t0.5\ttrue"
     );
-    assert_eq!(sandbox.sql("SELECT * FROM b_live"), "x");
+    assert_eq!(sandbox.sql("SELECT * FROM b_live"), "x\tshop");
 }
 
 #[test]
@@ -156,6 +156,22 @@ fn a_table_and_its_view_follow_their_source() {
     assert_eq!(weir.metric("weir_dead_letters_total", &[]), 0.0);
     topic.wait_until_drained();
     launch.args(&["verify"]).run().expect_code(0);
+    weir.stop();
+
+    let other = sandbox.topic("other", 1);
+    send(&other, 0, &[created(5, &[])]);
+    let sharing = launch
+        .set("WEIR_TOPICS", &other.name)
+        .set("WEIR_TABLE", table);
+    let mut weir = sharing.set("WEIR_START", "earliest").start();
+    unblock(
+        &sandbox,
+        &mut weir,
+        &other,
+        "unusable_table",
+        "created for the topic",
+    );
+    assert_eq!(sandbox.count(&view), 5);
 }
 
 #[test]

@@ -100,6 +100,12 @@ fn each_format_gets_its_engine_and_key() {
     stated.send(&[insert(json!({"a": 1})), insert(json!({"a": 1}))]);
     assert_eq!(stated.lines("SELECT a FROM t FINAL"), ["1"]);
 
+    let fields = json!([{"field": "id", "type": "int32"}, {"field": "shard", "type": "string"}]);
+    let key =
+        json!({"schema": {"type": "struct", "fields": fields}, "payload": {"id": 1, "shard": "a"}});
+    let sharded = (Some(key.to_string()), insert(json!({"id": 1})).1);
+    Mirror::new(options(Format::Debezium)).refuse(&sharded, "the row does not");
+
     let mut opaque = Mirror::new(options(Format::Upsert));
     let record = |value: Option<&str>| (Some("k".to_owned()), value.map(str::to_owned));
     opaque.send(&[record(None), record(Some(r#"{"a":1}"#))]);
@@ -109,11 +115,13 @@ fn each_format_gets_its_engine_and_key() {
 #[test]
 fn tables_that_share_a_target_keep_their_rows_apart() {
     let mut mirror = Mirror::new(options(Format::Canal));
-    Arc::make_mut(&mut mirror.settings).parts_source_tables = false;
+    let settings = Arc::make_mut(&mut mirror.settings);
+    (settings.routes_by_database, settings.routes_by_table) = (false, false);
     let things = fixture("canal").remove(0);
     let others = plain(&things.1.as_ref().unwrap().replace("things", "others"));
-    mirror.send(&[things, others]);
-    assert_eq!(mirror.lines("SELECT count() FROM t FINAL"), ["6"]);
+    let elsewhere = plain(&things.1.as_ref().unwrap().replace("shop", "mall"));
+    mirror.send(&[things, others, elsewhere]);
+    assert_eq!(mirror.lines("SELECT count() FROM t FINAL"), ["9"]);
 }
 
 #[test]
@@ -186,6 +194,8 @@ fn names_stay_text() {
         mirror.refuse(&record, "WEIR_COLUMN_MAP");
         Mirror::new(options(Format::Json)).refuse(&record, "WEIR_COLUMN_MAP");
     }
+    mirror.refuse(&plain(r#"{"_offset":null}"#), "WEIR_COLUMN_MAP");
+    mirror.refuse(&plain(r#"{"x":1}"#), "start with it and a dot");
     let wide: Value = (0..MAX_COLUMNS).map(|n| (format!("c{n}"), n)).collect();
     mirror.refuse(&plain(&wide.to_string()), "more than 1000 columns");
     Mirror::new(options(Format::Json)).refuse(&plain(&wide.to_string()), "more than 1000 columns");
@@ -198,6 +208,10 @@ fn the_column_map_gives_columns_and_renames_keys() {
         column_map: map.split(',').map(|it| it.parse().unwrap()).collect(),
         ..options(Format::Debezium)
     });
+    mirror.refuse(
+        &insert(json!({"id": 1, "city": "Oslo"})),
+        "table.column=path",
+    );
     mirror.send(&[
         insert(json!({"id": 1, "_version": 9, "address": {"city": "Oslo"}})),
         insert(json!({"id": 2, "_version": 8, "address": {"city": "Bern", "zip": 3000}})),

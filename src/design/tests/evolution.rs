@@ -83,6 +83,26 @@ fn a_migration_is_followed_and_older_records_still_fit() {
 }
 
 #[test]
+fn older_rows_keep_their_zero_when_an_added_column_becomes_nullable() {
+    let mut mirror = Mirror::new(options(Format::Debezium));
+    let with = |id: u32, n: Value, more| {
+        declared(
+            json!({"id": id, "n": n}),
+            json!([field("n", "int32", more)]),
+        )
+    };
+    mirror.send(&[
+        declared(json!({"id": 1}), json!([])),
+        with(2, 5.into(), json!({"default": 0})),
+        with(3, Value::Null, json!({"optional": true})),
+    ]);
+    assert_eq!(
+        mirror.lines("SELECT n FROM t ORDER BY id"),
+        ["0", "5", r"\N"]
+    );
+}
+
+#[test]
 fn a_change_of_kind_blocks_with_the_alter_that_cures_it() {
     let with = |value: Value, field: Value| declared(json!({"id": 1, "v": value}), json!([field]));
     let of_kind = |value, kind| with(value, field("v", kind, json!({})));
@@ -101,6 +121,12 @@ fn a_change_of_kind_blocks_with_the_alter_that_cures_it() {
             of_kind("007".into(), "string"),
             "`v` String",
             "007",
+        ),
+        (
+            "Int32",
+            with(1.into(), logical("v", "int32", "time.Date")),
+            "`v` Date32",
+            "1970-01-02",
         ),
         ("Int64", of_kind(1.5.into(), "double"), "`v` Float64", "1.5"),
         (

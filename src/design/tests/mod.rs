@@ -23,7 +23,9 @@ fn settings(options: Options) -> Settings {
         },
         is_replicated: false,
         cluster: None,
-        parts_source_tables: true,
+        topic: "orders".into(),
+        routes_by_database: true,
+        routes_by_table: true,
     }
 }
 

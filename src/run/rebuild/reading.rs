@@ -107,6 +107,11 @@ impl Reading {
         match tables.aim(record) {
             Ok(Aim::Known(encoder)) if self.scope.remainder.wants(&encoder.plan().table().name) => {
                 if let Err(bad) = slice.add(encoder, record) {
+                    // A batch holds such a truncate only if its table did not exist yet.
+                    if bad.truncation().is_some() && self.context.config.args.create_tables {
+                        slice.pass(record);
+                        return Ok(());
+                    }
                     let table = &encoder.plan().table().name;
                     return Err(self.scope.blame(table, misfit(Rejection::Misfit(bad))));
                 }
