@@ -250,8 +250,9 @@ impl Topic {
         self.read(|record| events::id_of(record.payload().expect("a value")))
     }
 
+    /// A tombstone is empty.
     pub fn read_values(&self) -> Vec<String> {
-        self.read(|record| String::from_utf8_lossy(record.payload().expect("a value")).into())
+        self.read(|record| String::from_utf8_lossy(record.payload().unwrap_or_default()).into())
     }
 
     pub fn read<T>(&self, convert: impl Fn(&BorrowedMessage) -> T) -> Vec<T> {
