@@ -69,12 +69,6 @@ impl<'a> Sinks<'a> {
         self.add(topic, source, table);
     }
 
-    /// Gives a setting to the weir that was added last.
-    pub fn set(&mut self, name: &str, value: &str) {
-        let launch = self.launches.last_mut().expect("a weir was added");
-        *launch = launch.set(name, value);
-    }
-
     /// Each life of a weir gets one batch through, and ends in the middle of the next.
     pub fn kill_repeatedly(&self, mut change_source: impl FnMut()) {
         for (step, side) in kills(self.wrapper) {
