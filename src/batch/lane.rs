@@ -3,12 +3,14 @@
 mod reading;
 mod resends;
 mod waits;
+mod workers;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::resends::without_identity;
+pub use self::workers::Workers;
 use super::cursor::Cursor;
 use super::guard::Guard;
 use super::{Policy, Rejection, Resends, Sealed, Shaper, Stop, Stopped, Tables, Waiter};

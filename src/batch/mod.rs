@@ -20,7 +20,7 @@ pub use dead_letters::{
     COLUMNS as DEAD_LETTER_COLUMNS, DeadLetter, dead_letter_block, dead_letter_statement,
 };
 pub use guard::Policy;
-pub use lane::{Lane, Limits, without_identity};
+pub use lane::{Lane, Limits, Workers, without_identity};
 pub use sealed::{Part, Sealed, TableBlock, TableRows};
 pub use shaper::Shaper;
 pub use sieve::{Resends, Verdict, Verdicts};

@@ -37,6 +37,11 @@ impl Shaper {
         }
     }
 
+    #[inline]
+    pub(super) fn watches_fields(&self) -> bool {
+        self.settings.options.unknown_fields == UnknownFields::Add
+    }
+
     /// As [`Slice::add`], unless the table must change first.
     #[inline]
     pub(super) fn add(
@@ -46,9 +51,7 @@ impl Shaper {
         record: &Record,
     ) -> Result<usize, Verdict> {
         match shaper {
-            Some(shaper) if shaper.settings.options.unknown_fields == UnknownFields::Add => {
-                shaper.watch_and_add(slice, encoder, record)
-            }
+            Some(shaper) if shaper.watches_fields() => shaper.watch_and_add(slice, encoder, record),
             _ => slice.add(encoder, record).map_err(Verdict::Bad),
         }
     }

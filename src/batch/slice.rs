@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use super::DeadLetter;
 use crate::delivery::{Metadata, Range};
-use crate::encode::{BadRecord, Encoder, Plan, Rows};
+use crate::encode::{BadRecord, Chunk, Encoder, Plan, Rows};
 use crate::route::BadRoute;
 use crate::source::Record;
 use crate::table::TableName;
@@ -101,6 +101,17 @@ pub struct Share {
 }
 
 impl Share {
+    /// For a record whose rows it has taken.
+    #[inline]
+    fn note(&mut self, plan: &Plan, record: &Record, rows: usize) {
+        if rows > 0 {
+            self.digest = digest_with(self.digest, record.offset, record.timestamp_ms, rows);
+            if !plan.table().checks.is_empty() {
+                (self.row_offsets).extend(std::iter::repeat_n(record.offset, rows));
+            }
+        }
+    }
+
     fn bytes(&self) -> usize {
         self.rows.bytes() + size_of_val(&self.row_offsets[..])
     }
@@ -131,16 +142,37 @@ impl Slice {
         let (plan, share) = &mut self.shares[index];
         let before = share.bytes();
         let count = encoder.encode(record, &mut share.rows)?;
-        if count > 0 {
-            share.digest = digest_with(share.digest, record.offset, record.timestamp_ms, count);
-            if !plan.table().checks.is_empty() {
-                (share.row_offsets).extend(std::iter::repeat_n(record.offset, count));
-            }
-        }
+        share.note(plan, record, count);
         self.bytes += share.bytes().saturating_sub(before);
         self.rows += count;
         self.pass(record);
         Ok(count)
+    }
+
+    /// Whether a chunk of this plan would add no more than its rows and their offsets.
+    pub(super) fn can_append(&self, plan: &Arc<Plan>) -> bool {
+        let mut shares = self.shares.iter();
+        shares.all(|(own, share)| Arc::ptr_eq(own, plan) && !share.rows.lack_old_rows())
+    }
+
+    /// As `add`, for all the records that gave the chunk.
+    pub(super) fn append<'a>(
+        &mut self,
+        plan: &Arc<Plan>,
+        records: impl Iterator<Item = Record<'a>>,
+        chunk: Chunk,
+    ) {
+        let index = self.involve(plan);
+        let share = &mut self.shares[index].1;
+        let before = share.bytes();
+        self.rows += chunk.rows.len();
+        self.records += chunk.counts.len();
+        share.rows.append(chunk.rows, plan);
+        for (record, count) in records.zip(chunk.counts) {
+            share.note(plan, &record, count);
+            self.range.end = record.offset + 1;
+        }
+        self.bytes += share.bytes() - before;
     }
 
     /// Makes the slice depend on the plan, so that its table is looked at before the batch leaves.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::encode::{Encoder, Plan, UnknownSeen};
+use crate::encode::{Chunk, Encoder, Plan, UnknownSeen};
 use crate::route::{Aim, BadRoute, Route, Router};
 use crate::source::Record;
 use crate::table::TableName;
@@ -66,6 +66,16 @@ impl Tables {
             Aim::New(table) => Aim::New(table),
             Aim::Passed(kind) => Aim::Passed(kind),
         })
+    }
+
+    /// The one that every record goes to, unread.
+    pub fn sole_encoder(&self) -> Option<&Encoder> {
+        self.encoders.first().filter(|_| self.is_direct)
+    }
+
+    /// As [`Encoder::count_in`], for a chunk of the sole encoder's plan.
+    pub fn count_in(&mut self, chunk: &Chunk) -> bool {
+        self.encoders[0].count_in(chunk)
     }
 
     pub fn plan(&self, table: &TableName) -> Option<&Arc<Plan>> {

@@ -13,11 +13,23 @@ pub fn unwrap<'a>(
     schemas: &'a mut Schemas,
     undeclared: &'static Encoding,
 ) -> Result<Option<Part<'a>>, Malformed> {
+    unwrap_skimming(bytes, schemas, undeclared, |_| None)
+}
+
+/// `skim` gets the text from the payload on. If it gives the payload's length, it has found it
+/// valid, and saves a pass over it.
+#[inline]
+pub fn unwrap_skimming<'a>(
+    bytes: Option<&'a [u8]>,
+    schemas: &'a mut Schemas,
+    undeclared: &'static Encoding,
+    skim: impl FnMut(&'a str) -> Option<usize>,
+) -> Result<Option<Part<'a>>, Malformed> {
     let Some(bytes) = bytes else {
         return Ok(None);
     };
     let whole = Json::new(json_text(bytes)?);
-    let (json, encoding) = match wrapper(whole, schemas)? {
+    let (json, encoding) = match wrapper(whole, schemas, skim)? {
         Some((schema, payload)) if schema.is_null() => (payload, undeclared),
         Some((schema, payload)) => (payload, schemas.get(schema, parse_schema)?),
         None => (whole, undeclared),
@@ -29,6 +41,7 @@ pub fn unwrap<'a>(
 fn wrapper<'a>(
     whole: Json<'a>,
     schemas: &Schemas,
+    mut skim: impl FnMut(&'a str) -> Option<usize>,
 ) -> Result<Option<(Json<'a>, Json<'a>)>, Malformed> {
     if whole.peek() != Peek::Object {
         return Ok(None);
@@ -41,7 +54,16 @@ fn wrapper<'a>(
             ("schema", Peek::Object | Peek::Null) => {
                 schema = Some(schemas.take(&mut reader, peek)?)
             }
-            ("payload", _) => payload = Some(Json::take(&mut reader, peek)?),
+            ("payload", _) => {
+                let rest = &whole.raw()[reader.position()..];
+                payload = Some(match skim(rest) {
+                    Some(length) => {
+                        reader.pass_valid(length);
+                        Json::trimmed(&rest[..length])
+                    }
+                    None => Json::take(&mut reader, peek)?,
+                })
+            }
             _ => return Ok(None),
         }
     }

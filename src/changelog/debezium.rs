@@ -3,6 +3,7 @@
 use jiter::Peek;
 
 use super::decoder::{KeySource, Texts};
+use super::outline::Outline;
 use super::source::Position;
 use super::{
     Change, Delta, Encoding, Event, Image, Json, Key, KeyNames, Malformed, Old, Part, Passed,
@@ -19,12 +20,17 @@ struct Envelope<'a> {
     source: Source<'a>,
 }
 
-pub fn relational<'a>(value: Option<Part<'a>>, key: KeySource<'a>) -> Result<Event<'a>, Malformed> {
+#[inline]
+pub fn relational<'a>(
+    value: Option<Part<'a>>,
+    outline: &Outline<'a>,
+    key: KeySource<'a>,
+) -> Result<Event<'a>, Malformed> {
     let Some(value) = value else {
         let key = Key::of_object(key.read(&Encoding::Undeclared)?, KeyNames::Untold);
         return Ok(tombstone(key));
     };
-    let envelope = match Envelope::open(value.json)? {
+    let envelope = match Envelope::open(value.json, outline)? {
         Ok(envelope) => envelope,
         Err(event) => return Ok(event),
     };
@@ -62,13 +68,14 @@ pub fn relational<'a>(value: Option<Part<'a>>, key: KeySource<'a>) -> Result<Eve
 
 pub fn mongodb<'a>(
     value: Option<Part<'a>>,
+    outline: &Outline<'a>,
     key: KeySource<'a>,
     texts: &mut Texts<'a>,
 ) -> Result<Event<'a>, Malformed> {
     let Some(value) = value else {
         return Ok(tombstone(document_key(key, texts)?));
     };
-    let envelope = match Envelope::open(value.json)? {
+    let envelope = match Envelope::open(value.json, outline)? {
         Ok(envelope) => envelope,
         Err(event) => return Ok(event),
     };
@@ -120,24 +127,20 @@ fn tombstone(key: Key) -> Event {
 
 impl<'a> Envelope<'a> {
     /// The envelope of a row's change, or else the event that the record is.
-    fn open(value: Json<'a>) -> Result<Result<Self, Event<'a>>, Malformed> {
-        let [before, after, source, op, in_transaction] =
-            value.pick(["before", "after", "source", "op", "transaction"])?;
-        let Some(op) = op.and_then(Json::word) else {
+    #[inline(always)]
+    fn open(value: Json<'a>, outline: &Outline<'a>) -> Result<Result<Self, Event<'a>>, Malformed> {
+        let Some(op) = outline.op.and_then(Json::word) else {
             let passed = side_record(value).ok_or(Malformed::NoEnvelope)?;
             return Ok(Err(Event::Passed(passed)));
         };
-        let (connector, mut source) = match source {
-            Some(source) => read_source(source, op)?,
-            None => (None, Source::default()),
-        };
-        source.in_transaction = in_transaction;
+        let mut source = outline.source.map(|it| it.finish(op)).unwrap_or_default();
+        source.in_transaction = outline.transaction;
         Ok(match op {
             "c" | "r" | "u" | "d" => Ok(Self {
                 op,
-                before,
-                after,
-                connector,
+                before: outline.before,
+                after: outline.after,
+                connector: outline.source.and_then(|it| it.connector),
                 source,
             }),
             "t" => Err(Event::Truncate(source)),
@@ -166,20 +169,10 @@ pub fn side_record(value: Json) -> Option<Passed> {
     }
 }
 
-fn read_source<'a>(source: Json<'a>, op: &str) -> Result<(Option<&'a str>, Source<'a>), Malformed> {
-    let (mut connector, mut read) = (None, SourceFields::default());
-    for member in source.members() {
-        match member? {
-            (key, value) if key == "connector" => connector = value.word(),
-            (key, value) => read.add(&key, value),
-        }
-    }
-    Ok((connector, read.finish(op)))
-}
-
 /// Gathers the fields of a `source` block, which the flattened form has among the row's own.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct SourceFields<'a> {
+    pub connector: Option<&'a str>,
     source: Source<'a>,
     lsn: Option<Json<'a>>,
     sequence: Option<Json<'a>>,
@@ -189,33 +182,45 @@ pub struct SourceFields<'a> {
 }
 
 impl<'a> SourceFields<'a> {
-    #[inline]
-    pub fn add(&mut self, name: &str, value: Json<'a>) {
+    /// `add`, for a field that is in the block itself.
+    #[inline(always)]
+    pub fn add_to_block(&mut self, name: &[u8], value: Json<'a>) -> bool {
+        if name == b"connector" {
+            self.connector = value.word();
+            return true;
+        }
+        self.add(name, value)
+    }
+
+    /// Tells whether it took the value.
+    #[inline(always)]
+    pub fn add(&mut self, name: &[u8], value: Json<'a>) -> bool {
         let source = &mut self.source;
         match name {
-            _ if value.is_null() => {}
-            "db" => source.database = Some(value),
-            "table" | "collection" => source.table = Some(value),
-            "ts_ms" if source.time.is_none() => {
+            _ if value.is_null() => return false,
+            b"db" => source.database = Some(value),
+            b"table" | b"collection" => source.table = Some(value),
+            b"ts_ms" if source.time.is_none() => {
                 source.time = value.integer().zip(Some(Unit::Millis))
             }
-            "ts_us" => source.time = value.integer().zip(Some(Unit::Micros)),
-            "txId" | "gtid" | "txnNumber" => source.transaction = Some(value),
-            "snapshot" => {
+            b"ts_us" => source.time = value.integer().zip(Some(Unit::Micros)),
+            b"txId" | b"gtid" | b"txnNumber" => source.transaction = Some(value),
+            b"snapshot" => {
                 source.snapshot = match value.word().unwrap_or(value.raw()) {
                     "false" => Snapshot::No,
                     "incremental" => Snapshot::Incremental,
                     _ => Snapshot::Initial,
                 }
             }
-            "lsn" => self.lsn = Some(value),
-            "sequence" => self.sequence = Some(value),
-            "file" => self.file = value.word(),
-            "pos" => self.offset = value.integer(),
-            "row" => self.row = value.integer().unwrap_or(0),
-            "change_lsn" | "scn" => source.position = Position::Other(value),
-            _ => {}
+            b"lsn" => self.lsn = Some(value),
+            b"sequence" => self.sequence = Some(value),
+            b"file" => self.file = value.word(),
+            b"pos" => self.offset = value.integer(),
+            b"row" => self.row = value.integer().unwrap_or(0),
+            b"change_lsn" | b"scn" => source.position = Position::Other(value),
+            _ => return false,
         }
+        true
     }
 
     pub fn finish(self, op: &str) -> Source<'a> {

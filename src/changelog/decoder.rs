@@ -1,6 +1,8 @@
 use jiter::Peek;
 
+use super::outline::Outline;
 use super::schemas::Schemas;
+use super::stencil::Stencil;
 use super::{Encoding, Event, Format, Json, Malformed, Part};
 use super::{canal, connect, debezium, maxwell, mongodb, upsert};
 use crate::source::Record;
@@ -13,6 +15,7 @@ const TEXT_BUFFERS: usize = 14;
 pub struct Decoder {
     value_schemas: Schemas,
     key_schemas: Schemas,
+    source_block: Stencil,
     texts: [String; TEXT_BUFFERS],
 }
 
@@ -45,10 +48,20 @@ impl Decoder {
             Format::Debezium | Format::DebeziumFlat => &Encoding::Undeclared,
             _ => &Encoding::Plain,
         };
+        if let Format::Debezium | Format::DebeziumMongodb = format {
+            let outline = &mut Outline::default();
+            let skim = |payload| outline.skim(payload, &mut self.source_block);
+            let value = connect::unwrap_skimming(record.value, schemas, undeclared, skim)?;
+            if let Some(value) = value {
+                outline.read(value.json, &mut self.source_block)?;
+            }
+            return match format {
+                Format::Debezium => debezium::relational(value, outline, key),
+                _ => debezium::mongodb(value, outline, key, texts),
+            };
+        }
         let value = connect::unwrap(record.value, schemas, undeclared)?;
         match format {
-            Format::Debezium => debezium::relational(value, key),
-            Format::DebeziumMongodb => debezium::mongodb(value, key, texts),
             Format::DebeziumFlat => upsert::flat(value, key),
             Format::Mongodb => mongodb::decode(value, key, texts),
             _ => upsert::decode(value, key, key_field, texts),

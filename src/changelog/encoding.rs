@@ -65,6 +65,7 @@ pub struct Fields {
     list: Vec<Field>,
     /// Has each name in lower case too, for a column that matches only so.
     by_name: FxHashMap<String, usize>,
+    repeats_a_name: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,7 +85,12 @@ impl Fields {
         {
             by_name.entry(name).or_insert(index);
         }
-        Self { list, by_name }
+        let repeats_a_name = names().any(|(index, name)| by_name[name] != index);
+        Self {
+            list,
+            by_name,
+            repeats_a_name,
+        }
     }
 
     #[inline]
@@ -111,6 +117,19 @@ impl Encoding {
             Self::Struct(fields) => fields.list.iter().all(|it| it.encoding.is_plain()),
             Self::Array(inner) | Self::Map(inner) => inner.is_plain(),
             _ => *self == Self::Plain,
+        }
+    }
+
+    /// `member`, for a caller that can guess its place in a struct.
+    #[inline(always)]
+    pub fn member_at(&self, guess: usize, name: &str) -> &Self {
+        match self {
+            Self::Undeclared => self,
+            Self::Struct(fields) => match fields.list.get(guess) {
+                Some(field) if field.name == name && !fields.repeats_a_name => &field.encoding,
+                _ => self.member(name),
+            },
+            _ => self.member(name),
         }
     }
 

@@ -18,6 +18,9 @@ pub struct Image<'a> {
 impl<'a> Part<'a> {
     /// The field that would fill a column of this name.
     pub fn get(self, column: &str) -> Result<Option<Json<'a>>, Malformed> {
+        if let Some(value) = self.json.plain_member(column) {
+            return Ok(Some(value));
+        }
         let lower = |name: &'_ str| name.to_lowercase();
         let mut similar = None;
         for member in self.json.members() {

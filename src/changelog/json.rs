@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use jiter::Peek;
 
-use super::{Malformed, Reader, Tape, plain};
+use super::{Malformed, PlainNumber, Reader, Tape, plain, skim};
 
 /// The text of one value. It is checked as it is read, so any method may find it broken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +25,12 @@ impl<'j> Json<'j> {
             _ => drop(reader.skip(peek)?),
         }
         Ok(Self(&reader.text[start..reader.position()]))
+    }
+
+    /// For a text that is known to have no white space around it.
+    #[inline]
+    pub(super) fn trimmed(text: &'j str) -> Self {
+        Self(text)
     }
 
     #[inline]
@@ -87,8 +93,13 @@ impl<'j> Json<'j> {
 
     /// A whole number, quoted or not.
     #[inline]
-    pub fn integer<T: std::str::FromStr>(self) -> Option<T> {
-        self.word().unwrap_or(self.0).parse().ok()
+    pub fn integer<T: std::str::FromStr + TryFrom<u64>>(self) -> Option<T> {
+        match PlainNumber::parse(self.0.as_bytes()) {
+            Some(number) if !number.negative && number.decimals == 0 => {
+                number.digits.try_into().ok()
+            }
+            _ => self.word().unwrap_or(self.0).parse().ok(),
+        }
     }
 
     #[inline]
@@ -118,6 +129,21 @@ impl<'j> Json<'j> {
             }
         }
         Ok(found)
+    }
+
+    /// The first member of this name, if all up to its end is plainly written.
+    #[inline]
+    pub fn plain_member(self, name: &str) -> Option<Self> {
+        let (text, mut found) = (self.0.as_bytes(), None);
+        skim::object(text, 0, |key, start| {
+            let end = skim::value(text, start)?;
+            if key == name.as_bytes() {
+                found = self.0.get(start..end);
+                return None;
+            }
+            Some(end)
+        });
+        found.map(Self)
     }
 
     /// Whether it has the member, even if that is null.

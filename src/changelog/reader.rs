@@ -8,7 +8,8 @@ use std::borrow::Cow;
 
 use jiter::{Jiter, JiterError, Peek};
 
-use super::plain::{self, PlainKey, PlainNumber};
+use super::plain::{self, PlainNumber};
+use super::skim;
 
 type Parsed<T> = Result<T, JiterError>;
 
@@ -175,36 +176,30 @@ impl<'j> Reader<'j> {
         self.rest().starts_with(value.as_bytes()) && self.pass(value.len(), true)
     }
 
-    /// Does what `key` does, but only if the key is the expected one.
-    #[inline(always)]
-    pub fn try_key(&mut self, is_first: bool, expected: &PlainKey) -> bool {
-        let Some(start) = self.key_start(is_first) else {
-            return false;
-        };
-        let length = expected.length_in(&self.text.as_bytes()[start..]);
-        length
-            .inspect(|length| self.position = start + length)
-            .is_some()
+    /// Passes over text that the caller has found valid.
+    #[inline]
+    pub fn pass_valid(&mut self, length: usize) {
+        self.position += length;
     }
 
     /// Passes over the announced value and gives its text.
     #[inline]
     pub fn skip(&mut self, peek: Peek) -> Parsed<&'j [u8]> {
         let start = self.position;
-        let plain_length = match peek {
-            Peek::String => self.plain_string(start).map(|text| text.len() + 2),
-            _ => plain::number(self.rest()).map(|number| number.length),
-        };
-        match plain_length {
-            Some(length) => self.position += length,
+        match skim::value(self.text.as_bytes(), start) {
+            Some(end) => self.position = end,
             None => self.parse(|json| json.known_skip(peek))?,
         }
         Ok(&self.text.as_bytes()[start..self.position])
     }
 
     /// Requires that only white space is left.
+    #[inline]
     pub fn finish(&mut self) -> Parsed<()> {
-        self.parse(Jiter::finish)
+        match self.rest() {
+            [] => Ok(()),
+            _ => self.parse(Jiter::finish),
+        }
     }
 
     /// The text of the value at `start`, or all that follows if that value is broken.
@@ -321,9 +316,12 @@ mod tests {
 
     fn walk_object(reader: &mut Reader, expected: Option<&JsonValue>) -> Parsed<()> {
         for index in 0.. {
-            let key = match reader.try_key(index == 0, &PlainKey::new("a")) {
-                true => Some("a"),
-                false => reader.key(index == 0)?,
+            let mark = if index == 0 { b'{' } else { b',' };
+            let at = reader.position();
+            let key = match plain::PlainKey::new("a").value_after(reader.text.as_bytes(), at, mark)
+            {
+                Some(value) => reader.pass(value - at, Some("a")),
+                None => reader.key(index == 0)?,
             };
             let member = expected.and_then(|object| match object {
                 JsonValue::Object(members) => members.get(index),

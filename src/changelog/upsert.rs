@@ -109,7 +109,12 @@ pub fn flat<'a>(value: Option<Part<'a>>, key: KeySource<'a>) -> Result<Event<'a>
             Some("deleted") => is_deleted = value.is_true(),
             // This one is the connector's own clock.
             Some("ts_ms" | "ts_us") => {}
-            Some(name) => source.add(name.strip_prefix("source_").unwrap_or(name), value),
+            Some(name) => {
+                source.add(
+                    name.strip_prefix("source_").unwrap_or(name).as_bytes(),
+                    value,
+                );
+            }
             None => may_be_side_record |= matches!(&*name, "ts_ms" | "ddl" | "message"),
         }
     }

@@ -94,6 +94,10 @@ pub struct Args {
     #[arg(value_parser = values::duration)]
     pub clickhouse_timeout: Duration,
 
+    /// How the traffic with ClickHouse is compressed
+    #[arg(long, help_heading = CLICKHOUSE, value_name = "KIND", default_value = "auto")]
+    pub clickhouse_compression: Compression,
+
     /// A setting for inserts. Repeatable [env: WEIR_CLICKHOUSE_SETTING_*, as in
     /// WEIR_CLICKHOUSE_SETTING_INSERT_QUORUM]
     #[arg(long, help_heading = CLICKHOUSE, value_name = "NAME=VALUE")]
@@ -261,6 +265,11 @@ pub struct Args {
     #[arg(value_parser = values::size::<{ 64 << 20 }>)]
     pub memory_limit: usize,
 
+    /// How many threads may decode at once [default: one less than the cores, from 1 to 8]
+    #[arg(long, help_heading = PROCESS, value_name = "COUNT")]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=64))]
+    pub workers: Option<u8>,
+
     /// Drain to the end offsets seen at start, then exit
     #[arg(long, help_heading = PROCESS, value_name = "BOOL", default_value = "false")]
     #[arg(value_parser = values::boolean, action = ArgAction::Set, num_args = 0..=1)]
@@ -309,6 +318,14 @@ pub enum Action {
 pub enum OnError {
     Block,
     DeadLetter,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Compression {
+    /// lz4, unless the URL's host is this machine's loopback
+    Auto,
+    Lz4,
+    None,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

@@ -10,6 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use args::Compression;
 pub use args::{Action, Args, LogFormat, OnError, parse, variables};
 pub use values::{AuditStart, Listen, Place, Start};
 
@@ -174,6 +175,12 @@ impl Config {
         self.args.memory_limit / 8
     }
 
+    /// One core is left to librdkafka, which unpacks on a thread of its own.
+    pub fn workers(&self) -> usize {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        (self.args.workers).map_or((cores - 1).clamp(1, 8), usize::from)
+    }
+
     pub fn batch_limits(&self) -> Limits {
         Limits {
             rows: self.args.batch_max_rows,
@@ -275,11 +282,23 @@ fn connection(
     // These fail only for a URL with no host, which has no credentials either.
     url.set_password(None).and(url.set_username("")).ok();
     Ok(Connection {
+        compresses: match args.clickhouse_compression {
+            Compression::Auto => !is_loopback(&url),
+            chosen => chosen == Compression::Lz4,
+        },
         url: url.into(),
         user,
         password,
         timeout: args.clickhouse_timeout,
         settings: passthrough::clickhouse_settings(&args.clickhouse_setting, environment)?,
+    })
+}
+
+fn is_loopback(url: &url::Url) -> bool {
+    url.host().is_some_and(|host| match host {
+        url::Host::Domain(name) => name == "localhost",
+        url::Host::Ipv4(address) => address.is_loopback(),
+        url::Host::Ipv6(address) => address.is_loopback(),
     })
 }
 

@@ -4,7 +4,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::layout::Input;
 use super::scalar::{push_string, push_varint};
 use super::statement::{Form, Sent};
-use super::{Plan, Rows};
+use super::{Plan, Rows, dictionary};
 
 /// Smaller buffers are copied together, so that many idle partitions do not make many tiny writes.
 const LEAST_SHARED_BYTES: usize = 16 << 10;
@@ -50,6 +50,14 @@ impl Plan {
         );
         push_varint(&mut body.pending, rows);
         for input in &self.layout.inputs {
+            if let Some(data) = self.with_dictionary(input, &slices, rows) {
+                let name = self.table().columns[input.column].name.clone();
+                let type_name = dictionary::TYPE.to_owned();
+                push_header(&mut body.pending, &Sent { name, type_name });
+                body.flush();
+                body.chunks.push(data.into());
+                continue;
+            }
             match (input.missing, self.form, &self.sent_with_flag(input)[..]) {
                 (Some(missing), Form::Plain, [.., values]) => {
                     let name = self.table().columns[input.column].name.clone();
@@ -80,6 +88,19 @@ impl Plan {
             rows,
             placement,
         }
+    }
+
+    /// The select form names the plain type, and the check query reads only that.
+    fn with_dictionary(&self, input: &Input, slices: &[Rows], rows: usize) -> Option<Vec<u8>> {
+        let is_fit = rows >= dictionary::LEAST_ROWS
+            && self.table().columns[input.column].type_name == dictionary::TYPE
+            && input.missing.is_none()
+            && self.form == Form::Plain
+            && self.table().checks.is_empty();
+        let parts = slices
+            .iter()
+            .map(|it| &it.buffers[input.buffers[0]].data[..]);
+        is_fit.then(|| dictionary::encode(parts, rows))?
     }
 
     pub(super) fn json_count(&self, input: &Input) -> usize {

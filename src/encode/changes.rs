@@ -339,10 +339,23 @@ impl Application<'_, '_> {
             reader.skip(peek)?;
             return Err(Malformed::not_an_object(peek).into());
         }
-        let mut has_match = false;
-        let frame = self.writer.object(
+        let (mut has_match, mut has_short_match) = (false, false);
+        let frame = self.writer.object_with_shortcuts(
             &layout.fields,
             &mut reader,
+            #[inline(always)]
+            |writer, index, at| {
+                let way = layout.shortcuts[index]
+                    .as_ref()
+                    .filter(|_| !writer.scratch.seen[taken + index])?;
+                let reading = Reading {
+                    declared: part.encoding.member_at(index, layout.fields.text(index)),
+                    stated: rules.encodings[way.slot].as_ref(),
+                };
+                let length = writer.short_changed_field(way, reading, part.json.raw(), at)?;
+                (writer.scratch.seen[taken + index], has_short_match) = (true, true);
+                Some(length)
+            },
             |writer, index, reader, peek| {
                 let target = layout.targets[index];
                 has_match |= matches!(target, Target::Slot(_) | Target::Group(_));
@@ -358,7 +371,7 @@ impl Application<'_, '_> {
             reader.finish()?;
         }
         self.writer.scratch.spare_tape = reader.into_tape();
-        Ok(has_match)
+        Ok(has_match || has_short_match)
     }
 }
 

@@ -15,10 +15,10 @@ const LARGEST_USUAL_RECORD: usize = 1 << 20;
 /// One thread's means to encode records by one plan.
 pub struct Encoder {
     plan: Arc<Plan>,
-    scratch: Scratch,
+    pub(super) scratch: Scratch,
     tape: Tape,
     decoder: Box<Decoder>,
-    passed: BTreeMap<Passed, u64>,
+    pub(super) passed: BTreeMap<Passed, u64>,
     looks_up: bool,
 }
 
@@ -48,6 +48,14 @@ impl Encoder {
         Self {
             looks_up: plan.can_be_looked_up(),
             ..Self::new(plan)
+        }
+    }
+
+    /// One that gives the same rows, for another thread.
+    pub fn fellow(&self) -> Self {
+        Self {
+            looks_up: self.looks_up,
+            ..Self::new(self.plan.clone())
         }
     }
 

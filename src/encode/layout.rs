@@ -11,6 +11,7 @@ use super::lineage::Lineage;
 use super::marks::Mark;
 use super::names::Names;
 use super::node::{Compiler, Node, UnknownZone};
+use super::shortcut::Shortcut;
 use crate::changelog::Path;
 use crate::table::{Column, ColumnType, DefaultKind, Table};
 
@@ -26,8 +27,9 @@ pub struct Layout {
     /// Indexes into the table's columns.
     pub unsupported: Vec<usize>,
     pub fields: Names,
-    /// For each of `fields`.
+    /// For each of `fields`, as are `shortcuts`.
     pub targets: Vec<Target>,
+    pub shortcuts: Vec<Option<Shortcut>>,
     pub column_map: ColumnMap,
     pub least_row_bytes: usize,
     /// For each buffer.
@@ -375,12 +377,16 @@ impl Builder {
                 self.fields.push((root.to_owned(), Target::Taken));
             }
         }
-        let (list, targets) = self.fields.into_iter().unzip();
+        let (list, targets): (_, Vec<_>) = self.fields.into_iter().unzip();
         let fields = self.compiler.names(String::new(), list);
         let slot_bytes =
             |slot: &Slot| slot.node.least_bytes() + usize::from(slot.missing.is_some());
         Layout {
             least_row_bytes: self.slots.iter().map(slot_bytes).sum(),
+            shortcuts: targets
+                .iter()
+                .map(|it| Shortcut::new(*it, &self.slots))
+                .collect(),
             inputs: self.inputs,
             slots: self.slots,
             groups,

@@ -16,9 +16,11 @@ mod before;
 mod block;
 mod changes;
 mod check_query;
+mod chunk;
 mod column_map;
 mod decoded;
 mod derived;
+mod dictionary;
 mod encoder;
 mod expression;
 mod fault;
@@ -42,6 +44,7 @@ mod refusal;
 mod row;
 mod rows;
 mod scalar;
+mod shortcut;
 mod statement;
 #[cfg(test)]
 pub mod tests;
@@ -54,6 +57,7 @@ mod writer;
 
 pub use bad_record::{BadRecord, excerpt};
 pub use block::Block;
+pub use chunk::Chunk;
 pub use column_map::{MappedColumn, mapped_path};
 pub use encoder::Encoder;
 pub use expression::unrepeatable_function;

@@ -88,10 +88,10 @@ impl Node {
     }
 
     /// The scalar in `T` or `Nullable(T)`.
+    #[inline]
     pub fn scalar(&self) -> Option<&Scalar> {
-        match self {
+        match self.without_null() {
             Self::Scalar { scalar, .. } => Some(scalar),
-            Self::Nullable { inner, .. } => inner.scalar(),
             _ => None,
         }
     }

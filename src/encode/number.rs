@@ -108,7 +108,7 @@ impl<'a> Number<'a> {
 const LOST_FRACTION: Misfit = Misfit("its fraction would be lost");
 
 /// An integer or Decimal type: a whole number of units of `10^-scale`.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct FixedPoint {
     pub bytes: usize,
     pub scale: u32,
@@ -166,12 +166,8 @@ impl FixedPoint {
 
     #[inline]
     pub fn write(&self, text: &[u8], out: &mut Vec<u8>) -> Result<(), Misfit> {
-        if self.scale == 0
-            && self.bytes <= 8
-            && let Some(value) = plain_digits(text)
-            && value <= self.most_positive.as_u64()
-        {
-            push_integer(out, value as i64, self.bytes);
+        if let Some(units) = PlainNumber::parse(text).and_then(|it| self.plain_units(it)) {
+            push_integer(out, units, self.bytes);
             return Ok(());
         }
         self.write_any_spelling(text, out)

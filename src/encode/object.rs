@@ -27,22 +27,49 @@ impl Writer<'_> {
         &mut self,
         names: &Names,
         reader: &mut Reader,
+        write: impl FnMut(&mut Self, usize, &mut Reader, Peek) -> Outcome,
+    ) -> Outcome<usize> {
+        self.object_with_shortcuts(names, reader, |_, _, _| None, write)
+    }
+
+    /// `shortcut` may take a value in place of `write`. It gets its index and gives its length.
+    #[inline(always)]
+    pub fn object_with_shortcuts(
+        &mut self,
+        names: &Names,
+        reader: &mut Reader,
+        mut shortcut: impl FnMut(&mut Self, usize, usize) -> Option<usize>,
         mut write: impl FnMut(&mut Self, usize, &mut Reader, Peek) -> Outcome,
     ) -> Outcome<usize> {
         let frame = self.scratch.seen.len();
         self.scratch.seen.resize(frame + names.len(), false);
         let first_postponed = self.scratch.postponed.len();
         let mut guess_at = names.first_guess + names.len();
-        let start = reader.position();
+        let (start, text) = (reader.position(), reader.text.as_bytes());
         loop {
-            let before_key = reader.position();
-            let is_first = before_key == start;
-            let mut index = self.scratch.guesses[guess_at];
-            if !names
-                .spelling(index)
-                .is_some_and(|guess| reader.try_key(is_first, guess))
-            {
-                let Some(key) = reader.key(is_first)? else {
+            let mut before_key = reader.position();
+            let mut mark = if before_key == start { b'{' } else { b',' };
+            let mut index;
+            let guessed_value = loop {
+                index = self.scratch.guesses[guess_at];
+                let Some(guess) = names.spelling(index) else {
+                    break None;
+                };
+                let Some(value) = guess.value_after(text, before_key, mark) else {
+                    break None;
+                };
+                if self.scratch.seen[frame + index] {
+                    break Some(value);
+                }
+                let Some(length) = shortcut(self, index, value) else {
+                    break Some(value);
+                };
+                self.scratch.seen[frame + index] = true;
+                (before_key, mark, guess_at) = (value + length, b',', names.first_guess + index);
+            };
+            reader.pass_valid(guessed_value.unwrap_or(before_key) - reader.position());
+            if guessed_value.is_none() {
+                let Some(key) = reader.key(before_key == start)? else {
                     break;
                 };
                 let Some(found) = names.find(key) else {

@@ -15,10 +15,16 @@ impl Writer<'_> {
         self.spend(layout.least_row_bytes)?;
         self.scratch.filled.fill(false);
         let start = reader.position();
-        let mut has_match = false;
-        let frame = self.object(
+        let (text, mut has_match, mut has_short_match) = (reader.text, false, false);
+        let frame = self.object_with_shortcuts(
             &layout.fields,
             reader,
+            #[inline(always)]
+            |writer, index, at| {
+                let length = writer.short_field(layout.shortcuts[index].as_ref()?, text, at)?;
+                has_short_match = true;
+                Some(length)
+            },
             #[inline(always)]
             |writer, index, reader, peek| {
                 let target = layout.targets[index];
@@ -34,7 +40,7 @@ impl Writer<'_> {
                 self.field(layout, Target::Slot(slot), &mut reader, peek)
             })?;
         }
-        if !has_match {
+        if !has_match && !has_short_match {
             return Err(blame(Fault::new(Kind::NoFieldMatches), reader, start));
         }
         self.end_row(layout, record)
@@ -54,6 +60,9 @@ impl Writer<'_> {
         }
         for group in &layout.groups {
             self.even_out(layout, group)?;
+        }
+        if self.scratch.filled.iter().fold(true, |all, it| all & it) {
+            return Ok(());
         }
         for (index, slot) in layout.slots.iter().enumerate() {
             if !self.scratch.filled[index] {

@@ -57,7 +57,7 @@ pub fn wrong_kind(reader: &mut Reader, peek: Peek) -> Box<Fault> {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Scalar {
     FixedPoint(FixedPoint),
     BFloat16,
@@ -198,12 +198,15 @@ impl Scalar {
     pub fn write_zero(&self, out: &mut Vec<u8>) {
         match self {
             Self::Enum(members) => push_integer(out, members.lowest().into(), members.bytes),
-            _ => out.resize(out.len() + self.bytes(), 0),
+            _ => match self.bytes() {
+                bytes @ (1 | 2 | 4 | 8) => push_integer(out, 0, bytes),
+                bytes => out.resize(out.len() + bytes, 0),
+            },
         }
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Enumeration {
     bytes: usize,
     numbers: FxHashMap<String, i16>,
@@ -294,7 +297,7 @@ pub fn push_string(out: &mut Vec<u8>, text: &[u8]) {
     out.extend_from_slice(text);
 }
 
-#[inline]
+#[inline(always)]
 pub fn push_varint(out: &mut Vec<u8>, mut value: usize) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);

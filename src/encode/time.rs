@@ -18,7 +18,7 @@ const LEAST_EPOCH_FOR_DATE: u64 = 100_000_000;
 const AMBIGUOUS_DIGITS: Misfit = Misfit("its digits could be a date or a count since 1970");
 
 /// Date and Date32, in days.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Dates {
     pub bytes: usize,
     range: RangeInclusive<i64>,
@@ -80,7 +80,7 @@ fn whole_days(seconds: i64, is_whole_second: bool) -> Result<i64, Misfit> {
 }
 
 /// DateTime and DateTime64, in ticks of `10^-scale` seconds.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Instants {
     pub bytes: usize,
     pub scale: u32,
@@ -129,6 +129,9 @@ impl Instants {
     }
 
     pub fn of_count(&self, count: i64, unit: Unit) -> Result<i64, Misfit> {
+        if unit as u32 == self.scale {
+            return within(count, &self.range);
+        }
         let per_second = unit.per_second();
         let nanoseconds = count.rem_euclid(per_second) * (1_000_000_000 / per_second);
         self.ticks(count.div_euclid(per_second), nanoseconds as u32)
@@ -235,7 +238,7 @@ fn is_year_or_month(text: &[u8]) -> bool {
 }
 
 /// Time and Time64, in ticks of `10^-scale` seconds.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Durations {
     pub bytes: usize,
     pub scale: u32,

@@ -104,22 +104,30 @@ impl Cursor<'_> {
 
     #[inline]
     fn usual_date_and_time(&mut self, written: &mut Written) -> bool {
-        let Some((text, rest)) = self.0.split_first_chunk::<19>() else {
-            return false;
+        let pair = |high: u8, low: u8| {
+            let digits = [high, low].map(|it| it.wrapping_sub(b'0'));
+            (digits[0] < 10 && digits[1] < 10).then(|| i64::from(digits[0] * 10 + digits[1]))
         };
-        let digit = |at: usize| i64::from(text[at].wrapping_sub(b'0'));
-        let is_usual = [text[4], text[7], text[13], text[16]] == *b"--::"
-            && matches!(text[10], b'T' | b' ')
-            && [0, 1, 2, 3, 5, 6, 8, 9, 11, 12, 14, 15, 17, 18]
-                .iter()
-                .all(|at| digit(*at) < 10);
-        if is_usual {
-            let pair = |at: usize| digit(at) * 10 + digit(at + 1);
-            written.date = [pair(0) * 100 + pair(2), pair(5), pair(8)];
-            written.time = [pair(11), pair(14), pair(17)];
-            self.0 = rest;
-        }
-        is_usual
+        let mut read = || {
+            let [a, b, c, d, b'-', e, f, b'-', g, h, rest @ ..] = self.0 else {
+                return None;
+            };
+            let date = [
+                pair(*a, *b)? * 100 + pair(*c, *d)?,
+                pair(*e, *f)?,
+                pair(*g, *h)?,
+            ];
+            let (time, rest) = match rest {
+                [] => ([0; 3], rest),
+                [b'T' | b' ', a, b, b':', c, d, b':', e, f, rest @ ..] => {
+                    ([pair(*a, *b)?, pair(*c, *d)?, pair(*e, *f)?], rest)
+                }
+                _ => return None,
+            };
+            (written.date, written.time, self.0) = (date, time, rest);
+            Some(())
+        };
+        read().is_some()
     }
 
     fn any_date_and_time(&mut self, written: &mut Written) -> Option<()> {

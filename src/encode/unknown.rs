@@ -41,6 +41,16 @@ impl UnknownLog {
         self.seen.count
     }
 
+    /// Adds the other's count, unless it has a name that this log would report.
+    pub fn count_in(&mut self, other: &Self) -> bool {
+        let is_full = self.reported.len() == self.most_names.unwrap_or(MAX_NAMES);
+        let is_known = is_full || other.reported.is_subset(&self.reported);
+        if is_known {
+            self.seen.count += other.seen.count;
+        }
+        is_known
+    }
+
     /// A refused record is tried again and again, and must not count each time.
     pub fn restore_count(&mut self, count: u64) {
         self.seen.count = count;

@@ -81,6 +81,13 @@ impl<'a> Writer<'a> {
     #[inline(always)]
     pub fn value(&mut self, node: &Node, reader: &mut Reader, peek: Peek) -> Outcome {
         let start = reader.position();
+        let node = match node {
+            Node::Nullable { nulls, inner } if peek != Peek::Null => {
+                self.buffers[*nulls].data.push(0);
+                inner
+            }
+            _ => node,
+        };
         let outcome = match node {
             Node::Scalar { scalar, values } if peek != Peek::Null => {
                 scalar.read(reader, peek, &mut self.buffers[*values].data)
@@ -96,10 +103,6 @@ impl<'a> Writer<'a> {
                 reader.known_null()?;
                 self.zero(node);
                 Ok(())
-            }
-            (Node::Nullable { nulls, inner }, _) => {
-                self.buffers[*nulls].data.push(0);
-                self.value(inner, reader, peek)
             }
             (Node::Array(array) | Node::Map(array), Peek::Array) => self.array(
                 array,

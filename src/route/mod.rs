@@ -12,7 +12,7 @@ mod router;
 mod routing;
 mod template;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 pub use bad_route::BadRoute;
 pub use filter::{Filter, SourceNames};

@@ -5,7 +5,7 @@ use crate::changelog::Format;
 use crate::source::{Header, Record};
 use crate::table::TableName;
 
-fn rules(format: Format, table: &str) -> Rules {
+pub fn rules(format: Format, table: &str) -> Rules {
     Rules {
         topics: r"^shop\.(?<name>\w+)(-eu)?$".parse().unwrap(),
         database: "d".into(),

@@ -16,6 +16,7 @@ use super::start::Beginning;
 use super::survey::{Survey, keep_surveying, topics_of};
 use super::topic::Topic;
 use super::{Context, Ending};
+use crate::batch::Workers;
 use crate::delivery::{BatchId, Command, Delivery, Event, Moment, Settings, VERDICT_LIFE};
 use crate::observe::{Blocked, Reason};
 use crate::source::{Offsets, Partition, Reader};
@@ -31,6 +32,7 @@ pub struct Driver {
     pub(super) delivery: Delivery,
     pub(super) group: Group,
     pub(super) reader: Reader,
+    pub(super) workers: Workers,
     /// Those of which this process owns a partition.
     pub(super) topics: BTreeMap<Arc<str>, Topic>,
     pub(super) batches: BTreeMap<BatchId, Batch>,
@@ -73,10 +75,13 @@ impl Driver {
             survey.ends.keys().cloned().collect(),
             mailbox.clone(),
         );
+        let workers = Workers::new(config.workers());
+        let appetite = workers.appetite().min(config.reader_memory() / 16);
         Ok(Self {
             delivery,
             group: Group::join(&config.kafka, topics_of(survey.ends.keys()))?,
-            reader: Reader::new(&config.kafka, config.reader_memory())?,
+            reader: Reader::new(&config.kafka, config.reader_memory())?.with_appetite(appetite),
+            workers,
             topics: BTreeMap::new(),
             batches: BTreeMap::new(),
             released_records: 0,

@@ -18,6 +18,7 @@ use crate::source::Partition;
 
 /// Of batches being prepared or written at once.
 const CONCURRENT_BATCHES: usize = 16;
+const SMALL_BATCH: usize = 256 << 10;
 /// How long a full lane may hold up the queue that all topics share.
 const QUEUE_PATIENCE: Duration = Duration::from_millis(500);
 
@@ -35,7 +36,8 @@ impl Driver {
             let taken = self.topics.get_mut(name).map_or(run.len(), |topic| {
                 let (before, was_awaiting) = (topic.lane.bytes(), topic.lane.awaits_tables());
                 let items = run.iter().map(|message| message.item(name));
-                let taken = topic.lane.accept(first.partition(), items, now);
+                let taken =
+                    (topic.lane).accept_with(&mut self.workers, first.partition(), items, now);
                 // The look that it waits for is to start at once.
                 has_read |= !was_awaiting && topic.lane.awaits_tables();
                 room = room.saturating_sub(topic.lane.bytes().saturating_sub(before));
@@ -117,11 +119,16 @@ impl Driver {
             .filter(|topic| topic.waiting().is_some())
             .count();
         let free = CONCURRENT_BATCHES.saturating_sub(waiting + self.batches.len());
+        let any_is_due = due.first().is_some_and(|(first, _)| *first <= now);
+        let (early, mut next) = (self.context.config.args.batch_max_wait / 2, None);
         for (due, name) in due.into_iter().take(free) {
-            if due > now {
-                return Some(due);
-            }
             let topic = self.topics.get_mut(&name)?;
+            // Small batches that leave together share the queries of their looks.
+            let comes_along = any_is_due && due <= now + early && topic.lane.bytes() < SMALL_BATCH;
+            if due > now && !comes_along {
+                next = next.or(Some(due));
+                continue;
+            }
             match topic.lane.seal(topic.intent_room()) {
                 Some(sealed) if sealed.row_count() == 0 && !sealed.has_letters() => {
                     let load = Load {
@@ -133,7 +140,7 @@ impl Driver {
                 sealed => self.look(name, sealed),
             }
         }
-        None
+        next
     }
 
     /// Plans may take a quarter of the memory for batches, and beyond that idle ones are dropped.

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use clickhouse::insert_formatted::InsertFormatted;
 use tokio::sync::watch;
 
 use super::{Server, SinkError, settings};
 
-/// How much is compressed at a time.
+/// The most that is sent, or compressed, at a time.
 const FRAME_SIZE: usize = 256 << 10;
 /// Escaping may triple it, and proxies commonly stop at 8 KiB.
 const URL_ROOM: usize = 2 << 10;
@@ -79,21 +79,18 @@ impl Server {
             _ => (statement, String::new()),
         };
         let mut request = self.request(in_url, statement.len(), token).await?;
-        let mut rest: usize = block.iter().map(Bytes::len).sum();
-        let mut frame = BytesMut::from(in_body.as_bytes());
-        for piece in block.iter().flat_map(|chunk| chunk.chunks(FRAME_SIZE)) {
-            frame.extend_from_slice(piece);
-            rest -= piece.len();
-            if frame.len() >= FRAME_SIZE && rest > FRAME_SIZE {
-                request = send(request, frame.split().freeze()).await?;
-            }
-        }
-        let last_byte = frame.split_off(frame.len().saturating_sub(1)).freeze();
+        let mut chunks: Vec<_> = [&[in_body.into()], block].concat();
+        chunks.retain(|chunk| !chunk.is_empty());
+        let last_byte =
+            (chunks.last_mut()).map_or_else(Bytes::new, |it| it.split_off(it.len() - 1));
         // A frame is accepted only once the one before has reached the connection. So after two,
         // the request has begun, and a long pause from here on meets the server's time-out.
-        let second_half = frame.split_off(frame.len() / 2).freeze();
-        request = send(request, frame.freeze()).await?;
-        request = send(request, second_half).await?;
+        let frame_size = (chunks.iter().map(Bytes::len).sum::<usize>() / 2).clamp(1, FRAME_SIZE);
+        for mut chunk in chunks {
+            while !chunk.is_empty() {
+                request = send(request, chunk.split_to(frame_size.min(chunk.len()))).await?;
+            }
+        }
 
         let valid = lease.wait_for(|until| Instant::now() < *until);
         let valid = matches!(tokio::time::timeout(LEASE_PATIENCE, valid).await, Ok(Ok(_)));

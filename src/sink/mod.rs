@@ -5,6 +5,7 @@ mod error;
 mod insert;
 mod old_rows;
 mod repeatability;
+mod rounds;
 mod server;
 mod settings;
 mod target;

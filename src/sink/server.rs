@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, Semaphore};
 
+use super::rounds::OpenRound;
 use super::{SinkError, settings};
 use crate::table::quote_text;
 
@@ -23,6 +24,7 @@ pub struct Connection {
     pub user: String,
     pub password: Option<String>,
     pub timeout: Duration,
+    pub compresses: bool,
     /// The user's own, for inserts.
     pub settings: BTreeMap<String, String>,
 }
@@ -31,6 +33,7 @@ pub struct Connection {
 pub struct Server {
     pub(super) client: Client,
     pub(super) connection: Arc<Connection>,
+    pub(super) open_round: Arc<OpenRound>,
     queries: Arc<Semaphore>,
     defaults: Arc<Mutex<Option<Arc<Defaults>>>>,
 }
@@ -52,7 +55,10 @@ impl Server {
         let mut client = Client::default()
             .with_url(&connection.url)
             .with_user(&connection.user)
-            .with_compression(Compression::Lz4)
+            .with_compression(match connection.compresses {
+                true => Compression::Lz4,
+                false => Compression::None,
+            })
             .with_product_info("weir", env!("CARGO_PKG_VERSION"));
         if let Some(password) = &connection.password {
             client = client.with_password(password);
@@ -62,6 +68,7 @@ impl Server {
             connection: Arc::new(connection),
             queries: Arc::new(Semaphore::new(CONCURRENT_QUERIES)),
             defaults: Arc::default(),
+            open_round: Arc::default(),
         }
     }
 

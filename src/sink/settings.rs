@@ -60,7 +60,7 @@ const RESERVED: &[(&str, &str)] = &[
     ),
     ("input_format_native_decode_types_in_binary_format", EXACT),
     ("query", "weir writes the query"),
-    ("decompress", "weir compresses the body"),
+    ("decompress", "WEIR_CLICKHOUSE_COMPRESSION sets it"),
     ("database", "WEIR_CLICKHOUSE_DATABASE sets it"),
     ("user", "WEIR_CLICKHOUSE_USER sets it"),
     ("password", "WEIR_CLICKHOUSE_PASSWORD sets it"),

@@ -14,7 +14,7 @@ use crate::table::{Table, TableName, definition};
 /// Set where a table has none. Half of it must outlast a restart; see docs/delivery.md.
 const WINDOW: u64 = 10_000;
 /// Of the tables whose definitions are held in memory at once.
-const INSPECTED_AT_ONCE: usize = 250;
+pub(super) const INSPECTED_AT_ONCE: usize = 250;
 const DEAD_LETTERS: OwnTable = OwnTable {
     ddl: include_str!("../../sql/dead_letters.sql"),
     name_in_ddl: "weir_dead_letters",
@@ -98,7 +98,7 @@ impl Server {
     ) -> Result<Vec<Result<Inspection, TargetError>>, SinkError> {
         let mut inspections = Vec::new();
         for names in names.chunks(INSPECTED_AT_ONCE) {
-            let (defaults, all) = (self.defaults().await?, self.catalog(names).await?);
+            let (defaults, all) = (self.defaults().await?, self.shared_catalog(names).await?);
             inspections.extend(
                 names
                     .iter()

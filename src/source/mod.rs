@@ -19,5 +19,5 @@ pub use compaction::is_compacted;
 pub use member::{CommitError, Member, Rebalance};
 pub use raw::{Item, Message};
 pub use reader::{BEGINNING, Reader};
-pub use record::{Header, Headers, Partition, Record};
+pub use record::{Header, HeaderVisitor, Headers, Partition, Record};
 pub use topics::{Topics, list_entries};

@@ -127,6 +127,11 @@ impl Message {
         self.fields().partition
     }
 
+    /// Of its value.
+    pub fn size(&self) -> usize {
+        self.fields().len
+    }
+
     pub fn shares_partition(&self, other: &Self) -> bool {
         self.fields().rkt == other.fields().rkt && self.partition() == other.partition()
     }

@@ -16,6 +16,8 @@ use super::{Item, Kafka, Message, Partition, Record};
 
 /// Allowed for a queued record's key, headers and bookkeeping. librdkafka counts only the value.
 const RECORD_OVERHEAD: usize = 1024;
+/// What a smaller record counts as against the appetite, since its bookkeeping takes as much.
+const LEAST_SIZE: usize = RECORD_OVERHEAD / 4;
 const SILENCE_LIMIT: Duration = Duration::from_secs(15);
 
 /// As an offset to seek to, the first one that Kafka still has.
@@ -24,6 +26,8 @@ pub const BEGINNING: i64 = -2;
 pub struct Reader {
     fetcher: Fetcher,
     assigned: BTreeSet<Partition>,
+    /// The bytes of values that it takes from the queue at once, if that is more than one fetch.
+    appetite: usize,
 }
 
 impl Reader {
@@ -32,6 +36,7 @@ impl Reader {
     pub fn new(kafka: &Kafka, memory: usize) -> Result<Self> {
         // A response is unpacked whole, past the queue's limits, and lz4 expands up to 255 times.
         let response = (memory / 256).clamp(32 << 10, 16 << 20);
+        let chosen = (kafka.options.get("fetch.max.bytes")).map(|it| it.parse().unwrap_or(0));
         let defaults = [
             (
                 "queued.max.messages.kbytes",
@@ -46,8 +51,12 @@ impl Reader {
                 "max.partition.fetch.bytes",
                 response.min(1 << 20).to_string(),
             ),
-            // It must not exceed fetch.max.bytes. Larger records still arrive, one at a time.
-            ("message.max.bytes", "1000".into()),
+            // It caps the first buffer for unpacking, and must not exceed fetch.max.bytes. Larger
+            // records still arrive, one at a time.
+            (
+                "message.max.bytes",
+                chosen.unwrap_or(response).clamp(1000, 1 << 20).to_string(),
+            ),
             ("receive.message.max.bytes", "1000000000".into()),
             ("fetch.queue.backoff.ms", "5".into()),
             ("fetch.wait.max.ms", "100".into()),
@@ -56,7 +65,13 @@ impl Reader {
         Ok(Self {
             fetcher: Fetcher::new(kafka.create(&defaults, Logging { speaks: false })?)?,
             assigned: BTreeSet::new(),
+            appetite: 0,
         })
+    }
+
+    /// Makes runs longer, by taking up to about this many bytes from the queue at once.
+    pub fn with_appetite(self, appetite: usize) -> Self {
+        Self { appetite, ..self }
     }
 
     /// Reads each partition from its offset, or stops reading it. What was fetched is dropped.
@@ -97,10 +112,26 @@ impl Reader {
     /// The next messages, all of one partition, or none. They stay until they are consumed.
     pub fn run(&mut self) -> &[Message] {
         if self.fetcher.messages.is_empty() {
-            self.fetcher.fetch();
+            self.refill();
         }
         let mut runs = self.fetcher.messages.chunk_by(Message::shares_partition);
         runs.next().unwrap_or_default()
+    }
+
+    fn refill(&mut self) {
+        let mut bytes = 0;
+        loop {
+            let before = self.fetcher.messages.len();
+            self.fetcher.fetch();
+            let new = &self.fetcher.messages[before..];
+            bytes += new
+                .iter()
+                .map(|it| it.size().max(LEAST_SIZE))
+                .sum::<usize>();
+            if new.is_empty() || bytes >= self.appetite {
+                return;
+            }
+        }
     }
 
     pub fn consume(&mut self, count: usize) {

@@ -135,6 +135,24 @@ fn odd_table_and_column_names_stay_names() {
 }
 
 #[test]
+fn inserts_are_compressed_as_set_and_several_workers_store_the_same() {
+    for (setting, is_compressed) in [("auto", 0), ("lz4", 1), ("none", 0)] {
+        let sandbox = Sandbox::with(&["events"]);
+        let topic = sandbox.topic("events", 1);
+        topic.send_events(0..20_000);
+        let weir = sandbox.weir(&topic, "events").set("WEIR_WORKERS", "3");
+        weir.set("WEIR_CLICKHOUSE_COMPRESSION", setting).drain();
+        sandbox.assert_events(0..20_000);
+        sandbox.sql("SYSTEM FLUSH LOGS query_log");
+        let unpacked = sandbox.number(
+            "SELECT max(ProfileEvents['CompressedReadBufferBytes']) > 0 FROM system.query_log \
+             WHERE query_kind = 'Insert' AND has(databases, database()) HAVING count() > 0",
+        );
+        assert_eq!(unpacked, is_compressed, "{setting}");
+    }
+}
+
+#[test]
 fn all_four_codecs_are_read() {
     let sandbox = Sandbox::with(&["events"]);
     let topic = sandbox.topic("events", 1);

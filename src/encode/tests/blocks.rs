@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::server::Database;
 use super::{STRICT, block, plan, rows, table};
 use crate::encode::{Block, Encoder, Plan, Rows};
 use crate::table::{DefaultKind, Table};
@@ -46,6 +47,32 @@ fn a_block_does_not_depend_on_its_slices() {
         assert!(sliced.chunks.concat() == whole.chunks.concat());
         assert!(sliced.chunks.len() < 20 && sliced.chunks.iter().all(|chunk| !chunk.is_empty()));
     }
+}
+
+#[test]
+fn a_column_sent_with_its_dictionary_keeps_its_values() {
+    let server = Database::new();
+    let columns = ["few", "many", "long"].map(|it| format!("{it} LowCardinality(String)"));
+    let plan = server.plan(&format!("id UInt32, {}", columns.join(", ")));
+    let values = Vec::from_iter((0..17_000).map(|id| {
+        let (few, long) = (
+            "é".repeat((id + 1) % 3) + &"7".repeat(id % 100),
+            "x".repeat(id % 200),
+        );
+        format!(r#"{{"id":{id},"few":"{few}","many":{id},"long":"{long}"}}"#)
+    }));
+    let block = plan.seal(values.chunks(5000).map(|it| rows(&plan, it)).collect());
+    let body = block.chunks.concat();
+    assert_eq!(
+        memchr::memmem::find_iter(&body, "LowCardinality").count(),
+        1
+    );
+    server.insert(&plan, &block, "token").unwrap();
+    let right = "few = repeat('é', (id + 1) % 3) || repeat('7', id % 100) \
+                 AND many = toString(id) AND long = repeat('x', id % 200)";
+    let name = plan.table().name.quoted();
+    let count = server.sql(&format!("SELECT countIf({right}) FROM {name}"));
+    assert_eq!(count.trim(), "17000");
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod generate;
 mod mutation;
 mod records;
 pub mod server;
+mod shortcuts;
 mod statements;
 mod values;
 
@@ -44,7 +45,7 @@ fn record(value: &(impl AsRef<[u8]> + ?Sized)) -> Record<'_> {
 }
 
 /// A table that exists on no server.
-fn table(columns: &[(&str, &str)]) -> Table {
+pub fn table(columns: &[(&str, &str)]) -> Table {
     let column = |(name, type_name): &(&str, &str)| Column {
         name: (*name).to_owned(),
         type_name: (*type_name).to_owned(),

@@ -1,0 +1,64 @@
+//! Records that another thread encodes, for an encoder to take as if it had done so itself.
+
+use std::collections::BTreeMap;
+
+use super::unknown::UnknownLog;
+use super::{Encoder, Plan, Rows};
+use crate::changelog::Passed;
+use crate::source::Record;
+
+pub struct Chunk {
+    pub rows: Rows,
+    /// How many rows each record gave.
+    pub counts: Vec<usize>,
+    unknown: UnknownLog,
+    passed: BTreeMap<Passed, u64>,
+}
+
+impl Encoder {
+    /// `None` if a record is refused or lacks an old row, or if the rows reach `most_bytes`.
+    pub fn encode_chunk<'a>(
+        &mut self,
+        records: impl Iterator<Item = Record<'a>>,
+        most_bytes: usize,
+    ) -> Option<Chunk> {
+        let mut rows = Rows::new(self.plan());
+        let encode = |record| {
+            let count = self.encode(&record, &mut rows).ok();
+            count.filter(|_| rows.bytes() < most_bytes && !rows.lack_old_rows())
+        };
+        let counts: Option<_> = records.map(encode).collect();
+        let unknown = std::mem::take(&mut self.scratch.unknown);
+        let passed = std::mem::take(&mut self.passed);
+        Some(Chunk {
+            rows,
+            counts: counts?,
+            unknown,
+            passed,
+        })
+    }
+
+    /// Adds the chunk's counts to its own, unless the chunk has an unknown field to report.
+    pub fn count_in(&mut self, chunk: &Chunk) -> bool {
+        let is_counted = self.scratch.unknown.count_in(&chunk.unknown);
+        for (kind, count) in chunk.passed.iter().filter(|_| is_counted) {
+            *self.passed.entry(*kind).or_default() += count;
+        }
+        is_counted
+    }
+}
+
+impl Rows {
+    /// `later` must be of the same plan, and lack no old rows.
+    pub fn append(&mut self, mut later: Self, plan: &Plan) {
+        let pairs = self.buffers.iter_mut().zip(&mut later.buffers);
+        for ((own, later), holds_offsets) in pairs.zip(&plan.layout.holds_offsets) {
+            if *holds_offsets {
+                later.rebase_offsets(own.rebase_offsets(0));
+            }
+            own.data.extend_from_slice(&later.data);
+        }
+        self.needs.ops.append(&mut later.needs.ops);
+        self.keep(later.len());
+    }
+}
