@@ -91,7 +91,7 @@ impl Trap {
         self.0.pass_on.get_or_init(|| true);
     }
 
-    /// Waits until the server has answered the trapped request.
+    /// Waits until the server has answered the trapped request, or has hung up.
     #[track_caller]
     pub fn wait_for_answer(&self) {
         wait_until("the server to answer", || {
@@ -171,7 +171,11 @@ impl Shared {
                 // Only one direction, so that the server still acts on what it was sent.
                 let _ = server.shutdown(Shutdown::Write);
             });
-            let _ = self.pass_answers(&server, client, due);
+            let _ = self.pass_answers(&server, client, &due);
+            // ClickHouse hangs up on a connection whose request is held for long.
+            for trap in due.try_iter().filter_map(|(_, trap)| trap) {
+                trap.answered.store(true, Ordering::SeqCst);
+            }
             let _ = server.shutdown(Shutdown::Both);
             client.shutdown(Shutdown::Both)
         })
@@ -205,7 +209,7 @@ impl Shared {
         &self,
         server: &TcpStream,
         client: &TcpStream,
-        due: Receiver<Pending>,
+        due: &Receiver<Pending>,
     ) -> io::Result<()> {
         let (mut from, mut to) = (BufReader::new(server), client.try_clone()?);
         loop {
