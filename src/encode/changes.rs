@@ -6,26 +6,16 @@
 //! | Update | -U if known, +U | -U if the row moves, +U | -U, +U |
 //! | Delete | -D | -D | -D |
 
-use jiter::Peek;
-
 use super::before::{Before, key_image, refuse};
-use super::decoded::Reading;
-use super::fault::{Fault, Kind, Outcome};
-use super::layout::{Layout, Target};
+use super::fault::Outcome;
 use super::lineage::Lineage;
-use super::marks::{Mark, Marked, Op};
+use super::marks::Op;
 use super::meaning::{Meaning, Rules};
-use super::node::Node;
 use super::old_rows::{Needs, OldRow, Unchanged};
 use super::refusal::Refusal;
-use super::row::pass_over;
-use super::scalar::Scalar;
 use super::writer::Writer;
-use super::{MAX_ROWS_OF_RECORD, MissingDocuments, Plan, Truncate, VersionSource};
-use crate::changelog::{
-    Change, Delta, Encoding, Event, Format, Image, Json, Key, Malformed, Old, Part, Passed, Reader,
-    Snapshot, Source, is_placeholder,
-};
+use super::{MissingDocuments, Plan, Truncate, VersionSource};
+use crate::changelog::{Change, Delta, Event, Image, Key, Old, Passed, Snapshot, Source};
 use crate::source::Record;
 
 /// One record on its way into rows.
@@ -260,188 +250,5 @@ impl Application<'_, '_> {
     pub fn stores_kafka_key(&self) -> bool {
         let lineage = &self.plan.layout.lineage;
         self.record.key.is_some() && lineage.iter().any(|(it, _)| *it == Lineage::Key)
-    }
-
-    fn row(&mut self, op: Op, image: Image, source: &Source) -> Outcome {
-        let Plan {
-            layout, options, ..
-        } = self.plan;
-        if self.rows == MAX_ROWS_OF_RECORD {
-            return Err(Fault::new(Kind::TooManyRows));
-        }
-        let marked = Marked {
-            op,
-            image,
-            source,
-            epoch: options.changelog.version_epoch,
-            offset: self.record.offset,
-            change: self.changes,
-            may_have_placeholders: matches!(
-                options.format,
-                Format::Debezium | Format::DebeziumFlat
-            ),
-        };
-        self.writer.spend(layout.least_row_bytes)?;
-        self.writer.scratch.filled.fill(false);
-        // A frame that tells which fields a part before the present one has had.
-        let taken = self.writer.scratch.seen.len();
-        self.writer
-            .scratch
-            .seen
-            .resize(taken + layout.fields.len(), false);
-        let mut has_match = false;
-        for part in image.parts() {
-            has_match |= self.part(part, taken, &marked)?;
-        }
-        self.writer.scratch.seen.truncate(taken);
-        if !layout.column_map.is_empty() {
-            has_match |= self.mapped(&marked)?;
-        }
-        let is_stored_whole =
-            || layout.has_mark(Mark::Document) || (!op.adds() && self.stores_kafka_key());
-        if let Some(part) = image
-            .parts()
-            .last()
-            .filter(|_| !has_match && !is_stored_whole())
-        {
-            return Err(Fault::new(Kind::NoFieldMatches).with_value(part.json.raw().as_bytes()));
-        }
-        for (mark, index) in &layout.marks {
-            let slot = &layout.slots[*index];
-            let outcome = self.writer.mark(*mark, &slot.node, &marked);
-            if outcome.map_err(|fault| fault.in_column(slot.column))? {
-                self.writer.end_slot(*index, slot, false);
-            }
-        }
-        self.writer.end_row(layout, self.record)?;
-        self.needs.ops.push(op);
-        self.rows += 1;
-        Ok(())
-    }
-
-    /// Tells whether the row has any of the mapped paths.
-    fn mapped(&mut self, row: &Marked) -> Outcome<bool> {
-        let (layout, rules) = (&self.plan.layout, self.rules);
-        let fill = |slot, Part { json, encoding }: Part| {
-            let (target, reader) = (Target::Slot(slot), &mut json.reader());
-            (self.writer).changed_field(layout, rules, row, target, encoding, reader, json.peek())
-        };
-        (layout.column_map).visit(&layout.slots, row.image, row.may_have_placeholders, fill)
-    }
-
-    /// Tells whether any of its fields has a column.
-    fn part(&mut self, part: Part, taken: usize, row: &Marked) -> Outcome<bool> {
-        let (layout, rules) = (&self.plan.layout, self.rules);
-        let tape = std::mem::take(&mut self.writer.scratch.spare_tape);
-        let mut reader = Reader::new(part.json.raw(), tape);
-        let peek = reader.peek()?;
-        if peek != Peek::Object {
-            reader.skip(peek)?;
-            return Err(Malformed::not_an_object(peek).into());
-        }
-        let (mut has_match, mut has_short_match) = (false, false);
-        let frame = self.writer.object_with_shortcuts(
-            &layout.fields,
-            &mut reader,
-            #[inline(always)]
-            |writer, index, at| {
-                let way = layout.shortcuts[index]
-                    .as_ref()
-                    .filter(|_| !writer.scratch.seen[taken + index])?;
-                let reading = Reading {
-                    declared: part.encoding.member_at(index, layout.fields.text(index)),
-                    stated: rules.encodings[way.slot].as_ref(),
-                };
-                let length = writer.short_changed_field(way, reading, part.json.raw(), at)?;
-                (writer.scratch.seen[taken + index], has_short_match) = (true, true);
-                Some(length)
-            },
-            |writer, index, reader, peek| {
-                let target = layout.targets[index];
-                has_match |= matches!(target, Target::Slot(_) | Target::Group(_));
-                if std::mem::replace(&mut writer.scratch.seen[taken + index], true) {
-                    return pass_over(Target::Taken, reader, peek);
-                }
-                let declared = part.encoding.member(layout.fields.text(index));
-                writer.changed_field(layout, rules, row, target, declared, reader, peek)
-            },
-        )?;
-        self.writer.scratch.seen.truncate(frame);
-        if !reader.rest().is_empty() {
-            reader.finish()?;
-        }
-        self.writer.scratch.spare_tape = reader.into_tape();
-        Ok(has_match || has_short_match)
-    }
-}
-
-impl Writer<'_> {
-    /// Takes the announced value of a field, or of a mapped path, to its target.
-    #[inline(always)]
-    #[expect(
-        clippy::too_many_arguments,
-        reason = "the loop over fields has them all at hand"
-    )]
-    fn changed_field(
-        &mut self,
-        layout: &Layout,
-        rules: &Rules,
-        row: &Marked,
-        target: Target,
-        declared: &Encoding,
-        reader: &mut Reader,
-        peek: Peek,
-    ) -> Outcome {
-        let slot = match target {
-            Target::Slot(slot) if !self.scratch.filled[slot] => Some(slot),
-            Target::Group(_) => None,
-            _ => return pass_over(target, reader, peek),
-        };
-        if row.may_have_placeholders {
-            if is_placeholder(reader.rest()) {
-                if row.op.adds() || rules.meaning == Meaning::Sums {
-                    self.scratch.unchanged.add_field(layout, target);
-                }
-                return pass_over(target, reader, peek);
-            }
-            let encoding = || slot.and_then(|it| rules.encodings[it].as_ref());
-            if row.op == Op::Delete
-                && reader.rest().starts_with(b"\"\"")
-                && !takes_empty_text(
-                    slot.map(|it| &layout.slots[it].node),
-                    encoding().unwrap_or(declared),
-                )
-            {
-                return pass_over(target, reader, peek);
-            }
-        }
-        let Some(index) = slot else {
-            let write = |writer: &mut Writer, json: Json| {
-                writer.field(layout, target, &mut json.reader(), json.peek())
-            };
-            return self
-                .rendered(declared, Json::take(reader, peek)?, write)
-                .map(drop);
-        };
-        let (slot, stated) = (&layout.slots[index], rules.encodings[index].as_ref());
-        let outcome = self.decoded(&slot.node, Reading { declared, stated }, reader, peek);
-        match outcome.map_err(|fault| fault.in_column(slot.column))? {
-            true => {}
-            false if matches!(slot.node, Node::Nullable { .. }) => self.zero(&slot.node),
-            // A column that cannot hold NULL treats it as a missing field.
-            false => return Ok(()),
-        }
-        self.end_slot(index, slot, false);
-        Ok(())
-    }
-}
-
-/// Where it does not, empty text in a delete is a filler that Debezium made up.
-fn takes_empty_text(node: Option<&Node>, encoding: &Encoding) -> bool {
-    match node.and_then(Node::scalar) {
-        // Bits that are all zero are written as no bytes.
-        _ if matches!(encoding, Encoding::Bits) => true,
-        Some(Scalar::Enum(members)) => members.has(""),
-        scalar => matches!(scalar, Some(Scalar::String | Scalar::FixedString(_))),
     }
 }

@@ -25,6 +25,7 @@ mod encoder;
 mod expression;
 mod fault;
 mod fingerprint;
+mod image_row;
 mod json_column;
 mod json_text;
 mod layout;

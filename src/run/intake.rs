@@ -119,12 +119,14 @@ impl Driver {
             .filter(|topic| topic.waiting().is_some())
             .count();
         let free = CONCURRENT_BATCHES.saturating_sub(waiting + self.batches.len());
-        let any_is_due = due.first().is_some_and(|(first, _)| *first <= now);
+        let is_small = |name| self.topics[name].lane.bytes() < SMALL_BATCH;
+        let small_is_due = due.iter().any(|(at, name)| *at <= now && is_small(name));
         let (early, mut next) = (self.context.config.args.batch_max_wait / 2, None);
         for (due, name) in due.into_iter().take(free) {
             let topic = self.topics.get_mut(&name)?;
             // Small batches that leave together share the queries of their looks.
-            let comes_along = any_is_due && due <= now + early && topic.lane.bytes() < SMALL_BATCH;
+            let comes_along =
+                small_is_due && due <= now + early && topic.lane.bytes() < SMALL_BATCH;
             if due > now && !comes_along {
                 next = next.or(Some(due));
                 continue;

@@ -54,7 +54,7 @@ impl Server {
         // Another look's table may have failed the queries, or have so many views that they were cut short.
         let is_doubtful = match read {
             Ok(catalog) => catalog.len() > REACH_LIMIT * count,
-            Err(error) => !error.is_transient(),
+            Err(error) => error.code().is_some(),
         };
         match is_doubtful && *count > roots.len() {
             true => self.catalog(roots).await.map(Arc::new),

@@ -185,7 +185,8 @@ impl Lane {
             && self.shaper.as_ref().is_none_or(|it| !it.watches_fields())
             && !self.awaits_tables()
             && !self.totals.reach(&self.limits);
-        self.tables.sole_encoder().filter(|_| is_straight)
+        let encoder = self.tables.sole_encoder();
+        encoder.filter(|it| is_straight && cursor.slice.can_append(it.plan()))
     }
 
     /// The first messages, as far as they are records that nothing but encoding can stop.
@@ -225,7 +226,6 @@ impl Lane {
         let most_bytes = chunk.rows.bytes() + rows * size_of::<i64>();
         let is_taken = self.totals.rows + rows < self.limits.rows
             && self.totals.bytes + most_bytes < self.limits.bytes
-            && cursor.slice.can_append(&plan)
             && self.tables.count_in(&chunk);
         is_taken.then(|| {
             let withheld = Withheld::default();
