@@ -15,6 +15,8 @@ const RECORDS: u64 = 1_500_000;
 const KEYS: u64 = 1_000_000;
 const ID_STEP: u64 = 10;
 const NOTE: &str = "A large value that no update changes, of account ";
+/// With no lookup, batches of the default size would be too few to time.
+const BATCH: &str = "WEIR_BATCH_MAX_ROWS=100000";
 const BLOOM_FILTER: &str = ", INDEX by_id id TYPE bloom_filter GRANULARITY 1";
 
 #[derive(Clone, Copy)]
@@ -102,8 +104,8 @@ fn target(case: &Case) -> Target {
             case.index, case.order
         ),
         settings: match case.updates {
-            Updates::Upsert => &["WEIR_FORMAT=upsert"],
-            _ => &["WEIR_FORMAT=debezium"],
+            Updates::Upsert => &["WEIR_FORMAT=upsert", BATCH],
+            _ => &["WEIR_FORMAT=debezium", BATCH],
         },
         rows: "accounts FINAL WHERE bitShiftRight(_version, 56) > 0".into(),
         row: "concatWithSeparator('|', id, user_id, status, note)".into(),
