@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use crate::delivery::BatchId;
+use crate::encode::{push_string, push_varint};
 use crate::source::{Header, Record};
 use crate::table::TableName;
 
@@ -80,8 +81,8 @@ pub fn dead_letter_block(
 ) -> Bytes {
     const TIME: &str = "DateTime64(3, 'UTC')";
     let mut block = Block(Vec::new());
-    block.length(COLUMNS.split(',').count());
-    block.length(letters.len());
+    push_varint(&mut block.0, COLUMNS.split(',').count());
+    push_varint(&mut block.0, letters.len());
     let each = || letters.iter();
 
     block
@@ -135,14 +136,6 @@ pub fn dead_letter_block(
 struct Block(Vec<u8>);
 
 impl Block {
-    fn length(&mut self, mut length: usize) {
-        while length >= 0x80 {
-            self.0.push(length as u8 | 0x80);
-            length >>= 7;
-        }
-        self.0.push(length as u8);
-    }
-
     fn column(&mut self, name: &str, type_name: &str) -> &mut Self {
         self.strings([name, type_name].into_iter())
     }
@@ -154,8 +147,7 @@ impl Block {
 
     fn strings(&mut self, values: impl Iterator<Item = impl AsRef<[u8]>>) -> &mut Self {
         for value in values {
-            self.length(value.as_ref().len());
-            self.0.extend_from_slice(value.as_ref());
+            push_string(&mut self.0, value.as_ref());
         }
         self
     }

@@ -248,7 +248,6 @@ impl Application<'_, '_> {
     }
 
     pub fn stores_kafka_key(&self) -> bool {
-        let lineage = &self.plan.layout.lineage;
-        self.record.key.is_some() && lineage.iter().any(|(it, _)| *it == Lineage::Key)
+        self.record.key.is_some() && self.plan.layout.slot_of(Lineage::Key).is_some()
     }
 }

@@ -5,7 +5,7 @@ use base64::Engine;
 use super::block::push_header;
 use super::layout::Input;
 use super::node::Node;
-use super::scalar::{Scalar, push_varint};
+use super::scalar::{Scalar, push_varint, split_varint};
 use super::statement::{Form, Sent, list, structure};
 use super::{Block, Plan};
 use crate::table::quote_text;
@@ -150,10 +150,9 @@ impl<'a> Cursor<'a> {
     }
 
     fn varint(&mut self) -> usize {
-        let length = self.0.iter().take_while(|byte| **byte >= 0x80).count() + 1;
-        self.take(length)
-            .iter()
-            .rfold(0, |value, byte| value << 7 | usize::from(byte & 0x7F))
+        let value;
+        (value, self.0) = split_varint(self.0).expect("a whole count");
+        value
     }
 
     fn take(&mut self, length: usize) -> &'a [u8] {

@@ -305,3 +305,11 @@ pub fn push_varint(out: &mut Vec<u8>, mut value: usize) {
     }
     out.push(value as u8);
 }
+
+/// A count, and the bytes after it.
+pub fn split_varint(bytes: &[u8]) -> Option<(usize, &[u8])> {
+    let length = bytes.iter().take(9).position(|byte| *byte < 0x80)? + 1;
+    let (digits, rest) = bytes.split_at(length);
+    let fold = |value: usize, byte: &u8| value << 7 | usize::from(byte & 0x7F);
+    Some((digits.iter().rfold(0, fold), rest))
+}

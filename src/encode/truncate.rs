@@ -39,8 +39,10 @@ impl Plan {
 
     fn lower_version(&self, record: &Record, source: &Source) -> Option<String> {
         let options = &self.options.changelog;
-        let mut marks = self.layout.marks.iter();
-        let slot = &self.layout.slots[marks.find(|(mark, _)| matches!(mark, Mark::Version(_)))?.1];
+        let slot = self
+            .layout
+            .slot_with(Mark::Version(options.version_source))?;
+        let slot = &self.layout.slots[slot];
         let version = Version {
             epoch: options.version_epoch,
             position: match options.version_source {
@@ -61,8 +63,7 @@ impl Plan {
     }
 
     fn lower_offset(&self, record: &Record) -> Option<String> {
-        let mut lineage = self.layout.lineage.iter();
-        let slot = &self.layout.slots[lineage.find(|(it, _)| *it == Lineage::Offset)?.1];
+        let slot = &self.layout.slots[self.layout.slot_of(Lineage::Offset)?];
         let is_number = matches!(slot.node.scalar(), Some(Scalar::FixedPoint(_)));
         is_number.then(|| format!("{} < {}", or_zero(&slot.name, &slot.node), record.offset))
     }

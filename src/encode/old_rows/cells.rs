@@ -3,7 +3,7 @@
 use crate::encode::layout::Layout;
 use crate::encode::node::Node;
 use crate::encode::rows::Buffer;
-use crate::encode::scalar::{Scalar, push_varint};
+use crate::encode::scalar::{Scalar, push_varint, split_varint};
 use crate::encode::writer::Writer;
 
 /// A cell for each slot: a byte that is 1 if the column's DEFAULT applies, then RowBinary.
@@ -144,14 +144,6 @@ impl<'a> Cursor<'a> {
         self.positions[buffer] += length;
         &self.buffers[buffer].data[start..start + length]
     }
-}
-
-/// A count, and the bytes after it.
-pub fn split_varint(bytes: &[u8]) -> Option<(usize, &[u8])> {
-    let length = bytes.iter().take(9).position(|byte| *byte < 0x80)? + 1;
-    let (digits, rest) = bytes.split_at(length);
-    let fold = |value: usize, byte: &u8| value << 7 | usize::from(byte & 0x7F);
-    Some((digits.iter().rfold(0, fold), rest))
 }
 
 /// Takes one RowBinary value off the front. `None` if the bytes hold no whole one.

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::cells::{Cursor, Row, split_value, split_varint};
+use super::cells::{Cursor, Row, split_value};
 use super::need::Kept;
 use crate::changelog::{Edit, EditKind, Encoding, Json, Renderer};
 use crate::encode::Plan;
@@ -11,7 +11,7 @@ use crate::encode::fault::{Fault, Misfit, Outcome};
 use crate::encode::marks::Mark;
 use crate::encode::node::Node;
 use crate::encode::rows::Buffer;
-use crate::encode::scalar::{Scalar, push_varint};
+use crate::encode::scalar::{Scalar, push_varint, split_varint};
 use crate::encode::writer::{Scratch, Writer};
 
 /// Of the elements that one change may add to its arrays without giving them.
