@@ -6,10 +6,10 @@ RUNS := --locked --bench runs
 # Tests mostly wait for the servers, so more of them run at once than there are cores.
 TEST_THREADS ?= 4
 
-.PHONY: help demo test test-cdc up down bench chaos fuzz simulate lint tools
+.PHONY: help demo test test-cdc test-stores test-docker test-install up down bench chaos fuzz simulate dashboard lint tools
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
 
 demo: tools ## Kill weir in mid-delivery on real servers, then apply a changelog
 	cargo test $(RUNS) --no-run
@@ -22,7 +22,18 @@ test: tools ## Run the tests on real servers; ARGS=blocking picks some by name
 test-cdc: tools ## Compare ClickHouse with real PostgreSQL, MySQL and MongoDB behind real connectors
 	@$(SOURCES) install
 	cargo test --locked --test cdc --no-run
-	$(STACK) with $(SOURCES) with cargo test --locked --test cdc -- --test-threads $(TEST_THREADS) $(ARGS)
+	$(STACK) with $(SOURCES) with cargo test --locked --test cdc -- --test-threads $(TEST_THREADS) --skip stores:: $(ARGS)
+
+test-stores: tools ## Load history files from a real S3 server and a real HDFS
+	@python3 tests/stack/store_servers.py install
+	cargo test --locked --test cdc --no-run
+	$(STACK) with cargo test --locked --test cdc -- --test-threads $(TEST_THREADS) stores::
+
+test-docker: tools ## Check the compose file and the Kubernetes manifest, with no Docker engine
+	python3 tests/stack/containers.py
+
+test-install: tools ## Install from a path, git and the crate, and run each; ARGS go to cargo install
+	$(STACK) with python3 tests/stack/installs.py $(ARGS)
 
 up: tools ## Start Kafka and ClickHouse, and write their addresses to target/stack/env
 	@$(STACK) up
@@ -47,17 +58,23 @@ fuzz: ## Fuzz the parser of one FORMAT for SECONDS, which needs no servers
 simulate: tools ## Run 100,000 seeds of the delivery simulator, which needs no servers
 	WEIR_SIM_SEEDS=100000 cargo test --locked --lib simulator
 
+dashboard: ## Write grafana/dashboards/weir.json from grafana/rows.py
+	$(STACK) grafana
+
 # Clippy uses the test profile so that librdkafka is compiled once for both.
-lint: tools ## Run rustfmt, clippy, shellcheck, ruff and mypy
+lint: tools ## Run rustfmt, clippy, shellcheck, ruff and mypy, and check the dashboard
 	@$(STACK) linters
 	cargo fmt --check
 	cargo clippy --locked --profile test --all-targets -- -D warnings
 	$(LINTERS)/shellcheck .ci/run tests/fuzz/run
-	$(LINTERS)/ruff format --no-cache --check tests/stack
-	$(LINTERS)/ruff check --no-cache tests/stack
+	$(LINTERS)/ruff format --no-cache --check tests/stack grafana
+	$(LINTERS)/ruff check --no-cache tests/stack grafana
 	$(LINTERS)/mypy --strict --cache-dir target/mypy tests/stack
+	$(STACK) grafana check
+	$(LINTERS)/mypy --strict --cache-dir target/mypy-grafana \
+	  --python-executable target/tools/grafana/bin/python grafana
 
-tools:
+tools: ## Say which system tools are missing
 	@python3 -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null || { \
 	  echo 'Python 3.10 or later is missing. On Debian or Ubuntu, run:'; \
 	  echo '  sudo apt-get install -y python3 python3-venv'; exit 1; } >&2

@@ -1,11 +1,12 @@
 //! From the command line to an exit code.
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::Result;
 
 use crate::commands::{self, Outcome};
-use crate::config::{self, Action, BadSetting, Config};
+use crate::config::{self, Action, Args, BadSetting, Config};
 use crate::observe::start_logging;
 use crate::run::{self, Ending};
 use crate::source::BadOptions;
@@ -28,10 +29,7 @@ pub fn main() -> ExitCode {
     for warning in config::unknown_variables(&environment) {
         tracing::warn!("{warning}");
     }
-    let outcome = Config::new(args, &environment)
-        .map_err(Into::into)
-        .and_then(act);
-    outcome.unwrap_or_else(|error| {
+    act(args, &environment).unwrap_or_else(|error| {
         match tracing::enabled!(tracing::Level::ERROR) {
             true => tracing::error!("{error:#}"),
             false => eprintln!("error: {error:#}"),
@@ -41,7 +39,7 @@ pub fn main() -> ExitCode {
     })
 }
 
-fn act(config: Config) -> Result<ExitCode> {
+fn act(args: Args, environment: &BTreeMap<String, String>) -> Result<ExitCode> {
     // A task that has died would leave its batch in flight for ever. A restart recovers it.
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -52,21 +50,27 @@ fn act(config: Config) -> Result<ExitCode> {
         .worker_threads(2)
         .enable_all()
         .build()?;
-    let outcome = match config.args.action.clone().unwrap_or(Action::Run) {
-        Action::Run => run::run(config, runtime.handle()).map(|ending| match ending {
-            Ending::Done => ExitCode::SUCCESS,
-            Ending::Blocked => BLOCKED.into(),
+    let config = |args| Config::new(args, environment);
+    let outcome = match args.action.clone().unwrap_or(Action::Run) {
+        Action::Run => run::run(config(args)?, runtime.handle()).map(|ending| match ending {
+            Ending::Done => Outcome::Fine,
+            Ending::Blocked => Outcome::Blocked,
         }),
-        Action::Status { json } => commands::status(&config, json).map(code_of),
-        Action::Verify { from } => runtime
-            .block_on(commands::verify(&config, &from))
-            .map(code_of),
-        Action::Check => runtime.block_on(commands::check(&config)).map(code_of),
-        Action::Ddl => commands::ddl(&config).map(code_of),
-        Action::Redrive => runtime.block_on(commands::redrive(&config)).map(code_of),
+        Action::Status { idle: true, .. } => commands::idle(&config(args)?),
+        Action::Status { json, .. } => commands::status(&config(args)?, json, runtime.handle()),
+        Action::Verify { from } => runtime.block_on(commands::verify(&config(args)?, &from)),
+        Action::Check => runtime.block_on(commands::check(&config(args)?)),
+        Action::Ddl => commands::ddl(&config(args)?),
+        Action::Redrive => runtime.block_on(commands::redrive(&config(args)?)),
+        Action::Import(request) => {
+            let connection = config::connection(&args, environment)?;
+            runtime.block_on(commands::import(&args, connection, &request))
+        }
+        Action::Health => commands::health(&args),
+        Action::Completions { shell } => commands::completions(shell),
     };
     runtime.shutdown_background();
-    outcome
+    outcome.map(code_of)
 }
 
 fn code_of(outcome: Outcome) -> ExitCode {

@@ -1,42 +1,182 @@
-//! The docs name every setting, metric and reason, and nothing that does not exist.
+//! The docs, the dashboard and the alerts name what the code has, and nothing that does not exist.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use clap::CommandFactory;
 use regex::Regex;
+use serde_json::Value;
+
+use crate::config::Args;
+
+const DASHBOARD: &str = "grafana/dashboards/weir.json";
+const ALERTS: &str = "grafana/alerts.yml";
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+fn read(file: &str) -> String {
+    std::fs::read_to_string(root().join(file)).unwrap()
+}
+
+fn files_in(folder: &str) -> Vec<String> {
+    let entries = walkdir::WalkDir::new(root().join(folder)).into_iter();
+    let files = entries.flatten().filter(|it| it.file_type().is_file());
+    files.map(|it| it.path().display().to_string()).collect()
+}
+
+fn pages() -> Vec<String> {
+    [files_in("docs"), vec!["README.md".into()]].concat()
+}
+
+fn matches(text: &str, pattern: &str) -> BTreeSet<String> {
+    let pattern = Regex::new(pattern).unwrap();
+    let found = pattern.captures_iter(text);
+    found.map(|it| it[1].to_owned()).collect()
+}
 
 fn matches_in(file: &str, pattern: &str) -> BTreeSet<String> {
-    let text = std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(file)).unwrap();
-    let pattern = Regex::new(pattern).unwrap();
-    let found: BTreeSet<_> = pattern
-        .captures_iter(&text)
-        .map(|it| it[1].to_owned())
-        .collect();
+    let found = matches(&read(file), pattern);
     assert!(!found.is_empty(), "{file} has no {pattern}");
     found
 }
 
 #[test]
 fn settings() {
-    let mut documented = matches_in("docs/settings.md", r"`(WEIR_[A-Z_]*[A-Z])[`=]");
+    let mut documented = matches_in("docs/settings.md", r"`(WEIR_[A-Z0-9_]*[A-Z0-9])[`=]");
     documented.retain(|name| !name.contains("_OPT_") && !name.contains("_SETTING_"));
     assert_eq!(documented, crate::config::variables().into_iter().collect());
 }
 
 #[test]
+fn defaults() {
+    let (page, plain) = (read("docs/settings.md"), |it: &str| it.replace('`', ""));
+    let row = Regex::new(r"(?m)^\| `(WEIR_\w+)` \|([^|]*)\|").unwrap();
+    let rows = row.captures_iter(&page);
+    let documented =
+        BTreeMap::from_iter(rows.map(|it| (it[1].to_owned(), it[2].trim().to_owned())));
+    let variable = |flag: &str| format!("WEIR_{}", flag.replace('-', "_").to_uppercase());
+    let (flags, mut wrong) = (Regex::new(r"--([a-z-]+)").unwrap(), Vec::new());
+    for argument in Args::command().get_arguments() {
+        let name = variable(argument.get_long().unwrap_or_default());
+        let help = argument.get_help().map(ToString::to_string);
+        let help = help.unwrap_or_default();
+        let help = flags.replace_all(&help, |it: &regex::Captures| variable(&it[1]));
+        // Where the code must see that a setting is unset, only the help has its default.
+        let told = matches(&help, r"\[default: (.*?)\]").pop_first();
+        let told = told.or(matches(&help, r"(\w+) \(the default\)").pop_first());
+        let parsed = argument.get_default_values().first();
+        let actual = parsed.map(|it| it.display().to_string()).or(told);
+        let cell = documented.get(&name);
+        let agrees = match &actual {
+            Some(actual) => cell.is_some_and(|it| plain(it) == *actual),
+            None => cell.is_none_or(|it| !it.starts_with('`')),
+        };
+        if !agrees && crate::config::variables().contains(&name) {
+            wrong.push(format!(
+                "{name}: {actual:?} in the code, {cell:?} in the docs"
+            ));
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+fn in_observe(pattern: &str) -> BTreeSet<String> {
+    let files = files_in("src/observe");
+    (files.iter().flat_map(|file| matches(&read(file), pattern))).collect()
+}
+
+const METRIC: &str = r#""(weir_[a-z_]+)""#;
+
+#[test]
 fn metrics() {
     let documented = matches_in("docs/monitoring.md", r"`(weir_[a-z_]+)`");
-    assert_eq!(
-        documented,
-        matches_in("src/observe/metrics.rs", r#""(weir_[a-z_]+)""#)
-    );
+    assert_eq!(documented, in_observe(METRIC));
+}
+
+/// The words that look like one of weir's metrics, and are neither that nor one of its tables.
+fn unknown_names(texts: &[String]) -> BTreeSet<String> {
+    let mut known = in_observe(METRIC);
+    for histogram in in_observe(r#"histogram\(\s*"(weir_[a-z_]+)""#) {
+        known.extend(["bucket", "sum", "count"].map(|it| format!("{histogram}_{it}")));
+    }
+    const NAME: &str = r"\b(weir_\w+)";
+    let others = files_in("sql").into_iter().chain(files_in("src/config"));
+    known.extend(others.flat_map(|file| matches(&read(&file), NAME)));
+    let mut named = BTreeSet::from_iter(texts.iter().flat_map(|text| matches(text, NAME)));
+    named.retain(|name| !known.contains(name) && !name.starts_with("weir_widening_"));
+    named
+}
+
+#[test]
+fn no_page_panel_or_alert_names_a_metric_that_does_not_exist() {
+    let grafana = [DASHBOARD, ALERTS, "grafana/alerts.test.yml"].map(String::from);
+    let texts = Vec::from_iter(pages().iter().chain(&grafana).map(|file| read(file)));
+    assert_eq!(unknown_names(&texts), BTreeSet::new());
+    let slip = "weir_lag_second + weir_batch_rows_bucket + weir_rows_total_bucket".into();
+    let unknown = Vec::from_iter(unknown_names(&[slip]));
+    assert_eq!(unknown, ["weir_lag_second", "weir_rows_total_bucket"]);
+}
+
+#[test]
+fn panels_have_a_unit_a_description_and_queries_that_can_be_empty() {
+    let dashboard: Value = serde_json::from_str(&read(DASHBOARD)).unwrap();
+    let panels = dashboard["panels"].as_array().unwrap();
+    assert_eq!(panels[0]["title"], "Health");
+    for panel in panels.iter().filter(|it| it["type"] != "row") {
+        let (title, unit) = (&panel["title"], &panel["fieldConfig"]["defaults"]["unit"]);
+        for text in [title, unit, &panel["description"]] {
+            assert!(text.as_str().is_some_and(|it| !it.is_empty()), "{title}");
+        }
+        assert_eq!(panel["datasource"]["uid"], "${datasource}", "{title}");
+        for target in panel["targets"].as_array().unwrap() {
+            let query = target["expr"].as_str().unwrap();
+            assert!(
+                query.contains("$instance") && !query.contains("vector("),
+                "{query}"
+            );
+        }
+    }
+}
+
+fn reasons_in_runbook() -> BTreeSet<String> {
+    matches_in("docs/runbook.md", r"(?m)^## ([a-z_]+)$")
 }
 
 #[test]
 fn reasons() {
-    let documented = matches_in("docs/runbook.md", r"(?m)^## ([a-z_]+)$");
+    let documented = reasons_in_runbook();
     let documented = documented.iter().map(|name| name.replace('_', ""));
     let variants = matches_in("src/observe/status.rs", r"(?m)^    ([A-Z][A-Za-z]+),$");
     let variants = variants.iter().map(|name| name.to_lowercase());
     assert_eq!(documented.collect::<BTreeSet<_>>(), variants.collect());
+}
+
+#[test]
+fn each_alert_links_to_its_entry_in_the_runbook() {
+    let entries = matches_in("docs/runbook.md", r"(?m)^### (Weir\w+)$");
+    let mut unlinked = BTreeSet::from_iter(entries.iter().map(|it| it.to_lowercase()));
+    for rule in read(ALERTS).split("- alert: ").skip(1) {
+        let anchor = matches(rule, r"runbook_url: docs/runbook\.md#(.+)").pop_first();
+        let anchor = anchor.expect(rule);
+        let is_a_reason =
+            anchor == "{{ $labels.reason }}" || reasons_in_runbook().contains(&anchor);
+        let is_its_own = rule.to_lowercase().starts_with(&format!("{anchor}\n"));
+        assert!(
+            is_a_reason || (is_its_own && unlinked.remove(&anchor)),
+            "{rule}"
+        );
+    }
+    assert_eq!(unlinked, BTreeSet::new());
+}
+
+#[test]
+fn each_alert_has_a_test_in_which_it_fires_and_one_in_which_it_does_not() {
+    const TESTS: &str = "grafana/alerts.test.yml";
+    let alerts = matches_in(ALERTS, r"- alert: (\w+)");
+    let fires = r"alertname: (\w+)\s+eval_time: \w+\s+exp_alerts:\s+- exp_labels";
+    assert_eq!(matches_in(TESTS, fires), alerts);
+    let is_quiet = r"alertname: (\w+), eval_time: \w+, exp_alerts: \[\]";
+    assert_eq!(matches_in(TESTS, is_quiet), alerts);
 }

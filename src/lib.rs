@@ -17,10 +17,12 @@ mod design;
 #[cfg(test)]
 mod documented;
 mod encode;
+mod history;
 mod observe;
 mod resent;
 mod route;
 mod run;
+mod secrets;
 #[cfg(test)]
 mod simulator;
 mod sink;

@@ -76,6 +76,8 @@ pub(super) struct Cursor {
     /// Nothing from here on is ever read.
     pub last: Option<i64>,
     pub fetch: Fetch,
+    /// It had nothing to read, and is left out of the fetches until then.
+    pub rests_until: Moment,
     /// If resent events are dropped. It outlasts restarts.
     pub sieve: Option<Box<Sieve>>,
     /// Until this ends, what is read lies before the slice and goes only to the sieve.
@@ -107,6 +109,7 @@ impl Cursor {
             fence: None,
             last,
             fetch: Fetch::Astray,
+            rests_until: Moment::ZERO,
             sieve: None,
             warm_up: None,
         }

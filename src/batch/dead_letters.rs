@@ -4,11 +4,14 @@ use bytes::Bytes;
 
 use crate::delivery::BatchId;
 use crate::encode::{push_string, push_varint};
-use crate::source::{Header, Record};
+use crate::source::{Filed, Flaw, Header, Record, is_position};
 use crate::table::TableName;
 
 pub const COLUMNS: &str = "topic, partition, offset, timestamp, key, value, headers, error, target, \
                        consumer_group, batch, failed_at";
+
+/// Dead letters store it, so its value never changes: `[rank, is_row, place]`.
+const FILED_HEADER: &[u8] = b"weir.history";
 
 /// A record that was set aside, byte for byte, and the reason.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,6 +22,7 @@ pub struct DeadLetter {
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
     pub headers: Vec<Header>,
+    pub filed: Option<Filed>,
     pub error: String,
     /// The table that it was meant for, or the template if its route gave none.
     pub target: String,
@@ -26,16 +30,14 @@ pub struct DeadLetter {
 
 impl DeadLetter {
     pub fn new(record: &Record, error: String, target: String) -> Self {
-        let mut headers = Vec::new();
-        (record.headers)
-            .visit(&mut |name, value| headers.push((name.into(), value.map(Vec::from))));
         Self {
             partition: record.partition,
             offset: record.offset,
             timestamp_ms: record.timestamp_ms,
             key: record.key.map(Vec::from),
             value: record.value.map(Vec::from),
-            headers,
+            headers: record.copy_headers(),
+            filed: record.filed.copied(),
             error,
             target,
         }
@@ -50,7 +52,34 @@ impl DeadLetter {
             key: self.key.as_deref(),
             value: self.value.as_deref(),
             headers: &self.headers,
+            filed: self.filed.as_ref(),
         }
+    }
+
+    /// With what a line of a file needs to give the same rows later, unless it never can.
+    fn stored_headers(&self) -> Vec<Header> {
+        let own = self.filed.filter(|it| it.flaw.is_none()).map(|it| {
+            let value = serde_json::to_vec(&(it.rank, it.is_row, it.place));
+            (FILED_HEADER.into(), value.ok())
+        });
+        self.headers.iter().cloned().chain(own).collect()
+    }
+
+    /// For one that was read from the table: takes back what `stored_headers` has added.
+    pub fn restored(mut self) -> Self {
+        if !is_position(self.offset) {
+            return self;
+        }
+        let own = self.headers.pop_if(|(name, _)| name == FILED_HEADER);
+        let parts = own.and_then(|(_, value)| serde_json::from_slice(&value?).ok());
+        let (rank, is_row, place) = parts.unwrap_or_default();
+        self.filed = Some(Filed {
+            rank,
+            is_row,
+            place,
+            flaw: parts.is_none().then_some(Flaw::SetAside),
+        });
+        self
     }
 
     pub fn bytes(&self) -> usize {
@@ -103,11 +132,12 @@ pub fn dead_letter_block(
     block
         .column("value", "Nullable(String)")
         .nullable_strings(each().map(|it| &it.value));
-    let header_ends = each().scan(0_u64, |end, letter| {
-        *end += letter.headers.len() as u64;
+    let headers = Vec::from_iter(each().map(DeadLetter::stored_headers));
+    let header_ends = headers.iter().scan(0_u64, |end, headers| {
+        *end += headers.len() as u64;
         Some(end.to_le_bytes())
     });
-    let headers = each().flat_map(|letter| &letter.headers);
+    let headers = headers.iter().flatten();
     (block.column(
         "headers",
         "Array(Tuple(name String, value Nullable(String)))",

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Rejection;
+use crate::source::is_position;
 
 /// Counts start afresh after this many records, or ten times the limit's count if that is more.
 const WINDOW: usize = 100_000;
@@ -26,9 +27,9 @@ pub(super) struct Guard {
     policy: Policy,
     records: usize,
     bad: usize,
-    /// Per partition, the offset below which bad records have been allowed. Reading them again
+    /// Per partition, for its history and for itself, the offset below which bad records have been allowed. Reading them again
     /// after a failure must not count them again.
-    allowed_below: BTreeMap<i32, i64>,
+    allowed_below: BTreeMap<(i32, bool), i64>,
 }
 
 impl Guard {
@@ -76,7 +77,8 @@ impl Guard {
         let Some((count, share)) = self.policy.dead_letters.filter(|_| !must_stay) else {
             return Ruling::Block;
         };
-        let allowed_below = self.allowed_below.entry(partition).or_default();
+        let log = (partition, is_position(offset));
+        let allowed_below = self.allowed_below.entry(log).or_default();
         if offset >= *allowed_below {
             let bad = self.bad + 1;
             let records = self.records + pending + bad;

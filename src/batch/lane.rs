@@ -2,6 +2,7 @@
 
 mod reading;
 mod resends;
+mod resting;
 mod waits;
 mod workers;
 
@@ -11,12 +12,16 @@ use std::time::Duration;
 
 pub use self::resends::without_identity;
 pub use self::workers::Workers;
-use super::cursor::Cursor;
+use super::cursor::{Cursor, Fetch};
 use super::guard::Guard;
-use super::{Policy, Rejection, Resends, Sealed, Shaper, Stop, Stopped, Tables, Waiter};
+use super::{
+    Head, Overlap, Policy, Rejection, Resends, SealReason, Sealed, Sealing, Shaper, Stop, Stopped,
+    Tables, Waiter,
+};
 use crate::delivery::{Moment, Range};
 use crate::encode::{Plan, UnknownSeen};
 use crate::route::Route;
+use crate::source::is_position;
 use crate::table::TableName;
 
 /// While a backlog is arriving, a batch below this size outwaits `Limits::wait`, for a while.
@@ -49,6 +54,8 @@ pub struct Lane {
     cursors: BTreeMap<i32, Cursor>,
     guard: Guard,
     resends: Option<Box<Resends>>,
+    /// Only after a history load that is cut by a time field.
+    pub overlap: Option<Box<Overlap>>,
     /// Records that break a constraint or that a lookup cannot complete, by partition and offset.
     violations: BTreeMap<(i32, i64), Rejection>,
     waits: BTreeMap<i32, waits::Wait>,
@@ -83,6 +90,7 @@ impl Lane {
             cursors: BTreeMap::new(),
             guard: Guard::new(policy),
             resends: None,
+            overlap: None,
             violations: BTreeMap::new(),
             waits: BTreeMap::new(),
             totals: Totals::default(),
@@ -179,6 +187,20 @@ impl Lane {
         self.recount();
     }
 
+    /// Moves the offset from which nothing is read, and keeps what was read.
+    pub fn set_last(&mut self, partition: i32, last: i64) {
+        let cursor = self.cursors.get_mut(&partition);
+        if let Some(cursor) = cursor.filter(|it| it.last != Some(last)) {
+            (cursor.last, cursor.fetch) = (Some(last), Fetch::Astray);
+        }
+    }
+
+    /// The partitions that are reading history files.
+    pub fn in_history(&self) -> Vec<i32> {
+        let cursors = self.cursors.iter().filter(|(_, it)| is_position(it.next()));
+        cursors.map(|(partition, _)| *partition).collect()
+    }
+
     pub fn halt(&mut self, partition: i32) {
         self.cursors.remove(&partition);
         self.waits.remove(&partition);
@@ -240,7 +262,10 @@ impl Lane {
                 _ => false,
             };
             cursor.stop.take_if(may_retry);
-            Some((*partition, cursor.take_seek(open)?))
+            Some((
+                *partition,
+                cursor.take_seek(open && now >= cursor.rests_until)?,
+            ))
         });
         seeks.collect()
     }
@@ -291,8 +316,9 @@ impl Lane {
             return Some(opened);
         }
         let on_time = opened + self.limits.wait;
-        let behind =
-            |(partition, cursor): (&i32, &Cursor)| end_of(*partition) > Some(cursor.next());
+        let behind = |(partition, cursor): (&i32, &Cursor)| {
+            is_position(cursor.next()) || end_of(*partition) > Some(cursor.next())
+        };
         Some(
             match self.totals.rows < BACKLOG_ROWS && reading.any(behind) {
                 true => {
@@ -305,6 +331,10 @@ impl Lane {
 
     /// Seals the oldest slices, as many as `room` bytes of an intent can list.
     pub fn seal(&mut self, mut room: usize) -> Option<Sealed> {
+        let sealing = self.opened().map(|opened| Sealing {
+            reason: self.seal_reason(),
+            opened,
+        });
         let mut open: Vec<_> = self
             .cursors
             .values_mut()
@@ -321,7 +351,25 @@ impl Lane {
             slices.push(cursor.take_slice());
         }
         self.recount();
-        (!slices.is_empty()).then(|| Sealed::new(slices))
+        let mut sealed = (!slices.is_empty()).then(|| Sealed::new(slices))?;
+        sealed.sealing = sealing;
+        Some(sealed)
+    }
+
+    fn seal_reason(&self) -> SealReason {
+        match &self.totals {
+            totals if totals.rows >= self.limits.rows => SealReason::Rows,
+            totals if totals.bytes >= self.limits.bytes => SealReason::Bytes,
+            totals if totals.crowded => SealReason::DeadLetters,
+            _ if self.cursors.values().any(Cursor::wants_records) => SealReason::Wait,
+            _ => SealReason::End,
+        }
+    }
+
+    /// Of the open slices.
+    pub fn heads(&self) -> impl Iterator<Item = Head> {
+        let slices = self.cursors.values().map(|cursor| &cursor.slice);
+        slices.filter(|it| !it.is_empty()).map(|it| it.head())
     }
 
     pub fn take_unknown_fields(&mut self, table: &TableName) -> Option<UnknownSeen> {

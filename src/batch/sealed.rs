@@ -10,9 +10,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::slice::digest_with;
-use super::{DeadLetter, Share, Slice, dead_letter_block, dead_letter_statement};
-use crate::delivery::{BatchId, Digest, Fingerprint, Range};
-use crate::encode::{Block, Plan};
+use super::{DeadLetter, Head, Share, Slice, dead_letter_block, dead_letter_statement};
+use crate::delivery::{BatchId, Digest, Fingerprint, Moment, Range};
+use crate::encode::{Block, Plan, Tally};
 use crate::table::TableName;
 
 pub struct Sealed {
@@ -23,7 +23,45 @@ pub struct Sealed {
     pub bytes: usize,
     /// Each table that a record was encoded for, even if that gave no row.
     pub tables: BTreeMap<TableName, TableRows>,
-    letters: Vec<DeadLetter>,
+    /// One for each range.
+    pub heads: Vec<Head>,
+    /// `None` unless a lane has sealed it.
+    pub sealing: Option<Sealing>,
+    pub letters: Vec<DeadLetter>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sealing {
+    pub reason: SealReason,
+    /// When its first record was read.
+    pub opened: Moment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SealReason {
+    Rows,
+    Bytes,
+    DeadLetters,
+    /// No partition can be read further.
+    End,
+    Wait,
+    Memory,
+    Stopping,
+}
+
+impl SealReason {
+    /// A metric's label.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rows => "rows",
+            Self::Bytes => "bytes",
+            Self::DeadLetters => "dead_letters",
+            Self::End => "end",
+            Self::Wait => "wait",
+            Self::Memory => "memory",
+            Self::Stopping => "stopping",
+        }
+    }
 }
 
 /// What a batch has for one table, while that can still be changed.
@@ -42,6 +80,7 @@ pub struct TableBlock {
     old_rows: Option<Digest>,
     /// Per partition, the record of each of its rows.
     row_offsets: Vec<(i32, Vec<i64>)>,
+    tallies: Vec<Tally>,
 }
 
 /// One insert of a batch, ready to send.
@@ -51,6 +90,8 @@ pub struct Part {
     pub statement: String,
     pub block: Vec<Bytes>,
     pub fingerprint: Fingerprint,
+    /// One for each partition. Dead letters have none.
+    pub tallies: Vec<Tally>,
 }
 
 impl Sealed {
@@ -63,6 +104,8 @@ impl Sealed {
             duplicates: slices.iter().map(|slice| slice.duplicates).sum(),
             bytes: slices.iter().map(Slice::bytes).sum(),
             tables: BTreeMap::new(),
+            heads: slices.iter().map(Slice::head).collect(),
+            sealing: None,
             letters: Vec::new(),
         };
         for slice in slices {
@@ -118,6 +161,7 @@ impl Sealed {
                 rows: self.letters.len() as u64,
                 old_rows: None,
             },
+            tallies: Vec::new(),
         }
     }
 }
@@ -140,6 +184,7 @@ impl TableRows {
         let records = with_rows.fold(0, |digest, share| {
             digest_with(digest ^ share.digest, share.partition.into(), None, 0)
         });
+        let tallies = Vec::from_iter(self.shares.iter().map(|it| it.rows.tally().clone()));
         let parts = |share: Share| (share.rows, (share.partition, share.row_offsets));
         let (rows, row_offsets) = self.shares.into_iter().map(parts).unzip();
         TableBlock {
@@ -148,6 +193,7 @@ impl TableRows {
             records: Digest(records),
             old_rows: self.old_rows,
             row_offsets,
+            tallies,
         }
     }
 }
@@ -193,6 +239,7 @@ impl TableBlock {
                 old_rows: self.old_rows,
             },
             block: self.block.chunks,
+            tallies: self.tallies,
         }
     }
 }

@@ -85,9 +85,27 @@ pub struct Slice {
     pub(super) letters: Vec<DeadLetter>,
     pub(super) records: usize,
     pub(super) duplicates: usize,
+    /// The timestamp of its first record.
+    first_ms: Option<i64>,
     rows: usize,
     bytes: usize,
     letter_room: usize,
+}
+
+/// What a partition has from an offset on.
+#[derive(Clone, Copy, Debug)]
+pub struct Head {
+    pub partition: i32,
+    pub offset: i64,
+    pub oldest: Oldest,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Oldest {
+    /// With its timestamp.
+    Record(Option<i64>),
+    /// There are only markers, and aborted or compacted records, before this offset.
+    NoneBefore(i64),
 }
 
 /// The rows that one slice has for one table.
@@ -130,6 +148,7 @@ impl Slice {
             letters: Vec::new(),
             records: 0,
             duplicates: 0,
+            first_ms: None,
             rows: 0,
             bytes: 0,
             letter_room: 0,
@@ -162,6 +181,10 @@ impl Slice {
         records: impl Iterator<Item = Record<'a>>,
         chunk: Chunk,
     ) {
+        let mut records = records.peekable();
+        if self.records == 0 {
+            self.first_ms = records.peek().and_then(|record| record.timestamp_ms);
+        }
         let index = self.involve(plan);
         let share = &mut self.shares[index].1;
         let before = share.bytes();
@@ -200,6 +223,9 @@ impl Slice {
     /// Goes past a record, and keeps nothing of it.
     #[inline]
     pub fn pass(&mut self, record: &Record) {
+        if self.records == 0 {
+            self.first_ms = record.timestamp_ms;
+        }
         self.records += 1;
         self.range.end = record.offset + 1;
     }
@@ -231,6 +257,17 @@ impl Slice {
 
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    pub(super) fn head(&self) -> Head {
+        Head {
+            partition: self.range.partition,
+            offset: self.range.start,
+            oldest: match self.records {
+                0 => Oldest::NoneBefore(self.range.end),
+                _ => Oldest::Record(self.first_ms),
+            },
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -5,7 +5,7 @@ use jiter::Peek;
 use super::encoding::{Field, Fields, MAX_SCALE};
 use super::objects::json_text;
 use super::schemas::Schemas;
-use super::{Encoding, Json, Malformed, Part, Unit};
+use super::{Encoding, Json, MAX_RECORD_BYTES, Malformed, Part, Unit, plain_string, skim};
 
 /// The payload with its schema, or else all of the text with `undeclared`. `None` is a tombstone.
 pub fn unwrap<'a>(
@@ -23,18 +23,58 @@ pub fn unwrap_skimming<'a>(
     bytes: Option<&'a [u8]>,
     schemas: &'a mut Schemas,
     undeclared: &'static Encoding,
-    skim: impl FnMut(&'a str) -> Option<usize>,
+    mut skim: impl FnMut(&'a str) -> Option<usize>,
 ) -> Result<Option<Part<'a>>, Malformed> {
     let Some(bytes) = bytes else {
         return Ok(None);
     };
+    if let Some((text, index)) = schemas.last()
+        && let Some(json) = payload_after(text, bytes, &mut skim)
+    {
+        let encoding = schemas.at(index);
+        return Ok(Some(Part { json, encoding }));
+    }
     let whole = Json::new(json_text(bytes)?);
+    if starts_as_no_wrapper(whole.raw().as_bytes()) {
+        return Ok(Some(Part {
+            json: whole,
+            encoding: undeclared,
+        }));
+    }
     let (json, encoding) = match wrapper(whole, schemas, skim)? {
         Some((schema, payload)) if schema.is_null() => (payload, undeclared),
         Some((schema, payload)) => (payload, schemas.get(schema, parse_schema)?),
         None => (whole, undeclared),
     };
     Ok((!json.is_null()).then_some(Part { json, encoding }))
+}
+
+/// The payload, if it is a valid object in a wrapper with this schema, written as Connect writes
+/// it. The schema is most of such a record, and is passed over only once, to compare it.
+#[inline]
+fn payload_after<'a>(
+    schema: &str,
+    bytes: &'a [u8],
+    mut skim: impl FnMut(&'a str) -> Option<usize>,
+) -> Option<Json<'a>> {
+    let payload = (bytes.strip_prefix(b"{\"schema\":")?)
+        .strip_prefix(schema.as_bytes())?
+        .strip_prefix(b",\"payload\":")?
+        .strip_suffix(b"}")
+        .filter(|it| it.starts_with(b"{") && bytes.len() <= MAX_RECORD_BYTES)?;
+    let text = simdutf8::basic::from_utf8(payload).ok()?;
+    let length = skim(text).or_else(|| skim::value(payload, 0))?;
+    (length == text.len()).then(|| Json::trimmed(text))
+}
+
+/// Whether it plainly starts as an object whose first key is neither `schema` nor `payload`.
+#[inline(always)]
+fn starts_as_no_wrapper(text: &[u8]) -> bool {
+    let key = text.strip_prefix(b"{").and_then(plain_string);
+    key.is_some_and(|key| {
+        !matches!(key, b"schema" | b"payload")
+            && matches!(text[key.len() + 3..], [b':', b'!'..=u8::MAX, ..])
+    })
 }
 
 /// The schema and the payload, if the text is an object of just these two.
@@ -137,4 +177,53 @@ fn logical_type(name: &str) -> Option<Encoding> {
         "Bits" => Encoding::Bits,
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SCHEMA: &str = r#"{"type":"struct","fields":[{"type":"bytes","field":"é"}]}"#;
+
+    fn wrapped(payload: &str) -> Vec<u8> {
+        format!(r#"{{"schema":{SCHEMA},"payload":{payload}}}"#).into_bytes()
+    }
+
+    /// With a cache that has just seen the schema, and with an empty one.
+    fn read_both_ways(bytes: &[u8]) -> [String; 2] {
+        let mut warm = Schemas::default();
+        unwrap(Some(&wrapped("{}")), &mut warm, &Encoding::Plain).unwrap();
+        [warm, Schemas::default()].map(|mut schemas| {
+            let part = unwrap(Some(bytes), &mut schemas, &Encoding::Plain);
+            format!("{:?}", part.map(|it| it.map(|it| (it.json, it.encoding))))
+        })
+    }
+
+    #[test]
+    fn a_known_schema_changes_neither_a_payload_nor_an_error() {
+        let sample = wrapped(r#"{"é":"AQ==","n":[1,{"a":null}]}"#);
+        let marks = b"\"\\{}[],: \n1n\xc3\xff\0";
+        let mut rng = fastrand::Rng::with_seed(7);
+        let mut compared_only = 0;
+        for _ in 0..20_000 {
+            let mut bytes = sample.clone();
+            for _ in 0..rng.u8(..3) {
+                let at = rng.usize(..=bytes.len());
+                let added = rng.bool().then(|| marks[rng.usize(..marks.len())]);
+                bytes.splice(at..bytes.len().min(at + rng.usize(..2)), added);
+            }
+            let [warm, cold] = read_both_ways(&bytes);
+            assert_eq!(warm, cold, "{}", bytes.escape_ascii());
+            compared_only += usize::from(payload_after(SCHEMA, &bytes, |_| None).is_some());
+        }
+        assert!((5_000..15_000).contains(&compared_only), "{compared_only}");
+    }
+
+    #[test]
+    fn a_known_schema_lets_no_large_record_pass() {
+        let payload = format!(r#"{{"é":"{}"}}"#, "A".repeat(MAX_RECORD_BYTES));
+        for outcome in read_both_ways(&wrapped(&payload)) {
+            assert!(outcome.starts_with("Err(TooLarge("), "{outcome:.80}");
+        }
+    }
 }

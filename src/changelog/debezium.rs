@@ -17,7 +17,6 @@ struct Envelope<'a> {
     before: Option<Json<'a>>,
     after: Option<Json<'a>>,
     connector: Option<&'a str>,
-    source: Source<'a>,
 }
 
 #[inline]
@@ -63,7 +62,7 @@ pub fn relational<'a>(
         .connector
         .map_or(KeyNames::Untold, |_| KeyNames::Keyless);
     let key = Key::of_object(key.read(&Encoding::Undeclared)?, if_none);
-    Ok(Event::one(change, key, envelope.source))
+    Ok(Event::one(change, key, outline.source_of(envelope.op)))
 }
 
 pub fn mongodb<'a>(
@@ -99,7 +98,7 @@ pub fn mongodb<'a>(
     Ok(Event::one(
         change,
         document_key(key, texts)?,
-        envelope.source,
+        outline.source_of(envelope.op),
     ))
 }
 
@@ -133,17 +132,14 @@ impl<'a> Envelope<'a> {
             let passed = side_record(value).ok_or(Malformed::NoEnvelope)?;
             return Ok(Err(Event::Passed(passed)));
         };
-        let mut source = outline.source.map(|it| it.finish(op)).unwrap_or_default();
-        source.in_transaction = outline.transaction;
         Ok(match op {
             "c" | "r" | "u" | "d" => Ok(Self {
                 op,
                 before: outline.before,
                 after: outline.after,
-                connector: outline.source.and_then(|it| it.connector),
-                source,
+                connector: outline.source.as_ref().and_then(|it| it.connector),
             }),
-            "t" => Err(Event::Truncate(source)),
+            "t" => Err(Event::Truncate(outline.source_of(op))),
             "m" => Err(Event::Passed(Passed::Message)),
             _ => {
                 return Err(Malformed::Envelope(
@@ -181,56 +177,99 @@ pub struct SourceFields<'a> {
     row: u32,
 }
 
+/// The fields of a `source` block that weir reads.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SourceField {
+    Connector,
+    Database,
+    Table,
+    Millis,
+    Micros,
+    Transaction,
+    Snapshot,
+    Lsn,
+    Sequence,
+    File,
+    Offset,
+    Row,
+    OtherPosition,
+}
+
+impl SourceField {
+    #[inline]
+    pub fn named(name: &[u8]) -> Option<Self> {
+        Some(match name {
+            b"connector" => Self::Connector,
+            b"db" => Self::Database,
+            b"table" | b"collection" => Self::Table,
+            b"ts_ms" => Self::Millis,
+            b"ts_us" => Self::Micros,
+            b"txId" | b"gtid" | b"txnNumber" => Self::Transaction,
+            b"snapshot" => Self::Snapshot,
+            b"lsn" => Self::Lsn,
+            b"sequence" => Self::Sequence,
+            b"file" => Self::File,
+            b"pos" => Self::Offset,
+            b"row" => Self::Row,
+            b"change_lsn" | b"scn" => Self::OtherPosition,
+            _ => return None,
+        })
+    }
+}
+
 impl<'a> SourceFields<'a> {
     /// `add`, for a field that is in the block itself.
-    #[inline(always)]
-    pub fn add_to_block(&mut self, name: &[u8], value: Json<'a>) -> bool {
-        if name == b"connector" {
-            self.connector = value.word();
-            return true;
+    #[inline]
+    pub fn add_to_block(&mut self, name: &[u8], value: Json<'a>) {
+        if let Some(field) = SourceField::named(name) {
+            self.set(field, value);
         }
-        self.add(name, value)
     }
 
-    /// Tells whether it took the value.
+    #[inline]
+    pub fn add(&mut self, name: &[u8], value: Json<'a>) {
+        if name != b"connector" {
+            self.add_to_block(name, value);
+        }
+    }
+
     #[inline(always)]
-    pub fn add(&mut self, name: &[u8], value: Json<'a>) -> bool {
+    pub fn set(&mut self, field: SourceField, value: Json<'a>) {
         let source = &mut self.source;
-        match name {
-            _ if value.is_null() => return false,
-            b"db" => source.database = Some(value),
-            b"table" | b"collection" => source.table = Some(value),
-            b"ts_ms" if source.time.is_none() => {
-                source.time = value.integer().zip(Some(Unit::Millis))
-            }
-            b"ts_us" => source.time = value.integer().zip(Some(Unit::Micros)),
-            b"txId" | b"gtid" | b"txnNumber" => source.transaction = Some(value),
-            b"snapshot" => {
-                source.snapshot = match value.word().unwrap_or(value.raw()) {
-                    "false" => Snapshot::No,
-                    "incremental" => Snapshot::Incremental,
+        match field {
+            SourceField::Connector => self.connector = value.word(),
+            _ if value.is_null() => {}
+            SourceField::Database => source.database = Some(value),
+            SourceField::Table => source.table = Some(value),
+            SourceField::Millis if source.time.is_some() => {}
+            SourceField::Millis => source.time = value.integer().zip(Some(Unit::Millis)),
+            SourceField::Micros => source.time = value.integer().zip(Some(Unit::Micros)),
+            SourceField::Transaction => source.transaction = Some(value),
+            SourceField::Snapshot => {
+                source.snapshot = match value.raw() {
+                    "false" | r#""false""# => Snapshot::No,
+                    r#""incremental""# => Snapshot::Incremental,
                     _ => Snapshot::Initial,
                 }
             }
-            b"lsn" => self.lsn = Some(value),
-            b"sequence" => self.sequence = Some(value),
-            b"file" => self.file = value.word(),
-            b"pos" => self.offset = value.integer(),
-            b"row" => self.row = value.integer().unwrap_or(0),
-            b"change_lsn" | b"scn" => source.position = Position::Other(value),
-            _ => return false,
+            SourceField::Lsn => self.lsn = Some(value),
+            SourceField::Sequence => self.sequence = Some(value),
+            SourceField::File => self.file = value.word(),
+            SourceField::Offset => self.offset = value.integer(),
+            SourceField::Row => self.row = value.integer().unwrap_or(0),
+            SourceField::OtherPosition => source.position = Position::Other(value),
         }
-        true
     }
 
-    pub fn finish(self, op: &str) -> Source<'a> {
+    #[inline(always)]
+    pub fn finish(&self, op: &str) -> Source<'a> {
         let Self {
             mut source,
             lsn,
             sequence,
             row,
             ..
-        } = self;
+        } = *self;
         if op == "r" && source.snapshot == Snapshot::No {
             source.snapshot = Snapshot::Initial;
         }

@@ -1,10 +1,9 @@
 use jiter::Peek;
 
-use super::outline::Outline;
+use super::outline::{Habits, Outline};
 use super::schemas::Schemas;
-use super::stencil::Stencil;
 use super::{Encoding, Event, Format, Json, Malformed, Part};
-use super::{canal, connect, debezium, maxwell, mongodb, upsert};
+use super::{canal, connect, debezium, maxwell, mongodb, snapshot, upsert};
 use crate::source::Record;
 
 /// More than any format has strings that hold JSON.
@@ -15,7 +14,7 @@ const TEXT_BUFFERS: usize = 14;
 pub struct Decoder {
     value_schemas: Schemas,
     key_schemas: Schemas,
-    source_block: Stencil,
+    habits: Habits,
     texts: [String; TEXT_BUFFERS],
 }
 
@@ -36,6 +35,9 @@ impl Decoder {
         key_field: Option<&str>,
         record: &Record<'a>,
     ) -> Result<Event<'a>, Malformed> {
+        if record.is_snapshot_row() {
+            return snapshot::decode(format, record.value, &mut self.value_schemas);
+        }
         let key = KeySource {
             bytes: record.key,
             schemas: &mut self.key_schemas,
@@ -50,10 +52,10 @@ impl Decoder {
         };
         if let Format::Debezium | Format::DebeziumMongodb = format {
             let outline = &mut Outline::default();
-            let skim = |payload| outline.skim(payload, &mut self.source_block);
+            let skim = |payload| outline.skim(payload, &mut self.habits);
             let value = connect::unwrap_skimming(record.value, schemas, undeclared, skim)?;
             if let Some(value) = value {
-                outline.read(value.json, &mut self.source_block)?;
+                outline.read(value.json, &mut self.habits)?;
             }
             return match format {
                 Format::Debezium => debezium::relational(value, outline, key),

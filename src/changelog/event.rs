@@ -247,6 +247,7 @@ impl<'a> Iterator for Changes<'a> {
 }
 
 impl<'a> Event<'a> {
+    #[inline(always)]
     pub fn one(change: Change<'a>, key: Key<'a>, source: Source<'a>) -> Self {
         Self::Changes {
             changes: Changes::One(Some(change)),

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use jiter::Peek;
 
-use super::{Malformed, PlainNumber, Reader, Tape, plain, skim};
+use super::{Malformed, PlainKey, PlainNumber, Reader, Tape, plain, skim};
 
 /// The text of one value. It is checked as it is read, so any method may find it broken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,7 +54,7 @@ impl<'j> Json<'j> {
     }
 
     /// A string's content if it has no escapes, as no keyword of an envelope has.
-    #[inline]
+    #[inline(always)]
     pub fn word(self) -> Option<&'j str> {
         let content = self.0.strip_prefix('"')?;
         let length = plain::string_length(content.as_bytes())?;
@@ -144,6 +144,18 @@ impl<'j> Json<'j> {
             Some(end)
         });
         found.map(Self)
+    }
+
+    /// Whether it is a valid object with no other members than these, and plainly written.
+    #[inline]
+    pub fn plainly_has_only(self, keys: &[PlainKey]) -> bool {
+        let (text, mut at, mut mark) = (self.0.as_bytes(), 0, b'{');
+        while let Some(start) = keys.iter().find_map(|it| it.value_after(text, at, mark))
+            && let Some(end) = skim::value(text, start)
+        {
+            (at, mark) = (end, b',');
+        }
+        at > 0 && text[at..] == *b"}"
     }
 
     /// Whether it has the member, even if that is null.

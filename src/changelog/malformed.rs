@@ -1,6 +1,7 @@
 use jiter::{JiterError, JiterErrorType, JsonErrorType, Peek};
 
 use super::{MAX_NESTING, MAX_RECORD_BYTES};
+use crate::source::Flaw;
 
 /// Why a record has no rows for any table.
 #[derive(Debug, thiserror::Error)]
@@ -25,6 +26,8 @@ pub enum Malformed {
     NoEnvelope,
     #[error("the record's key cannot be read: {0}")]
     Key(Box<Malformed>),
+    #[error(transparent)]
+    Line(Flaw),
 }
 
 impl Malformed {

@@ -10,7 +10,7 @@ pub struct Objects<'j> {
 }
 
 impl<'j> Objects<'j> {
-    #[inline]
+    #[inline(always)]
     pub fn open(value: &'j [u8], tape: Tape) -> Result<Self, Malformed> {
         Ok(Self {
             reader: Reader::new(json_text(value)?, tape),

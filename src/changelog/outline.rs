@@ -1,8 +1,40 @@
 //! The members of Debezium's envelope that weir reads, found in one pass if they are plainly written.
 
 use super::debezium::SourceFields;
+use super::roster::{Role, Roster};
 use super::stencil::Stencil;
-use super::{Json, Malformed, skim};
+use super::{Json, Malformed, Source, skim};
+
+/// What earlier envelopes were like, which makes the next quicker to skim.
+#[derive(Default)]
+pub struct Habits {
+    envelope: Roster<Member>,
+    row: Roster<()>,
+    source: Stencil,
+}
+
+#[derive(Clone, Copy)]
+enum Member {
+    Before,
+    After,
+    Op,
+    Transaction,
+    Source,
+    Other,
+}
+
+impl Role for Member {
+    fn of(key: &[u8]) -> Self {
+        match key {
+            b"before" => Self::Before,
+            b"after" => Self::After,
+            b"op" => Self::Op,
+            b"transaction" => Self::Transaction,
+            b"source" => Self::Source,
+            _ => Self::Other,
+        }
+    }
+}
 
 /// Of each name, the first member that is not null.
 #[derive(Default)]
@@ -19,40 +51,38 @@ pub struct Outline<'a> {
 impl<'a> Outline<'a> {
     /// Makes this the outline of `envelope`, which it may be already.
     #[inline]
-    pub fn read(&mut self, envelope: Json<'a>, stencil: &mut Stencil) -> Result<(), Malformed> {
+    pub fn read(&mut self, envelope: Json<'a>, habits: &mut Habits) -> Result<(), Malformed> {
         let text = envelope.raw();
         let is_known = self.skimmed.is_some_and(|it| std::ptr::eq(it, text));
-        if is_known || self.skim(text, stencil) == Some(text.len()) {
+        if is_known || self.skim(text, habits) == Some(text.len()) {
             return Ok(());
         }
         self.parse(envelope)
     }
 
     /// Gives the length of the envelope that the text starts with, if that is plain and valid.
-    /// `stencil` is for its `source` block.
-    pub fn skim(&mut self, text: &'a str, stencil: &mut Stencil) -> Option<usize> {
+    pub fn skim(&mut self, text: &'a str, habits: &mut Habits) -> Option<usize> {
         *self = Self::default();
         let bytes = text.as_bytes();
-        let json = |start, end| text.get(start..end).map(Json::trimmed);
-        let length = skim::object(
+        let length = habits.envelope.object(
             bytes,
             0,
             #[inline(always)]
-            |key, start| {
-                let is_null = bytes.get(start) == Some(&b'n');
-                let found = match key {
-                    _ if is_null => return skim::value(bytes, start),
-                    b"before" => &mut self.before,
-                    b"after" => &mut self.after,
-                    b"op" => &mut self.op,
-                    b"transaction" => &mut self.transaction,
-                    b"source" if self.source.is_none() => {
-                        return Some(start + self.skim_source(text.get(start..)?, stencil)?);
+            |member, start| {
+                let (found, end) = match member {
+                    Member::Other => return skim::value(bytes, start),
+                    _ if bytes.get(start..)?.starts_with(b"null") => return Some(start + 4),
+                    Member::Before => (&mut self.before, habits.row.value(bytes, start)?),
+                    Member::After => (&mut self.after, habits.row.value(bytes, start)?),
+                    Member::Op => (&mut self.op, skim::value(bytes, start)?),
+                    Member::Transaction => (&mut self.transaction, skim::value(bytes, start)?),
+                    Member::Source if self.source.is_some() => return skim::value(bytes, start),
+                    Member::Source => {
+                        let length = self.skim_source(text.get(start..)?, &mut habits.source)?;
+                        return Some(start + length);
                     }
-                    _ => return skim::value(bytes, start),
                 };
-                let end = skim::value(bytes, start)?;
-                found.get_or_insert(json(start, end)?);
+                found.get_or_insert(Json::trimmed(text.get(start..end)?));
                 Some(end)
             },
         )?;
@@ -60,11 +90,21 @@ impl<'a> Outline<'a> {
         Some(length)
     }
 
+    /// Made only where it is used, because it is large enough for each move to be a call.
+    #[inline(always)]
+    pub fn source_of(&self, op: &str) -> Source<'a> {
+        let block = self.source.as_ref();
+        Source {
+            in_transaction: self.transaction,
+            ..block.map_or_else(Source::default, |it| it.finish(op))
+        }
+    }
+
     fn skim_source(&mut self, text: &'a str, stencil: &mut Stencil) -> Option<usize> {
         let (bytes, source) = (text.as_bytes(), self.source.insert(SourceFields::default()));
         if let Some((length, members)) = stencil.fit(bytes) {
-            for [key, value] in members {
-                source.add_to_block(&bytes[key.clone()], Json::trimmed(&text[value.clone()]));
+            for (field, value) in members {
+                source.set(*field, Json::trimmed(text.get(value.clone())?));
             }
             return Some(length);
         }
@@ -73,9 +113,7 @@ impl<'a> Outline<'a> {
             source.add_to_block(key, Json::trimmed(text.get(start..end)?));
             Some(end)
         })?;
-        stencil.miss(&bytes[..length], |key| {
-            SourceFields::default().add_to_block(key, Json::trimmed("0"))
-        });
+        stencil.miss(&bytes[..length]);
         Some(length)
     }
 
@@ -144,12 +182,12 @@ mod tests {
             r#""source":{"table":"t","db":null,"sequence":"[\"1\",\"2\"]","snapshot":"last"}"#,
         ];
         let mut rng = fastrand::Rng::with_seed(3);
-        let (mut stencil, mut compared) = (Stencil::default(), 0);
+        let (mut habits, mut compared) = (Habits::default(), 0);
         for _ in 0..5000 {
             let chosen = (0..rng.usize(..8)).map(|_| members[rng.usize(..members.len())]);
             let text = format!(r#"{{{},"op":"d"}}"#, Vec::from_iter(chosen).join(","));
             let (mut skimmed, mut parsed) = (Outline::default(), Outline::default());
-            if skimmed.skim(&text, &mut stencil).is_some() {
+            if skimmed.skim(&text, &mut habits).is_some() {
                 parsed.parse(Json::new(&text)).unwrap();
                 assert_eq!(summary(&skimmed), summary(&parsed), "{text}");
                 compared += 1;

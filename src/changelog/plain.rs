@@ -1,8 +1,5 @@
 //! The plainest spellings of JSON's tokens. `None` never means an error, only "ask the parser".
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-
 /// A number of at most 19 digits with no exponent.
 #[derive(Clone, Copy)]
 pub struct PlainNumber {
@@ -39,7 +36,44 @@ pub fn number(text: &[u8]) -> Option<PlainNumber> {
     })
 }
 
+#[inline(never)]
+fn any_number(text: &[u8]) -> Option<PlainNumber> {
+    number(text)
+}
+
+/// The length of the whole number that the text starts with, if it has no sign and at most 16
+/// digits, and a few bytes follow.
+#[inline(always)]
+pub fn count_length(text: &[u8]) -> Option<usize> {
+    let window = text.first_chunk::<17>()?;
+    let length = match leading_digits(word_at(window, 0)?) {
+        8 => 8 + leading_digits(word_at(window, 8)?),
+        length => length,
+    };
+    let goes_on = matches!(window.get(length)?, b'0'..=b'9' | b'.' | b'e' | b'E');
+    (length > 0 && !goes_on && (window[0] != b'0' || length == 1)).then_some(length)
+}
+
 impl PlainNumber {
+    /// As `starting`, and quicker for a count.
+    #[inline(always)]
+    pub fn likely_count(text: &[u8]) -> Option<Self> {
+        let Some(length) = count_length(text) else {
+            return any_number(text);
+        };
+        let word = |at| word_at(text, at);
+        let digits = match length.checked_sub(8) {
+            None | Some(0) => join_digits(word(0)?, length),
+            Some(more) => join_digits(word(0)?, 8) * POWERS[more] + join_digits(word(8)?, more),
+        };
+        Some(Self {
+            negative: false,
+            digits,
+            decimals: 0,
+            length,
+        })
+    }
+
     /// The number that the text starts with.
     #[inline(always)]
     pub fn starting(text: &[u8]) -> Option<Self> {
@@ -52,13 +86,11 @@ impl PlainNumber {
         number(text).filter(|number| number.length == text.len())
     }
 
-    /// A decimal as Kafka Connect writes it, if its unscaled integer has at most eight bytes.
+    /// A decimal as Kafka Connect writes it, if its unscaled integer has at most seven bytes.
     #[inline]
     pub fn of_base64(text: &[u8], scale: i32) -> Option<Self> {
-        let (content, mut bytes) = (plain_string(text)?, [0; 12]);
-        let count = STANDARD.decode_slice(content, &mut bytes).ok();
-        let spare_bits = 64 - 8 * count.filter(|it| (1..=8).contains(it))?;
-        let unscaled = i64::from_be_bytes(*bytes.first_chunk()?) >> spare_bits;
+        let content = plain_string(text)?;
+        let unscaled = base64_integer(content)?;
         Some(Self {
             negative: unscaled < 0,
             digits: unscaled.unsigned_abs(),
@@ -66,6 +98,33 @@ impl PlainNumber {
             length: content.len() + 2,
         })
     }
+}
+
+/// A signed big-endian integer of one to seven bytes, if its base64 is padded as the RFC says. The
+/// `base64` crate takes several times as long over so few.
+#[inline]
+fn base64_integer(text: &[u8]) -> Option<i64> {
+    const SEXTETS: [u8; 256] = {
+        let alphabet = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+        let (mut sextets, mut value) = ([u8::MAX; 256], 0);
+        while value < 64 {
+            sextets[alphabet[value] as usize] = value as u8;
+            value += 1;
+        }
+        sextets
+    };
+    let ([letters @ .., b'=', b'='] | [letters @ .., b'='] | letters) = text;
+    if !matches!(text.len(), 4 | 8 | 12) || letters.len() > 10 {
+        return None;
+    }
+    let (mut bits, mut all) = (0, 0);
+    for letter in letters {
+        let sextet = SEXTETS[usize::from(*letter)];
+        (bits, all) = (bits << 6 | u64::from(sextet), all | sextet);
+    }
+    let (count, spare) = (6 * letters.len(), 6 * letters.len() % 8);
+    let is_valid = all < 64 && bits & ((1 << spare) - 1) == 0;
+    is_valid.then(|| (bits << (64 - count)) as i64 >> (64 - count + spare))
 }
 
 /// The content of the string that the text starts with, if it has no escapes.
@@ -106,30 +165,36 @@ pub fn digit_count(text: &[u8], start: usize) -> usize {
     at - start
 }
 
+const POWERS: [u64; 9] = [
+    1,
+    10,
+    100,
+    1000,
+    10_000,
+    100_000,
+    1_000_000,
+    10_000_000,
+    100_000_000,
+];
+
+/// The value of the 1 to 8 digits that the word starts with.
+#[inline(always)]
+fn join_digits(word: u64, count: usize) -> u64 {
+    // Neighbours are joined three times over: into pairs, fours and all eight.
+    let ones = (word & (EACH * 0x0F)) << (64 - 8 * count);
+    let pairs = (ones.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
+    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
+    fours.wrapping_mul(10_000 << 32 | 1) >> 32
+}
+
 #[inline(always)]
 fn append_digits(mut value: u64, text: &[u8], mut at: usize) -> (u64, usize) {
-    const POWERS: [u64; 9] = [
-        1,
-        10,
-        100,
-        1000,
-        10_000,
-        100_000,
-        1_000_000,
-        10_000_000,
-        100_000_000,
-    ];
     while let Some(word) = word_at(text, at) {
         let count = leading_digits(word);
         if count == 0 {
             return (value, at);
         }
-        // Neighbours are joined three times over: into pairs, fours and all eight.
-        let ones = (word & (EACH * 0x0F)) << (64 - 8 * count);
-        let pairs = (ones.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
-        let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
-        let eight = fours.wrapping_mul(10_000 << 32 | 1) >> 32;
-        value = value.wrapping_mul(POWERS[count]).wrapping_add(eight);
+        value = (value.wrapping_mul(POWERS[count])).wrapping_add(join_digits(word, count));
         at += count;
         if count < 8 {
             return (value, at);
@@ -168,62 +233,59 @@ pub fn string_stop(text: &[u8], mut at: usize) -> Option<usize> {
     Some(at)
 }
 
-#[cold]
-fn after_space(at: usize) -> usize {
-    at + 1
-}
-
 fn is_stop(byte: u8) -> bool {
     matches!(byte, b'"' | b'\\' | ..0x20)
 }
 
-/// A key as it is usually written, from its opening quote to its colon.
-#[derive(Debug)]
-pub struct PlainKey {
-    spelling: Vec<u8>,
-    /// A short spelling as one number, and the mask for its bytes.
-    word: Option<(u128, u128)>,
-}
+#[cfg(test)]
+mod tests {
+    use base64::Engine;
+    use base64::engine::general_purpose::STANDARD;
 
-impl PlainKey {
-    pub fn new(key: &str) -> Self {
-        let spelling = format!("{}:", serde_json::Value::from(key)).into_bytes();
-        let word = (spelling.len() <= 16).then(|| {
-            let mut padded = [0; 16];
-            padded[..spelling.len()].copy_from_slice(&spelling);
-            (
-                u128::from_le_bytes(padded),
-                u128::MAX >> (128 - 8 * spelling.len()),
-            )
-        });
-        Self { spelling, word }
-    }
+    use super::*;
 
-    /// The index of the member's value, if `at` is that of the comma or brace before this key.
-    #[inline(always)]
-    pub fn value_after(&self, text: &[u8], at: usize, mark: u8) -> Option<usize> {
-        let past_space = |at: usize| at + usize::from(text.get(at) == Some(&b' '));
-        if *text.get(at)? != mark {
-            return None;
-        }
-        // Branches cost less here than arithmetic, which every later read would wait for.
-        let end = match self.length_in(&text[at + 1..]) {
-            Some(length) => at + 1 + length,
-            None => past_space(at + 1) + self.length_in(text.get(past_space(at + 1)..)?)?,
-        };
-        match text.get(end)? {
-            b' ' => Some(after_space(end)),
-            _ => Some(end),
+    #[test]
+    fn a_likely_count_is_read_as_any_number_is() {
+        let parts = |it: PlainNumber| (it.negative, it.digits, it.decimals, it.length);
+        for digits in ["123456789098765432109", "099999999999999999999"] {
+            for length in 0..digits.len() {
+                for byte in 0..=u8::MAX {
+                    let text = [
+                        &digits.as_bytes()[..length],
+                        &[byte],
+                        &[b'5'; 2],
+                        &[b' '; 17],
+                    ];
+                    let text = text.concat();
+                    let found = PlainNumber::likely_count(&text).map(parts);
+                    assert_eq!(found, number(&text).map(parts), "{}", text.escape_ascii());
+                }
+            }
         }
     }
 
-    /// The length of the spelling, if the text starts with it.
-    #[inline(always)]
-    pub(super) fn length_in(&self, text: &[u8]) -> Option<usize> {
-        let is_there = match (self.word, text.first_chunk()) {
-            (Some((word, mask)), Some(start)) => u128::from_le_bytes(*start) & mask == word,
-            _ => text.starts_with(&self.spelling),
-        };
-        is_there.then_some(self.spelling.len())
+    #[test]
+    fn short_base64_is_read_as_the_crate_reads_it() {
+        let mut rng = fastrand::Rng::with_seed(4);
+        for _ in 0..50_000 {
+            let bytes = Vec::from_iter((0..rng.u8(..10)).map(|_| rng.u8(..)));
+            let mut text = STANDARD.encode(bytes).into_bytes();
+            for _ in 0..rng.u8(..3) {
+                let at = rng.usize(..=text.len());
+                let added = rng.choice(*b"==AQg/-");
+                text.splice(
+                    at..text.len().min(at + rng.usize(..2)),
+                    added.filter(|_| rng.bool()),
+                );
+            }
+            let decoded = STANDARD.decode(&text).ok();
+            let expected = decoded
+                .filter(|it| (1..8).contains(&it.len()))
+                .map(|bytes| {
+                    let first = i64::from(bytes[0] as i8);
+                    (bytes[1..].iter()).fold(first, |value, byte| value << 8 | i64::from(*byte))
+                });
+            assert_eq!(base64_integer(&text), expected, "{}", text.escape_ascii());
+        }
     }
 }

@@ -318,8 +318,11 @@ mod tests {
         for index in 0.. {
             let mark = if index == 0 { b'{' } else { b',' };
             let at = reader.position();
-            let key = match plain::PlainKey::new("a").value_after(reader.text.as_bytes(), at, mark)
-            {
+            let key = match crate::changelog::PlainKey::new("a").value_after(
+                reader.text.as_bytes(),
+                at,
+                mark,
+            ) {
                 Some(value) => reader.pass(value - at, Some("a")),
                 None => reader.key(index == 0)?,
             };

@@ -20,6 +20,17 @@ pub struct Schemas {
 }
 
 impl Schemas {
+    /// The text of the last schema, and where [`Self::at`] has it.
+    #[inline]
+    pub fn last(&self) -> Option<(&str, usize)> {
+        (self.last.as_ref()).map(|(text, index)| (text.as_str(), *index))
+    }
+
+    #[inline]
+    pub fn at(&self, index: usize) -> &Encoding {
+        &self.parsed[index]
+    }
+
     /// Passes over the announced schema, without parsing it if it is the last one again.
     #[inline]
     pub fn take<'j>(&self, reader: &mut Reader<'j>, peek: Peek) -> Result<Json<'j>, Malformed> {

@@ -2,7 +2,7 @@
 //! takes the index of a value's first byte and gives the one after its last. As in [`super::plain`],
 //! `None` only means "ask the parser".
 
-use super::plain::{digit_count, string_stop};
+use super::plain::{count_length, digit_count, string_stop};
 
 /// Far below the parser's own limits, so that all that passes here passes there.
 const MAX_DEPTH: u32 = 32;
@@ -26,24 +26,31 @@ pub fn object(
         _ => return None,
     }
     loop {
-        let key_start = match text.get(at..)? {
-            [_, b'"', ..] => at + 2,
-            [_, b' ', b'"', ..] => at + 3,
-            _ => return None,
-        };
-        let key_end = string_stop(text, key_start)?;
-        at = match text.get(key_end..)? {
-            [b'"', b':', b' ', ..] => key_end + 3,
-            [b'"', b':', ..] => key_end + 2,
-            _ => return None,
-        };
-        at = member(text.get(key_start..key_end)?, at)?;
+        let (key, start) = key(text, at)?;
+        at = member(key, start)?;
         match text.get(at)? {
             b',' => {}
             b'}' => return Some(at + 1),
             _ => return None,
         }
     }
+}
+
+/// The key after the brace or comma at `at`, and the index of its value.
+#[inline(always)]
+pub fn key(text: &[u8], at: usize) -> Option<(&[u8], usize)> {
+    let start = match text.get(at..)? {
+        [_, b'"', ..] => at + 2,
+        [_, b' ', b'"', ..] => at + 3,
+        _ => return None,
+    };
+    let end = string_stop(text, start)?;
+    let value = match text.get(end..)? {
+        [b'"', b':', b' ', ..] => end + 3,
+        [b'"', b':', ..] => end + 2,
+        _ => return None,
+    };
+    Some((text.get(start..end)?, value))
 }
 
 #[inline(always)]
@@ -97,6 +104,14 @@ fn string(text: &[u8], at: usize) -> Option<usize> {
 
 #[inline(always)]
 fn unsigned_number(text: &[u8], at: usize) -> Option<usize> {
+    match count_length(text.get(at..)?) {
+        Some(length) => Some(at + length),
+        None => any_unsigned_number(text, at),
+    }
+}
+
+#[inline(never)]
+fn any_unsigned_number(text: &[u8], at: usize) -> Option<usize> {
     let digits = |at| Some(digit_count(text, at)).filter(|it| (1..MAX_DIGITS).contains(it));
     let mut end = at + digits(at)?;
     if text[at] == b'0' && end > at + 1 {

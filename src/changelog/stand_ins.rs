@@ -18,16 +18,20 @@ const PLACEHOLDERS: [&str; 9] = [
 ];
 
 /// Whether the text starts with the stand-in for a large value that an update left unchanged.
-#[inline]
+#[inline(always)]
 pub fn is_placeholder(text: &[u8]) -> bool {
+    matches!(
+        text,
+        [b'"', b'_' | b'X' | b'5' | b'{', ..] | [b'[' | b'{', ..]
+    ) && has_placeholders_shape(text)
+}
+
+fn has_placeholders_shape(text: &[u8]) -> bool {
     let starts_with = |shape: &&str| {
         let marks = text.iter().filter(|byte| !byte.is_ascii_whitespace());
         marks.take(shape.len()).eq(shape.as_bytes())
     };
-    matches!(
-        text,
-        [b'"', b'_' | b'X' | b'5' | b'{', ..] | [b'[' | b'{', ..]
-    ) && PLACEHOLDERS.iter().any(starts_with)
+    PLACEHOLDERS.iter().any(starts_with)
 }
 
 /// Whether it could be what a delete has for a column that PostgreSQL did not log.

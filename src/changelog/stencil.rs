@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use super::debezium::SourceField;
 use super::skim;
 
 const MAX_BYTES: usize = 4 << 10;
@@ -11,20 +12,22 @@ const MISSES_PER_CUT: u32 = 16;
 /// As many bytes as the widest vector that the compiler may use.
 const STEP: usize = 32;
 
+/// A field that weir reads, and the place of its value.
+type Member = (SourceField, Range<usize>);
+
 #[derive(Default)]
 pub struct Stencil {
     /// For each byte, the least that it may be, and by how much it may be more.
     least: Vec<u8>,
     spans: Vec<u8>,
-    /// Keys and values.
-    members: Vec<[Range<usize>; 2]>,
+    members: Vec<Member>,
     misses: u32,
 }
 
 impl Stencil {
     /// The length and the members of the object that the text starts with, if it fits.
     #[inline]
-    pub fn fit(&self, text: &[u8]) -> Option<(usize, &[[Range<usize>; 2]])> {
+    pub fn fit(&self, text: &[u8]) -> Option<(usize, &[Member])> {
         let text = text.get(..self.least.len()).filter(|it| it.len() >= STEP)?;
         let (least, spans) = (&self.least[..], &self.spans[..text.len()]);
         let mut excess = [0; STEP];
@@ -41,25 +44,26 @@ impl Stencil {
         (excess == [0; STEP]).then_some((text.len(), &self.members))
     }
 
-    /// Takes note of an object that did not fit. It must have been skimmed. Only the members whose
-    /// keys are `wanted` will be listed, so one stencil must always get the same function.
-    pub fn miss(&mut self, object: &[u8], wanted: fn(&[u8]) -> bool) {
+    /// Takes note of an object that did not fit. It must have been skimmed.
+    pub fn miss(&mut self, object: &[u8]) {
         if self.misses == 0 && object.len() <= MAX_BYTES {
-            self.cut(object, wanted);
+            self.cut(object);
         }
         self.misses = (self.misses + 1) % MISSES_PER_CUT;
     }
 
     #[cold]
-    fn cut(&mut self, object: &[u8], wanted: fn(&[u8]) -> bool) {
+    fn cut(&mut self, object: &[u8]) {
         (self.least, self.spans) = (object.to_vec(), vec![0; object.len()]);
         self.members.clear();
         skim::object(object, 0, |key, start| {
             let end = skim::value(object, start)?;
-            if wanted(key) {
-                let key_start = key.as_ptr().addr() - object.as_ptr().addr();
-                (self.members).push([key_start..key_start + key.len(), start..end]);
+            let field = SourceField::named(key);
+            // It would only be overwritten.
+            if field == Some(SourceField::Micros) && object[start] != b'n' {
+                self.members.retain(|it| it.0 != SourceField::Millis);
             }
+            self.members.extend(field.map(|field| (field, start..end)));
             // A skimmed string has no `\u`, in which a digit would matter.
             if matches!(object[start], b'"' | b'0'..=b'9') {
                 for at in (start..end).filter(|at| object[*at].is_ascii_digit()) {
@@ -81,8 +85,8 @@ mod tests {
     fn only_other_digits_in_values_fit_and_only_if_the_object_stays_valid() {
         let object = br#"{"k1":"3.6\"4","zero":0,"pos":1050,"fraction":0.5,"nested":{"k2":-10}}"#;
         let mut stencil = Stencil::default();
-        stencil.miss(object, |key| key == b"pos");
-        let expected = (object.len(), &[[25..28, 30..34]][..]);
+        stencil.miss(object);
+        let expected = (object.len(), &[(SourceField::Offset, 30..34)][..]);
         let mut fitting = 0;
         for at in 0..object.len() {
             for byte in (0..=u8::MAX).filter(|byte| *byte != object[at]) {

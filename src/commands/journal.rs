@@ -129,7 +129,9 @@ impl<'a> Journal<'a> {
             .ready_or_create(table, &DEFINITION, alter)
             .await?;
         ensure!(
-            found.table.engine.ends_with("MergeTree") && found.table.partition_key.is_empty(),
+            found.table.engine.ends_with("MergeTree")
+                && found.table.partition_key.is_empty()
+                && found.table.sharding.is_none(),
             "{table} must be a MergeTree table with no partition key, as in sql/redrives.sql"
         );
         self.identity = found.state.stores.first().map(|store| store.mark.identity);

@@ -30,6 +30,7 @@ pub struct Letter {
 pub struct Letters<'a> {
     clickhouse: &'a Server,
     config: &'a Config,
+    pub is_sharded: bool,
     topic: &'a str,
     pub table: TableName,
 }
@@ -57,7 +58,8 @@ impl<'a> Letters<'a> {
     ) -> Result<Option<Self>> {
         let table = config.dead_letter_table_of(topic);
         match clickhouse.inspect(&table).await {
-            Ok(_) => Ok(Some(Self {
+            Ok(found) => Ok(Some(Self {
+                is_sharded: found.table.sharding.is_some(),
                 clickhouse,
                 config,
                 topic,
@@ -146,12 +148,13 @@ impl<'a> Letters<'a> {
                 key: bytes(row.key64)?,
                 value: bytes(row.value64)?,
                 headers: headers.collect::<Result<_>>()?,
+                filed: None,
                 error: String::new(),
                 target: String::new(),
             };
             Ok(Letter {
                 batch: row.batch,
-                content,
+                content: content.restored(),
             })
         };
         self.query(&sql).await?.into_iter().map(letter).collect()

@@ -1,11 +1,16 @@
 //! The operator's commands. None joins the group, and none waits for a server that is away.
 
 mod check;
+mod completions;
 mod ddl;
+mod history;
+mod idle;
+mod import;
 mod journal;
 mod letters;
 mod output;
 mod redrive;
+mod running;
 mod status;
 mod verify;
 
@@ -14,8 +19,12 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 
 pub use check::check;
+pub use completions::completions;
 pub use ddl::ddl;
+pub use idle::idle;
+pub use import::import;
 pub use redrive::redrive;
+pub use running::health;
 pub use status::status;
 pub use verify::verify;
 

@@ -1,20 +1,18 @@
 //! `weir status`. The field names of its JSON are a promise to users.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::time::Duration;
+use std::net::SocketAddr;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
+use tokio::runtime::Handle;
 
 use super::output::{counted, print, say, say_table};
-use super::{Outcome, Positions};
-use crate::config::{Config, Listen};
+use super::{Outcome, Positions, running};
+use crate::config::Config;
 use crate::delivery::{self, BatchId, Intent, Metadata, Note};
-use crate::observe::{Blocked, Status};
-use crate::source::{Cluster, Partition};
-
-const HTTP_TIMEOUT: Duration = Duration::from_secs(3);
-const STATUS_LIMIT: u64 = 64 << 20;
+use crate::history::Stored;
+use crate::observe::{Blocked, HistoryStatus, Phase, Status};
+use crate::source::{Cluster, Partition, is_position};
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -22,6 +20,8 @@ struct Report<'a> {
     running: Option<Running>,
     partitions: Vec<PartitionReport<'a>>,
     batches: Vec<BatchReport<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    history: Option<HistoryStatus>,
 }
 
 #[derive(Serialize)]
@@ -77,7 +77,7 @@ struct InsertReport {
     stored: bool,
 }
 
-pub fn status(config: &Config, json: bool) -> Result<Outcome> {
+pub fn status(config: &Config, json: bool, runtime: &Handle) -> Result<Outcome> {
     let positions = Positions::read(&Cluster::new(&config.kafka)?, config)?;
     for absent in positions.absent_topics(config) {
         tracing::warn!("{absent}");
@@ -91,6 +91,9 @@ pub fn status(config: &Config, json: bool) -> Result<Outcome> {
         running: None,
         partitions: Vec::new(),
         batches: Vec::new(),
+        history: (runtime.block_on(super::history::status(config, &positions)))
+            .inspect_err(|error| tracing::warn!("the history load is not shown: {error:#}"))
+            .unwrap_or_default(),
     };
     for partition in &positions.partitions {
         report.add(partition, &positions);
@@ -111,30 +114,8 @@ pub fn status(config: &Config, json: bool) -> Result<Outcome> {
 
 /// The error completes a sentence.
 fn running_weir(config: &Config) -> Result<(SocketAddr, Status), String> {
-    let mut address = match config.args.http_addr.unwrap_or(Listen::On(Listen::DEFAULT)) {
-        Listen::On(address) if address.port() != 0 => address,
-        _ => return Err("WEIR_HTTP_ADDR names no port to ask".into()),
-    };
-    if address.ip().is_unspecified() {
-        address.set_ip(match address {
-            SocketAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
-            SocketAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
-        });
-    }
-    let client = ureq::Agent::config_builder()
-        .proxy(None)
-        .max_redirects(0)
-        .timeout_global(Some(HTTP_TIMEOUT))
-        .build()
-        .new_agent();
-    let answer = client.get(format!("http://{address}/status")).call();
-    let body = answer
-        .and_then(|mut it| {
-            it.body_mut()
-                .with_config()
-                .limit(STATUS_LIMIT)
-                .read_to_vec()
-        })
+    let address = running::address(&config.args).ok_or(running::NO_PORT)?;
+    let body = running::get(address, "/status")
         .map_err(|error| format!("none answers at {address} ({error})"))?;
     match serde_json::from_slice::<Status>(&body) {
         Ok(status) if status.group == config.kafka.group => Ok((address, status)),
@@ -150,7 +131,7 @@ impl<'a> Report<'a> {
         let commit = positions.commits.get(partition);
         let committed = commit.map(|commit| commit.offset);
         let (beginning, end) = (positions.beginnings[partition], positions.ends[partition]);
-        let metadata = commit.map_or(Metadata::Empty, |it| Metadata::decode(&it.metadata));
+        let metadata = commit.map_or(Metadata::Empty, |it| Stored::of(it).metadata);
         let (kind, batch, said) = match &metadata {
             Metadata::Empty => ("none", None, None),
             Metadata::Foreign => ("foreign", None, Some("committed by another tool".into())),
@@ -195,6 +176,15 @@ impl<'a> Report<'a> {
             retrying: status.retrying,
             owned_partitions: status.partitions.len(),
         });
+        // It knows of the splits that are partly stored, and how fast it goes.
+        if status
+            .history
+            .as_ref()
+            .is_some_and(|it| it.phase != Phase::Live)
+            || self.history.is_none()
+        {
+            self.history = status.history;
+        }
         for owned in status.partitions {
             let key = (owned.topic.as_str(), owned.partition);
             let found = (self.partitions).binary_search_by(|it| (it.topic, it.partition).cmp(&key));
@@ -225,6 +215,14 @@ impl<'a> Report<'a> {
             "Group {:?} has a lag of {lag} on {partitions}.",
             self.group
         ))?;
+        if let Some(history) = &self.history {
+            let switch = history.switch.as_ref().map(|it| format!("; {it}"));
+            say(format!(
+                "T{}{}.",
+                &history.to_string()[1..],
+                switch.unwrap_or_default()
+            ))?;
+        }
         for batch in &self.batches {
             for insert in &batch.inserts {
                 say(format!(
@@ -269,7 +267,10 @@ impl<'a> Report<'a> {
 }
 
 fn describe(note: &Note) -> String {
-    let in_flight = |start: i64, end: i64| format!("{start}-{} in flight", end.saturating_sub(1));
+    let in_flight = |start: i64, end: i64| match is_position(start) {
+        true => "lines of history files in flight".into(),
+        false => format!("{start}-{} in flight", end.saturating_sub(1)),
+    };
     match note {
         Note::Anchor(Intent { ranges, .. }) => in_flight(ranges[0].start, ranges[0].end),
         Note::Member { start, end, .. } => in_flight(*start, *end),

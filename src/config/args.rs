@@ -7,6 +7,7 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 use super::BadSetting;
+use super::history::HistoryArgs;
 use super::values::{self, AuditStart, List, Listen, Place, Start};
 use crate::changelog::{DedupBy, Format};
 use crate::delivery::Resolution;
@@ -60,7 +61,7 @@ pub struct Args {
     #[arg(long, help_heading = KAFKA, value_name = "NAME=VALUE")]
     pub kafka_opt: Vec<String>,
 
-    /// The HTTP interface [default: http://localhost:8123]
+    /// The HTTP interface, or several with commas to fail over [default: http://localhost:8123]
     #[arg(long, help_heading = CLICKHOUSE, value_name = "URL")]
     pub clickhouse_url: Option<String>,
 
@@ -84,6 +85,9 @@ pub struct Args {
     #[arg(long, help_heading = CLICKHOUSE, value_name = "PATH")]
     pub clickhouse_password_file: Option<String>,
 
+    #[command(flatten)]
+    pub tls: super::access::TlsArgs,
+
     /// The database of tables that name none
     #[arg(long, help_heading = CLICKHOUSE, value_name = "NAME", default_value = "default")]
     #[arg(value_parser = values::name)]
@@ -94,12 +98,15 @@ pub struct Args {
     #[arg(value_parser = values::duration)]
     pub clickhouse_timeout: Duration,
 
+    #[command(flatten)]
+    pub quorum: super::quorum::QuorumArgs,
+
     /// How the traffic with ClickHouse is compressed
     #[arg(long, help_heading = CLICKHOUSE, value_name = "KIND", default_value = "auto")]
     pub clickhouse_compression: Compression,
 
     /// A setting for inserts. Repeatable [env: WEIR_CLICKHOUSE_SETTING_*, as in
-    /// WEIR_CLICKHOUSE_SETTING_INSERT_QUORUM]
+    /// WEIR_CLICKHOUSE_SETTING_MAX_MEMORY_USAGE]
     #[arg(long, help_heading = CLICKHOUSE, value_name = "NAME=VALUE")]
     pub clickhouse_setting: Vec<String>,
 
@@ -228,6 +235,9 @@ pub struct Args {
     #[arg(default_value = "weir_transactions")]
     pub transaction_table: Template,
 
+    #[command(flatten)]
+    pub history: HistoryArgs,
+
     /// What a record that does not fit its table does
     #[arg(long, help_heading = STOPS, value_name = "POLICY", default_value = "block")]
     pub on_error: OnError,
@@ -299,6 +309,9 @@ pub enum Action {
         /// Print JSON, with the ranges and inserts of each batch in flight
         #[arg(long)]
         json: bool,
+        /// Only tell whether the group has no member and no batch in flight. Exits 3 if it has
+        #[arg(long, conflicts_with = "json")]
+        idle: bool,
     },
     /// Audit the tables against Kafka, up to the committed offsets. Exits 1 on a missing or doubled row
     Verify {
@@ -312,6 +325,12 @@ pub enum Action {
     Ddl,
     /// Store the dead letters that now fit their table, once each
     Redrive,
+    /// Print the settings and the steps that replace a Kafka table of ClickHouse's, and write nothing
+    Import(super::Import),
+    /// Ask the weir at WEIR_HTTP_ADDR whether it is healthy. Exits 1 if not
+    Health,
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -393,8 +412,8 @@ fn explain(error: clap::Error) -> BadSetting {
         return BadSetting(text.trim_start_matches("error: ").trim_end().to_owned());
     }
     let value = context(ContextKind::InvalidValue);
-    // An address with a user and a password in it.
-    let value = if value.contains('@') {
+    // An address with a password or a signature in it.
+    let value = if value.contains(['@', '?']) {
         "its value".into()
     } else {
         format!("{value:?}")

@@ -1,17 +1,21 @@
 //! Settings: each an environment variable and a flag.
 
+mod access;
 mod args;
+mod history;
+mod import;
 mod passthrough;
+mod quorum;
 mod resends;
 mod values;
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use args::Compression;
+pub use access::connection;
 pub use args::{Action, Args, LogFormat, OnError, parse, variables};
+pub use import::Import;
 pub use values::{AuditStart, Listen, Place, Start};
 
 use crate::batch::{Allowance, Limits};
@@ -51,13 +55,11 @@ impl Config {
         let topics = (args.topics.clone())
             .ok_or_else(|| required("WEIR_TOPICS", "topic names or ^regexes, with commas"))?
             .without(args.exclude_topics.clone());
-        let kafka = Kafka {
-            brokers,
-            group: args.group.clone(),
-            options: passthrough::kafka_options(&args.kafka_opt, environment)?,
-        };
+        let (options, files) = passthrough::kafka_options(&args.kafka_opt, environment)?;
+        let kafka = Kafka::new(brokers, args.group.clone(), options, files).map_err(BadSetting)?;
         check_changelog(&args)?;
         resends::check(&args, &topics)?;
+        history::check(&args, &topics)?;
         let clickhouse = connection(&args, environment)?;
         Ok(Self {
             kafka,
@@ -237,91 +239,6 @@ fn check_changelog(args: &Args) -> Result<(), BadSetting> {
         )));
     }
     Ok(())
-}
-
-fn connection(
-    args: &Args,
-    environment: &BTreeMap<String, String>,
-) -> Result<Connection, BadSetting> {
-    let url = secret(
-        "WEIR_CLICKHOUSE_URL",
-        &args.clickhouse_url,
-        &args.clickhouse_url_file,
-    )?;
-    let mut url = (url::Url::parse(url.as_deref().unwrap_or("http://localhost:8123")).ok())
-        .filter(|url| matches!(url.scheme(), "http" | "https"))
-        // An unescaped character in a password would move the rest of it to one of these.
-        .filter(|url| url.query().or(url.fragment()).is_none() && !url.path().contains('@'))
-        .ok_or_else(|| {
-            let accepted = "http://host:8123 or https://host:8443, with no query string and any \
-                            password percent-encoded";
-            BadSetting(format!("WEIR_CLICKHOUSE_URL: expected {accepted}"))
-        })?;
-    let decode = |text| {
-        percent_encoding::percent_decode_str(text)
-            .decode_utf8_lossy()
-            .into_owned()
-    };
-    let user = secret(
-        "WEIR_CLICKHOUSE_USER",
-        &args.clickhouse_user,
-        &args.clickhouse_user_file,
-    )?
-    .or_else(|| Some(decode(url.username())).filter(|user| !user.is_empty()))
-    .unwrap_or_else(|| "default".into());
-    let (given, file) = (&args.clickhouse_password, &args.clickhouse_password_file);
-    let password = secret("WEIR_CLICKHOUSE_PASSWORD", given, file)?;
-    let password = password.or_else(|| url.password().map(decode));
-    for (name, text) in [("USER", Some(&user)), ("PASSWORD", password.as_ref())] {
-        if text.is_some_and(|text| text.chars().any(char::is_control)) {
-            return Err(BadSetting(format!(
-                "WEIR_CLICKHOUSE_{name}: expected one line of text"
-            )));
-        }
-    }
-    // These fail only for a URL with no host, which has no credentials either.
-    url.set_password(None).and(url.set_username("")).ok();
-    Ok(Connection {
-        compresses: match args.clickhouse_compression {
-            Compression::Auto => !is_loopback(&url),
-            chosen => chosen == Compression::Lz4,
-        },
-        url: url.into(),
-        user,
-        password,
-        timeout: args.clickhouse_timeout,
-        settings: passthrough::clickhouse_settings(&args.clickhouse_setting, environment)?,
-    })
-}
-
-fn is_loopback(url: &url::Url) -> bool {
-    url.host().is_some_and(|host| match host {
-        url::Host::Domain(name) => name == "localhost",
-        url::Host::Ipv4(address) => address.is_loopback(),
-        url::Host::Ipv6(address) => address.is_loopback(),
-    })
-}
-
-fn secret(
-    name: &str,
-    value: &Option<String>,
-    file: &Option<String>,
-) -> Result<Option<String>, BadSetting> {
-    match (value, file) {
-        (Some(_), Some(_)) => Err(BadSetting(format!("set {name} or {name}_FILE, not both"))),
-        (_, Some(file)) => read_secret(&format!("{name}_FILE"), Path::new(file)).map(Some),
-        (value, None) => Ok(value.clone()),
-    }
-}
-
-fn read_secret(variable: &str, file: &Path) -> Result<String, BadSetting> {
-    // The path is left out, in case the secret itself was put there by mistake.
-    let text = std::fs::read_to_string(file).map_err(|error| {
-        BadSetting(format!(
-            "{variable}: expected the path of a readable text file ({error})"
-        ))
-    })?;
-    Ok(text.trim_end_matches(['\r', '\n']).to_owned())
 }
 
 /// One warning for each `WEIR_` variable that means nothing. Kubernetes injects some.

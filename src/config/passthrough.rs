@@ -1,62 +1,80 @@
 //! Settings that go on to librdkafka and to ClickHouse. Their values are never printed.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
-use super::{BadSetting, read_secret};
-use crate::sink::refusal_of_setting;
-use crate::source::refusal_of_option;
+use super::BadSetting;
+use crate::secrets::{Source, Sources};
+use crate::sink::{reason_to_ignore, refusal_of_setting};
+use crate::source::{self, is_own_property, refusal_of_option, variable_of};
 
-pub const KAFKA_PREFIX: &str = "WEIR_KAFKA_OPT_";
+pub const KAFKA_PREFIX: &str = source::VARIABLE_PREFIX;
 pub const CLICKHOUSE_PREFIX: &str = "WEIR_CLICKHOUSE_SETTING_";
 
 type Pairs = BTreeMap<String, String>;
 
-pub fn kafka_options(flags: &[String], environment: &Pairs) -> Result<Pairs, BadSetting> {
-    let variable = |name: &str| format!("{KAFKA_PREFIX}{}", name.replace('.', "_").to_uppercase());
+/// Those that are given, and those that are in files.
+pub fn kafka_options(
+    flags: &[String],
+    environment: &Pairs,
+) -> Result<(Pairs, Sources), BadSetting> {
     let given = gather(KAFKA_PREFIX, "--kafka-opt", flags, environment)?;
     let given: Pairs = given
         .into_iter()
         .map(|(name, it)| (name.replace('_', "."), it))
         .collect();
-    let mut options = Pairs::new();
+    let (mut options, mut files) = (Pairs::new(), Sources::default());
     for (name, value) in &given {
-        let (name, value) = match name.strip_suffix(".file").filter(|name| is_secret(name)) {
+        match name.strip_suffix(".file").filter(|name| is_secret(name)) {
             Some(plain) if given.contains_key(plain) => {
-                let (plain, file) = (variable(plain), variable(name));
+                let (plain, file) = (variable_of(plain), variable_of(name));
                 return Err(BadSetting(format!("set {plain} or {file}, not both")));
             }
-            Some(plain) => (plain, read_secret(&variable(name), Path::new(value))?),
-            None => (name.as_str(), value.clone()),
-        };
-        if let Some(reason) = refusal_of_option(name, &value) {
-            return Err(BadSetting(format!(
-                "{} is refused: {reason}",
-                variable(name)
-            )));
+            Some(plain) => {
+                check_option(plain, "any text")?;
+                files.add(plain, Source::file(variable_of(name), value));
+            }
+            None => {
+                check_option(name, value)?;
+                options.insert(name.clone(), value.clone());
+            }
         }
-        if let Err(error) = ClientConfig::new().set(name, &value).create_native_config() {
-            let reason = match error {
-                KafkaError::ClientConfig(_, reason, ..) if !is_secret(name) => reason,
-                _ => "librdkafka has no such property, or does not accept the value".into(),
-            };
-            return Err(BadSetting(format!("{}: {reason}", variable(name))));
-        }
-        options.insert(name.to_owned(), value);
     }
-    Ok(options)
+    Ok((options, files))
+}
+
+fn check_option(name: &str, value: &str) -> Result<(), BadSetting> {
+    let variable = variable_of(name);
+    if let Some(reason) = refusal_of_option(name, value) {
+        return Err(BadSetting(format!("{variable} is refused: {reason}")));
+    }
+    if is_own_property(name) {
+        return Ok(());
+    }
+    let reason = match ClientConfig::new().set(name, value).create_native_config() {
+        Ok(_) => return Ok(()),
+        Err(KafkaError::ClientConfig(_, reason, ..)) if !is_secret(name) => reason,
+        Err(_) => "librdkafka has no such property, or does not accept the value".into(),
+    };
+    Err(BadSetting(format!("{variable}: {reason}")))
 }
 
 pub fn clickhouse_settings(flags: &[String], environment: &Pairs) -> Result<Pairs, BadSetting> {
-    let settings = gather(
+    let mut settings = gather(
         CLICKHOUSE_PREFIX,
         "--clickhouse-setting",
         flags,
         environment,
     )?;
+    settings.retain(|name, value| {
+        let warn = |reason: &&str| {
+            let name = name.to_uppercase();
+            tracing::warn!("{CLICKHOUSE_PREFIX}{name} is ignored: {reason}");
+        };
+        reason_to_ignore(name, value).inspect(warn).is_none()
+    });
     for (name, value) in &settings {
         if let Some(reason) = refusal_of_setting(name, value) {
             let name = name.to_uppercase();
@@ -97,6 +115,7 @@ fn is_secret(property: &str) -> bool {
         "passphrase",
         ".pem",
         "username",
+        "oauthbearer.client.id",
         "oauthbearer.config",
     ];
     endings.iter().any(|ending| property.ends_with(ending))

@@ -129,9 +129,10 @@ impl Fingerprint {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "PackedMark", from = "PackedMark")]
 pub struct Mark {
-    /// Of the table's UUID.
+    /// Of the table's UUID or its path in Keeper, and of its shard.
     pub identity: Digest,
-    /// Of the UUIDs of the views that lead to it, which ClickHouse mixes into the token.
+    /// Of the UUIDs of the views that lead to it, which ClickHouse mixes into the token, and of
+    /// the sharding key and the weights that choose its rows.
     pub route: Digest,
     pub window: u64,
     /// Grows by at least one for each part written.
@@ -165,6 +166,26 @@ pub struct StoreState {
     /// Replicated tables forget tokens by age too.
     pub window_seconds: Option<u64>,
     pub has_rows: bool,
+    /// A Replicated table's identity by its UUID, under which an earlier release has marked it.
+    pub former_identity: Option<Digest>,
+    pub shard: Option<Shard>,
+}
+
+/// Where a store is, behind a Distributed table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Shard {
+    pub cluster: String,
+    pub number: u32,
+    /// Of the replica that was read, among all the cluster's servers.
+    pub node: u32,
+}
+
+impl StoreState {
+    pub fn mark_in(&self, insert: &Insert) -> Option<Mark> {
+        let names = [Some(self.mark.identity), self.former_identity];
+        let mut marks = insert.marks.iter().copied();
+        marks.find(|mark| names.contains(&Some(mark.identity)))
+    }
 }
 
 /// A target table as ClickHouse shows it now.

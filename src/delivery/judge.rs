@@ -27,6 +27,11 @@ pub enum Doubt {
     #[error("a view that feeds {0} was recreated, which changes the token")]
     ViewRecreated(TableName),
     #[error(
+        "the shards of {0}, their weights, the sharding key or a view on the way have changed, so \
+         a resent row may miss its token"
+    )]
+    Resharded(TableName),
+    #[error(
         "{table} may have forgotten the token: up to {blocks} blocks were written since, and its \
          deduplication window is {window}"
     )]
@@ -43,6 +48,15 @@ pub enum Doubt {
 pub fn judge(first: &Insert, rebuilt: &Fingerprint, target: &TargetState) -> Verdict {
     if let Some(reason) = &target.unrepeatable {
         return Verdict::InDoubt(Doubt::Unrepeatable(reason.clone()));
+    }
+    // No version merges the copies of a row on two shards, so this holds for any engine.
+    let is_resharded = |store: &&StoreState| {
+        let has_moved_on =
+            |then: Mark| then.route != store.mark.route && then.counter != store.mark.counter;
+        store.shard.is_some() && store.mark_in(first).is_some_and(has_moved_on)
+    };
+    if let Some(store) = target.stores.iter().find(is_resharded) {
+        return Verdict::InDoubt(Doubt::Resharded(store.table.clone()));
     }
     let traces: Result<Vec<_>, _> = (target.stores.iter())
         .map(|store| trace(first, store, target.time))
@@ -71,6 +85,10 @@ pub fn judge(first: &Insert, rebuilt: &Fingerprint, target: &TargetState) -> Ver
             again.marks = traces.iter().map(|trace| trace.mark).collect();
             Verdict::SameToken(again)
         }
+        // It may be another shard under the same number.
+        Err(doubt @ Doubt::Replaced(_)) if target.stores.iter().any(|it| it.shard.is_some()) => {
+            Verdict::InDoubt(doubt)
+        }
         _ if target.idempotent => Verdict::NewToken,
         Ok(_) => Verdict::InDoubt(Doubt::RowsDiffer),
         Err(doubt) => Verdict::InDoubt(doubt),
@@ -90,11 +108,7 @@ fn trace(first: &Insert, store: &StoreState, time: u64) -> Result<Trace, Doubt> 
         mark: now,
         untouched: true,
     };
-    let Some(&then) = first
-        .marks
-        .iter()
-        .find(|mark| mark.identity == now.identity)
-    else {
+    let Some(then) = store.mark_in(first) else {
         return match store.has_rows {
             true => Err(Doubt::Replaced(table())),
             false => Ok(untouched),
@@ -135,7 +149,7 @@ fn trace(first: &Insert, store: &StoreState, time: u64) -> Result<Trace, Doubt> 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::delivery::Digest;
+    use crate::delivery::{Digest, Shard};
 
     /// Judges an insert after `change` has altered its rows or its table, which took 2 blocks.
     fn verdict(change: impl FnOnce(&mut Fingerprint, &mut TargetState)) -> &'static str {
@@ -157,6 +171,8 @@ mod tests {
             },
             window_seconds: Some(60),
             has_rows: true,
+            former_identity: None,
+            shard: None,
         };
         let mut target = TargetState {
             stores: vec![store],
@@ -176,6 +192,7 @@ mod tests {
             Verdict::InDoubt(Doubt::Replaced(_)) => "replaced",
             Verdict::InDoubt(Doubt::CounterFell(_)) => "fell",
             Verdict::InDoubt(Doubt::ViewRecreated(_)) => "view",
+            Verdict::InDoubt(Doubt::Resharded(_)) => "shards",
             Verdict::InDoubt(Doubt::WindowPassed { .. }) => "window",
             Verdict::InDoubt(Doubt::TimePassed { .. }) => "time",
         }
@@ -218,6 +235,36 @@ mod tests {
                 target.stores[0].has_rows = has_rows;
             };
             assert_eq!(verdict(recreated), expected);
+        }
+    }
+
+    #[test]
+    fn a_mark_by_uuid_is_recognized_under_the_keeper_path() {
+        let by_path = |_: &mut _, target: &mut TargetState| {
+            let store = &mut target.stores[0];
+            (store.former_identity, store.mark.identity) = (Some(store.mark.identity), Digest(0));
+        };
+        assert_eq!(verdict(by_path), "same token");
+    }
+
+    #[test]
+    fn new_sharding_blocks_any_engine_unless_nothing_was_written() {
+        for (idempotent, counter, expected) in [
+            (false, 102, "shards"),
+            (true, 102, "shards"),
+            (false, 100, "same token"),
+        ] {
+            let resharded = |_: &mut _, target: &mut TargetState| {
+                target.idempotent = idempotent;
+                let store = &mut target.stores[0];
+                (store.mark.route, store.mark.counter) = (Digest(0), counter);
+                store.shard = Some(Shard {
+                    cluster: "c".into(),
+                    number: 1,
+                    node: 1,
+                });
+            };
+            assert_eq!(verdict(resharded), expected);
         }
     }
 

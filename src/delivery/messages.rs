@@ -64,6 +64,8 @@ pub enum Position {
         offset: i64,
         metadata: Metadata,
     },
+    /// It depends on a history load that this process does not know yet.
+    Pending,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

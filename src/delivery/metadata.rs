@@ -61,10 +61,11 @@ impl Metadata {
         format!("{PREFIX}{version}:{json}")
     }
 
-    /// Whether Kafka can store every announcement of the intent.
-    pub fn can_hold(intent: &Intent) -> bool {
+    /// Whether Kafka can store every announcement of the intent, with `spare` bytes left.
+    pub fn can_hold(intent: &Intent, spare: usize) -> bool {
         (0..intent.inserts.len()).all(|next| {
-            Self::encode(Some(&Note::Anchor(intent.announcing(next)))).len() <= METADATA_LIMIT
+            Self::encode(Some(&Note::Anchor(intent.announcing(next)))).len() + spare
+                <= METADATA_LIMIT
         })
     }
 

@@ -36,7 +36,7 @@ mod resolve;
 mod tests;
 
 pub use intent::{
-    BatchId, Digest, Fingerprint, Insert, Intent, Mark, Note, Outcome, Range, StoreState,
+    BatchId, Digest, Fingerprint, Insert, Intent, Mark, Note, Outcome, Range, Shard, StoreState,
     TargetState,
 };
 pub use judge::{Doubt, Verdict, judge};

@@ -76,6 +76,9 @@ impl Delivery {
             (Some(Position::Unset { .. }), Some(&last)) => {
                 return self.hold(partition, Hold::OffsetGone { last }, now);
             }
+            (Some(Position::Pending), _) => {
+                return self.set_standing(partition, Standing::waiting(now + PEER_INTERVAL));
+            }
             (None, _) => return self.back_off(std::slice::from_ref(partition), None, now),
         };
         self.last_committed.insert(partition.clone(), offset);

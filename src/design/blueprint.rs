@@ -47,6 +47,7 @@ fn bare_table(name: &TableName, columns: Vec<Column>) -> Table {
         server_timezone: "UTC".to_owned(),
         feeds_partitioned_view: false,
         has_ttl: false,
+        sharding: None,
     }
 }
 

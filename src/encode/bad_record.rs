@@ -1,8 +1,11 @@
 use std::fmt;
 
+use jiter::{JiterErrorType, JsonErrorType};
+
 use super::fault::{Fault, Kind, Misfit};
 use super::refusal::{Refusal, Subject};
 use super::{MAX_BYTES_OF_RECORD, MAX_ROWS_OF_RECORD, Plan};
+use crate::changelog::Malformed;
 use crate::table::{Column, TableName};
 
 const EXCERPT_BYTES: usize = 200;
@@ -112,6 +115,17 @@ impl BadRecord {
                 });
                 refused = Some(refusal);
                 (cause, refusal_cure.as_str())
+            }
+            Kind::Malformed(Malformed::Syntax {
+                problem: JiterErrorType::JsonError(JsonErrorType::LoneLeadingSurrogateInHexEscape),
+                at,
+            }) => {
+                let holder = if field.is_some() { &subject } else { &object };
+                let cause = format!(
+                    "{holder} is not valid JSON: it has a lone surrogate at byte {at}. \
+                     From Parquet, that is a byte that is not UTF-8: export such a column as hex"
+                );
+                (cause, "")
             }
             Kind::Malformed(malformed) => (malformed.to_string(), ""),
             Kind::Misfit(reason) => misfit(&subject, reason),

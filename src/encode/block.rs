@@ -1,6 +1,9 @@
+use std::mem;
+
 use bytes::Bytes;
 use xxhash_rust::xxh3::Xxh3;
 
+use super::buffer::Buffer;
 use super::layout::Input;
 use super::scalar::{push_string, push_varint};
 use super::statement::{Form, Sent};
@@ -50,12 +53,12 @@ impl Plan {
         );
         push_varint(&mut body.pending, rows);
         for input in &self.layout.inputs {
-            if let Some(data) = self.with_dictionary(input, &slices, rows) {
+            if let Some([keys, indexes]) = self.with_dictionary(input, &slices, rows) {
                 let name = self.table().columns[input.column].name.clone();
                 let type_name = dictionary::TYPE.to_owned();
                 push_header(&mut body.pending, &Sent { name, type_name });
-                body.flush();
-                body.chunks.push(data.into());
+                body.take(keys);
+                body.take(indexes);
                 continue;
             }
             match (input.missing, self.form, &self.sent_with_flag(input)[..]) {
@@ -91,7 +94,7 @@ impl Plan {
     }
 
     /// The select form names the plain type, and the check query reads only that.
-    fn with_dictionary(&self, input: &Input, slices: &[Rows], rows: usize) -> Option<Vec<u8>> {
+    fn with_dictionary(&self, input: &Input, slices: &[Rows], rows: usize) -> Option<[Vec<u8>; 2]> {
         let is_fit = rows >= dictionary::LEAST_ROWS
             && self.table().columns[input.column].type_name == dictionary::TYPE
             && input.missing.is_none()
@@ -99,7 +102,7 @@ impl Plan {
             && self.table().checks.is_empty();
         let parts = slices
             .iter()
-            .map(|it| &it.buffers[input.buffers[0]].data[..]);
+            .flat_map(|it| it.buffers[input.buffers[0]].pages());
         is_fit.then(|| dictionary::encode(parts, rows))?
     }
 
@@ -139,8 +142,8 @@ impl Plan {
                 .iter()
                 .flat_map(|input| input.missing.iter().chain(&input.buffers))
             {
-                let parts = || slices.iter().map(|slice| &slice.buffers[*buffer].data);
-                hasher.update(&(parts().map(Vec::len).sum::<usize>() as u64).to_le_bytes());
+                let parts = || slices.iter().flat_map(|it| it.buffers[*buffer].pages());
+                hasher.update(&(parts().map(<[u8]>::len).sum::<usize>() as u64).to_le_bytes());
                 parts().for_each(|part| hasher.update(part));
             }
         }
@@ -161,23 +164,26 @@ struct Body {
 
 impl Body {
     fn take_buffer(&mut self, slices: &mut [Rows], buffer: usize) {
-        for slice in slices {
-            let data = std::mem::take(&mut slice.buffers[buffer].data);
-            if data.len() >= LEAST_SHARED_BYTES {
-                self.flush();
-                self.chunks.push(data.into());
-                continue;
-            }
-            self.pending.extend_from_slice(&data);
-            if self.pending.len() >= 16 * LEAST_SHARED_BYTES {
-                self.flush();
-            }
+        let buffers = slices
+            .iter_mut()
+            .map(|it| mem::take(&mut it.buffers[buffer]));
+        (buffers.flat_map(Buffer::into_pages)).for_each(|page| self.take(page));
+    }
+
+    fn take(&mut self, data: Vec<u8>) {
+        if data.len() >= LEAST_SHARED_BYTES {
+            self.flush();
+            return self.chunks.push(data.into());
+        }
+        self.pending.extend_from_slice(&data);
+        if self.pending.len() >= 3 * LEAST_SHARED_BYTES {
+            self.flush();
         }
     }
 
     fn flush(&mut self) {
         if !self.pending.is_empty() {
-            self.chunks.push(std::mem::take(&mut self.pending).into());
+            self.chunks.push(mem::take(&mut self.pending).into());
         }
     }
 }

@@ -13,6 +13,7 @@ use super::marks::Op;
 use super::meaning::{Meaning, Rules};
 use super::old_rows::{Needs, OldRow, Unchanged};
 use super::refusal::Refusal;
+use super::tally::Operation;
 use super::writer::Writer;
 use super::{MissingDocuments, Plan, Truncate, VersionSource};
 use crate::changelog::{Change, Delta, Event, Image, Key, Old, Passed, Snapshot, Source};
@@ -30,6 +31,8 @@ pub struct Application<'a, 'w> {
     pub rows: usize,
     /// How many of the record's changes are done.
     pub changes: usize,
+    /// Of its last change. A record that gives a row and has no change is a truncate.
+    pub operation: Operation,
 }
 
 /// What a change leaves of its row.
@@ -62,6 +65,7 @@ impl Application<'_, '_> {
             if self.changes == 0 && !matches!(change, Change::Tombstone) {
                 self.check_key(key)?;
             }
+            self.operation = Operation::of_change(&change);
             passed = self.change(change, key, &source)?.unwrap_or(passed);
             self.changes += 1;
         }
@@ -89,15 +93,14 @@ impl Application<'_, '_> {
         if self.rules.meaning == Meaning::History {
             return Ok(());
         }
-        // Only a topic that has more than one partition has records in another than the first.
         if key.is_scattered
-            && self.record.partition > 0
+            && self.record.shows_several_partitions()
             && options.version_source == VersionSource::Offset
         {
             return Err(Refusal::ScatteredKey.into());
         }
         if !options.primary_key.is_empty()
-            && self.record.partition > 0
+            && self.record.shows_several_partitions()
             && self.splits_one_row(key)?
         {
             return Err(Refusal::SplitKeyChange.into());

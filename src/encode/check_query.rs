@@ -1,12 +1,10 @@
 //! Asks the server which rows of a block break a CHECK constraint, without inserting any.
 
-use base64::Engine;
-
 use super::block::push_header;
 use super::layout::Input;
 use super::node::Node;
 use super::scalar::{Scalar, push_varint, split_varint};
-use super::statement::{Form, Sent, list, structure};
+use super::statement::{Form, Sent, inline_rows, list};
 use super::{Block, Plan};
 use crate::table::quote_text;
 
@@ -56,11 +54,7 @@ impl Plan {
         push_varint(&mut native, block.rows);
         native.append(&mut data);
 
-        let encoded = base64::engine::general_purpose::STANDARD.encode(native);
-        let source = format!(
-            "format(Native, {}, base64Decode('{encoded}'))",
-            structure(columns)
-        );
+        let source = inline_rows("Native", columns, &native);
         let source = self.with_derived_columns(source, needed, batch_time_ms);
         // The server lets a row pass only on exactly 1: not on NULL, and not on 2.
         let cases = list(checks.iter().map(|check| {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::unknown::UnknownLog;
-use super::{Encoder, Plan, Rows};
+use super::{Encoder, Rows};
 use crate::changelog::Passed;
 use crate::source::Record;
 
@@ -45,20 +45,5 @@ impl Encoder {
             *self.passed.entry(*kind).or_default() += count;
         }
         is_counted
-    }
-}
-
-impl Rows {
-    /// `later` must be of the same plan, and lack no old rows.
-    pub fn append(&mut self, mut later: Self, plan: &Plan) {
-        let pairs = self.buffers.iter_mut().zip(&mut later.buffers);
-        for ((own, later), holds_offsets) in pairs.zip(&plan.layout.holds_offsets) {
-            if *holds_offsets {
-                later.rebase_offsets(own.rebase_offsets(0));
-            }
-            own.data.extend_from_slice(&later.data);
-        }
-        self.needs.ops.append(&mut later.needs.ops);
-        self.keep(later.len());
     }
 }

@@ -108,8 +108,12 @@ impl Derived {
             };
             let function = function.or_else(|| lookup_function(sql))?;
             Some(format!(
-                "{name}.{} comes from {function}() and decides a row's table partition",
-                column.name
+                "{name}.{} comes from {function}() and decides a row's {}",
+                column.name,
+                match table.sharding {
+                    Some(_) => "shard or table partition",
+                    None => "table partition",
+                }
             ))
         })
     }

@@ -4,9 +4,12 @@ use std::sync::Arc;
 use super::changes::Application;
 use super::fault::{Fault, Kind, Outcome};
 use super::refusal::Refusal;
+use super::tally::Operation;
 use super::writer::{Scratch, Writer};
 use super::{BadRecord, MAX_ROWS_OF_RECORD, Plan, Rows, UnknownSeen};
-use crate::changelog::{Decoder, Format, Malformed, Objects, Passed, Tape, looks_like};
+use crate::changelog::{
+    Decoder, Event, Format, Malformed, Objects, Passed, Tape, Unit, looks_like,
+};
 use crate::source::Record;
 
 /// Scratch space that a larger record needed is freed again.
@@ -28,6 +31,8 @@ struct Progress {
     rows: usize,
     /// Objects, or changes.
     items: usize,
+    operation: Operation,
+    source_time: Option<(i64, Unit)>,
 }
 
 impl Encoder {
@@ -83,8 +88,12 @@ impl Encoder {
         }
         match outcome {
             Ok(passed) => {
-                if let Some(passed) = passed {
-                    *self.passed.entry(passed).or_default() += 1;
+                match passed {
+                    Some(passed) => *self.passed.entry(passed).or_default() += 1,
+                    None => {
+                        rows.tally.count(progress.operation, progress.rows, size);
+                        rows.tally.note_source_time(progress.source_time);
+                    }
                 }
                 rows.keep(progress.rows);
                 Ok(progress.rows)
@@ -136,6 +145,9 @@ impl Encoder {
         progress: &mut Progress,
     ) -> Outcome<Option<Passed>> {
         let plan = &*self.plan;
+        if let Some(filed) = record.filed {
+            plan.admit_line(filed, record)?;
+        }
         let mut writer = Writer::new(&mut rows.buffers, &mut self.scratch, plan);
         writer.spent_bytes = record.value.map_or(0, <[u8]>::len);
         let passed = match (&plan.rules, record.value) {
@@ -149,6 +161,7 @@ impl Encoder {
                     record,
                     rows: 0,
                     changes: 0,
+                    operation: Operation::Truncate,
                 };
                 write_changes(application, &mut self.decoder, progress)?
             }
@@ -231,7 +244,11 @@ fn write_changes(
 ) -> Outcome<Option<Passed>> {
     let plan = application.plan;
     let event = plan.decode(decoder, application.record)?;
+    if let Event::Changes { source, .. } = &event {
+        progress.source_time = source.time;
+    }
     let outcome = application.event(event);
+    progress.operation = application.operation;
     (progress.rows, progress.items) = (application.rows, application.changes);
     // The fields of a row that came out of an envelope may have any name.
     application.writer.may_be_envelope &= matches!(

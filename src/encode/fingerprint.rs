@@ -29,6 +29,7 @@ pub fn fingerprint(table: &Table, options: &Options, layout: &Layout) -> u64 {
         feeds_partitioned_view,
         // It decides only what is looked up, which has a digest of its own.
         has_ttl: _,
+        sharding,
     } = table;
     let Options {
         format,
@@ -66,6 +67,9 @@ pub fn fingerprint(table: &Table, options: &Options, layout: &Layout) -> u64 {
     for slot in layout.slots.iter().filter(|slot| slot.is_mapped) {
         facts.text(&slot.name);
         facts.text(&slot.path.to_string());
+    }
+    if let Some(sharding) = sharding {
+        facts.text(&sharding.key);
     }
     xxh3_64(&facts.0)
 }

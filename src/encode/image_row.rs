@@ -31,6 +31,11 @@ impl Application<'_, '_> {
             source,
             epoch: options.changelog.version_epoch,
             offset: self.record.offset,
+            rank: self.record.filed.map(|filed| filed.rank),
+            encodings: match self.record.is_snapshot_row() {
+                true => &self.rules.snapshot_encodings,
+                false => &self.rules.encodings,
+            },
             change: self.changes,
             may_have_placeholders: matches!(
                 options.format,
@@ -100,17 +105,9 @@ impl Application<'_, '_> {
             &layout.fields,
             &mut reader,
             #[inline(always)]
-            |writer, index, at| {
-                let way = layout.shortcuts[index]
-                    .as_ref()
-                    .filter(|_| !writer.scratch.seen[taken + index])?;
-                let reading = Reading {
-                    declared: part.encoding.member_at(index, layout.fields.text(index)),
-                    stated: rules.encodings[way.slot].as_ref(),
-                };
-                let length = writer.short_changed_field(way, reading, part.json.raw(), at)?;
-                (writer.scratch.seen[taken + index], has_short_match) = (true, true);
-                Some(length)
+            |writer, place| {
+                has_short_match |=
+                    writer.short_changed_fields(layout, row.encodings, part, taken, place);
             },
             |writer, index, reader, peek| {
                 let target = layout.targets[index];
@@ -160,7 +157,7 @@ impl Writer<'_> {
                 }
                 return pass_over(target, reader, peek);
             }
-            let encoding = || slot.and_then(|it| rules.encodings[it].as_ref());
+            let encoding = || slot.and_then(|it| row.encodings[it].as_ref());
             if row.op == Op::Delete
                 && reader.rest().starts_with(b"\"\"")
                 && !takes_empty_text(
@@ -179,7 +176,7 @@ impl Writer<'_> {
                 .rendered(declared, Json::take(reader, peek)?, write)
                 .map(drop);
         };
-        let (slot, stated) = (&layout.slots[index], rules.encodings[index].as_ref());
+        let (slot, stated) = (&layout.slots[index], row.encodings[index].as_ref());
         let outcome = self.decoded(&slot.node, Reading { declared, stated }, reader, peek);
         match outcome.map_err(|fault| fault.in_column(slot.column))? {
             true => {}

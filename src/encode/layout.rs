@@ -385,7 +385,8 @@ impl Builder {
             least_row_bytes: self.slots.iter().map(slot_bytes).sum(),
             shortcuts: targets
                 .iter()
-                .map(|it| Shortcut::new(*it, &self.slots))
+                .enumerate()
+                .map(|(index, it)| Shortcut::new(fields.text(index), *it, &self.slots))
                 .collect(),
             inputs: self.inputs,
             slots: self.slots,

@@ -85,8 +85,11 @@ impl Writer<'_> {
     pub fn lineage(&mut self, lineage: Lineage, node: &Node, record: &Record) -> Outcome<bool> {
         let outcome = match (lineage, record.timestamp_ms, record.key) {
             (Lineage::Topic, ..) => self.bytes(node, record.topic.as_bytes()),
-            (Lineage::Partition, ..) => self.count(node, record.partition.into()),
-            (Lineage::Offset, ..) => self.count(node, record.offset),
+            (Lineage::Partition | Lineage::Offset, ..) => match (lineage, record.place()) {
+                (_, None) => return Ok(false),
+                (Lineage::Offset, Some((_, offset))) => self.count(node, offset),
+                (_, Some((partition, _))) => self.count(node, partition.into()),
+            },
             (Lineage::Timestamp, Some(time), _) => self.timestamp(node, time, 1000),
             (Lineage::TimestampMs, Some(time), _) => self.timestamp(node, time, 1),
             (Lineage::Key, _, Some(key)) => self.key(node, key),

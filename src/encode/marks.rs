@@ -9,7 +9,7 @@ use super::refusal::Refusal;
 use super::scalar::{Scalar, Token};
 use super::version::Version;
 use super::writer::Writer;
-use crate::changelog::{Image, Json, Snapshot, Source, Unit, Value, is_placeholder};
+use crate::changelog::{Encoding, Image, Json, Snapshot, Source, Unit, Value, is_placeholder};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
@@ -50,6 +50,9 @@ pub struct Marked<'a> {
     pub source: &'a Source<'a>,
     pub epoch: u8,
     pub offset: i64,
+    pub rank: Option<u64>,
+    /// For each slot, the one that a setting gives it.
+    pub encodings: &'a [Option<Encoding>],
     pub change: usize,
     pub may_have_placeholders: bool,
 }
@@ -201,7 +204,13 @@ impl Writer<'_> {
     }
 
     fn flag(&mut self, node: &Node, flag: bool) -> Outcome {
-        Ok(self.with_scalar(node, |scalar, out| scalar.write(Token::Bool(flag), out))?)
+        Ok(self.with_scalar(node, |scalar, out| match scalar {
+            Scalar::FixedPoint(numbers) if numbers.bytes == 1 => {
+                out.push(flag.into());
+                Ok(())
+            }
+            _ => scalar.write(Token::Bool(flag), out),
+        })?)
     }
 
     fn version(&mut self, node: &Node, versions: VersionSource, row: &Marked) -> Outcome {
@@ -212,10 +221,15 @@ impl Writer<'_> {
                 VersionSource::SourcePosition => row.source.rank().ok_or(Refusal::NoPosition)?,
             },
             offset: row.offset,
+            rank: row.rank,
             change: row.change,
             is_new_row: row.op.adds(),
         };
         self.with_scalar(node, |scalar, out| {
+            if let (8, Some(number)) = (scalar.bytes(), version.number(8)) {
+                out.extend_from_slice(&number.as_u64().to_le_bytes());
+                return Ok(());
+            }
             let number = version.number(scalar.bytes());
             let number = number.ok_or(Misfit("a version has no room for so high an offset"))?;
             out.extend_from_slice(&number.to_le_bytes()[..scalar.bytes()]);

@@ -25,6 +25,8 @@ pub struct Rules {
     pub placement: Placement,
     /// For each slot, the encoding that a setting gives it.
     pub encodings: Vec<Option<Encoding>>,
+    /// The same without decimals, whose digits in a snapshot's row could pass for base64.
+    pub snapshot_encodings: Vec<Option<Encoding>>,
 }
 
 impl Meaning {
@@ -79,11 +81,7 @@ impl Meaning {
 }
 
 fn no_deletes(table: &Table, problem: String) -> UnusableTable {
-    let is_plain = matches!(
-        table.engine.as_str(),
-        "MergeTree" | "ReplicatedMergeTree" | "SharedMergeTree" | "Null"
-    );
-    let history = match is_plain {
+    let history = match !table.merges_rows() {
         true => format!(
             "run `ALTER TABLE {} ADD COLUMN _op LowCardinality(String)`",
             table.name
@@ -105,16 +103,19 @@ impl Rules {
         derived: &Derived,
         options: &ChangelogOptions,
     ) -> Result<Self, UnusableTable> {
+        let stated = || {
+            let slots = layout.slots.iter();
+            slots.map(|slot| options.encoding_of(&table.name, &slot.name).cloned())
+        };
         Ok(Self {
             meaning,
             placement: match meaning {
                 Meaning::History => Placement::default(),
                 Meaning::State | Meaning::Sums => Placement::new(table, layout, derived)?,
             },
-            encodings: layout
-                .slots
-                .iter()
-                .map(|slot| options.encoding_of(&table.name, &slot.name).cloned())
+            encodings: stated().collect(),
+            snapshot_encodings: stated()
+                .map(|it| it.filter(|it| !matches!(it, Encoding::Decimal(_))))
                 .collect(),
         })
     }

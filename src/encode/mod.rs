@@ -14,6 +14,7 @@
 mod bad_record;
 mod before;
 mod block;
+mod buffer;
 mod changes;
 mod check_query;
 mod chunk;
@@ -24,6 +25,7 @@ mod dictionary;
 mod encoder;
 mod expression;
 mod fault;
+mod filed;
 mod fingerprint;
 mod image_row;
 mod json_column;
@@ -47,12 +49,14 @@ mod rows;
 mod scalar;
 mod shortcut;
 mod statement;
+mod tally;
 #[cfg(test)]
 pub mod tests;
 mod time;
 mod time_text;
 mod truncate;
 mod unknown;
+mod usual_time;
 mod version;
 mod writer;
 
@@ -61,7 +65,7 @@ pub use block::Block;
 pub use chunk::Chunk;
 pub use column_map::{MappedColumn, mapped_path};
 pub use encoder::Encoder;
-pub use expression::unrepeatable_function;
+pub use expression::{lookup_function, names_read, unrepeatable_function};
 pub use marks::is_own_column;
 pub use old_rows::{Completed, Found, Incomplete, Lookup};
 pub use options::{
@@ -71,6 +75,7 @@ pub use options::{
 pub use plan::{Plan, UnusableTable};
 pub use rows::Rows;
 pub use scalar::{push_string, push_varint};
+pub use tally::Tally;
 pub use unknown::UnknownSeen;
 
 /// What one record may expand to. Small input can ask for much: `[null, null, …]` for an array of

@@ -209,15 +209,12 @@ pub fn plain_float(number: PlainNumber) -> Option<f64> {
     })
 }
 
-/// The low 1, 2, 4 or 8 bytes. Constant lengths keep this free of a call to `memcpy`.
+/// The low 1, 2, 4 or 8 bytes. Writing all eight takes neither a branch nor a call to `memcpy`.
 #[inline(always)]
 pub fn push_integer(out: &mut Vec<u8>, value: i64, bytes: usize) {
-    match bytes {
-        1 => out.push(value as u8),
-        2 => out.extend_from_slice(&(value as u16).to_le_bytes()),
-        4 => out.extend_from_slice(&(value as u32).to_le_bytes()),
-        _ => out.extend_from_slice(&value.to_le_bytes()),
-    }
+    let end = out.len() + bytes;
+    out.extend_from_slice(&value.to_le_bytes());
+    out.truncate(end);
 }
 
 /// The value of 1 to 19 digits, which always fits.

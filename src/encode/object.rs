@@ -19,6 +19,24 @@ pub struct Postponed {
     value: Range<usize>,
 }
 
+/// How far an object has been read.
+pub struct Place {
+    /// The index of the brace or comma before the next member, if it is plainly written.
+    pub at: usize,
+    /// The last name that a key matched, or the number of names.
+    pub last: usize,
+    /// Where the object's frame starts on the stack `seen`.
+    pub frame: usize,
+    start: usize,
+}
+
+impl Place {
+    #[inline(always)]
+    pub fn mark(&self) -> u8 {
+        if self.at == self.start { b'{' } else { b',' }
+    }
+}
+
 impl Writer<'_> {
     /// Calls `write` at most once for each name. Leaves a frame on the stack `seen` that tells for
     /// which, and gives its start. The caller removes it.
@@ -29,44 +47,39 @@ impl Writer<'_> {
         reader: &mut Reader,
         write: impl FnMut(&mut Self, usize, &mut Reader, Peek) -> Outcome,
     ) -> Outcome<usize> {
-        self.object_with_shortcuts(names, reader, |_, _, _| None, write)
+        self.object_with_shortcuts(names, reader, |_, _| {}, write)
     }
 
-    /// `shortcut` may take a value in place of `write`. It gets its index and gives its length.
+    /// `shortcut` may take the next members in place of `write`, and moves the place past them.
     #[inline(always)]
     pub fn object_with_shortcuts(
         &mut self,
         names: &Names,
         reader: &mut Reader,
-        mut shortcut: impl FnMut(&mut Self, usize, usize) -> Option<usize>,
+        mut shortcut: impl FnMut(&mut Self, &mut Place),
         mut write: impl FnMut(&mut Self, usize, &mut Reader, Peek) -> Outcome,
     ) -> Outcome<usize> {
         let frame = self.scratch.seen.len();
         self.scratch.seen.resize(frame + names.len(), false);
         let first_postponed = self.scratch.postponed.len();
-        let mut guess_at = names.first_guess + names.len();
         let (start, text) = (reader.position(), reader.text.as_bytes());
+        let mut place = Place {
+            at: start,
+            last: names.len(),
+            frame,
+            start,
+        };
         loop {
-            let mut before_key = reader.position();
-            let mut mark = if before_key == start { b'{' } else { b',' };
-            let mut index;
-            let guessed_value = loop {
-                index = self.scratch.guesses[guess_at];
-                let Some(guess) = names.spelling(index) else {
-                    break None;
-                };
-                let Some(value) = guess.value_after(text, before_key, mark) else {
-                    break None;
-                };
-                if self.scratch.seen[frame + index] {
-                    break Some(value);
-                }
-                let Some(length) = shortcut(self, index, value) else {
-                    break Some(value);
-                };
-                self.scratch.seen[frame + index] = true;
-                (before_key, mark, guess_at) = (value + length, b',', names.first_guess + index);
-            };
+            place.at = reader.position();
+            shortcut(self, &mut place);
+            if place.at > start && text.get(place.at) == Some(&b'}') {
+                reader.pass_valid(place.at + 1 - reader.position());
+                break;
+            }
+            let (before_key, guess_at) = (place.at, names.first_guess + place.last);
+            let mut index = self.scratch.guesses[guess_at];
+            let guessed_value = (names.spelling(index))
+                .and_then(|guess| guess.value_after(text, before_key, place.mark()));
             reader.pass_valid(guessed_value.unwrap_or(before_key) - reader.position());
             if guessed_value.is_none() {
                 let Some(key) = reader.key(before_key == start)? else {
@@ -80,7 +93,7 @@ impl Writer<'_> {
                 index = found;
                 self.scratch.guesses[guess_at] = index;
             }
-            guess_at = names.first_guess + index;
+            place.last = index;
             let peek = reader.peek()?;
             if std::mem::replace(&mut self.scratch.seen[frame + index], true) {
                 reader.skip(peek)?;

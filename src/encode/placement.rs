@@ -12,7 +12,7 @@ use super::layout::{Layout, Target};
 use super::lineage::Lineage;
 use super::marks::Mark;
 use super::refusal::Refusal;
-use crate::changelog::{Encoding, Image, Json, Key, KeyNames, Part, Path, is_filler};
+use crate::changelog::{Encoding, Image, Json, Key, KeyNames, Part, Path, PlainKey, is_filler};
 use crate::table::Table;
 
 #[derive(Debug, Default)]
@@ -23,6 +23,8 @@ pub struct Placement {
     mapped: Vec<(usize, String, bool)>,
     /// For each of the layout's fields, whether it feeds the sorting key.
     is_sorted_by: Vec<bool>,
+    /// Those that do, as a Kafka key would spell them.
+    sorted_keys: Vec<PlainKey>,
     pub is_sorted_by_kafka_key: bool,
     /// All in which a row must agree with the one that it replaces.
     pub slots: Vec<usize>,
@@ -68,6 +70,9 @@ impl Placement {
                 .collect(),
             ..Self::default()
         };
+        let sorted_fields = (0..layout.fields.len()).filter(|it| placement.is_sorted_by[*it]);
+        let spell = |field| PlainKey::new(layout.fields.text(field));
+        placement.sorted_keys = sorted_fields.map(spell).collect();
         for &index in sorted.union(&derived.keyed) {
             let column = &table.columns[index];
             if let Some(function) = varying_call(&column.default_expression) {
@@ -136,6 +141,7 @@ impl Placement {
                 .filter(|name| !is_mapped(name))
                 .try_for_each(|name| check(name)),
             KeyNames::Members(_) | KeyNames::Opaque if self.is_sorted_by_kafka_key => Ok(()),
+            KeyNames::Members(object) if object.plainly_has_only(&self.sorted_keys) => Ok(()),
             KeyNames::Opaque => Err(Refusal::OpaqueKey.into()),
             KeyNames::Keyless => Err(Refusal::Keyless.into()),
             names => names.visit(check),

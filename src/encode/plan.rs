@@ -62,7 +62,7 @@ pub enum UnusableTable {
         history: String,
     },
     #[error(
-        "the sorting or partition key of {table} depends on {cause}, which differs from one change of a row to the next, so old rows would stay. Take it out of the key"
+        "the sorting, partition or sharding key of {table} depends on {cause}, which differs from one change of a row to the next, so old rows would stay. Take it out of the key"
     )]
     UnsteadyKey { table: String, cause: String },
     #[error(

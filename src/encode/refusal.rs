@@ -29,6 +29,9 @@ pub enum Refusal {
     SplitKeyChange,
     KeyNotSorted(String),
     NoPosition,
+    /// A line of a history file lacks what fills the fault's column, which tells rows apart.
+    LineLacksKey,
+    LineLacksOrder,
     Truncate,
     /// No column tells which rows came before it.
     TruncateWithoutOrder,
@@ -62,7 +65,7 @@ impl Refusal {
         let need = match *column {
             "" => format!("{table} needs the whole old row to cancel it"),
             _ => format!(
-                "{table} needs the old value of {column}, which feeds its sorting or partition key"
+                "{table} needs the old value of {column}, which feeds its sorting, partition or sharding key"
             ),
         };
         let history = "or use a history table";
@@ -152,6 +155,14 @@ impl Refusal {
             Self::NoPosition => (
                 "the change has no position in the source's log that weir can put in order".to_owned(),
                 "Set WEIR_VERSION_SOURCE=offset".to_owned(),
+            ),
+            Self::LineLacksKey => (
+                format!("the line does not tell {column}, by which {table} tells its rows apart"),
+                "Take that column out of the table's keys, or load files whose lines tell it".to_owned(),
+            ),
+            Self::LineLacksOrder => (
+                format!("the line has no offset, and nothing else in {table} keeps its changes in order"),
+                format!("Run `ALTER TABLE {table} ADD COLUMN _version UInt64` before the load"),
             ),
             Self::Truncate => (
                 format!("{TRUNCATED}: {value}"),

@@ -20,11 +20,7 @@ impl Writer<'_> {
             &layout.fields,
             reader,
             #[inline(always)]
-            |writer, index, at| {
-                let length = writer.short_field(layout.shortcuts[index].as_ref()?, text, at)?;
-                has_short_match = true;
-                Some(length)
-            },
+            |writer, place| has_short_match |= writer.short_fields(layout, text, place),
             #[inline(always)]
             |writer, index, reader, peek| {
                 let target = layout.targets[index];

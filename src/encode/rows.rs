@@ -1,5 +1,6 @@
-use super::Plan;
+use super::buffer::Buffer;
 use super::old_rows::Needs;
+use super::{Plan, Tally};
 
 const COPIES_IN_LOOKUP: usize = 3;
 
@@ -9,15 +10,9 @@ pub struct Rows {
     pub(super) buffers: Vec<Buffer>,
     pub(super) fingerprint: u64,
     pub(super) needs: Needs,
+    pub(super) tally: Tally,
     len: usize,
     bytes: usize,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Buffer {
-    pub data: Vec<u8>,
-    /// The length after the last whole record.
-    kept: usize,
 }
 
 impl Rows {
@@ -27,6 +22,7 @@ impl Rows {
             buffers,
             fingerprint: plan.fingerprint(),
             needs: Needs::default(),
+            tally: Tally::default(),
             len: 0,
             bytes: 0,
         }
@@ -48,6 +44,10 @@ impl Rows {
         }
     }
 
+    pub fn tally(&self) -> &Tally {
+        &self.tally
+    }
+
     /// Whether a [`Lookup`](super::Lookup) must complete them before they are sealed.
     pub fn lack_old_rows(&self) -> bool {
         !self.needs.is_empty()
@@ -56,51 +56,27 @@ impl Rows {
     #[inline]
     pub(super) fn keep(&mut self, added_rows: usize) {
         self.len += added_rows;
-        let mut bytes = 0;
-        for buffer in &mut self.buffers {
-            buffer.kept = buffer.data.len();
-            bytes += buffer.kept;
-        }
-        self.bytes = bytes;
+        self.bytes += self.buffers.iter_mut().map(Buffer::keep).sum::<usize>();
     }
 
-    /// Also frees what a huge refused record made the buffers grow to.
     #[cold]
     pub(super) fn roll_back(&mut self) {
         self.needs.truncate(self.len);
-        for buffer in &mut self.buffers {
-            buffer.data.truncate(buffer.kept);
-            buffer.data.shrink_to(buffer.kept * 2);
-        }
-    }
-}
-
-/// Native gives each array the count of all elements up to its end.
-impl Buffer {
-    #[inline]
-    pub fn end_array(&mut self, length: u64) {
-        let end = self.offset_from_end(0) + length;
-        self.data.extend_from_slice(&end.to_le_bytes());
+        self.buffers.iter_mut().for_each(Buffer::roll_back);
     }
 
-    pub fn last_array_length(&self) -> u64 {
-        self.offset_from_end(0) - self.offset_from_end(1)
-    }
-
-    /// Makes these arrays follow `elements` others, and gives the new total.
-    pub fn rebase_offsets(&mut self, elements: u64) -> u64 {
-        let total = elements + self.offset_from_end(0);
-        if elements > 0 {
-            for offset in self.data.as_chunks_mut::<8>().0 {
-                *offset = (u64::from_le_bytes(*offset) + elements).to_le_bytes();
+    /// `later` must be of the same plan, and lack no old rows.
+    pub fn append(&mut self, mut later: Self, plan: &Plan) {
+        let pairs = self.buffers.iter_mut().zip(&mut later.buffers);
+        for ((own, later), holds_offsets) in pairs.zip(&plan.layout.holds_offsets) {
+            if *holds_offsets {
+                later.rebase_offsets(own.element_count());
             }
+            own.append(later);
         }
-        total
-    }
-
-    #[inline]
-    fn offset_from_end(&self, back: usize) -> u64 {
-        let offset = self.data.as_chunks::<8>().0.iter().nth_back(back);
-        offset.map_or(0, |bytes| u64::from_le_bytes(*bytes))
+        self.needs.ops.append(&mut later.needs.ops);
+        self.tally.append(&later.tally);
+        self.len += later.len;
+        self.bytes += later.bytes;
     }
 }

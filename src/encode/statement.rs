@@ -9,6 +9,9 @@
 
 use std::collections::BTreeSet;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
 use super::Plan;
 use super::derived::Derived;
 use super::expression::with_fixed_clock;
@@ -51,6 +54,10 @@ pub struct Sent {
 }
 
 impl Plan {
+    pub fn inserts_through_input(&self) -> bool {
+        self.form == Form::Select
+    }
+
     pub fn insert_statement(&self, batch_time_ms: i64) -> String {
         let inputs = &self.layout.inputs;
         let table = self.table().name.quoted();
@@ -177,8 +184,14 @@ impl Plan {
     }
 }
 
+/// A table function that gives these rows, which are in a binary format.
+pub fn inline_rows(format: &str, columns: impl IntoIterator<Item = Sent>, rows: &[u8]) -> String {
+    let (columns, rows) = (structure(columns), STANDARD.encode(rows));
+    format!("format({format}, {columns}, base64Decode('{rows}'))")
+}
+
 /// The structure argument of a table function.
-pub fn structure(columns: impl IntoIterator<Item = Sent>) -> String {
+fn structure(columns: impl IntoIterator<Item = Sent>) -> String {
     quote_text(&list(columns.into_iter().map(|sent| {
         format!("{} {}", quote_name(&sent.name), sent.type_name)
     })))

@@ -128,6 +128,7 @@ impl Instants {
         }
     }
 
+    #[inline]
     pub fn of_count(&self, count: i64, unit: Unit) -> Result<i64, Misfit> {
         if unit as u32 == self.scale {
             return within(count, &self.range);
@@ -161,7 +162,7 @@ impl Instants {
     }
 
     #[inline]
-    fn of_clock(&self, clock: WallClock) -> Result<i64, Misfit> {
+    pub fn of_clock(&self, clock: WallClock) -> Result<i64, Misfit> {
         let offset = match (clock.offset, &self.zone) {
             (Some(offset), _) => offset,
             (None, Some(zone)) => offset_at(zone, clock.seconds)?,

@@ -50,6 +50,7 @@ impl Plan {
                 VersionSource::SourcePosition => source.rank()?,
             },
             offset: record.offset,
+            rank: record.filed.map(|filed| filed.rank),
             change: 0,
             is_new_row: false,
         };
@@ -65,7 +66,8 @@ impl Plan {
     fn lower_offset(&self, record: &Record) -> Option<String> {
         let slot = &self.layout.slots[self.layout.slot_of(Lineage::Offset)?];
         let is_number = matches!(slot.node.scalar(), Some(Scalar::FixedPoint(_)));
-        is_number.then(|| format!("{} < {}", or_zero(&slot.name, &slot.node), record.offset))
+        let (_, offset) = record.place()?;
+        is_number.then(|| format!("{} < {offset}", or_zero(&slot.name, &slot.node)))
     }
 }
 

@@ -4,11 +4,18 @@
 //! top 8 bits   bits 64 to 191     bits 14 to 55   bits 1 to 13           bit 0
 //! epoch        source position    Kafka offset    change in the record   1 for a new row
 //! ```
+//!
+//! A line of a history file has the epoch before, its rank in bits 4 to 55, and the last two
+//! fields in bits 0 to 3. So every change from Kafka is higher. In 32 bytes its entry, which is
+//! the rank's top 4 bits, also stands above the source position, in bits 192 to 195.
 
 use ethnum::U256;
 
+use crate::source::Filed;
+
 const EPOCH_BITS: usize = 8;
 const STEP_BITS: u32 = 14;
+const FILED_STEP_BITS: u32 = 4;
 const MAX_OFFSET: i64 = (1 << 42) - 1;
 
 #[derive(Clone, Copy)]
@@ -17,24 +24,35 @@ pub struct Version {
     /// Zero unless the column has 32 bytes.
     pub position: u128,
     pub offset: i64,
+    /// Of a line of a history file. It stands in for the offset.
+    pub rank: Option<u64>,
     pub change: usize,
     pub is_new_row: bool,
 }
 
 impl Version {
     /// For a column of 8, 16 or 32 bytes. `None` if the offset has no room.
+    #[inline(always)]
     pub fn number(self, bytes: usize) -> Option<U256> {
+        // Of rows with equal versions ClickHouse keeps the last, and a record's rows stay in order.
+        let step = (2 * self.change + usize::from(self.is_new_row)) as u64;
+        let with_step = |high: u64, bits: u32| U256::from(high << bits | step.min((1 << bits) - 1));
+        let on_top = |epoch: u8| U256::from(epoch) << (8 * bytes - EPOCH_BITS);
+        if let Some(rank) = self.rank {
+            let entry = if bytes == 32 {
+                rank >> Filed::PLACE_BITS
+            } else {
+                0
+            };
+            let middle = U256::from(entry) << 192 | U256::from(self.position) << 64;
+            return Some(
+                on_top(self.epoch.checked_sub(1)?) | middle | with_step(rank, FILED_STEP_BITS),
+            );
+        }
         let offset = (0..=MAX_OFFSET)
             .contains(&self.offset)
             .then_some(self.offset as u64)?;
-        // Of rows with equal versions ClickHouse keeps the last, and a record's rows stay in order.
-        let step = (2 * self.change + usize::from(self.is_new_row)).min((1 << STEP_BITS) - 1);
-        let low = U256::from(offset << STEP_BITS | step as u64);
-        Some(
-            U256::from(self.epoch) << (8 * bytes - EPOCH_BITS)
-                | U256::from(self.position) << 64
-                | low,
-        )
+        Some(on_top(self.epoch) | U256::from(self.position) << 64 | with_step(offset, STEP_BITS))
     }
 }
 
@@ -48,6 +66,7 @@ mod tests {
             epoch: 1,
             position: 0,
             offset: 1042,
+            rank: None,
             change: 2,
             is_new_row: true,
         };
@@ -64,6 +83,24 @@ mod tests {
                 32
             ),
             "0100000000000000ab0000000000000000000000000000cd0000000001048005"
+        );
+        let filed = |rank, change| Version {
+            rank: Some(rank),
+            change,
+            ..version
+        };
+        assert_eq!(hex(filed(0xAB, 2), 8), "0000000000000ab5");
+        assert_eq!(hex(filed((1 << 52) - 1, 99), 8), "00ffffffffffffff");
+        let position = 0xCD;
+        assert_eq!(
+            hex(
+                Version {
+                    position,
+                    ..filed(3 << 48 | 0xAB, 2)
+                },
+                32
+            ),
+            "0000000000000003000000000000000000000000000000cd0030000000000ab5"
         );
         let last = Version {
             epoch: 255,

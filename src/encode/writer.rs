@@ -2,6 +2,7 @@
 
 use jiter::Peek;
 
+use super::buffer::Buffer;
 use super::fault::{Fault, Kind, Misfit, Outcome};
 use super::json_column::JsonScratch;
 use super::layout::Layout;
@@ -9,7 +10,6 @@ use super::names::Names;
 use super::node::{Array, Node};
 use super::object::Postponed;
 use super::old_rows::Unchanged;
-use super::rows::Buffer;
 use super::scalar::{Scalar, Token, push_string, wrong_kind};
 use super::unknown::UnknownLog;
 use super::{MAX_BYTES_OF_RECORD, Plan, UnknownFields};

@@ -20,8 +20,9 @@ const STALL_LIMIT: Duration = Duration::from_secs(120);
 pub struct Shared {
     pub metrics: Metrics,
     pub clickhouse: Server,
-    /// With the time at which the main loop last gave it.
-    status: watch::Sender<(Status, Instant)>,
+    status: watch::Sender<Status>,
+    /// When the main loop last moved. Until it begins, weir only waits for the servers.
+    beat: watch::Sender<Option<Instant>>,
 }
 
 impl Shared {
@@ -29,16 +30,22 @@ impl Shared {
         Self {
             metrics,
             clickhouse,
-            status: watch::Sender::new((Status::default(), Instant::now())),
+            status: watch::Sender::default(),
+            beat: watch::Sender::default(),
         }
     }
 
     pub fn publish(&self, status: Status) {
-        self.status.send_replace((status, Instant::now()));
+        self.status.send_replace(status);
+    }
+
+    /// Call between any two waits for Kafka, so that a long row of them is no stall.
+    pub fn beat(&self) {
+        self.beat.send_replace(Some(Instant::now()));
     }
 
     fn status(&self) -> Status {
-        self.status.borrow().0.clone()
+        self.status.borrow().clone()
     }
 }
 
@@ -69,7 +76,12 @@ async fn status(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
 
 /// Fails only when a restart would help, so not for a blocked partition or an absent server.
 async fn health(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static str) {
-    match shared.status.borrow().1.elapsed() < STALL_LIMIT {
+    let beat = *shared.beat.borrow();
+    health_after(beat.map(|it| it.elapsed()))
+}
+
+fn health_after(silence: Option<Duration>) -> (StatusCode, &'static str) {
+    match silence.is_none_or(|it| it < STALL_LIMIT) {
         true => (StatusCode::OK, "ok\n"),
         false => (
             StatusCode::SERVICE_UNAVAILABLE,
@@ -90,4 +102,16 @@ async fn readiness(State(shared): State<Arc<Shared>>) -> (StatusCode, String) {
 fn respond(content_type: &'static str, body: Result<String, impl ToString>) -> impl IntoResponse {
     body.map(|body| ([(header::CONTENT_TYPE, content_type)], body))
         .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_main_loop_that_has_begun_and_stalled_is_unhealthy() {
+        let silences = [None, Some(STALL_LIMIT / 2), Some(STALL_LIMIT)];
+        let codes = silences.map(|silence| health_after(silence).0.as_u16());
+        assert_eq!(codes, [200, 200, 503]);
+    }
 }

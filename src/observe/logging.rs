@@ -6,8 +6,8 @@ use super::progress::AboveProgress;
 use crate::config::LogFormat;
 
 pub fn start_logging(filter: &str, format: LogFormat) {
-    // The client's spans would only repeat what weir's own lines say.
-    let filter = EnvFilter::new(format!("clickhouse=warn,{filter}"));
+    // The clients' spans and retries would only repeat what weir's own lines say.
+    let filter = EnvFilter::new(format!("clickhouse=warn,object_store=warn,{filter}"));
     let logger = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(|| AboveProgress);

@@ -2,16 +2,23 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::HistoryStatus;
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Status {
     pub version: String,
     pub group: String,
     pub ready: bool,
+    /// The URL in use.
+    #[serde(default)]
+    pub clickhouse: String,
     /// The last error that should pass by itself, until it has.
     pub retrying: Option<String>,
     pub memory: Memory,
     /// Those that this process owns.
     pub partitions: Vec<PartitionStatus>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history: Option<HistoryStatus>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -30,6 +37,19 @@ pub struct PartitionStatus {
     pub lag: Option<i64>,
     pub batch: Option<String>,
     pub blocked: Option<Blocked>,
+    #[serde(skip)]
+    pub freshness: Freshness,
+}
+
+/// Figures that change with the clock, which only the metrics show.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Freshness {
+    pub lag_seconds: Option<f64>,
+    /// Since `end` was read.
+    pub staleness_seconds: f64,
+    /// By an open Kafka transaction.
+    pub held_back_offsets: i64,
+    pub held_back_seconds: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +85,7 @@ pub enum Reason {
     NewerFormat,
     UnreadablePartition,
     DedupMemory,
+    HistoryFile,
 }
 
 impl Reason {

@@ -1,8 +1,9 @@
 //! The routing settings of a process, and what they come to for one topic.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use regex::Regex;
 
 use super::template::Piece;
@@ -269,7 +270,7 @@ impl Route {
     /// Counts a table against `WEIR_MAX_TABLES`, if its name has come from a record.
     pub fn admit(&self, table: &TableName) -> Result<(), BadRoute> {
         let most = self.routing.rules.max_tables;
-        let mut named = (self.routing.named.lock()).unwrap_or_else(PoisonError::into_inner);
+        let mut named = self.routing.named.lock();
         if self.table.is_some() || named.contains(table) {
             return Ok(());
         }

@@ -36,6 +36,7 @@ fn aim(route: &Route, value: Option<&str>, headers: &[(&str, &[u8])]) -> String 
         key: Some(br#"{"id":1}"#),
         value: value.map(str::as_bytes),
         headers: &headers,
+        filed: None,
     };
     match Router::new(route.clone()).aim(&record, |_| None::<()>) {
         Ok(Aim::New(table)) => format!("{}|{}", table.database, table.name),

@@ -6,12 +6,14 @@ use std::time::Instant;
 use tokio::sync::watch;
 
 use super::driver::Driver;
+use super::history::unreadable_file;
 use super::jobs::{Cargo, Job, JobId, Report};
+use super::ledger::Origin;
 use super::rebuild::{RebuildError, Rebuilding, rebuild};
 use super::restart::Resent;
 use super::stops;
 use crate::delivery::{BatchId, Event, InsertResult, Intent, Moment, Notice, Offer, Outcome};
-use crate::observe::{Blocked, Reason};
+use crate::observe::{Blocked, Reason, Trouble};
 use crate::sink::InsertFailure;
 use crate::source::Partition;
 use crate::table::TableName;
@@ -22,6 +24,7 @@ pub struct Load {
     pub records: usize,
     pub duplicates: usize,
     pub bytes: usize,
+    pub origin: Origin,
 }
 
 impl Load {
@@ -44,10 +47,12 @@ pub struct Batch {
     job: Option<Job>,
     /// The index in `cargo` of what is being sent.
     sending: usize,
+    sent_at: Instant,
 }
 
 impl Driver {
     pub(super) fn offer(&mut self, topic: Arc<str>, intent: Intent, load: Load) {
+        self.ledger.offered(&topic, &intent, &load);
         let batch = Batch {
             load,
             ..self.empty_batch(topic.clone())
@@ -64,11 +69,13 @@ impl Driver {
             lease: watch::Sender::new(self.context.epoch),
             job: None,
             sending: 0,
+            sent_at: self.context.epoch,
         }
     }
 
     pub(super) fn rebuild(&mut self, topic: Arc<str>, intent: Intent) {
         let id = intent.batch;
+        self.ledger.rebuilding(&topic, &intent);
         // Counting rows by their lineage scans the table, so it is done once.
         let known = self
             .topics
@@ -111,6 +118,7 @@ impl Driver {
         let error = match result {
             Ok(found) => {
                 batch.load = found.load;
+                self.ledger.rebuilt(id, &self.batches[&id].load);
                 if let Some(topic) = self.topics.get_mut(&name) {
                     let evidence = found.evidence.into_iter();
                     topic
@@ -134,18 +142,21 @@ impl Driver {
                     Blocked::new(Reason::BadRecord, message),
                 ))
             }
+            RebuildError::File(failure) => {
+                (!failure.passes).then(|| unreadable_file(failure, None))
+            }
             RebuildError::Rerouted => {
                 pending = None;
                 Some(stops::rerouted(id))
             }
             RebuildError::Kafka(_) | RebuildError::Later(_) => None,
         };
-        let cause = if matches!(error, RebuildError::Kafka(_)) {
-            "kafka"
-        } else {
-            "clickhouse"
+        let (cause, trouble) = match &error {
+            RebuildError::Kafka(_) => ("kafka", Trouble::Reread),
+            RebuildError::Target(error) => ("clickhouse", error.into()),
+            _ => ("clickhouse", Trouble::Table),
         };
-        self.context.count_retry(cause);
+        self.ledger.failed(id, cause, trouble);
         match blocked {
             Some(blocked) => self.hold_batch(id, &name, pending, blocked),
             None => self.set_back(&name, error.to_string()),
@@ -174,6 +185,7 @@ impl Driver {
         if let Some(pending) = &mut batch.pending {
             *pending = name;
         }
+        batch.sent_at = Instant::now();
         let Cargo { part, suspect, .. } = batch.load.cargo[batch.sending].clone();
         let (clickhouse, lease) = (self.context.clickhouse.clone(), batch.lease.subscribe());
         let work = async move {
@@ -207,7 +219,11 @@ impl Driver {
             batch.pending.clone(),
         );
         let failure = match result {
-            Ok(Resent::Stored) => return self.tell(Event::Inserted(id, InsertResult::Stored)),
+            Ok(resent @ (Resent::Stored | Resent::Repaired)) => {
+                let (took, again) = (batch.sent_at.elapsed(), matches!(resent, Resent::Repaired));
+                self.ledger.inserted(id, &table, took, again);
+                return self.tell(Event::Inserted(id, InsertResult::Stored));
+            }
             Ok(Resent::Short(found)) => {
                 let blocked = stops::swallowed(&table, found, part.fingerprint.rows);
                 self.hold_batch(id, &name, pending, blocked);
@@ -219,7 +235,7 @@ impl Driver {
             true => InsertResult::NotWritten,
             false => InsertResult::Unknown,
         };
-        self.context.count_retry("insert");
+        self.ledger.failed(id, "insert", (&failure.error).into());
         let refusals = self.topics.get_mut(&name).map_or(0, |topic| {
             topic.refusals = if failure.error.is_transient() {
                 0
@@ -266,8 +282,7 @@ impl Driver {
 
     pub(super) fn release(&mut self, id: BatchId) {
         let load = self.batches.remove(&id).map(|batch| batch.load);
-        (self.released_records, self.released_duplicates) =
-            load.map_or((0, 0), |it| (it.records, it.duplicates));
+        self.released_records = load.map_or(0, |it| it.records);
     }
 
     pub(super) fn notice(&mut self, notice: Notice) {
@@ -284,6 +299,7 @@ impl Driver {
                 self.stored(&topic, &intent, recovered);
             }
             Notice::Settled { topic, intent, .. } => {
+                self.ledger.withdrawn(intent.batch);
                 tracing::info!(
                     "batch {} of {topic} is withdrawn, and its records are read again",
                     intent.batch
@@ -309,25 +325,14 @@ impl Driver {
     }
 
     fn stored(&mut self, name: &Arc<str>, intent: &Intent, recovered: bool) {
-        let metrics = &self.context.shared.metrics;
+        self.ledger.stored(name, intent, recovered);
         let letters: usize = intent
             .ranges
             .iter()
             .map(|range| range.dead_letters.len())
             .sum();
-        let counts = [
-            (&metrics.records, self.released_records),
-            (&metrics.duplicates, self.released_duplicates),
-            (&metrics.dead_letters, letters),
-            (&metrics.batches, usize::from(!intent.inserts.is_empty())),
-            (&metrics.resent, usize::from(recovered)),
-        ];
-        for (counter, count) in counts {
-            counter.with_label_values(&[&**name]).inc_by(count as u64);
-        }
         for insert in &intent.inserts {
-            let (table, rows) = (insert.table.to_string(), insert.fingerprint.rows);
-            metrics.rows.with_label_values(&[&table]).inc_by(rows);
+            let (table, rows) = (&insert.table, insert.fingerprint.rows);
             let partitions = intent.ranges.len();
             tracing::debug!(
                 "batch {} stored {rows} rows in {table}, from {partitions} partitions",

@@ -10,15 +10,19 @@ use anyhow::Result;
 use super::batches::Batch;
 use super::goal::Goal;
 use super::group::Group;
+use super::history::History;
 use super::jobs::{Mailbox, Report};
+use super::ledger::Ledger;
+use super::renewal::Renewal;
 use super::report::Reporter;
 use super::start::Beginning;
-use super::survey::{Survey, keep_surveying, topics_of};
+use super::survey::{Survey, keep_surveying};
 use super::topic::Topic;
 use super::{Context, Ending};
 use crate::batch::Workers;
+use crate::config::Config;
 use crate::delivery::{BatchId, Command, Delivery, Event, Moment, Settings, VERDICT_LIFE};
-use crate::observe::{Blocked, Reason};
+use crate::observe::{Blocked, Reason, Trouble};
 use crate::source::{Offsets, Partition, Reader};
 
 /// How often timers are checked while records flow, and while none do.
@@ -32,13 +36,13 @@ pub struct Driver {
     pub(super) delivery: Delivery,
     pub(super) group: Group,
     pub(super) reader: Reader,
+    pub(super) renewal: Renewal,
     pub(super) workers: Workers,
     /// Those of which this process owns a partition.
     pub(super) topics: BTreeMap<Arc<str>, Topic>,
     pub(super) batches: BTreeMap<BatchId, Batch>,
-    /// The records of the batch last released, to be counted if it turns out to be stored.
+    /// The records of the batch last released, for its lane if it turns out to be stored.
     pub(super) released_records: usize,
-    pub(super) released_duplicates: usize,
     /// The most that plans have ever taken.
     pub(super) most_plan_bytes: usize,
     /// Stops that come from a batch or from the commit metadata, without their place.
@@ -48,7 +52,9 @@ pub struct Driver {
     pub(super) survey: Survey,
     pub(super) starts: Offsets,
     pub(super) goal: Option<Goal>,
+    pub(super) history: Option<History>,
     pub(super) reporter: Reporter,
+    pub(super) ledger: Ledger,
     pub(super) mailbox: Mailbox,
     reports: mpsc::Receiver<Report>,
 }
@@ -56,7 +62,11 @@ pub struct Driver {
 impl Driver {
     pub(super) fn new(
         context: Arc<Context>,
-        Beginning { survey, starts }: Beginning,
+        Beginning {
+            survey,
+            starts,
+            history,
+        }: Beginning,
     ) -> Result<Self> {
         let config = &context.config;
         let (mailbox, reports) = Mailbox::new();
@@ -70,22 +80,17 @@ impl Driver {
                 .map(|list| list.0)
                 .unwrap_or_default(),
         });
-        keep_surveying(
-            context.clone(),
-            survey.ends.keys().cloned().collect(),
-            mailbox.clone(),
-        );
+        keep_surveying(context.clone(), survey.clone(), mailbox.clone())?;
         let workers = Workers::new(config.workers());
-        let appetite = workers.appetite().min(config.reader_memory() / 16);
         Ok(Self {
             delivery,
-            group: Group::join(&config.kafka, topics_of(survey.ends.keys()))?,
-            reader: Reader::new(&config.kafka, config.reader_memory())?.with_appetite(appetite),
+            renewal: Renewal::new(&config.kafka),
+            group: Group::join(&config.kafka, survey.topics())?,
+            reader: Self::new_reader(config, &workers)?,
             workers,
             topics: BTreeMap::new(),
             batches: BTreeMap::new(),
             released_records: 0,
-            released_duplicates: 0,
             most_plan_bytes: 0,
             holds: BTreeMap::new(),
             halted: Vec::new(),
@@ -94,18 +99,26 @@ impl Driver {
                 .stop_at_end
                 .then(|| Goal::new(survey.ends.clone())),
             reporter: Reporter::new(config.args.stop_at_end),
+            ledger: Ledger::new(context.clone()),
             survey,
             starts,
+            history,
             mailbox,
             reports,
             context,
         })
     }
 
+    pub(super) fn new_reader(config: &Config, workers: &Workers) -> Result<Reader> {
+        let appetite = workers.appetite().min(config.reader_memory() / 16);
+        Ok(Reader::new(&config.kafka, config.reader_memory())?.with_appetite(appetite))
+    }
+
     pub fn run(mut self) -> Result<Ending> {
         let ending = self.turn_until_done();
         // No lease may outlive the place in the group.
         self.batches.clear();
+        self.close_history();
         self.group.leave();
         // Closing it would wait for a broker that may be away, and the process is about to end.
         std::mem::forget(self.reader);
@@ -120,6 +133,7 @@ impl Driver {
                 self.obey()?;
             }
             self.follow_group()?;
+            self.renew_clients()?;
             self.obey()?;
             let next_seal = self.tend_topics()?;
             self.report();
@@ -137,7 +151,7 @@ impl Driver {
                 return Ok(ending);
             }
             let wake_at = next_seal.unwrap_or(Moment::MAX).min(now + IDLE_TICK);
-            if !self.read_until(now + BUSY_TICK) {
+            if !(self.read_history(now + BUSY_TICK) | self.read_until(now + BUSY_TICK)) {
                 thread::park_timeout(wake_at.saturating_sub(self.context.now()));
             }
         }
@@ -149,18 +163,24 @@ impl Driver {
                 Some(goal) => goal.keep_topics(&topics),
                 None => self.group.subscribe(topics)?,
             },
-            Report::Survey(Ok(survey)) => {
+            Report::Survey(survey, wholeness) => {
                 // Should the offset vanish later, this start would skip a new topic's records.
                 self.starts
                     .retain(|partition, _| !survey.committed.contains_key(partition));
+                self.rest_quiet_partitions(&survey);
                 self.survey = survey;
-                self.reporter.kafka_error = None;
+                // The member or the reader may be refused while the survey's connection lasts.
+                let failure = wholeness.err().map(|error| format!("{error:#}"));
+                match failure.or_else(|| self.context.config.kafka.security.fault()) {
+                    Some(message) => self.kafka_failed(Trouble::Survey, message),
+                    None => self.reporter.kafka_error = None,
+                }
             }
-            Report::Survey(Err(error)) => self.kafka_failed(format!("{error:#}")),
             Report::Looked(job, looked) => self.looked(job, looked),
             Report::Rebuilt(job, result) => self.rebuilt(job, result),
             Report::Inserted(job, result) => self.inserted(job, result),
             Report::Truncated(job, result) => self.truncated(job, result),
+            Report::History(news) => self.take_history_news(news)?,
         }
         Ok(())
     }
@@ -171,6 +191,7 @@ impl Driver {
 
     pub(super) fn obey(&mut self) -> Result<()> {
         while let Some(command) = self.delivery.poll(self.context.now()) {
+            self.context.shared.beat();
             match command {
                 Command::Fetch(partitions) => self.fetch(&partitions),
                 Command::Commit(checkpoints) => self.commit(checkpoints),
@@ -209,6 +230,7 @@ impl Driver {
             .is_some_and(|end| offset > *end);
         let last = self.goal.as_ref().map(|goal| goal.end_of(&partition));
         let last = last.map(|last| if is_past_end { offset + 1 } else { last });
+        let last = self.enter_history(&partition, offset).or(last);
         if let Some(topic) = self.topics.get_mut(&partition.topic) {
             topic.cancel_batch_with(partition.index);
             topic.lane.read(partition.index, offset, last);

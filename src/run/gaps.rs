@@ -79,8 +79,10 @@ impl Driver {
     fn gaps(&self) -> Vec<(Place, Gap)> {
         let stops = self.topics.iter().flat_map(|(name, topic)| {
             (topic.lane.stopped())
-                .filter(|(_, it)| {
-                    matches!(it.stop, Stop::OutOfRange) && it.since < self.survey.taken
+                .filter(|(index, it)| {
+                    let partition = Partition::new(name.clone(), *index);
+                    matches!(it.stop, Stop::OutOfRange)
+                        && self.survey.is_newer_than(&partition, it.since)
                 })
                 .map(|(index, stopped)| Place {
                     partition: Partition::new(name.clone(), index),

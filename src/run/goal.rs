@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Ending;
 use super::driver::Driver;
+use super::history::History;
 use crate::source::{Offsets, Partition};
 
 pub struct Goal {
@@ -46,6 +47,12 @@ impl Driver {
     /// A process that is left with blocked partitions goes, or two would wait for each other.
     pub(super) fn ending_at_goal(&mut self) -> Option<Ending> {
         let is_at_rest = self.is_at_rest() && !self.topics.values().any(|it| it.lane.is_retrying());
+        // The committed offsets stand at the seam, which may be the end.
+        if self.goal.is_some() && self.history.as_ref().is_some_and(History::is_under_way) {
+            let blocked = self.history_deadlock().filter(|_| is_at_rest)?;
+            tracing::error!("stopped in the history: {}", blocked.message);
+            return Some(Ending::Blocked);
+        }
         let goal = self.goal.as_mut()?;
         let survey = &self.survey;
         let owned: BTreeSet<_> = self.delivery.partitions().map(|(it, ..)| it).collect();

@@ -10,18 +10,26 @@ use anyhow::Result;
 use super::driver::Driver;
 use super::topic::Topic;
 use crate::delivery::{Checkpoint, CommitResult, Event, Metadata, Moment, Note, Position};
-use crate::source::{CommitError, Kafka, Member, Partition, Rebalance};
+use crate::observe::Trouble;
+use crate::source::{Commit, CommitError, Kafka, Member, Partition, Rebalance};
 
 /// How long the group is kept waiting, so that a batch need not be finished by the next owner.
-const HANDOVER_PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const HANDOVER_PATIENCE: Duration = Duration::from_secs(5);
 const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Group {
     member: Member,
     topics: BTreeSet<Arc<str>>,
     has_assignment: bool,
-    /// Partitions that the group has asked for, and when they go at the latest.
-    revoking: Option<(Vec<Partition>, Moment)>,
+    handover: Option<Handover>,
+}
+
+/// Partitions that the group has asked for. Kafka takes them back all at once.
+struct Handover {
+    partitions: Vec<Partition>,
+    /// Those that a batch in flight still needs. The others are no longer read.
+    awaited: Vec<Partition>,
+    deadline: Moment,
 }
 
 impl Group {
@@ -30,7 +38,7 @@ impl Group {
             member: Member::new(kafka)?,
             topics: BTreeSet::new(),
             has_assignment: false,
-            revoking: None,
+            handover: None,
         };
         group.subscribe(topics)?;
         Ok(group)
@@ -45,12 +53,17 @@ impl Group {
         Ok(())
     }
 
+    pub fn committed(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, Commit>> {
+        self.member.committed(partitions)
+    }
+
     pub fn is_joined(&self) -> bool {
         self.has_assignment || self.topics.is_empty()
     }
 
+    /// Whether a new batch of the topic could take in a partition that is leaving.
     pub fn is_revoking(&self, topic: &str) -> bool {
-        let mut partitions = self.revoking.iter().flat_map(|(partitions, _)| partitions);
+        let mut partitions = self.handover.iter().flat_map(|it| &it.awaited);
         partitions.any(|partition| *partition.topic == *topic)
     }
 
@@ -69,8 +82,11 @@ impl Driver {
             match rebalance {
                 Rebalance::Assigned(partitions) => self.take_on(partitions),
                 Rebalance::Revoking(partitions) => {
-                    let deadline = self.context.now() + HANDOVER_PATIENCE;
-                    self.group.revoking = Some((partitions, deadline));
+                    self.group.handover = Some(Handover {
+                        awaited: partitions.clone(),
+                        partitions,
+                        deadline: self.context.now() + HANDOVER_PATIENCE,
+                    });
                 }
                 Rebalance::Lost => {
                     tracing::warn!("the group has replaced this process, which joins it again");
@@ -78,19 +94,29 @@ impl Driver {
                 }
             }
         }
-        let now = self.context.now();
-        let may_go = |(partitions, deadline): &mut (Vec<Partition>, Moment)| {
-            now >= *deadline || !partitions.iter().any(|it| self.delivery.is_in_flight(it))
+        self.hand_over()
+    }
+
+    /// Stops reading each partition as soon as it can, so that the rest of its topic goes on.
+    fn hand_over(&mut self) -> Result<()> {
+        let Some(handover) = &mut self.group.handover else {
+            return Ok(());
         };
-        if let Some((partitions, _)) = self.group.revoking.take_if(may_go) {
-            tracing::info!("giving up {}", list(&partitions));
-            self.tell(Event::Revoked(partitions.clone()));
+        let is_late = self.context.now() >= handover.deadline;
+        let may_go = |it: &mut Partition| is_late || !self.delivery.is_in_flight(it);
+        let idle: Vec<_> = handover.awaited.extract_if(.., may_go).collect();
+        if !idle.is_empty() {
+            tracing::info!("giving up {}", list(&idle));
+            self.tell(Event::Revoked(idle));
             self.obey()?;
             self.forget_what_is_not_owned();
-            if let Err(error) = self.group.member.release(&partitions) {
-                tracing::warn!("{error:#}; joining the group again");
-                return self.give_up_all();
-            }
+        }
+        let is_over = |it: &mut Handover| it.awaited.is_empty();
+        if let Some(Handover { partitions, .. }) = self.group.handover.take_if(is_over)
+            && let Err(error) = self.group.member.release(&partitions)
+        {
+            tracing::warn!("{error:#}; joining the group again");
+            return self.give_up_all();
         }
         Ok(())
     }
@@ -104,10 +130,11 @@ impl Driver {
             let new = || Topic::new(&self.context.config, topic);
             self.topics.entry(topic.clone()).or_insert_with(new);
         }
+        self.ledger.follow_topics(&self.topics);
         self.tell(Event::Assigned(partitions));
     }
 
-    fn give_up_all(&mut self) -> Result<()> {
+    pub(super) fn give_up_all(&mut self) -> Result<()> {
         let owned = self
             .delivery
             .partitions()
@@ -131,12 +158,18 @@ impl Driver {
         let topics: BTreeSet<_> = owned.iter().map(|partition| &partition.topic).collect();
         self.holds.retain(|partition, _| owned.contains(partition));
         self.topics.retain(|topic, _| topics.contains(topic));
+        (self.reporter.lags).retain(|partition| owned.contains(partition));
     }
 
     pub(super) fn fetch(&mut self, partitions: &[Partition]) {
-        let positions = self.timed("confirm", || self.positions(partitions));
+        let commits = self.timed("confirm", || self.group.committed(partitions));
+        let positions = commits.and_then(|commits| {
+            let mut positions = self.positions(partitions, &commits)?;
+            self.add_history_positions(&commits, &mut positions)?;
+            Ok(positions)
+        });
         if let Err(error) = &positions {
-            self.kafka_failed(format!("{error:#}"));
+            self.kafka_failed(Trouble::Offsets, format!("{error:#}"));
         }
         self.tell(Event::Fetched(positions.ok()));
     }
@@ -144,16 +177,22 @@ impl Driver {
     fn timed<T>(&self, step: &str, request: impl FnOnce() -> T) -> T {
         let asked = self.context.now();
         let answer = request();
-        let seconds = &self.context.shared.metrics.commit_seconds;
-        (seconds.with_label_values(&[step])).inc_by((self.context.now() - asked).as_secs_f64());
+        let seconds = (self.context.now() - asked).as_secs_f64();
+        let metrics = &self.context.shared.metrics;
+        (metrics.commit_seconds.with_label_values(&[step])).inc_by(seconds);
+        (metrics.commit_duration.with_label_values(&[step])).observe(seconds);
         answer
     }
 
-    fn positions(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, Position>> {
-        let commits = self.group.member.committed(partitions)?;
+    fn positions(
+        &self,
+        partitions: &[Partition],
+        commits: &BTreeMap<Partition, Commit>,
+    ) -> Result<BTreeMap<Partition, Position>> {
         let unset: Vec<_> = partitions
             .iter()
-            .filter(|it| !commits.contains_key(it))
+            // One with no leader would fail the question for all. Left out, it backs off alone.
+            .filter(|it| !commits.contains_key(it) && !self.survey.lacks_leader(it))
             .cloned()
             .collect();
         let starts =
@@ -165,9 +204,9 @@ impl Driver {
                     let start = self.starts.get(&partition).copied().unwrap_or(first);
                     (partition, Position::Unset { start })
                 });
-        let set = commits.into_iter().map(|(partition, commit)| {
+        let set = commits.iter().map(|(partition, commit)| {
             let (offset, metadata) = (commit.offset, Metadata::decode(&commit.metadata));
-            (partition, Position::Set { offset, metadata })
+            (partition.clone(), Position::Set { offset, metadata })
         });
         Ok(set.chain(starts).collect())
     }
@@ -178,18 +217,18 @@ impl Driver {
             true => "announce",
             false => "settle",
         };
-        let encode = |it: Checkpoint| (it.partition, it.offset, Metadata::encode(it.note.as_ref()));
-        let offsets: Vec<_> = checkpoints.into_iter().map(encode).collect();
+        let offsets = Vec::from_iter(checkpoints.into_iter().map(|it| self.commit_for(it)));
         let result = match self.timed(step, || self.group.member.commit(&offsets)) {
             Ok(()) => CommitResult::Confirmed,
             Err(error @ CommitError::Failed(_)) => {
-                self.kafka_failed(format!("a commit failed: {error}"));
+                self.kafka_failed(Trouble::Commit, format!("a commit failed: {error}"));
                 CommitResult::Failed
             }
             Err(error @ CommitError::Unsettled(_)) => {
-                self.kafka_failed(format!(
-                    "joining the group again after a commit failed: {error}"
-                ));
+                self.kafka_failed(
+                    Trouble::Commit,
+                    format!("joining the group again after a commit failed: {error}"),
+                );
                 CommitResult::Unsettled
             }
         };

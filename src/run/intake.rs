@@ -9,15 +9,19 @@ use anyhow::Result;
 use super::batches::Load;
 use super::driver::Driver;
 use super::jobs::{Job, JobId, Looked, Prepared, Report, blank_intent, look_and_prepare};
+use super::ledger::Origin;
+use super::survey::Survey;
 use super::topic::Waiting;
-use crate::batch::Sealed;
+use crate::batch::{SealReason, Sealed};
 use crate::delivery::{METADATA_LIMIT, Metadata, Moment};
-use crate::observe::Reason;
+use crate::observe::{Reason, Trouble};
 use crate::sink::TargetError;
-use crate::source::Partition;
+use crate::source::{Offsets, Partition};
 
 /// Of batches being prepared or written at once.
 const CONCURRENT_BATCHES: usize = 16;
+/// Fewer quiet partitions cost the fetches of a backlog too little to be worth a rest.
+const LEAST_RESTING: usize = 16;
 const SMALL_BATCH: usize = 256 << 10;
 /// How long a full lane may hold up the queue that all topics share.
 const QUEUE_PATIENCE: Duration = Duration::from_millis(500);
@@ -33,6 +37,7 @@ impl Driver {
                 return false;
             };
             let (name, now) = (first.topic(), self.context.now());
+            self.history.iter_mut().for_each(|it| it.heard_topic(now));
             let taken = self.topics.get_mut(name).map_or(run.len(), |topic| {
                 let (before, was_awaiting) = (topic.lane.bytes(), topic.lane.awaits_tables());
                 let items = run.iter().map(|message| message.item(name));
@@ -55,6 +60,7 @@ impl Driver {
     /// Returns when the next batch is due.
     pub(super) fn tend_topics(&mut self) -> Result<Option<Moment>> {
         let now = self.context.now();
+        self.tend_history(now);
         self.pass_gaps();
         self.start_truncates(now);
         let next_seal = self.seal_due_batches(now);
@@ -86,16 +92,43 @@ impl Driver {
         for name in unwatched {
             self.look(name, None);
         }
+        self.seek_history(&mut seeks);
         self.reader.seek(&seeks)?;
         Ok(next_seal)
     }
 
+    /// While a backlog is read, partitions whose ends have not moved since the last survey are not
+    /// fetched. The survey that finds a new end wakes its partition.
+    pub(super) fn rest_quiet_partitions(&mut self, survey: &Survey) {
+        let (ends, now) = (&survey.ends, self.context.now());
+        let end_in = |ends: &Offsets, name: &Arc<str>, index| {
+            ends.get(&Partition::new(name.clone(), index)).copied()
+        };
+        let mut quiet = ends.clone();
+        quiet.retain(|partition, end| {
+            let is_fresh = survey.answered.get(partition) > self.survey.answered.get(partition);
+            is_fresh && self.survey.ends.get(partition) == Some(end)
+        });
+        let has_backlog = (self.topics.iter())
+            .any(|(name, it)| it.lane.has_backlog(|index| end_in(ends, name, index), now));
+        if !has_backlog || quiet.len() < LEAST_RESTING {
+            quiet.clear();
+        }
+        for (name, topic) in &mut self.topics {
+            topic.lane.rest(|index| end_in(&quiet, name, index), now);
+        }
+    }
+
     fn seal_due_batches(&mut self, now: Moment) -> Option<Moment> {
-        let in_a_hurry = self.context.is_stopping() || self.room_for_batches() == 0;
+        let hurry = match self.context.is_stopping() {
+            true => Some(SealReason::Stopping),
+            false => (self.room_for_batches() == 0).then_some(SealReason::Memory),
+        };
         let mut due: Vec<_> = (self.topics.iter())
             .filter(|(name, topic)| {
                 let is_occupied = topic.looking.is_some() || self.delivery.is_busy(name);
-                !topic.paused && !is_occupied && !self.group.is_revoking(name)
+                let is_leaving = self.group.is_revoking(name) || self.renewal.is_waiting();
+                !topic.paused && !is_occupied && !is_leaving
             })
             .filter_map(|(name, topic)| {
                 let end_of = |index| {
@@ -104,7 +137,7 @@ impl Driver {
                         .get(&Partition::new(name.clone(), index))
                         .copied()
                 };
-                let due = if in_a_hurry {
+                let due = if hurry.is_some() {
                     topic.lane.opened()
                 } else {
                     topic.lane.due(end_of)
@@ -131,7 +164,16 @@ impl Driver {
                 next = next.or(Some(due));
                 continue;
             }
-            match topic.lane.seal(topic.intent_room()) {
+            let mut sealed = topic.lane.seal(topic.intent_room());
+            if let Some(sealed) = &mut sealed {
+                self.reporter.learn(&name, sealed.heads.iter().copied());
+                if let Some(it) =
+                    (sealed.sealing.as_mut()).filter(|it| it.reason == SealReason::Wait)
+                {
+                    it.reason = hurry.unwrap_or(it.reason);
+                }
+            }
+            match sealed {
                 Some(sealed) if sealed.row_count() == 0 && !sealed.has_letters() => {
                     let load = Load {
                         duplicates: sealed.duplicates,
@@ -147,7 +189,7 @@ impl Driver {
 
     /// Plans may take a quarter of the memory for batches, and beyond that idle ones are dropped.
     /// What that frees stays with the threads that made them, so batches do not get it back.
-    fn room_for_batches(&self) -> usize {
+    pub(super) fn room_for_batches(&self) -> usize {
         let (memory, plans) = (self.context.config.batch_memory(), self.plan_bytes());
         (memory - self.most_plan_bytes.min(memory / 2)).saturating_sub(self.memory_used() - plans)
     }
@@ -174,11 +216,12 @@ impl Driver {
             records: sealed.records,
             duplicates: sealed.duplicates,
             bytes: sealed.bytes,
+            origin: Origin::of(sealed),
         });
         if let Some(shaper) = &mut topic.lane.shaper {
             let has = |index| {
                 self.survey
-                    .ends
+                    .partitions
                     .contains_key(&Partition::new(name.clone(), index))
             };
             shaper.has_one_partition = has(0) && !has(1);
@@ -210,7 +253,8 @@ impl Driver {
         let mut batch_error = None;
         if let Some(waiting) = waiting {
             let (mut violations, mut suspects) = (BTreeMap::new(), None);
-            match prepared.map(|prepared| prepared.and_then(fit_for_kafka)) {
+            let fit = |prepared| fit_for_kafka(prepared, topic.bookmark_bytes);
+            match prepared.map(|prepared| prepared.and_then(fit)) {
                 Some(Ok(Prepared::Ready(intent, cargo))) => {
                     let Waiting {
                         records,
@@ -225,6 +269,7 @@ impl Driver {
                             records,
                             duplicates,
                             bytes,
+                            origin: waiting.origin,
                         },
                     ));
                 }
@@ -245,10 +290,11 @@ impl Driver {
         let mut tables = Vec::new();
         match targets {
             Ok(targets) => {
-                if targets.values().any(Result::is_err) {
-                    self.context.count_retry("clickhouse");
+                if let Some(error) = targets.values().find_map(|it| it.as_ref().err()) {
+                    self.context.count_retry("clickhouse", error.into());
                 }
                 tables.extend(targets.keys().cloned());
+                self.ledger.looked_at(&name, &tables);
                 if topic.looked(targets, refusals, seen, now) {
                     self.holds.retain(|partition, hold| {
                         partition.topic != name
@@ -259,14 +305,18 @@ impl Driver {
             }
             Err(error) => topic.look_error = Some(error.into()),
         }
-        if topic.look_error.is_some() || batch_error.is_some() {
+        if let Some(error) = topic.look_error.as_ref().or(batch_error.as_ref()) {
+            self.context.count_retry("clickhouse", Trouble::from(error));
             topic.batch_error = batch_error.or(topic.batch_error.take());
             topic.pause(now);
-            self.context.count_retry("clickhouse");
-            if let Some(message) = topic
-                .retrying()
-                .filter(|it| Some(it) != was_retrying.as_ref())
-            {
+            let message = topic.retrying();
+            // One server's trouble reaches every topic, and the first stands for all.
+            let is_news = |message: &String| {
+                let alike =
+                    (self.topics.values()).filter(|it| it.retrying().as_ref() == Some(message));
+                Some(message) != was_retrying.as_ref() && alike.count() == 1
+            };
+            if let Some(message) = message.filter(is_news) {
                 tracing::warn!("{name} waits, and weir keeps trying: {message}");
             }
         }
@@ -281,13 +331,13 @@ impl Driver {
 }
 
 /// The broker would drop the anchor's note and keep the members'.
-fn fit_for_kafka(prepared: Prepared) -> Result<Prepared, TargetError> {
+fn fit_for_kafka(prepared: Prepared, spare: usize) -> Result<Prepared, TargetError> {
     if let Prepared::Ready(intent, _) = &prepared
-        && !Metadata::can_hold(intent)
+        && !Metadata::can_hold(intent, spare)
     {
         return Err(TargetError::Unusable(format!(
-            "its views feed more tables than the {METADATA_LIMIT} bytes of Kafka's commit \
-             metadata can describe. Drop some views"
+            "its views and shards have more tables than the {METADATA_LIMIT} bytes of Kafka's \
+             commit metadata can describe. Drop some views"
         )));
     }
     Ok(prepared)

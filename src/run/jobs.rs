@@ -8,6 +8,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::AbortHandle;
 
 use super::Context;
+use super::history::News;
 use super::old_rows::{Completer, LookupError};
 use super::rebuild::{RebuildError, Rebuilding};
 use super::restart::{Resent, Suspect};
@@ -23,11 +24,13 @@ use crate::target::{Target, Targets, violations};
 
 pub enum Report {
     Topics(BTreeSet<Arc<str>>),
-    Survey(anyhow::Result<Survey>),
+    /// With the first question that failed.
+    Survey(Survey, anyhow::Result<()>),
     Looked(JobId, Looked),
     Rebuilt(JobId, Result<Rebuilding, RebuildError>),
     Inserted(JobId, Result<Resent, InsertFailure>),
     Truncated(JobId, Result<(), TruncateError>),
+    History(News),
 }
 
 /// What a look is about.
@@ -221,6 +224,7 @@ async fn prepare(
         let found = clickhouse
             .ready_for_dead_letters(&table, config.args.alter_tables)
             .await?;
+        context.name_lines(&mut sealed.letters).await;
         let part = sealed.letters_part(table, [topic, &config.kafka.group], batch, time_ms);
         load(part, &found.state, found.has_views);
     }

@@ -14,10 +14,14 @@ mod driver;
 mod gaps;
 mod goal;
 mod group;
+mod history;
 mod intake;
 mod jobs;
+mod lag;
+mod ledger;
 mod old_rows;
 mod rebuild;
+mod renewal;
 mod report;
 mod restart;
 mod shape;
@@ -27,8 +31,8 @@ mod survey;
 mod topic;
 mod truncate;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Instant;
 
@@ -39,7 +43,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::{BadSetting, Config, Listen};
 use crate::delivery::Moment;
-use crate::observe::{self, Memory, Metrics, Shared, Status};
+use crate::history::Splits;
+use crate::observe::{self, Memory, Metrics, Shared, Status, Trouble};
 use crate::sink::Server;
 use crate::source::Cluster;
 
@@ -59,6 +64,8 @@ struct Context {
     epoch: Instant,
     stopping: AtomicBool,
     lookups: old_rows::Lookups,
+    /// The group's history load, once it is known.
+    history: OnceLock<Arc<Splits>>,
 }
 
 impl Context {
@@ -70,18 +77,15 @@ impl Context {
         self.stopping.load(Ordering::Relaxed)
     }
 
-    fn count_retry(&self, cause: &str) {
-        self.shared
-            .metrics
-            .retries
-            .with_label_values(&[cause])
-            .inc();
+    fn count_retry(&self, cause: &str, trouble: Trouble) {
+        self.shared.metrics.count_retries(cause, trouble, 1);
     }
 
     fn blank_status(&self) -> Status {
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
             group: self.config.kafka.group.clone(),
+            clickhouse: self.clickhouse.url().to_owned(),
             memory: Memory {
                 used_bytes: 0,
                 limit_bytes: self.config.args.memory_limit,
@@ -102,21 +106,21 @@ pub fn run(config: Config, runtime: &Handle) -> Result<Ending> {
         epoch: Instant::now(),
         stopping: AtomicBool::new(false),
         lookups: old_rows::Lookups::new(),
+        history: OnceLock::new(),
     });
     context.shared.publish(context.blank_status());
     runtime.block_on(async {
         watch_signals(context.clone())?;
         listen(&context).await
     })?;
-    let Config {
-        kafka, clickhouse, ..
-    } = &context.config;
+    runtime.spawn(context.clickhouse.clone().keep_choosing());
+    let kafka = &context.config.kafka;
     tracing::info!(
         "weir {} reads from {} as group {:?} and writes to {}",
         env!("CARGO_PKG_VERSION"),
         kafka.brokers,
         kafka.group,
-        clickhouse.url
+        context.clickhouse.url()
     );
     match start::survey_and_check(&context)? {
         Some(beginning) => driver::Driver::new(context, beginning)?.run(),

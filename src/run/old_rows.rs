@@ -5,10 +5,11 @@
 //! to ClickHouse before the announce, the intent names it, and a rebuild never looks again.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::block_in_place;
 
@@ -93,13 +94,9 @@ impl Lookups {
     }
 
     fn spend(&self, receipts: impl IntoIterator<Item = Receipt>) {
-        let mut spent = self.spent();
+        let mut spent = self.spent.lock();
         spent.extend(receipts);
         spent.truncate(MOST_SPENT);
-    }
-
-    fn spent(&self) -> std::sync::MutexGuard<'_, Vec<Receipt>> {
-        self.spent.lock().expect("a panic ends the process")
     }
 }
 
@@ -204,7 +201,7 @@ impl<'a> Completer<'a> {
         let (batch, digest) = (self.batch, Digest(completed.used.digest()));
         let (keeper, spent) = (
             config.old_rows_table(),
-            std::mem::take(&mut *lookups.spent()),
+            std::mem::take(&mut *lookups.spent.lock()),
         );
         let receipt = Receipt { batch, digest };
         let kept = clickhouse
@@ -228,11 +225,12 @@ impl<'a> Completer<'a> {
             return Ok(Found::default());
         };
         let asked = Instant::now();
-        let rows = self
-            .context
-            .clickhouse
-            .query_bytes(&sql, "RowBinary", most_bytes);
+        let clickhouse = &self.context.clickhouse;
+        let stay = clickhouse.stay();
+        clickhouse.await_rows_of(table.plan.table()).await?;
+        let rows = clickhouse.query_bytes(&sql, "RowBinary", most_bytes);
         let rows = rows.await?.ok_or(LookupError::TooLarge)?;
+        stay.check()?;
         let (metrics, label) = (
             &self.context.shared.metrics,
             [table.plan.table().name.to_string()],

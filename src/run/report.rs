@@ -1,19 +1,20 @@
 //! The one place from which a stop reaches the log, the status and the metrics.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::Context;
 use super::driver::Driver;
+use super::lag::{Lags, Probe};
 use super::stops;
 use super::truncate::truncation_of;
-use crate::batch::{Stop, Stopped};
+use crate::batch::{Head, Stop, Stopped};
 use crate::changelog::Passed;
 use crate::delivery::Moment;
-use crate::observe::{Blocked, PartitionStatus, Progress, Reason};
+use crate::observe::{Blocked, PartitionStatus, Progress, Reason, Trouble};
 use crate::route::LOST_TOMBSTONES;
-use crate::source::{Partition, is_compacted};
+use crate::source::{Partition, is_compacted, is_position};
 use crate::table::TableName;
 
 const INTERVAL: Duration = Duration::from_millis(50);
@@ -27,6 +28,8 @@ pub struct Reporter {
     blocked: BTreeMap<Partition, (Blocked, Moment)>,
     /// Fetch errors, which recur while the partition stays at this offset.
     unreadable: BTreeMap<Partition, Unreadable>,
+    pub lags: Lags,
+    pub probe: Probe,
     progress: Option<Progress>,
     next: Moment,
 }
@@ -44,6 +47,8 @@ impl Reporter {
             kafka_error: None,
             blocked: BTreeMap::new(),
             unreadable: BTreeMap::new(),
+            lags: Lags::default(),
+            probe: Probe::default(),
             progress: shows_progress.then(|| Progress::new(0)),
             next: Moment::ZERO,
         }
@@ -51,6 +56,13 @@ impl Reporter {
 
     pub fn blocked(&self, partition: &Partition) -> Option<&Blocked> {
         self.blocked.get(partition).map(|(blocked, _)| blocked)
+    }
+
+    pub fn learn(&mut self, topic: &Arc<str>, heads: impl Iterator<Item = Head>) {
+        for head in heads {
+            let partition = Partition::new(topic.clone(), head.partition);
+            (self.lags).learn(partition, head, jiff::Timestamp::now().as_millisecond());
+        }
     }
 
     pub fn show_remaining(&self, offsets: u64) {
@@ -94,6 +106,11 @@ impl Reporter {
         let mut before = std::mem::take(&mut self.blocked);
         // Of partitions that one cause has just blocked, the first stands for all.
         let mut last_cause = None;
+        // A refused login blocks every topic, each as its first record comes.
+        let recent = before
+            .values()
+            .filter(|(_, logged)| now < *logged + REMINDER);
+        let mut refusals: BTreeSet<_> = recent.filter_map(|it| refusal_in(&it.0)).collect();
         for (partition, blocked) in partitions {
             match (blocked, before.remove(partition)) {
                 (Some(blocked), Some(old)) if old.0 == *blocked && now < old.1 + REMINDER => {
@@ -104,7 +121,8 @@ impl Reporter {
                         .message
                         .split_once(": ")
                         .map(|it| (&partition.topic, it.1));
-                    if std::mem::replace(&mut last_cause, cause) != cause {
+                    let is_new = refusal_in(blocked).is_none_or(|it| refusals.insert(it));
+                    if std::mem::replace(&mut last_cause, cause) != cause && is_new {
                         tracing::error!(
                             topic = &*partition.topic,
                             partition = partition.index,
@@ -124,9 +142,15 @@ impl Reporter {
     }
 }
 
+/// The cause without the place, if ClickHouse has refused a query.
+fn refusal_in(blocked: &Blocked) -> Option<String> {
+    let (_, cause) = blocked.message.split_once(": ")?;
+    (blocked.reason == Reason::QueryRefused).then(|| cause.to_owned())
+}
+
 impl Driver {
-    pub(super) fn kafka_failed(&mut self, message: String) {
-        self.context.count_retry("kafka");
+    pub(super) fn kafka_failed(&mut self, trouble: Trouble, message: String) {
+        self.context.count_retry("kafka", trouble);
         if self.reporter.kafka_error.as_ref() != Some(&message) {
             tracing::warn!("Kafka is in trouble, and weir keeps trying: {message}");
         }
@@ -139,7 +163,10 @@ impl Driver {
             return;
         }
         self.reporter.next = now + INTERVAL;
+        self.context.shared.beat();
         self.reader.serve_logs();
+        self.ledger.follow_topics(&self.topics);
+        (self.ledger).close_lost(&self.delivery, |id| self.batches.contains_key(id));
         self.count_passed_records();
 
         let mut stops = self.reading_stops(now);
@@ -153,13 +180,15 @@ impl Driver {
             };
             let blocked = hold
                 .or_else(whole_topic)
+                .or_else(|| self.history_stop(partition, committed))
                 .or(stops.remove(partition))
                 .or(refusal);
-            let blocked = blocked.map(|it| stops::locate(it, partition, committed));
+            let blocked = blocked.map(|it| self.locate(it, partition, committed));
+            let committed = committed.map(|it| self.kafka_offset(partition, it));
             let end = self.survey.ends.get(partition).copied();
             // The end is up to a second older than the commit.
             let end = if blocked.is_none() {
-                end.max(committed)
+                end.and(end.max(committed))
             } else {
                 end
             };
@@ -174,11 +203,17 @@ impl Driver {
                     .map(|(end, committed)| (end - committed).max(0)),
                 batch: batch.map(|batch| batch.to_string()),
                 blocked,
+                freshness: Default::default(),
             });
         }
+        self.add_freshness(&mut status.partitions, now);
         self.reporter.log_changes(&changes, now);
         let clickhouse_error = self.topics.values().find_map(|topic| topic.retrying());
         status.retrying = clickhouse_error.or_else(|| self.reporter.kafka_error.clone());
+        if let Some(history) = &self.history {
+            status.retrying = status.retrying.or(history.retrying());
+            status.history = history.status();
+        }
         status.ready = self.group.is_joined();
         status.memory.used_bytes = self.memory_used() + self.context.config.windows.used();
         self.context.shared.publish(status);
@@ -229,6 +264,7 @@ impl Driver {
             for (index, stopped) in topic.lane.stopped() {
                 let (partition, offset) = (Partition::new(name.clone(), index), stopped.offset);
                 let blocked = match &stopped.stop {
+                    Stop::FetchError(_) if is_position(offset) => None,
                     Stop::FetchError(error) => {
                         self.reporter.fetch_failed(&partition, stopped, error);
                         None

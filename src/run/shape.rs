@@ -159,6 +159,14 @@ async fn alter(context: &Context, alteration: &Alteration) -> Result<(), TargetE
         _ => return Ok(()),
     };
     let statement = alteration.statement();
+    if let Some(sharding) = &alteration.table.sharding {
+        let cause = format!(
+            "the record needs a change to {name}, and weir changes no Distributed table. Alter {} \
+             in the same way on each shard first",
+            sharding.local
+        );
+        return Err(by_hand(&cause, &statement));
+    }
     if !context.config.args.alter_tables {
         let cause = format!("the record needs a change to {name}, and WEIR_ALTER_TABLES is false");
         return Err(by_hand(&cause, &statement));

@@ -7,19 +7,23 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::Context;
-use super::survey::{Survey, topics_of};
+use super::history::History;
+use super::survey::Survey;
 use crate::config::{BadSetting, Start};
-use crate::observe::Status;
+use crate::observe::{Status, Trouble};
 use crate::route::Route;
 use crate::sink::SinkError;
 use crate::source::Offsets;
 use crate::table::TableName;
 use crate::target::tables_in_reach;
 
+const FIRST_LOOK_PATIENCE: Duration = Duration::from_secs(5);
+
 pub struct Beginning {
     pub survey: Survey,
     /// Where `WEIR_START` points. Any other partition with no offset is new, and read whole.
     pub starts: Offsets,
+    pub history: Option<History>,
 }
 
 /// Waits for the servers for as long as it takes. `None` if weir is told to stop meanwhile.
@@ -35,11 +39,10 @@ pub fn survey_and_check(context: &Context) -> Result<Option<Beginning>> {
         if message != last_message {
             tracing::warn!("cannot start yet, and will keep trying: {message}");
         }
-        context.count_retry(if error.is::<SinkError>() {
-            "clickhouse"
-        } else {
-            "kafka"
-        });
+        match error.downcast_ref::<SinkError>() {
+            Some(error) => context.count_retry("clickhouse", error.into()),
+            None => context.count_retry("kafka", Trouble::Survey),
+        }
         context.shared.publish(Status {
             retrying: Some(message.clone()),
             ..context.blank_status()
@@ -52,10 +55,16 @@ pub fn survey_and_check(context: &Context) -> Result<Option<Beginning>> {
 
 fn attempt(context: &Context) -> Result<Beginning> {
     let (config, cluster) = (&context.config, &context.cluster);
-    let partitions = cluster.partitions(&config.topics)?;
-    let topics = topics_of(&partitions);
-    let survey = Survey::take(context, &partitions)?;
+    let (survey, commits, wholeness) = Survey::first(context)?;
+    let (partitions, topics) = (
+        Vec::from_iter(survey.partitions.keys().cloned()),
+        survey.topics(),
+    );
     let is_new_group = survey.committed.is_empty();
+    // Otherwise a partition with no leader holds up no other.
+    if is_new_group || config.args.stop_at_end {
+        wholeness?;
+    }
     let routes: Vec<_> = topics.iter().map(|topic| config.route_of(topic)).collect();
     let guards_rows = is_new_group && config.args.start.is_none();
     if let Some(table) = context.runtime.block_on(check_targets(context, &routes, guards_rows))?
@@ -90,11 +99,16 @@ fn attempt(context: &Context) -> Result<Beginning> {
     if topics.is_empty() && config.topics.names.is_empty() {
         tracing::warn!("no topic matches WEIR_TOPICS yet");
     }
-    Ok(Beginning { survey, starts })
+    let history = History::of(context, &commits);
+    Ok(Beginning {
+        survey,
+        starts,
+        history,
+    })
 }
 
 /// With `guards_rows`, gives a table that has rows and that a route may lead to.
-async fn check_targets(
+pub(super) async fn check_targets(
     context: &Context,
     routes: &[Route],
     guards_rows: bool,
@@ -105,6 +119,11 @@ async fn check_targets(
     let mut subject = tables
         .first()
         .map_or("any target".into(), ToString::to_string);
+    // Each topic has its own look later, so one table's shards must not hold up the others.
+    let patience = match guards_rows || tables.len() < 2 {
+        true => Duration::MAX,
+        false => FIRST_LOOK_PATIENCE,
+    };
     let looking = async {
         if guards_rows && !all_are_known {
             tables.extend(tables_in_reach(clickhouse, routes).await?);
@@ -118,7 +137,11 @@ async fn check_targets(
         }
         Ok::<_, SinkError>(look)
     };
-    match looking.await {
+    let Ok(look) = tokio::time::timeout(patience, looking).await else {
+        tracing::warn!("starting with no answer about the tables from ClickHouse or its shards");
+        return Ok(None);
+    };
+    match look {
         // A target that cannot be written blocks only its topic, unless there is no other.
         Ok(look) if all_are_known && look.hazards.len() == tables.len().max(1) => {
             Err(BadSetting(format!("WEIR_TABLE: {}", look.hazards.join(". "))).into())
@@ -127,8 +150,8 @@ async fn check_targets(
         Err(_) if !guards_rows => Ok(None),
         Err(error) if error.is_transient() => Err(error.into()),
         Err(error) => Err(BadSetting(format!(
-            "the group has no offsets, and weir cannot see whether {subject} has rows. {error}. \
-             Check WEIR_CLICKHOUSE_USER, its password and its grants"
+            "the group has no offsets, and weir cannot see whether {subject} has rows. {}",
+            error.or_cure("Check WEIR_CLICKHOUSE_USER, its password and its grants")
         ))
         .into()),
     }

@@ -29,10 +29,7 @@ pub fn explain_target_error(error: &TargetError) -> Option<Blocked> {
         TargetError::Sink(error) if error.is_transient() => return None,
         TargetError::Sink(error) => {
             let cure = "Check the user, its password and its grants; weir keeps trying";
-            return Some(Blocked::new(
-                Reason::QueryRefused,
-                format!("{error}. {cure}"),
-            ));
+            return Some(Blocked::new(Reason::QueryRefused, error.or_cure(cure)));
         }
         TargetError::Missing(_) => Reason::MissingTable,
         TargetError::Unusable(_) => Reason::UnusableTable,

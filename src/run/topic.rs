@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::jobs::{Job, Look};
+use super::ledger::Origin;
 use super::shape::Refusals;
 use super::stops::explain_target_error;
 use super::truncate::Truncate;
@@ -52,6 +53,8 @@ pub struct Topic {
     pub evidence: BTreeMap<(BatchId, TableName), String>,
     pub truncate: Option<Truncate>,
     pub has_dropped_tombstones: bool,
+    /// What a history load takes of each partition's commit metadata.
+    pub bookmark_bytes: usize,
     failures: u32,
     next_look: Moment,
     letters: TableName,
@@ -65,6 +68,7 @@ pub struct Waiting {
     pub records: usize,
     pub duplicates: usize,
     pub bytes: usize,
+    pub origin: Origin,
 }
 
 impl Topic {
@@ -100,6 +104,7 @@ impl Topic {
             evidence: BTreeMap::new(),
             truncate: None,
             has_dropped_tombstones: false,
+            bookmark_bytes: 0,
             failures: 0,
             next_look: Moment::ZERO,
             widest: (letters.clone(), LETTER_STORES),
@@ -113,10 +118,11 @@ impl Topic {
 
     pub fn intent_room(&self) -> usize {
         let (name, stores) = (&self.widest.0, self.widest.1);
-        Metadata::room_for_ranges(&match self.lane.route().table() {
+        let room = Metadata::room_for_ranges(&match self.lane.route().table() {
             Some(_) => [(name, stores), (&self.letters, LETTER_STORES)],
             None => [(name, 0), (name, stores)],
-        })
+        });
+        room.saturating_sub(self.bookmark_bytes)
     }
 
     /// A record counts as bad only once its table has been looked at since it was read.

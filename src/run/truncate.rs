@@ -14,7 +14,7 @@ use crate::batch::{Rejection, Stop};
 use crate::config::Place;
 use crate::delivery::Moment;
 use crate::encode::Plan;
-use crate::observe::Blocked;
+use crate::observe::{Blocked, Trouble};
 use crate::sink::TargetError;
 use crate::source::Partition;
 use crate::target::look;
@@ -128,7 +128,11 @@ impl Driver {
                 self.jump(place, next, 1);
             }
             Err(error) if error.passes() => {
-                self.context.count_retry("clickhouse");
+                let trouble = match &error {
+                    TruncateError::Target(error) => error.into(),
+                    _ => Trouble::Other,
+                };
+                self.context.count_retry("clickhouse", trouble);
                 tracing::warn!("the truncate at {place} waits, and weir keeps trying: {error}");
             }
             _ => {}
@@ -174,6 +178,11 @@ async fn apply(
         Some(other) => format!(
             "{table} holds {} too, and has no _topic column",
             other.topic
+        ),
+        None if plan.table().sharding.is_some() => format!(
+            "{table} is a Distributed table, which takes no DELETE. On each shard, the statement \
+             is ALTER TABLE {} DELETE WHERE {condition}",
+            plan.table().local_name().quoted()
         ),
         None if target.has_views => format!("the views of {table} would keep the old rows"),
         None => {

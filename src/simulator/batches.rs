@@ -1,6 +1,7 @@
 //! Turning records into batches, for the first time and in a rebuild.
 
 use super::clickhouse::{Row, Table};
+use super::files::{Move, index_of, next_move};
 use super::log::Kind;
 use super::marks::Reached;
 use super::plan::Removal;
@@ -10,6 +11,7 @@ use crate::delivery::{
     Answer, BatchId, Built, Digest, Event, Fingerprint, Insert, Intent, Moment, Offer, Range,
     Rebuilt, Remainder, Resolution, TargetState,
 };
+use crate::source::is_position;
 
 #[derive(Debug)]
 pub struct Block {
@@ -96,13 +98,27 @@ impl World {
             let mut range = Range {
                 partition: log.partition.index,
                 start,
-                end: log.end().min(start + self.rng.i64(1..=6)),
+                end: start + self.rng.i64(1..=6),
                 dead_letters: Vec::new(),
             };
+            let tracker = process.tracker.as_ref().filter(|_| is_position(start));
+            match tracker.map(|it| next_move(it, range.partition, start, self.plan.removal)) {
+                None => range.end = range.end.min(log.end()),
+                Some(Move::ReadBefore(limit)) => range.end = range.end.min(limit),
+                Some(Move::SwitchTo(seam)) if ranges.is_empty() => {
+                    (range.end, *next) = (seam, seam);
+                    return vec![range];
+                }
+                Some(_) => {
+                    self.marks.hit(Reached::WaitedForStage);
+                    continue;
+                }
+            }
             if log.start <= start {
                 let unfit = |(_, kind): &_| *kind == Kind::Bad || (*kind == Kind::Wide && narrow);
                 let aside = log.read(start, range.end).filter(unfit);
-                range.dead_letters = aside.map(|(offset, _)| offset).collect();
+                let base = start - index_of(start);
+                range.dead_letters = aside.map(|(index, _)| base + index).collect();
                 *next = range.end;
                 ranges.push(range);
             } else if log.start <= log.gap_accepted_to && ranges.is_empty() {
@@ -127,7 +143,7 @@ impl World {
     }
 
     pub fn table_of(&self, range: &Range, partition: usize, offset: i64) -> Table {
-        match range.dead_letters.contains(&offset) {
+        match range.dead_letters.iter().any(|it| index_of(*it) == offset) {
             true => Table::DeadLetters,
             false => self.clickhouse.route(partition, offset),
         }

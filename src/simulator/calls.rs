@@ -1,7 +1,8 @@
 //! Fetches and commits, on their way to the coordinator and back.
 
 use super::checkers::Checked;
-use super::coordinator::MemberId;
+use super::coordinator::{MemberId, read};
+use super::files::{TOPIC, index_of};
 use super::marks::Reached;
 use super::plan::Removal;
 use super::process::{Pid, Task};
@@ -29,7 +30,9 @@ impl World {
             let index = self.index_of(&partition.topic, partition.index);
             (partition, self.coordinator.position(index))
         });
-        let event = Event::Fetched(Some(positions.collect()));
+        let mut positions = positions.collect();
+        self.add_file_positions(pid, &mut positions);
+        let event = Event::Fetched(Some(positions));
         self.soon(pid, Task::Answer(event));
     }
 
@@ -44,7 +47,12 @@ impl World {
         let entries = checkpoints.iter().map(|it| {
             let index = self.index_of(&it.partition.topic, it.partition.index);
             let note = it.note.as_ref().filter(|_| announces);
-            (index, it.offset, Metadata::encode(note))
+            let tracker = self.processes[&pid].tracker.as_ref();
+            let (offset, metadata) = match tracker.filter(|_| *it.partition.topic == *TOPIC) {
+                Some(tracker) => tracker.commit_for(it.partition.index, it.offset, note),
+                None => (it.offset, Metadata::encode(note)),
+            };
+            (index, offset, metadata)
         });
         let mut request = CommitRequest {
             caller: Some(pid),
@@ -82,14 +90,16 @@ impl World {
             Some(_) => {}
         }
         for (partition, offset, metadata) in &request.entries {
+            let stored = read(*offset, metadata);
             if self.happens(|rates| rates.anchor_oversized)
-                && let Metadata::Note(Note::Anchor(intent)) = Metadata::decode(metadata.as_bytes())
+                && let Metadata::Note(Note::Anchor(intent)) = &stored.metadata
             {
                 (self.history.lost_anchors).insert(intent.batch, Outcome::Withdrawn);
                 fails = true;
                 continue;
             }
-            self.check_commit(request.member, *partition, *offset)?;
+            self.check_load(&stored)?;
+            self.check_commit(request.member, *partition, index_of(stored.progress()))?;
             self.coordinator.store(*partition, *offset, metadata);
             self.observe_note(*partition);
         }

@@ -8,7 +8,7 @@ use super::coordinator::MemberId;
 use super::log::Kind;
 use super::marks::Reached;
 use super::world::World;
-use crate::delivery::{BatchId, Doubt, Hold, Intent, Mark, Outcome, Range};
+use crate::delivery::{BatchId, Digest, Doubt, Hold, Intent, Mark, Outcome, Range};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Violation {
@@ -22,6 +22,10 @@ pub enum Violation {
     Swallowed(Row),
     #[error("offset {offset} of log {partition} is committed and not in ClickHouse")]
     Lost { partition: usize, offset: i64 },
+    #[error("{0:?} was written before the history that precedes it was complete")]
+    Early(Row),
+    #[error("the commits name two history loads")]
+    TwoLoads,
     #[error("the committed offset of log {0} moved back")]
     Rewound(usize),
     #[error("log {0} was committed by a member that does not own it")]
@@ -51,6 +55,9 @@ pub struct History {
     pub lost_anchors: BTreeMap<BatchId, Outcome>,
     pub tampered_with: BTreeSet<usize>,
     pub inserts_sent: u64,
+    /// The history loads that processes have drafted, and the first that one has committed.
+    pub drafts: BTreeSet<Digest>,
+    pub load: Option<Digest>,
 }
 
 impl History {
@@ -77,6 +84,7 @@ impl World {
         if elsewhere.any(|store| store.has(row.partition, row.offset)) {
             return Err(Violation::Doubled(*row));
         }
+        self.check_stage(row)?;
         self.check_old_row(table, row)?;
         // A versioned table keeps one row of each version, in whatever order they come.
         if self.clickhouse.is_idempotent(table) {
@@ -213,7 +221,7 @@ impl World {
                 Reached::DoubtCounterFell,
                 any_store(&|store, _| store.parts_dropped),
             ),
-            Doubt::ViewRecreated(_) => (
+            Doubt::ViewRecreated(_) | Doubt::Resharded(_) => (
                 Reached::DoubtViewRecreated,
                 any_store(&|store, then| store.mark.route != then.route),
             ),

@@ -249,6 +249,8 @@ impl ClickHouse {
             mark: store.mark,
             window_seconds: store.window_seconds,
             has_rows: store.has_other_rows || !store.rows.is_empty(),
+            former_identity: None,
+            shard: None,
         });
         TargetState {
             stores: stores.collect(),

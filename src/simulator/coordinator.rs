@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
+use super::files::index_of;
 use crate::delivery::{Metadata, Note, Position};
+use crate::history::{Bookmark, Stored};
+use crate::source::Commit;
 
 pub type MemberId = u32;
 
@@ -29,7 +32,9 @@ pub enum News {
 pub struct Slot {
     pub holder: Option<MemberId>,
     target: Option<MemberId>,
+    /// In the files, the place in the log of the bookmark's position.
     pub offset: i64,
+    pub bookmark: Option<Bookmark>,
     /// `None` if no offset is stored. Then `offset` is where the operator says to start.
     pub metadata: Option<Metadata>,
 }
@@ -43,12 +48,18 @@ pub struct Coordinator {
     pub slots: Vec<Slot>,
 }
 
+pub fn read(offset: i64, metadata: &str) -> Stored {
+    let metadata = metadata.into();
+    Stored::of(&Commit { offset, metadata })
+}
+
 impl Coordinator {
     pub fn new(protocol: Protocol, partitions: usize) -> Self {
         let slot = |_| Slot {
             holder: None,
             target: None,
             offset: 0,
+            bookmark: None,
             metadata: None,
         };
         Self {
@@ -134,8 +145,9 @@ impl Coordinator {
 
     pub fn store(&mut self, partition: usize, offset: i64, metadata: &str) {
         let slot = &mut self.slots[partition];
-        slot.offset = offset;
-        slot.metadata = Some(Metadata::decode(metadata.as_bytes()));
+        let stored = read(offset, metadata);
+        slot.offset = index_of(stored.progress());
+        (slot.bookmark, slot.metadata) = (stored.bookmark, Some(stored.metadata));
     }
 
     pub fn position(&self, partition: usize) -> Position {

@@ -61,18 +61,22 @@ impl World {
             return;
         }
         for _ in 0..self.rng.u8(1..=4) {
-            let kind = match self.rng.u8(..12) {
-                _ if !self.plan.odd_records => Kind::Plain,
-                0 | 1 => Kind::Marker,
-                2 => Kind::Bad,
-                3 => Kind::Wide,
-                4 => Kind::Optional,
-                _ => Kind::Plain,
-            };
+            let kind = self.draw_kind();
             let partition = self.rng.usize(..self.logs.len());
             self.logs[partition].append(kind);
         }
         self.within(900, Step::Produce);
+    }
+
+    pub fn draw_kind(&mut self) -> Kind {
+        match self.rng.u8(..12) {
+            _ if !self.plan.odd_records => Kind::Plain,
+            0 | 1 => Kind::Marker,
+            2 => Kind::Bad,
+            3 => Kind::Wide,
+            4 => Kind::Optional,
+            _ => Kind::Plain,
+        }
     }
 
     pub fn draw_fault(&mut self) {
@@ -92,6 +96,9 @@ impl World {
         let committed = self.coordinator.slots[partition].offset;
         let in_no_batch = self.coordinator.note(partition).is_none();
         match fault {
+            // These would erase a load's progress, as a reset by hand does.
+            Fault::ForeignMetadata if self.is_in_files(partition) => {}
+            Fault::NewerMetadata | Fault::OffsetDeleted if self.seam_of(partition).is_some() => {}
             Fault::Rebalance => self.coordinator.rebalance(&mut self.rng),
             Fault::Eviction => {
                 if let Some(member) = self.coordinator.slots[partition].holder {
@@ -105,10 +112,11 @@ impl World {
                 self.clickhouse.stores[store].write_for_others(blocks, self.now);
             }
             Fault::Compaction => {
-                for log in &mut self.logs {
-                    for offset in (0..log.end()).rev().take(8) {
+                for log in 0..self.logs.len() {
+                    let offsets = self.seam_of(log).unwrap_or(0)..self.logs[log].end();
+                    for offset in offsets.rev().take(8) {
                         if self.rng.u8(..4) == 0 {
-                            log.compact(offset);
+                            self.logs[log].compact(offset);
                         }
                     }
                 }
@@ -128,7 +136,7 @@ impl World {
                 self.coordinator.store(partition, committed, "another tool");
             }
             Fault::NewerMetadata if in_no_batch && self.rng.u8(..4) == 0 => {
-                self.coordinator.store(partition, committed, "weir:3:{}");
+                self.coordinator.store(partition, committed, "weir:9:{}");
                 self.history.tampered_with.insert(partition);
             }
             Fault::OffsetDeleted if in_no_batch && self.rng.u8(..4) == 0 => {
@@ -159,7 +167,9 @@ impl World {
 
     /// As a reset by hand does, to an anchor whose members have yet to follow it.
     fn erase_outcome(&mut self, partition: usize) {
-        if let Some(&Note::Settled { batch, outcome, .. }) = self.coordinator.note(partition) {
+        if let Some(&Note::Settled { batch, outcome, .. }) = self.coordinator.note(partition)
+            && !self.is_in_files(partition)
+        {
             self.history.lost_anchors.insert(batch, outcome);
             let offset = self.coordinator.slots[partition].offset;
             self.coordinator.store(partition, offset, "");

@@ -1,5 +1,6 @@
 //! One Kafka partition. It keeps what compaction and retention remove, for the checkers.
 
+use super::files::index_of;
 use crate::source::Partition;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,11 +58,12 @@ impl Log {
 
     /// Everything that was ever written to `[start, end)`.
     pub fn history(&self, start: i64, end: i64) -> impl Iterator<Item = (i64, &Record)> {
-        (start..end).map(|offset| (offset, &self.records[offset as usize]))
+        (index_of(start)..index_of(end)).map(|offset| (offset, &self.records[offset as usize]))
     }
 
     /// What a consumer gets of `[start, end)` now.
     pub fn read(&self, start: i64, end: i64) -> impl Iterator<Item = (i64, Kind)> {
+        // A position is above all that retention has passed.
         let kept = self.history(start.max(self.start), end);
         kept.filter(|(_, record)| !record.compacted)
             .map(|(offset, record)| (offset, record.kind))

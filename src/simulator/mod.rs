@@ -17,6 +17,7 @@ mod checkers;
 mod clickhouse;
 mod coordinator;
 mod faults;
+mod files;
 mod inserts;
 mod log;
 mod marks;

@@ -21,6 +21,8 @@ pub enum Removal {
     LaterTables,
     /// A rebuild looks its old rows up again.
     KeptOldRows,
+    /// A partition goes through its files and on to the topic without waiting for the others.
+    Barrier,
 }
 
 /// Chances in a thousand, for each step at which the thing can happen.
@@ -48,6 +50,8 @@ pub struct Plan {
     pub processes: usize,
     /// The number of partitions of each topic.
     pub topics: Vec<i32>,
+    /// For each entry of the first topic's history, the lines that a partition has up to its end.
+    pub stages: Vec<i64>,
     /// With more than one, each record is routed to its own, under rolling intents.
     pub tables: usize,
     pub table_partitions: i64,
@@ -75,6 +79,7 @@ impl Plan {
             protocol: Protocol::Cooperative,
             processes: 1,
             topics: vec![1],
+            stages: Vec::new(),
             tables: 1,
             table_partitions: 2,
             window: 1000,
@@ -119,6 +124,9 @@ impl Plan {
             protocol: [Protocol::Eager, Protocol::Cooperative, Protocol::Consumer][rng.usize(..3)],
             processes: rng.usize(1..=3),
             topics: (0..rng.u8(1..=2)).map(|_| rng.i32(1..=3)).collect(),
+            stages: (0..[0, 0, 0, 0, 1, 2][rng.usize(..6)])
+                .map(|stage| 6 * stage + rng.i64(1..=6))
+                .collect(),
             tables: [1, 1, 1, 1, 2, 4][rng.usize(..6)],
             table_partitions: rng.i64(1..=3),
             window: match gentle {

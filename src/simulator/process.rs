@@ -12,7 +12,8 @@ use super::{LEASE, Millis, SESSION_TIMEOUT, VERDICT_LIFE};
 use crate::delivery::{
     BatchId, Checkpoint, Command, Delivery, Event, Intent, Moment, Notice, Outcome, Settings,
 };
-use crate::source::Partition;
+use crate::history::Tracker;
+use crate::source::{Partition, is_position};
 
 /// Never used twice, so that nothing meant for a dead process reaches its successor.
 pub type Pid = u64;
@@ -40,6 +41,7 @@ pub enum Task {
 
 pub struct Process {
     pub delivery: Delivery,
+    pub tracker: Option<Tracker>,
     pub member: MemberId,
     pub paused_until: Millis,
     in_call: bool,
@@ -78,6 +80,7 @@ impl World {
         };
         let process = Process {
             delivery: Delivery::new(settings),
+            tracker: (!self.plan.stages.is_empty()).then(|| Tracker::new(true)),
             member: self.coordinator.join(&mut self.rng),
             paused_until: 0,
             in_call: false,
@@ -171,6 +174,7 @@ impl World {
         if self.rng.u8(..4) != 0 && self.broker_down_until <= self.now {
             self.hear_from_group(pid);
         }
+        self.tend_files(pid);
         self.drive(pid)?;
         if !self.process(pid).in_call && self.rng.u8(..3) == 0 {
             self.seal(pid);
@@ -256,7 +260,11 @@ impl World {
             Command::Rejoin => self.join_anew(pid),
             Command::Read(partition, offset) => {
                 let index = self.index_of(&partition.topic, partition.index);
-                self.process(pid).slices.insert(index, offset);
+                let process = self.process(pid);
+                process.slices.insert(index, offset);
+                if let Some(tracker) = process.tracker.as_mut().filter(|_| is_position(offset)) {
+                    tracker.observe_own(partition.index, offset);
+                }
                 self.operator.holds.remove(&index);
             }
             Command::Halt(partition) => {
@@ -308,6 +316,13 @@ impl World {
                         (Outcome::Withdrawn, _) => Reached::RollingBatchWithdrawn,
                         (Outcome::Done, true) => Reached::RollingBatchRecovered,
                         (Outcome::Done, false) => Reached::RollingBatchDone,
+                    });
+                }
+                if let Some(range) = intent.ranges.iter().find(|it| is_position(it.start)) {
+                    self.marks.hit(match (is_position(range.end), recovered) {
+                        (false, _) => Reached::Switched,
+                        (true, true) => Reached::FileBatchRecovered,
+                        (true, false) => Reached::FileBatchDone,
                     });
                 }
                 self.operator.forget(intent.batch);

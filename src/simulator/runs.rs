@@ -107,6 +107,11 @@ fn removing_the_kept_old_rows_is_caught() {
 }
 
 #[test]
+fn removing_the_barrier_is_caught() {
+    assert_caught(Removal::Barrier, |it| matches!(it, Violation::Early(_)));
+}
+
+#[test]
 fn removing_the_announce_is_caught() {
     assert_doubles_rows(Removal::Announce);
 }

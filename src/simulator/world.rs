@@ -79,6 +79,12 @@ impl World {
             last_number: 0,
             plan,
         };
+        for log in 0..world.logs.len() {
+            for _ in 0..world.seam_of(log).unwrap_or(0) {
+                let kind = world.draw_kind();
+                world.logs[log].append(kind);
+            }
+        }
         for _ in 0..world.plan.processes {
             world.within(300, Step::Start);
         }
@@ -139,6 +145,7 @@ impl World {
         let is_finished = |(partition, log): (usize, &Log)| {
             self.coordinator.slots[partition].offset == log.end()
                 && self.coordinator.note(partition).is_none()
+                && !self.is_in_files(partition)
         };
         let under_way = |step: &Step| {
             matches!(

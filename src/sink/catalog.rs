@@ -5,8 +5,11 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Server, SinkError};
-use crate::table::{Column, DefaultKind, TableName, definition, quote_text};
+use super::nodes::{ByNode, Site, join};
+use super::replicas::Replica;
+use super::shards::Spread;
+use super::{Server, SinkError, TargetError};
+use crate::table::{Column, DefaultKind, TableName, definition, is_replicated, quote_text};
 
 /// Of tables and views that one insert may reach.
 pub const REACH_LIMIT: usize = 100;
@@ -29,6 +32,12 @@ pub struct Entry {
     pub columns: Vec<Column>,
     #[serde(skip)]
     pub parts: Parts,
+    /// Of a Replicated table, if this user may see it.
+    #[serde(skip)]
+    pub replica: Option<Replica>,
+    /// Of a Distributed table on the server itself. A failure to read it is this table's alone.
+    #[serde(skip)]
+    pub spread: Option<Result<Spread, TargetError>>,
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -57,12 +66,14 @@ struct ColumnRow {
     r#type: String,
     default_kind: String,
     default_expression: String,
+    position: u64,
     is_in_partition_key: u8,
     is_in_sorting_key: u8,
 }
 
 /// A table and all that an insert into it reaches. What the user cannot see is absent.
 pub type Catalog = BTreeMap<TableName, Arc<Entry>>;
+pub type Entries = BTreeMap<TableName, Entry>;
 
 /// The part of a catalog of several tables that belongs to one.
 pub fn reach_of(root: &TableName, all: &Catalog) -> Catalog {
@@ -82,7 +93,26 @@ impl Entry {
     }
 
     pub fn is_replicated(&self) -> bool {
-        self.engine.starts_with("Replicated") || self.engine.starts_with("Shared")
+        is_replicated(&self.engine)
+    }
+
+    pub fn is_distributed(&self) -> bool {
+        self.engine == "Distributed"
+    }
+
+    /// `None` also if it could not be read.
+    pub fn usable_spread(&self) -> Option<&Spread> {
+        self.spread.as_ref()?.as_ref().ok()
+    }
+
+    /// Here or on a shard.
+    pub fn has_rows(&self) -> Result<bool, SinkError> {
+        if let Some(Err(TargetError::Sink(error))) = &self.spread {
+            return Err(error.clone());
+        }
+        let nodes = self.usable_spread().into_iter().flat_map(Spread::nodes);
+        let mut behind = nodes.flat_map(|node| node.catalog.values());
+        Ok(self.parts.rows > 0 || behind.any(|it| it.parts.rows > 0))
     }
 
     /// Where rows go from here: the views that read it, and a view's own target.
@@ -109,60 +139,78 @@ impl Entry {
 }
 
 impl Server {
-    /// Every table of the MergeTree family, or Null table, that this user can see.
+    /// Every table of the MergeTree family, Null table or Distributed table that this user can see.
     pub async fn writable_tables(&self) -> Result<Vec<TableName>, SinkError> {
         self.query(
             "SELECT database, name FROM system.tables WHERE engine LIKE '%MergeTree' \
-             OR engine = 'Null' ORDER BY database, name",
+             OR engine IN ('Null', 'Distributed') ORDER BY database, name",
         )
         .await
     }
 
     /// One catalog for all the tables, in as many queries as one table takes.
     pub(super) async fn catalog(&self, roots: &[TableName]) -> Result<Catalog, SinkError> {
-        let mut catalog = BTreeMap::new();
+        let mut entries = self.own_entries(roots).await?;
+        self.add_spreads(&mut entries).await;
+        Ok(catalog_of(entries))
+    }
+
+    /// No shard is asked.
+    pub(super) async fn own_entries(&self, roots: &[TableName]) -> Result<Entries, SinkError> {
+        let read = self.entries(Site::Here, roots).await?.pop_first();
+        Ok(read.map(|it| it.1).unwrap_or_default())
+    }
+
+    /// Of each server that has answered every query.
+    pub(super) async fn entries(
+        &self,
+        site: Site<'_>,
+        roots: &[TableName],
+    ) -> Result<ByNode<Entries>, SinkError> {
+        let mut all: Option<ByNode<Entries>> = None;
         let mut asked: BTreeSet<_> = roots.iter().cloned().collect();
         let mut wanted = asked.clone();
-        while !wanted.is_empty() && catalog.len() <= REACH_LIMIT * roots.len() {
+        let is_small = |entries: &Entries| entries.len() <= REACH_LIMIT * roots.len();
+        while !wanted.is_empty() && all.iter().flat_map(ByNode::values).all(is_small) {
             let sql = format!(
                 "SELECT database, name, toString(uuid) AS uuid, engine, engine_full, \
                  create_table_query, as_select, partition_key, sorting_key, dependencies_database, \
                  dependencies_table, toUnixTimestamp(now()) AS now FROM system.tables WHERE {}",
                 among("name", &wanted)
             );
+            let rows = self.ask::<Entry>(site, &sql).await?;
+            let blank = |node: &u32| (*node, Entries::new());
+            let all = all.get_or_insert_with(|| rows.keys().map(blank).collect());
             let mut next = BTreeSet::new();
-            for entry in self.query::<Entry>(&sql).await? {
+            join(all, rows, |entries, entry| {
                 let name = TableName::new(&entry.database, &entry.name);
                 if wanted.contains(&name) {
-                    next.extend(
-                        entry
-                            .successors()
-                            .into_iter()
-                            .filter(|it| asked.insert(it.clone())),
-                    );
-                    catalog.insert(name, entry);
+                    let successors = entry.successors().into_iter();
+                    next.extend(successors.filter(|it| asked.insert(it.clone())));
+                    entries.insert(name, entry);
                 }
-            }
+            });
             wanted = next;
         }
-        let tables: BTreeSet<_> = catalog.keys().cloned().collect();
+        let mut all = all.unwrap_or_default();
+        let tables: BTreeSet<_> = all.values().flat_map(Entries::keys).cloned().collect();
         if !tables.is_empty() {
-            self.add_columns_and_parts(&among("table", &tables), &mut catalog)
-                .await?;
+            let condition = among("table", &tables);
+            (self.add_columns_and_parts(site, &condition, &mut all)).await?;
+            self.add_replicas(site, &condition, &mut all).await?;
         }
-        let entries = catalog.into_iter();
-        Ok(entries.map(|(name, it)| (name, Arc::new(it))).collect())
+        Ok(all)
     }
 
     async fn add_columns_and_parts(
         &self,
+        site: Site<'_>,
         condition: &str,
-        catalog: &mut BTreeMap<TableName, Entry>,
+        all: &mut ByNode<Entries>,
     ) -> Result<(), SinkError> {
         let columns = format!(
-            "SELECT database, table, name, type, default_kind, default_expression, \
-             is_in_partition_key, is_in_sorting_key FROM system.columns WHERE {condition} \
-             ORDER BY position"
+            "SELECT database, table, name, type, default_kind, default_expression, position, \
+             is_in_partition_key, is_in_sorting_key FROM system.columns WHERE {condition}"
         );
         let parts = format!(
             "SELECT database, table, toUInt64(max(top)) AS highest, \
@@ -171,30 +219,36 @@ impl Server {
              sum(rows) AS partition_rows FROM system.parts WHERE active AND {condition} \
              GROUP BY database, table, partition_id) GROUP BY database, table"
         );
-        let (columns, parts) = tokio::try_join!(
-            self.query::<ColumnRow>(&columns),
-            self.query::<PartsRow>(&parts)
+        let (mut columns, parts) = tokio::try_join!(
+            self.ask::<ColumnRow>(site, &columns),
+            self.ask::<PartsRow>(site, &parts)
         )?;
-        for row in columns {
-            if let Some(entry) = catalog.get_mut(&TableName::new(&row.database, &row.table)) {
+        (columns.values_mut()).for_each(|rows| rows.sort_by_key(|it| it.position));
+        join(all, columns, |entries, row| {
+            if let Some(entry) = entries.get_mut(&TableName::new(&row.database, &row.table)) {
                 entry.columns.push(row.into());
             }
-        }
-        for row in parts {
-            if let Some(entry) = catalog.get_mut(&TableName::new(row.database, row.table)) {
+        });
+        join(all, parts, |entries, row| {
+            if let Some(entry) = entries.get_mut(&TableName::new(row.database, row.table)) {
                 entry.parts = Parts {
                     highest: row.highest,
                     summed: row.summed,
                     rows: row.total_rows,
                 };
             }
-        }
+        });
         Ok(())
     }
 }
 
+pub fn catalog_of(entries: Entries) -> Catalog {
+    let entries = entries.into_iter();
+    entries.map(|(name, it)| (name, Arc::new(it))).collect()
+}
+
 /// Two plain lists, which the system tables use to skip other tables. They may match too much.
-fn among(name_column: &str, tables: &BTreeSet<TableName>) -> String {
+pub fn among(name_column: &str, tables: &BTreeSet<TableName>) -> String {
     let list = |part: fn(&TableName) -> &str| {
         let quoted: BTreeSet<_> = tables.iter().map(|table| quote_text(part(table))).collect();
         Vec::from_iter(quoted).join(", ")

@@ -1,6 +1,14 @@
+use crate::secrets::TlsFault;
+
 /// The longest part of a server's answer that is repeated. It can quote whole rows.
 const MESSAGE_LIMIT: usize = 600;
+/// What hyper says when a TLS 1.3 alert comes before the request has left. It drops the alert.
+const CLOSED_AT_ONCE: &str = "connection was not ready";
 const IN_VIEW: &str = "while pushing to view";
+/// UNKNOWN_USER, WRONG_PASSWORD, REQUIRED_PASSWORD and AUTHENTICATION_FAILED.
+const LOGIN_REFUSED: [u32; 4] = [192, 193, 194, 516];
+const LOGIN_CURE: &str = "Authentication failed: the user or its password is wrong. Check \
+    WEIR_CLICKHOUSE_USER, and WEIR_CLICKHOUSE_PASSWORD or WEIR_CLICKHOUSE_AUTH";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SinkError {
@@ -11,6 +19,9 @@ pub enum SinkError {
     Refused { code: u32, message: String },
     #[error("the insert was held back, because Kafka did not renew its lease in time")]
     HeldBack,
+    /// For a shard, a replica or the first server.
+    #[error("{0}")]
+    Waiting(String),
 }
 
 impl SinkError {
@@ -21,6 +32,7 @@ impl SinkError {
             32,   // ATTEMPT_TO_READ_AFTER_EOF
             33,   // CANNOT_READ_ALL_DATA
             159,  // TIMEOUT_EXCEEDED
+            198,  // DNS_ERROR
             202,  // TOO_MANY_SIMULTANEOUS_QUERIES
             203,  // NO_FREE_CONNECTION
             209,  // SOCKET_TIMEOUT
@@ -32,18 +44,27 @@ impl SinkError {
             242,  // TABLE_IS_READ_ONLY
             243,  // NOT_ENOUGH_SPACE
             252,  // TOO_MANY_PARTS
+            254,  // NO_ACTIVE_REPLICAS
+            279,  // ALL_CONNECTION_TRIES_FAILED
             285,  // TOO_FEW_LIVE_REPLICAS
             286,  // UNSATISFIED_QUORUM_FOR_PREVIOUS_WRITE
+            289,  // REPLICA_IS_NOT_IN_QUORUM
             319,  // UNKNOWN_STATUS_OF_INSERT
+            369,  // ALL_REPLICAS_ARE_STALE
             394,  // QUERY_WAS_CANCELLED
             439,  // CANNOT_SCHEDULE_TASK
             473,  // DEADLOCK_AVOIDED
             499,  // S3_ERROR
+            519,  // NO_REMOTE_SHARD_AVAILABLE
             745,  // SERVER_OVERLOADED
             999,  // KEEPER_EXCEPTION
             1000, // POCO_EXCEPTION
         ];
         self.code().is_none_or(|code| TRANSIENT.contains(&code)) && !self.is_about_a_value()
+    }
+
+    pub fn is_unknown_table(&self) -> bool {
+        self.code() == Some(60)
     }
 
     /// Whether ClickHouse raises it before it writes a block to the table named in the INSERT.
@@ -103,9 +124,22 @@ impl SinkError {
         self.code() == Some(ACCESS_DENIED)
     }
 
+    pub fn is_refused_login(&self) -> bool {
+        self.code().is_some_and(|it| LOGIN_REFUSED.contains(&it))
+    }
+
+    /// The message, followed by a general `cure` unless it names the setting to fix.
+    pub fn or_cure(&self, cure: &str) -> String {
+        let is_tls = matches!(self, Self::Unreachable(why) if why.contains("TLS"));
+        match is_tls || self.is_refused_login() {
+            true => self.to_string(),
+            false => format!("{self}. {cure}"),
+        }
+    }
+
     pub fn code(&self) -> Option<u32> {
         match self {
-            Self::Unreachable(_) | Self::HeldBack => None,
+            Self::Unreachable(_) | Self::HeldBack | Self::Waiting(_) => None,
             Self::Refused { code, .. } => Some(*code),
         }
     }
@@ -129,6 +163,11 @@ impl SinkError {
             .split_once("Code: ")
             .and_then(|(_, rest)| digits(rest))
         {
+            // The server's own words run to a page, and name none of weir's settings.
+            Some(code) if LOGIN_REFUSED.contains(&code) => Self::Refused {
+                code,
+                message: format!("Code: {code}. {LOGIN_CURE}"),
+            },
             Some(code) => Self::Refused { code, message },
             None => Self::Unreachable(message),
         }
@@ -139,7 +178,43 @@ impl From<clickhouse::error::Error> for SinkError {
     fn from(error: clickhouse::error::Error) -> Self {
         match error {
             clickhouse::error::Error::BadResponse(response) => Self::from_response(&response),
-            other => Self::Unreachable(anyhow::Error::new(other).root_cause().to_string()),
+            other => {
+                let error = anyhow::Error::new(other);
+                Self::Unreachable(match TlsFault::of(&format!("{error:#}")) {
+                    Some(fault) => explain(fault).into(),
+                    None => match error.root_cause().to_string() {
+                        cause if cause == CLOSED_AT_ONCE => format!(
+                            "it closed the connection at once. Over TLS, that may mean that {}",
+                            explain(TlsFault::ClientRefused)
+                        ),
+                        cause => cause,
+                    },
+                })
+            }
+        }
+    }
+}
+
+fn explain(fault: TlsFault) -> &'static str {
+    match fault {
+        TlsFault::WrongName => {
+            "its TLS certificate is for another host. Put one of the certificate's names in \
+             WEIR_CLICKHOUSE_URL"
+        }
+        TlsFault::OutOfDate => {
+            "its TLS certificate has expired, or is not valid yet. Renew it, or correct this \
+             machine's clock"
+        }
+        TlsFault::Untrusted => {
+            "its TLS certificate is not from a CA that weir trusts. Put that CA in \
+             WEIR_CLICKHOUSE_CA_FILE"
+        }
+        TlsFault::ClientRefused => {
+            "it wants a valid TLS client certificate from a CA that it trusts. Give one in \
+             WEIR_CLICKHOUSE_CERT_FILE and WEIR_CLICKHOUSE_KEY_FILE"
+        }
+        TlsFault::NotTls => {
+            "that port does not speak TLS. Put the HTTPS port in WEIR_CLICKHOUSE_URL, or http://"
         }
     }
 }
@@ -162,6 +237,14 @@ mod tests {
         assert!(SinkError::from_response(&refusal).precedes_writing());
         let in_view = format!("{refusal}: while pushing to view d.v");
         assert!(!SinkError::from_response(&in_view).precedes_writing());
+    }
+
+    #[test]
+    fn an_unmet_quorum_passes_and_leaves_the_outcome_unknown() {
+        for code in [285, 286, 289, 319] {
+            let error = SinkError::from_response(&format!("Code: {code}. DB::Exception: quorum"));
+            assert!(error.is_transient() && !error.precedes_writing(), "{code}");
+        }
     }
 
     #[test]

@@ -119,7 +119,7 @@ impl Server {
             ("wait_end_of_query", "1"),
         ];
         let timeout = Some(self.connection.timeout);
-        let request = (self.client.insert_formatted_with(query)).with_timeouts(timeout, timeout);
+        let request = (self.client().insert_formatted_with(query)).with_timeouts(timeout, timeout);
         let settings = users
             .map(|(name, value)| (&**name, &**value))
             .chain(fixed)

@@ -1,10 +1,6 @@
 //! The table of sql/old_rows.sql, which keeps what a lookup found until its batch is settled.
 
-use std::time::Instant;
-
-use bytes::Bytes;
 use serde::Deserialize;
-use tokio::sync::watch;
 
 use super::{OwnTable, Server, SinkError, TargetError};
 use crate::delivery::{BatchId, Digest};
@@ -18,7 +14,6 @@ pub const OLD_ROWS: OwnTable = OwnTable {
     cure: "Create it as in sql/old_rows.sql and weir resumes by itself",
 };
 const FORMAT: u8 = 1;
-const UNKNOWN_TABLE: u32 = 60;
 
 /// Names one batch's old rows for one table by their content, so a late writer changes nothing.
 #[derive(Clone, Copy, Debug)]
@@ -45,21 +40,8 @@ impl Server {
             "INSERT INTO {} (batch, digest, format, columns, rows, is_spent) FORMAT RowBinary",
             table.quoted()
         );
-        let rows = [Bytes::from(rows)];
-        let write = || async {
-            // Writing it twice or late is harmless, so any token and lease will do.
-            let token = format!("weir/old-rows/{batch}/{}", Digest(fastrand::u64(..)));
-            let (_holder, lease) = watch::channel(Instant::now() + self.connection.timeout * 10);
-            let written = self.insert(&statement, &rows, &token, lease).await;
-            written.map_err(|failure| failure.error)
-        };
-        match write().await {
-            Err(error) if error.code() == Some(UNKNOWN_TABLE) => {
-                self.create_own(table, &OLD_ROWS).await?;
-                Ok(write().await?)
-            }
-            written => Ok(written?),
-        }
+        let purpose = format!("old-rows/{batch}");
+        (self.write_own((table, &OLD_ROWS), &statement, rows.into(), &purpose)).await
     }
 
     /// `None` if they are gone, or are not what the receipt names.
@@ -80,7 +62,7 @@ impl Server {
         );
         let heading = format!("SELECT columns.name AS names, columns.type AS types {entry}");
         let heading = match self.query::<Heading>(&heading).await {
-            Err(error) if error.code() == Some(UNKNOWN_TABLE) => None,
+            Err(error) if error.is_unknown_table() => None,
             found => found?.pop(),
         };
         let Some(Heading { names, types }) = heading else {

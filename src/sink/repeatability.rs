@@ -1,29 +1,41 @@
 //! Which values differ when a block is sent twice, followed by name through the views.
-//! Tokens hold per table partition, so such a value must not choose the partition.
+//! Tokens hold per table partition, so such a value must not choose the partition or the shard.
 
 use std::collections::BTreeSet;
 
 use super::catalog::{Catalog, Entry};
+use super::sharded_table::is_sent;
 use crate::encode::unrepeatable_function;
-use crate::table::{DefaultKind, TableName, definition};
+use crate::table::{Column, DefaultKind, TableName, definition};
 
 type Names = BTreeSet<String>;
 
 /// The columns of the target itself that a second insert may fill differently.
-pub fn varying_columns(root: &Entry) -> Names {
+pub fn varying_columns(columns: &[Column]) -> Names {
     // The insert fills a DEFAULT in the partition key from the batch's time.
-    let columns = (root.columns.iter())
+    let columns = (columns.iter())
         .filter(|column| !(column.in_partition_key && column.default_kind == DefaultKind::Default));
     let definitions = columns.map(|it| (it.name.clone(), it.default_expression.as_str()));
     spread(Names::new(), &definitions.collect::<Vec<_>>())
 }
 
-/// Why a view's target may put a resent row into another table partition, if it may.
-pub fn unrepeatable_view_key(catalog: &Catalog, root: &Entry) -> Option<String> {
+/// A table or view, the columns that vary on the way to it, and those that it is given.
+type Step = (TableName, Names, Names);
+
+/// Why a view's target may put a resent row into another table partition or shard, if it may.
+pub fn unrepeatable_view_key(catalog: &Catalog, root: &Entry, varying: &Names) -> Option<String> {
+    let after = |catalog: &Catalog, table: &Entry| {
+        let start = |name| (name, varying.clone(), Names::new());
+        follow(catalog, table.successors().into_iter().map(start).collect())
+    };
+    after(catalog, root).or_else(|| {
+        let spread = root.usable_spread()?;
+        (spread.nodes()).find_map(|it| after(&it.catalog, it.catalog.get(&spread.local)?))
+    })
+}
+
+fn follow(catalog: &Catalog, mut pending: Vec<Step>) -> Option<String> {
     let mut visited = BTreeSet::new();
-    let start = |name| (name, varying_columns(root), Names::new());
-    let mut pending: Vec<(TableName, Names, Names)> =
-        root.successors().into_iter().map(start).collect();
     while let Some(step) = pending.pop() {
         let (name, varying, selected) = step.clone();
         let Some(entry) = catalog.get(&name).filter(|_| visited.insert(step)) else {
@@ -51,10 +63,29 @@ pub fn unrepeatable_view_key(catalog: &Catalog, root: &Entry) -> Option<String> 
                 "the partition key of {name} reads {column}, which depends on the clock or on chance"
             ));
         }
+        if let Some(reason) = unrepeatable_on_shards(&name, entry, &varying) {
+            return Some(reason);
+        }
         let next = entry.successors().into_iter();
         pending.extend(next.map(|name| (name, varying.clone(), selected.clone())));
     }
     None
+}
+
+fn unrepeatable_on_shards(name: &TableName, entry: &Entry, varying: &Names) -> Option<String> {
+    let spread = entry.usable_spread()?;
+    if let Some(column) = definition::names_in(&spread.key)
+        .intersection(varying)
+        .next()
+    {
+        return Some(format!(
+            "the sharding key of {name} reads {column}, which depends on the clock or on chance"
+        ));
+    }
+    let sent = entry.columns.iter().filter(|it| is_sent(it));
+    let sent: Names = sent.map(|it| it.name.clone()).collect();
+    let step = (spread.local.clone(), varying.clone(), sent);
+    (spread.nodes()).find_map(|node| follow(&node.catalog, vec![step.clone()]))
 }
 
 /// A view's columns are those that its query gives, unless its author has listed more.

@@ -1,13 +1,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
+use clickhouse::Client;
 use clickhouse::query::Query;
-use clickhouse::{Client, Compression};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, Semaphore};
 
+use super::access::Access;
+use super::failover::Choice;
 use super::rounds::OpenRound;
 use super::{SinkError, settings};
 use crate::table::quote_text;
@@ -16,25 +19,23 @@ const CONCURRENT_QUERIES: usize = 8;
 const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
 const DEFAULTS_LIFE: Duration = Duration::from_secs(30);
 
-/// Holds a password, so it has no `Debug`.
 #[derive(Clone)]
 pub struct Connection {
     /// Without credentials, so it may be printed.
     pub url: String,
-    pub user: String,
-    pub password: Option<String>,
+    pub access: Arc<Access>,
     pub timeout: Duration,
-    pub compresses: bool,
     /// The user's own, for inserts.
     pub settings: BTreeMap<String, String>,
 }
 
 #[derive(Clone)]
 pub struct Server {
-    pub(super) client: Client,
     pub(super) connection: Arc<Connection>,
     pub(super) open_round: Arc<OpenRound>,
+    pub(super) choice: Arc<Choice>,
     queries: Arc<Semaphore>,
+    shard_queries: Arc<Semaphore>,
     defaults: Arc<Mutex<Option<Arc<Defaults>>>>,
 }
 
@@ -46,30 +47,38 @@ pub(super) struct Defaults {
     pub timezone: String,
     /// Those of [`settings::FIXED`] that this version has.
     pub known_settings: Vec<String>,
+    /// Of [`settings::contrary`]. An insert passes on to shards only what it has to change here.
+    #[serde(default)]
+    pub contrary_settings: Vec<String>,
     pub merge_tree: BTreeMap<String, String>,
     pub replicated_merge_tree: BTreeMap<String, String>,
+    /// `system.zookeeper` was refused, and is not asked again until these are read anew.
+    #[serde(skip)]
+    pub hides_keeper: AtomicBool,
 }
 
 impl Server {
     pub fn new(connection: Connection) -> Self {
-        let mut client = Client::default()
-            .with_url(&connection.url)
-            .with_user(&connection.user)
-            .with_compression(match connection.compresses {
-                true => Compression::Lz4,
-                false => Compression::None,
-            })
-            .with_product_info("weir", env!("CARGO_PKG_VERSION"));
-        if let Some(password) = &connection.password {
-            client = client.with_password(password);
-        }
         Self {
-            client,
             connection: Arc::new(connection),
             queries: Arc::new(Semaphore::new(CONCURRENT_QUERIES)),
+            shard_queries: Arc::new(Semaphore::new(CONCURRENT_QUERIES)),
             defaults: Arc::default(),
             open_round: Arc::default(),
+            choice: Arc::default(),
         }
+    }
+
+    /// Its queries take turns apart from the others, since a shard that hangs keeps each waiting.
+    pub(super) fn for_shards(&self) -> Self {
+        Self {
+            queries: self.shard_queries.clone(),
+            ..self.clone()
+        }
+    }
+
+    pub(super) fn client(&self) -> Client {
+        self.connection.access.client(self.choice.index())
     }
 
     /// The rows of a SELECT that has no FORMAT clause.
@@ -116,9 +125,12 @@ impl Server {
     }
 
     fn select(&self, sql: &str) -> Query {
-        (self.client.query_raw(sql))
+        (self.client().query_raw(sql))
             .with_setting("output_format_json_quote_64bit_integers", "0")
             .with_setting("wait_end_of_query", "1")
+            // Whatever the user's profile says, an answer is from every shard, and merged.
+            .with_setting("skip_unavailable_shards", "0")
+            .with_setting("distributed_group_by_no_merge", "0")
             .with_setting("max_query_size", (sql.len() + (256 << 10)).to_string())
     }
 
@@ -126,23 +138,29 @@ impl Server {
         self.connection.timeout
     }
 
+    /// Only on the first server, since a table that is made on another would not be shared.
     pub async fn execute(&self, sql: &str) -> Result<(), SinkError> {
-        let query = self
-            .client
+        let query = (self.connection.access.client(self.home()?))
             .query_raw(sql)
             .with_setting("wait_end_of_query", "1");
         within(self.connection.timeout, query.execute()).await
     }
 
     pub async fn ping(&self) -> Result<(), SinkError> {
-        let limit = Duration::from_secs(5);
-        within(limit, self.client.query_raw("SELECT 1").execute()).await
+        ping(self.client()).await
     }
 
     /// Whether the server takes this setting from this user, with this value.
     pub async fn try_setting(&self, name: &str, value: &str) -> Result<(), SinkError> {
-        let query = self.client.query_raw("SELECT 1").with_setting(name, value);
+        let query = self
+            .client()
+            .query_raw("SELECT 1")
+            .with_setting(name, value);
         within(QUERY_TIMEOUT, query.execute()).await
+    }
+
+    pub(super) async fn forget_defaults(&self) {
+        *self.defaults.lock().await = None;
     }
 
     pub(super) async fn defaults(&self) -> Result<Arc<Defaults>, SinkError> {
@@ -160,16 +178,23 @@ impl Server {
         };
         let sql = format!(
             "SELECT timezone() AS timezone, {} AS merge_tree, {} AS replicated_merge_tree, \
-             (SELECT groupArray(name) FROM system.settings WHERE name IN ({})) AS known_settings",
+             (SELECT groupArray(name) FROM system.settings WHERE name IN ({})) AS known_settings, \
+             (SELECT groupArray(name) FROM system.settings WHERE {}) AS contrary_settings",
             table_defaults("merge_tree_settings"),
             table_defaults("replicated_merge_tree_settings"),
             names.join(", "),
+            settings::contrary(),
         );
         let empty = || SinkError::Unreachable("the answer is empty".into());
         let defaults = Arc::<Defaults>::new(self.query(&sql).await?.pop().ok_or_else(empty)?);
         *self.defaults.lock().await = Some(defaults.clone());
         Ok(defaults)
     }
+}
+
+pub(super) async fn ping(client: Client) -> Result<(), SinkError> {
+    let limit = Duration::from_secs(5);
+    within(limit, client.query_raw("SELECT 1").execute()).await
 }
 
 async fn within<T>(

@@ -3,12 +3,15 @@
 const TOKENS: &str = "a resend must be recognized by its token";
 const ONE_BLOCK: &str = "an insert must stay one block, or its token changes";
 const WAIT: &str = "an acknowledged insert must be a written one";
+const SHARDS: &str = "each row must reach the shard that its key names";
 const EXACT: &str = "a value must be stored as it was sent, or not at all";
+
+pub const FOREGROUND: &str = "distributed_foreground_insert";
 
 /// Name, value and reason. Each is sent with every insert, if the server knows it.
 pub const FIXED: &[(&str, &str, &str)] = &[
     ("async_insert", "0", WAIT),
-    ("distributed_foreground_insert", "1", WAIT),
+    (FOREGROUND, "1", WAIT),
     ("materialized_views_ignore_errors", "0", WAIT),
     (
         "ignore_materialized_views_with_dropped_target_table",
@@ -18,6 +21,10 @@ pub const FIXED: &[(&str, &str, &str)] = &[
     ("timeout_overflow_mode", "throw", WAIT),
     ("read_overflow_mode", "throw", WAIT),
     ("replace_running_query", "0", WAIT),
+    ("skip_unavailable_shards", "0", SHARDS),
+    ("insert_shard_id", "0", SHARDS),
+    ("insert_distributed_one_random_shard", "0", SHARDS),
+    ("distributed_insert_skip_read_only_replicas", "1", SHARDS),
     ("insert_deduplicate", "1", TOKENS),
     ("deduplicate_insert", "enable", TOKENS),
     (
@@ -34,6 +41,23 @@ pub const FIXED: &[(&str, &str, &str)] = &[
     ("input_format_allow_errors_num", "0", EXACT),
     ("input_format_allow_errors_ratio", "0", EXACT),
 ];
+
+/// Those of them that decide on a shard whether rows are written, and written once.
+const ON_SHARDS: [&str; 6] = [
+    "async_insert",
+    "materialized_views_ignore_errors",
+    "ignore_materialized_views_with_dropped_target_table",
+    "insert_deduplicate",
+    "deduplicate_insert",
+    "deduplicate_blocks_in_dependent_materialized_views",
+];
+
+/// A condition on `system.settings`, for those of [`ON_SHARDS`] that have another value than weir's.
+pub fn contrary() -> String {
+    let fixed = FIXED.iter().filter(|it| ON_SHARDS.contains(&it.0));
+    let each = fixed.map(|(name, value, _)| format!("(name = '{name}' AND value != '{value}')"));
+    Vec::from_iter(each).join(" OR ")
+}
 
 /// Names that no value suits, and the reason.
 const RESERVED: &[(&str, &str)] = &[
@@ -65,6 +89,12 @@ const RESERVED: &[(&str, &str)] = &[
     ("user", "WEIR_CLICKHOUSE_USER sets it"),
     ("password", "WEIR_CLICKHOUSE_PASSWORD sets it"),
 ];
+
+/// Why the user's value is left out, if so. These must not be refused: with a local table they do
+/// nothing, so pipelines may have them set.
+pub fn reason_to_ignore(name: &str, value: &str) -> Option<&'static str> {
+    refusal_of_setting(name, value).filter(|reason| *reason == SHARDS)
+}
 
 /// Why a user may not pass this setting through, if so.
 pub fn refusal_of_setting(name: &str, value: &str) -> Option<&'static str> {

@@ -1,18 +1,14 @@
 //! Whether a table can take inserts exactly once, and where its token logs stand.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::catalog::{Catalog, Entry, REACH_LIMIT, reach_of};
-use super::repeatability::{unrepeatable_view_key, varying_columns};
-use super::server::Defaults;
+use super::assess::assess;
+use super::catalog::reach_of;
 use super::{Server, SinkError};
-use crate::delivery::{Digest, Mark, StoreState, TargetState};
-use crate::encode::unrepeatable_function;
-use crate::table::{Table, TableName, definition};
+use crate::delivery::{Digest, TargetState};
+use crate::encode::names_read;
+use crate::table::{Table, TableName};
 
-/// Set where a table has none. Half of it must outlast a restart; see docs/delivery.md.
-const WINDOW: u64 = 10_000;
 /// Of the tables whose definitions are held in memory at once.
 pub(super) const INSPECTED_AT_ONCE: usize = 250;
 const DEAD_LETTERS: OwnTable = OwnTable {
@@ -43,9 +39,15 @@ pub struct Inspection {
     pub table: Arc<Table>,
     /// `unrepeatable` covers the views' targets. The table's own key is the plan's to judge.
     pub state: TargetState,
+    /// Or shards. Either way, a refused insert may have written to some other table.
     pub has_views: bool,
+    /// On this server, from the table itself.
+    pub feeds_views: bool,
     /// Each store that keeps no tokens, and the statement that cures it.
     pub windowless: Vec<(TableName, String)>,
+    /// Equal on two servers if inserts through both meet the same tokens. Otherwise, a store that
+    /// is this server's alone.
+    pub token_logs: Result<Digest, TableName>,
 }
 
 #[derive(Default)]
@@ -83,12 +85,18 @@ pub enum TargetError {
 impl Server {
     /// Changes nothing.
     pub async fn inspect(&self, name: &TableName) -> Result<Inspection, TargetError> {
-        let defaults = self.defaults().await?;
-        assess(
-            name,
-            &self.catalog(std::slice::from_ref(name)).await?,
-            &defaults,
-        )
+        let (stay, defaults) = (self.stay(), self.defaults().await?);
+        let catalog = self.catalog(std::slice::from_ref(name)).await?;
+        stay.vouch(name, assess(name, &catalog, &defaults))
+    }
+
+    /// What `inspect` would give for a Null table with the same columns and views.
+    pub async fn inspect_as_null(&self, name: &TableName) -> Result<Inspection, TargetError> {
+        let mut catalog = self.catalog(std::slice::from_ref(name)).await?;
+        if let Some(root) = catalog.get_mut(name).and_then(Arc::get_mut) {
+            (root.engine, root.engine_full) = ("Null".into(), "Null".into());
+        }
+        assess(name, &catalog, &*self.defaults().await?)
     }
 
     /// What `inspect` gives for each table, in order, with one set of queries for them all.
@@ -96,13 +104,13 @@ impl Server {
         &self,
         names: &[TableName],
     ) -> Result<Vec<Result<Inspection, TargetError>>, SinkError> {
-        let mut inspections = Vec::new();
+        let (stay, mut inspections) = (self.stay(), Vec::new());
         for names in names.chunks(INSPECTED_AT_ONCE) {
             let (defaults, all) = (self.defaults().await?, self.shared_catalog(names).await?);
             inspections.extend(
                 names
                     .iter()
-                    .map(|it| assess(it, &reach_of(it, &all), &defaults)),
+                    .map(|it| stay.vouch(it, assess(it, &reach_of(it, &all), &defaults))),
             );
         }
         Ok(inspections)
@@ -110,18 +118,20 @@ impl Server {
 
     /// Looks at tables before anything is written, with one set of queries.
     pub async fn first_look(&self, names: &[TableName]) -> Result<FirstLook, SinkError> {
-        let mut look = FirstLook::default();
+        let (stay, mut look) = (self.stay(), FirstLook::default());
         for names in names.chunks(INSPECTED_AT_ONCE) {
             let (defaults, all) = (self.defaults().await?, self.catalog(names).await?);
             for name in names {
-                if let Err(TargetError::Unusable(it)) =
-                    assess(name, &reach_of(name, &all), &defaults)
-                {
+                let found = stay.vouch(name, assess(name, &reach_of(name, &all), &defaults));
+                if let Err(TargetError::Unusable(it)) = found {
                     look.hazards.push(it);
                 }
             }
-            let mut with_rows = all.iter().filter(|(_, entry)| entry.parts.rows > 0);
-            look.with_rows = look.with_rows.or(with_rows.next().map(|it| it.0.clone()));
+            for (name, entry) in &all {
+                if look.with_rows.is_none() && entry.has_rows()? {
+                    look.with_rows = Some(name.clone());
+                }
+            }
             let unseen = names.iter().filter(|name| !all.contains_key(name));
             look.unseen.extend(unseen.cloned());
         }
@@ -151,9 +161,14 @@ impl Server {
                 .windowless
                 .iter()
                 .map(|(_, alter)| alter.as_str());
+            let mut stores = inspection.state.stores.iter();
+            let hint = match stores.any(|it| it.shard.is_some()) {
+                true => ". With no Keeper, leave out ON CLUSTER and do it on each shard",
+                false => "",
+            };
             TargetError::NoWindow {
                 table: inspection.windowless[0].0.clone(),
-                why,
+                why: why + hint,
                 alter: statements.collect::<Vec<_>>().join("; "),
             }
         };
@@ -188,7 +203,19 @@ impl Server {
         name: &TableName,
         alter: bool,
     ) -> Result<Inspection, TargetError> {
-        self.ready_or_create(name, &DEAD_LETTERS, alter).await
+        let found = self.ready_or_create(name, &DEAD_LETTERS, alter).await?;
+        // A rebuilt letter may be worded anew, or have lost its record to compaction.
+        let is_steady = |name: &str| {
+            ["topic", "partition", "offset", "consumer_group", "batch"].contains(&name)
+        };
+        let key = found.table.sharding.as_ref().map(|it| names_read(&it.key));
+        match key.into_iter().flatten().find(|it| !is_steady(it)) {
+            None => Ok(found),
+            Some(column) => Err(TargetError::Unusable(format!(
+                "the sharding key of {name} reads {column}, which may differ in a resent dead \
+                 letter. Shard it by topic, partition or offset"
+            ))),
+        }
     }
 
     pub async fn ready_or_create(
@@ -223,184 +250,4 @@ impl Server {
         }
         Ok(())
     }
-}
-
-fn assess(
-    name: &TableName,
-    catalog: &Catalog,
-    defaults: &Defaults,
-) -> Result<Inspection, TargetError> {
-    let root = catalog
-        .get(name)
-        .filter(|root| root.is_view() || !root.columns.is_empty());
-    let root = root.ok_or_else(|| TargetError::Missing(name.clone()))?;
-    if let Some(hazard) = hazard(name, catalog, defaults) {
-        return Err(TargetError::Unusable(hazard));
-    }
-    let mut stores = Vec::new();
-    let mut windowless = Vec::new();
-    for (table, entry) in catalog
-        .iter()
-        .filter(|(_, it)| it.engine.ends_with("MergeTree"))
-    {
-        let (window_setting, counter) = match entry.is_replicated() {
-            true => ("replicated_deduplication_window", entry.parts.summed),
-            false => ("non_replicated_deduplication_window", entry.parts.highest),
-        };
-        let window = setting(entry, window_setting, defaults);
-        if window == 0 {
-            let quoted = table.quoted();
-            let alter = format!("ALTER TABLE {quoted} MODIFY SETTING {window_setting} = {WINDOW}");
-            windowless.push((table.clone(), alter));
-        }
-        stores.push(StoreState {
-            table: table.clone(),
-            mark: Mark {
-                identity: Digest::of(format!("{} {}", table.quoted(), entry.uuid)),
-                route: route_to(table, catalog),
-                window,
-                counter,
-            },
-            window_seconds: (entry.is_replicated())
-                .then(|| setting(entry, "replicated_deduplication_window_seconds", defaults)),
-            has_rows: entry.parts.rows > 0,
-        });
-    }
-
-    if stores.is_empty() {
-        return Err(TargetError::Unusable(format!(
-            "{name} is a Null table and no view leads from it to a MergeTree table, so its rows \
-             would vanish. Create the view"
-        )));
-    }
-
-    let mut engine_arguments = definition::engine_arguments(&root.engine_full);
-    if root.is_replicated() {
-        engine_arguments.retain(|argument| !argument.starts_with('\''));
-    }
-    let has_views = catalog.len() > 1;
-    let has_steady_version = engine_arguments.first().is_some_and(|version| {
-        definition::names_in(version).is_disjoint(&varying_columns(root))
-            && definition::names_in(&root.sorting_key).is_disjoint(&varying_columns(root))
-    });
-    let state = TargetState {
-        stores,
-        idempotent: root.engine.ends_with("ReplacingMergeTree") && has_steady_version && !has_views,
-        unrepeatable: unrepeatable_view_key(catalog, root),
-        time: root.now,
-    };
-    let table = Table {
-        name: name.clone(),
-        engine: root.engine.clone(),
-        engine_arguments,
-        partition_key: root.partition_key.clone(),
-        columns: root.columns.clone(),
-        checks: definition::checks(&root.create_table_query),
-        server_timezone: defaults.timezone.clone(),
-        has_ttl: definition::has_ttl(&root.engine_full),
-        feeds_partitioned_view: (catalog.iter())
-            .any(|(table, entry)| table != name && !entry.partition_key.is_empty()),
-    };
-    Ok(Inspection {
-        table: Arc::new(table),
-        state,
-        has_views,
-        windowless,
-    })
-}
-
-/// The first thing that defeats the guarantee, and its cure.
-fn hazard(root: &TableName, catalog: &Catalog, defaults: &Defaults) -> Option<String> {
-    if catalog.len() > REACH_LIMIT {
-        return Some(format!(
-            "an insert into {root} reaches more than {REACH_LIMIT} views and tables. Drop some views"
-        ));
-    }
-    catalog.iter().find_map(|(name, entry)| {
-        if let Some(unseen) = entry
-            .successors()
-            .iter()
-            .find(|it| !catalog.contains_key(it))
-        {
-            return Some(format!(
-                "{name} feeds {unseen}, which does not exist or which this user cannot see. \
-                 Create it, or GRANT SHOW ON {}",
-                unseen.quoted()
-            ));
-        }
-        let (fault, cure) = engine_hazard(entry, name == root, defaults)?;
-        Some(match name == root {
-            true => format!("{name} {fault}. {cure}"),
-            false => format!("{name}, which {root} feeds through a view, {fault}. {cure}"),
-        })
-    })
-}
-
-fn engine_hazard(
-    entry: &Entry,
-    is_root: bool,
-    defaults: &Defaults,
-) -> Option<(String, &'static str)> {
-    const WRITE_BEHIND: &str = "Write to the MergeTree table behind it";
-    let engine = entry.engine.as_str();
-    Some(match engine {
-        "Null" => return None,
-        "MaterializedView" if !is_root => return None,
-        _ if engine.ends_with("MergeTree") => {
-            if setting(entry, "async_insert", defaults) == 0 {
-                return None;
-            }
-            let fault = "has async_insert = 1, which overrides the query's setting and mixes \
-                         batches under one token";
-            (
-                fault.into(),
-                "Set it to 0 with ALTER TABLE … MODIFY SETTING async_insert = 0",
-            )
-        }
-        "Buffer" => {
-            let fault = "is a Buffer table, which acknowledges rows that are only in memory";
-            (fault.into(), WRITE_BEHIND)
-        }
-        "Distributed" => {
-            let key = definition::engine_arguments(&entry.engine_full)
-                .into_iter()
-                .nth(3);
-            let fault = match key.filter(|key| unrepeatable_function(key).is_some()) {
-                Some(key) => format!(
-                    "is a Distributed table with the sharding key {key}, which sends a resent \
-                     row to a shard that has not seen its token"
-                ),
-                None => "is a Distributed table, and weir cannot see its shards' tokens".into(),
-            };
-            (fault, WRITE_BEHIND)
-        }
-        _ => (
-            format!("has the engine {engine}, which cannot recognize a resent batch"),
-            "Use a table of the MergeTree family, or a Null table whose views feed one",
-        ),
-    })
-}
-
-fn setting(entry: &Entry, name: &str, defaults: &Defaults) -> u64 {
-    let defaults = match entry.is_replicated() {
-        true => &defaults.replicated_merge_tree,
-        false => &defaults.merge_tree,
-    };
-    let default = || defaults.get(name)?.parse().ok();
-    (definition::engine_setting(&entry.engine_full, name).or_else(default)).unwrap_or(0)
-}
-
-/// A digest of the views from which rows reach `table`.
-fn route_to(table: &TableName, catalog: &Catalog) -> Digest {
-    let mut upstream = BTreeSet::from([table]);
-    while let Some((name, _)) = catalog.iter().find(|(name, entry)| {
-        !upstream.contains(name) && entry.successors().iter().any(|it| upstream.contains(it))
-    }) {
-        upstream.insert(name);
-    }
-    let views = upstream
-        .iter()
-        .filter_map(|name| catalog.get(name))
-        .filter(|it| it.is_view());
-    Digest::of(views.map(|view| view.uuid.as_str()).collect::<String>())
 }

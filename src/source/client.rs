@@ -1,12 +1,18 @@
 //! The configuration and the logging that all Kafka clients share.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::KafkaError;
 use rdkafka::{ClientConfig, ClientContext};
+
+use super::Cluster;
+use super::raw::Enrolled;
+use super::security::Security;
+use crate::secrets::Sources;
 
 /// Name, value and reason.
 const FIXED: &[(&str, &str, &str)] = &[
@@ -82,10 +88,44 @@ pub struct BadOptions(String);
 pub struct Kafka {
     pub brokers: String,
     pub group: String,
+    /// As given, without those that come from files.
     pub options: BTreeMap<String, String>,
+    pub security: Arc<Security>,
 }
 
 impl Kafka {
+    /// `files` hold further options, by their names. An error names the variable to fix.
+    pub fn new(
+        brokers: String,
+        group: String,
+        options: BTreeMap<String, String>,
+        files: Sources,
+    ) -> Result<Self, String> {
+        let given = options.clone();
+        let with = move |security| Self {
+            brokers: brokers.clone(),
+            group: group.clone(),
+            options: options.clone(),
+            security,
+        };
+        let on_trial = with.clone();
+        let passes = move |candidate| {
+            let answer = Cluster::new(&on_trial(candidate)).and_then(|it| it.ping());
+            answer.map_err(|error| format!("{error:#}"))
+        };
+        Security::follow(given, files, passes).map(with)
+    }
+
+    /// The context for a new client. Of several clients, one speaks for the connection.
+    pub(super) fn logging(&self, speaks: bool) -> Logging {
+        Logging {
+            speaks,
+            asker: None,
+            security: self.security.clone(),
+            tls_generation: self.security.tls_generation(),
+        }
+    }
+
     /// `defaults` yield to the user's options.
     pub(super) fn config(&self, defaults: &[(&str, String)]) -> ClientConfig {
         let mut config = ClientConfig::new();
@@ -106,15 +146,20 @@ impl Kafka {
                 .iter()
                 .map(|(name, value)| (name.to_string(), value.clone())),
         );
-        config.extend(self.options.clone());
+        config.extend(self.security.properties());
         config.extend(FIXED.iter().map(|it| (it.0.to_owned(), it.1.to_owned())));
+        // The client that asks for high watermarks sets this, and it fetches nothing.
+        if let Some((name, level)) = defaults.iter().find(|it| it.0 == "isolation.level") {
+            config.set(*name, level);
+        }
         config.set("bootstrap.servers", &self.brokers);
         config.set("group.id", &self.group);
         let debugging = self.options.contains_key("debug");
         config.set_log_level(if debugging {
             RDKafkaLogLevel::Debug
         } else {
-            RDKafkaLogLevel::Warning
+            // A broker that hangs up on the wrong protocol shows only at this level.
+            RDKafkaLogLevel::Info
         });
         config
     }
@@ -124,9 +169,10 @@ impl Kafka {
         &self,
         defaults: &[(&str, String)],
         context: Context,
-    ) -> Result<BaseConsumer<Context>, BadOptions> {
+    ) -> Result<Enrolled<BaseConsumer<Context>>, BadOptions> {
         self.config(defaults)
             .create_with_context(context)
+            .map(|consumer| self.security.roster.enrol(consumer))
             .map_err(|error| match error {
                 KafkaError::ClientCreation(reason) => BadOptions(reason),
                 // This one would repeat the value.
@@ -158,15 +204,24 @@ impl Kafka {
     }
 }
 
-/// Sends a client's messages to the log. Of several clients, one speaks for the connection.
+/// Sends a client's messages to the log.
 pub(super) struct Logging {
-    pub speaks: bool,
+    speaks: bool,
+    /// Set for a client that reports its answers.
+    pub asker: Option<u64>,
+    security: Arc<Security>,
+    tls_generation: u64,
 }
 
 impl ClientContext for Logging {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        let is_explained = || self.security.hear(message, self.tls_generation, self.asker);
         match level {
             RDKafkaLogLevel::Debug => tracing::info!(facility, "Kafka: {message}"),
+            _ if is_explained() => tracing::debug!(facility, "Kafka: {message}"),
+            RDKafkaLogLevel::Info | RDKafkaLogLevel::Notice => {
+                tracing::debug!(facility, "Kafka: {message}");
+            }
             _ if self.speaks && facility != "CONFWARN" => tracing::warn!("Kafka: {message}"),
             _ => tracing::debug!(facility, "Kafka: {message}"),
         }

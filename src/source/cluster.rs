@@ -7,12 +7,14 @@ use anyhow::{Context, Result, bail};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::client::Logging;
+use super::asker::Asker;
 use super::{Kafka, Partition, Topics, raw};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub type Offsets = BTreeMap<Partition, i64>;
+/// The broker that leads each partition, if one does.
+pub type Leaders = BTreeMap<Partition, Option<i32>>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Commit {
@@ -21,29 +23,49 @@ pub struct Commit {
 }
 
 pub struct Cluster {
-    consumer: BaseConsumer<Logging>,
+    asker: Asker,
 }
 
 impl Cluster {
     /// Fails only on a bad option: connecting happens later.
     pub fn new(kafka: &Kafka) -> Result<Self> {
-        let consumer = kafka.create(&[], Logging { speaks: true })?;
-        Ok(Self { consumer })
+        let asker = Asker::new(kafka, &[], true)?;
+        Ok(Self { asker })
+    }
+
+    /// Whether a broker answers this client.
+    pub(super) fn ping(&self) -> Result<()> {
+        let answer = |consumer: &BaseConsumer<_>| Ok(consumer.fetch_metadata(None, TIMEOUT)?);
+        self.asker.ask(answer).map(drop)
+    }
+
+    /// One whose [`ends`](Self::ends) are the high watermarks, past any open transaction.
+    pub fn uncommitted(kafka: &Kafka) -> Result<Self> {
+        let level = [("isolation.level", "read_uncommitted".into())];
+        let asker = Asker::new(kafka, &level, false)?;
+        Ok(Self { asker })
     }
 
     /// The partitions of the matching topics that exist.
     pub fn partitions(&self, topics: &Topics) -> Result<Vec<Partition>> {
-        let metadata = self.consumer.fetch_metadata(None, TIMEOUT);
-        self.serve_logs();
-        let mut partitions = Vec::new();
-        for topic in metadata.context("cannot list the topics")?.topics() {
+        Ok(self.leaders(topics)?.into_keys().collect())
+    }
+
+    pub fn leaders(&self, topics: &Topics) -> Result<Leaders> {
+        let metadata = self.asker.ask(|consumer| {
+            (consumer.fetch_metadata(None, TIMEOUT)).context("cannot list the topics")
+        })?;
+        let mut leaders = Leaders::new();
+        for topic in metadata.topics() {
             if topics.matches(topic.name()) {
                 let first = Partition::new(topic.name(), 0);
-                partitions.extend(topic.partitions().iter().map(|it| first.sibling(it.id())));
+                leaders.extend(topic.partitions().iter().map(|it| {
+                    let leader = Some(it.leader()).filter(|id| *id >= 0);
+                    (first.sibling(it.id()), leader)
+                }));
             }
         }
-        partitions.sort();
-        Ok(partitions)
+        Ok(leaders)
     }
 
     /// The first offset that each partition still has.
@@ -65,7 +87,21 @@ impl Cluster {
 
     /// Partitions with no committed offset are left out.
     pub fn committed(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, Commit>> {
-        committed(&self.consumer, partitions)
+        match partitions {
+            [] => Ok(BTreeMap::new()),
+            _ => self
+                .asker
+                .ask_about_group(|consumer| committed(consumer, partitions)),
+        }
+    }
+
+    /// The group's state, such as `Empty`, and how many members it has. `None` if no broker
+    /// lists it.
+    pub fn group_state(&self, group: &str) -> Result<Option<(String, usize)>> {
+        let listed = self.asker.ask(|consumer| {
+            (consumer.fetch_group_list(Some(group), TIMEOUT)).context("cannot list the group")
+        })?;
+        Ok((listed.groups().first()).map(|it| (it.state().to_owned(), it.members().len())))
     }
 
     fn all_offsets(&self, partitions: &[Partition], which: Offset) -> Result<Offsets> {
@@ -81,14 +117,11 @@ impl Cluster {
         if partitions.is_empty() {
             return Ok(offsets);
         }
-        let found = self
-            .consumer
-            .offsets_for_times(list_of(partitions, which), TIMEOUT);
-        self.serve_logs();
-        for element in found
-            .context("cannot read the partitions' offsets")?
-            .elements()
-        {
+        let found = self.asker.ask(|consumer| {
+            (consumer.offsets_for_times(list_of(partitions, which), TIMEOUT))
+                .context("cannot read the partitions' offsets")
+        })?;
+        for element in found.elements() {
             let partition = Partition::new(element.topic(), element.partition());
             (element.error()).with_context(|| format!("cannot read the offsets of {partition}"))?;
             if let Offset::Offset(offset) = element.offset() {
@@ -96,10 +129,6 @@ impl Cluster {
             }
         }
         Ok(offsets)
-    }
-
-    fn serve_logs(&self) {
-        raw::serve_events(&self.consumer);
     }
 }
 

@@ -6,16 +6,16 @@ use anyhow::{Context, Result};
 use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
 
 use super::Kafka;
-use super::client::Logging;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub async fn is_compacted(kafka: &Kafka, topic: &str) -> Result<bool> {
     let admin: AdminClient<_> = (kafka.config(&[]))
-        .create_with_context(Logging { speaks: false })
+        .create_with_context(kafka.logging(false))
         // The error may repeat a secret.
         .ok()
         .context("the Kafka options do not suit an admin client")?;
+    let admin = kafka.security.roster.enrol(admin);
     let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
     let topic = [ResourceSpecifier::Topic(topic)];
     let mut described = admin.describe_configs(&topic, &options).await?;

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, RebalanceProtocol};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
@@ -43,7 +44,7 @@ pub enum CommitError {
 }
 
 pub struct Member {
-    consumer: Arc<BaseConsumer<Rebalances>>,
+    consumer: Arc<raw::Enrolled<BaseConsumer<Rebalances>>>,
 }
 
 struct Rebalances {
@@ -64,7 +65,7 @@ impl Member {
         let mut consumer = kafka.create(
             &defaults,
             Rebalances {
-                logging: Logging { speaks: false },
+                logging: kafka.logging(false),
                 pending: Mutex::default(),
                 leaving: AtomicBool::new(false),
                 awaits_release: AtomicBool::new(false),
@@ -103,7 +104,7 @@ impl Member {
         if let Some((_, reason)) = self.consumer.client().fatal_error() {
             bail!("Kafka has turned this member away for good: {reason}");
         }
-        let mut rebalances = std::mem::take(&mut *self.consumer.context().pending());
+        let mut rebalances = std::mem::take(&mut *self.consumer.context().pending.lock());
         if self.consumer.assignment_lost() {
             rebalances.push(Rebalance::Lost);
         }
@@ -230,11 +231,7 @@ fn assign(consumer: &BaseConsumer<Rebalances>, list: &mut TopicPartitionList) ->
     consumer.pause(list)
 }
 
-impl Rebalances {
-    fn pending(&self) -> std::sync::MutexGuard<'_, Vec<Rebalance>> {
-        self.pending.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
+impl Rebalances {}
 
 impl ClientContext for Rebalances {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
@@ -265,6 +262,6 @@ impl ConsumerContext for Rebalances {
             self.awaits_release.store(true, Ordering::SeqCst);
             Rebalance::Revoking(partitions)
         };
-        self.pending().push(rebalance);
+        self.pending.lock().push(rebalance);
     }
 }

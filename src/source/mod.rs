@@ -4,6 +4,7 @@
 //! commits, but fetches nothing. A [`Reader`] fetches what it is told to and is in no group, so
 //! it may go unpolled for as long as ClickHouse is slow. The [`Cluster`] answers questions.
 
+mod asker;
 mod client;
 mod cluster;
 mod compaction;
@@ -11,13 +12,17 @@ mod member;
 mod raw;
 mod reader;
 mod record;
+mod security;
 mod topics;
 
 pub use client::{BadOptions, Kafka, refusal_of_option};
-pub use cluster::{Cluster, Commit, Offsets};
+pub use cluster::{Cluster, Commit, Leaders, Offsets};
 pub use compaction::is_compacted;
 pub use member::{CommitError, Member, Rebalance};
 pub use raw::{Item, Message};
 pub use reader::{BEGINNING, Reader};
-pub use record::{Header, HeaderVisitor, Headers, Partition, Record};
+pub use record::{
+    FIRST_POSITION, Filed, Flaw, Header, HeaderVisitor, Headers, Partition, Record, is_position,
+};
+pub use security::{VARIABLE_PREFIX, is_own_property, variable_of};
 pub use topics::{Topics, list_entries};

@@ -1,5 +1,5 @@
-//! The calls into librdkafka that the `rdkafka` crate has no safe form of, and all of weir's
-//! `unsafe`. Its `poll` allocates for each record and hides the partition of an end or an error,
+//! The calls into librdkafka that the `rdkafka` crate has no safe form of.
+//! Its `poll` allocates for each record and hides the partition of an end or an error,
 //! and it panics on a header name or commit metadata that is not UTF-8, which any client can
 //! write. Without the partition of an end, a commit could not pass a transaction marker safely.
 //!
@@ -7,8 +7,11 @@
 //! `poll`, and 0.8 to 1.1 µs with the batch call that is used here (three runs of a million).
 #![allow(unsafe_code)]
 
+mod roster;
+
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 use std::thread::{self, Thread};
 use std::time::Duration;
 
@@ -19,6 +22,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaRespErr;
 
+pub use self::roster::{Enrolled, Login, Roster};
 use super::client::Logging;
 use super::record::HeaderVisitor;
 use super::{Headers, Partition, Record};
@@ -32,7 +36,7 @@ pub struct Fetcher {
     queue: NonNull<sys::rd_kafka_queue_t>,
     /// Boxed, because librdkafka keeps its address.
     _owner: Box<Thread>,
-    pub(super) consumer: BaseConsumer<Logging>,
+    pub(super) consumer: Arc<Enrolled<BaseConsumer<Logging>>>,
 }
 
 /// It only ever lives in [`Fetcher::messages`].
@@ -50,7 +54,7 @@ pub enum Item<'a> {
 
 impl Fetcher {
     /// The calling thread is unparked when the queue stops being empty.
-    pub(super) fn new(consumer: BaseConsumer<Logging>) -> Result<Self> {
+    pub(super) fn new(consumer: Enrolled<BaseConsumer<Logging>>) -> Result<Self> {
         unsafe extern "C" fn wake(_: *mut sys::rd_kafka_t, owner: *mut c_void) {
             // SAFETY: `drop` removes this callback before the box goes.
             unsafe { &*owner.cast::<Thread>() }.unpark();
@@ -66,7 +70,7 @@ impl Fetcher {
             messages: Vec::with_capacity(FETCH_SIZE),
             queue,
             _owner: owner,
-            consumer,
+            consumer: Arc::new(consumer),
         })
     }
 
@@ -74,9 +78,14 @@ impl Fetcher {
     pub fn attach(&self, partition: &Partition) -> Result<()> {
         let topic = CString::new(partition.topic.as_bytes())?;
         let client = self.consumer.client().native_ptr();
-        // SAFETY: the client and the name are alive. Forwarding outlasts the handle freed here.
+        // SAFETY: the client and the name are alive. Forwarding outlasts the handles freed here.
         unsafe {
+            // Only this call asks for a new topic's leaders at once, and not within a second.
+            let named = sys::rd_kafka_topic_new(client, topic.as_ptr(), ptr::null_mut());
             let own = sys::rd_kafka_queue_get_partition(client, topic.as_ptr(), partition.index);
+            if !named.is_null() {
+                sys::rd_kafka_topic_destroy(named);
+            }
             let own = NonNull::new(own).with_context(|| format!("{partition} has no queue"))?;
             sys::rd_kafka_queue_forward(own.as_ptr(), self.queue.as_ptr());
             sys::rd_kafka_queue_destroy(own.as_ptr());
@@ -161,6 +170,7 @@ impl Message {
                     key,
                     value,
                     headers: self,
+                    filed: None,
                 })
             }
             RDKafkaRespErr::RD_KAFKA_RESP_ERR__PARTITION_EOF => Item::End(fields.offset),

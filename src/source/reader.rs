@@ -9,7 +9,6 @@ use anyhow::{Context, Result, bail};
 use rdkafka::consumer::Consumer;
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::client::Logging;
 use super::cluster::list_of;
 use super::raw::{self, Fetcher};
 use super::{Item, Kafka, Message, Partition, Record};
@@ -63,7 +62,7 @@ impl Reader {
             ("check.crcs", "true".into()),
         ];
         Ok(Self {
-            fetcher: Fetcher::new(kafka.create(&defaults, Logging { speaks: false })?)?,
+            fetcher: Fetcher::new(kafka.create(&defaults, kafka.logging(false))?)?,
             assigned: BTreeSet::new(),
             appetite: 0,
         })
@@ -136,6 +135,13 @@ impl Reader {
 
     pub fn consume(&mut self, count: usize) {
         self.fetcher.messages.drain(..count);
+    }
+
+    /// Dropping it may wait for a broker.
+    pub fn close_in_background(self) {
+        let consumer = self.fetcher.consumer.clone();
+        drop(self);
+        thread::spawn(move || drop(consumer));
     }
 
     /// Call now and then, or the client's log lines pile up.

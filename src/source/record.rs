@@ -12,6 +12,81 @@ pub struct Record<'a> {
     /// `None` is a tombstone.
     pub value: Option<&'a [u8]>,
     pub headers: &'a dyn Headers,
+    /// If it is a line of a history file. `offset` is then a position.
+    pub filed: Option<&'a Filed>,
+}
+
+/// The lines of history files are numbered from here on, far above any offset of Kafka's.
+pub const FIRST_POSITION: i64 = 1 << 62;
+
+pub fn is_position(offset: i64) -> bool {
+    offset >= FIRST_POSITION
+}
+
+/// What a line of a history file has, beyond a record's parts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Filed {
+    /// Orders the changes of a row among all files, in 52 bits.
+    pub rank: u64,
+    /// It is a row of a snapshot, whatever the format of the topic.
+    pub is_row: bool,
+    /// The partition and offset that it was archived from, if the file tells.
+    pub place: Option<(i32, i64)>,
+    pub flaw: Option<Flaw>,
+}
+
+impl Filed {
+    /// Below the number of its entry, a rank has an archived offset or else a position.
+    pub const PLACE_BITS: u32 = 48;
+}
+
+/// Why a line cannot be stored in any table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Flaw {
+    #[error("the line is longer than a record may be")]
+    TooLong,
+    #[error("the line has no time in WEIR_HISTORY_TIME_FIELD, so the topic may have it too")]
+    NoTime,
+    #[error(
+        "the line's time is after the switch but before the topic's first record, so the topic \
+         will not bring it. A later WEIR_SWITCH_AT would have covered it"
+    )]
+    Unowned,
+    #[error(
+        "the file has grown since it was listed, and the line's offset is past the switch, so the \
+         topic may bring it too"
+    )]
+    PastSeam,
+    #[error("the line does not wrap its record as the file's first lines do")]
+    Wrapping,
+    #[error("the line is a changelog record, but the file's first lines are plain rows")]
+    Envelope,
+    #[error("the line was set aside for a fault of its own, which no table can cure")]
+    SetAside,
+}
+
+impl Record<'_> {
+    /// Its partition and offset in Kafka, which a line of a file may not tell.
+    #[inline]
+    pub fn place(&self) -> Option<(i32, i64)> {
+        (self.filed).map_or(Some((self.partition, self.offset)), |filed| filed.place)
+    }
+
+    /// Only a topic that has several partitions has records in another than the first.
+    pub fn shows_several_partitions(&self) -> bool {
+        self.place().is_some_and(|(partition, _)| partition > 0)
+    }
+
+    #[inline]
+    pub fn is_snapshot_row(&self) -> bool {
+        self.filed.is_some_and(|filed| filed.is_row)
+    }
+
+    pub fn copy_headers(&self) -> Vec<Header> {
+        let mut all = Vec::new();
+        (self.headers).visit(&mut |name, value| all.push((name.into(), value.map(Vec::from))));
+        all
+    }
 }
 
 /// A header's name and value. Kafka requires neither to be UTF-8.

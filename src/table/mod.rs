@@ -6,9 +6,9 @@ mod column_type_quotes;
 pub mod definition;
 mod name;
 mod schema;
-mod sql_text;
+pub mod sql_text;
 
 pub use column_type::ColumnType;
 pub use column_type_quotes::unquote;
 pub use name::{TableName, quote_name, quote_text};
-pub use schema::{Check, Column, DefaultKind, Table};
+pub use schema::{Check, Column, DefaultKind, Sharding, Table, is_replicated};

@@ -17,6 +17,44 @@ pub struct Table {
     pub feeds_partitioned_view: bool,
     /// Rows expire by their values, so a delete with blank ones may go before the row that it hides.
     pub has_ttl: bool,
+    /// Of a Distributed table, whose engine, keys and constraints above are its shards' table's.
+    pub sharding: Option<Sharding>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Sharding {
+    pub cluster: String,
+    /// The table on each shard.
+    pub local: TableName,
+    /// As SQL. Empty if there is one shard and no key.
+    pub key: String,
+    /// Whether a view reads the Distributed table or a shard's.
+    pub has_views: bool,
+}
+
+impl Table {
+    pub fn is_replicated(&self) -> bool {
+        is_replicated(&self.engine)
+    }
+
+    /// The table that has the parts, indexes and settings.
+    pub fn local_name(&self) -> &TableName {
+        self.sharding.as_ref().map_or(&self.name, |it| &it.local)
+    }
+}
+
+pub fn is_replicated(engine: &str) -> bool {
+    engine.starts_with("Replicated") || engine.starts_with("Shared")
+}
+
+impl Table {
+    /// Whether rows with one sorting key meet.
+    pub fn merges_rows(&self) -> bool {
+        !matches!(
+            self.engine.as_str(),
+            "MergeTree" | "ReplicatedMergeTree" | "SharedMergeTree" | "Null"
+        )
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -26,6 +64,7 @@ pub struct Column {
     pub type_name: String,
     pub default_kind: DefaultKind,
     pub default_expression: String,
+    /// Or in the sharding key. Both part the rows that merges and tokens can meet.
     pub in_partition_key: bool,
     pub in_sorting_key: bool,
 }

@@ -8,6 +8,7 @@ pub mod support;
 
 mod collections;
 mod compare;
+mod compose;
 mod connect;
 mod database;
 mod history;
@@ -17,6 +18,8 @@ mod mysql;
 mod postgres;
 mod resends;
 mod sinks;
+mod store;
+mod stores;
 mod table;
 mod values;
 pub mod worker;

@@ -206,7 +206,10 @@ fn a_database_is_mirrored_across_migrations_and_kills() {
         topics.iter().all(|it| records(it) >= ROWS.into())
     });
     source.change();
-    worker.wait_until("a change", || records(&topics[0]) > ROWS.into());
+    (source.database).run("INSERT INTO lines VALUES (0, 'the last', 0)");
+    worker.wait_until("the last change", || {
+        (topics[2].read_values().iter()).any(|it| it.contains("the last"))
+    });
     worker.store_offsets();
     kill_at_an_insert(&sandbox, &launch, Side::Answer, || source.change());
 

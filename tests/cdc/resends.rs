@@ -40,6 +40,8 @@ struct Shop {
     worker: Worker,
     /// accounts, transfers, orders, visits, the transactions and the outbox.
     topics: [Topic; 6],
+    /// What each of them holds after the last flush, at least.
+    lengths: [i64; 6],
     database: Database,
     sandbox: Sandbox,
 }
@@ -99,6 +101,7 @@ impl Shop {
                 single("transaction"),
                 single("outbox"),
             ],
+            lengths: [0; 6],
             worker: Worker::start(name, Wrapper::With, settings),
             database,
             sandbox,
@@ -113,21 +116,24 @@ impl Shop {
         database.run("UPDATE orders SET status = 'paid' WHERE id = 1");
         worker.wait_until("the first transaction", || length(&topics[4]) >= 2);
         worker.store_offsets();
+        shop.lengths = shop.topics.each_ref().map(length);
         shop
     }
 
-    /// Makes a last change, and waits until it and all before it are in Kafka.
-    fn flush(&mut self, mark: &str) {
+    /// Makes a last change, and waits until it and all before it are in Kafka. Each partition fills
+    /// at its own pace, so the end of the last transaction may be there long before a bulk load is.
+    /// `added` is what each topic gains meanwhile, at least.
+    fn flush(&mut self, mark: &str, added: [i64; 6]) {
         let script =
             format!("BEGIN; INSERT INTO visits VALUES ('{mark}'); SELECT txid_current(); COMMIT");
         let id = self.database.run(&script);
         let end = format!(r#""status":"END","id":"{}:"#, id.trim());
+        (self.lengths.iter_mut().zip(added)).for_each(|(length, added)| *length += added);
         let [.., transactions, _] = &self.topics;
         self.worker.wait_until(mark, || {
-            transactions
-                .read_values()
-                .iter()
-                .any(|it| it.contains(&end))
+            let mut topics = self.topics.iter().zip(self.lengths);
+            topics.all(|(topic, least)| length(topic) >= least)
+                && (transactions.read_values().iter()).any(|it| it.contains(&end))
         });
     }
 
@@ -202,8 +208,10 @@ fn resent_changes_count_once_and_transactions_show_whole() {
     shop.transfer_at_random();
     shop.database
         .run("UPDATE accounts SET id = 103 WHERE id = 3");
-    shop.flush("before");
-    let sent = shop.topics.each_ref().map(length);
+    // A delete, and so a key change, also has a tombstone. A transfer is a transaction.
+    let (moves, copied) = ((SESSIONS * TRANSFERS_OF_SESSION * 2) as i64, COPIED as i64);
+    let mut sent = [moves + 3, moves, 5 + 3 + 3 + copied, copied + 1, moves, 4];
+    shop.flush("before", sent);
 
     let [.., orders, visits, _, outbox] = &shop.topics;
     let mut deduplicating = [
@@ -227,10 +235,9 @@ fn resent_changes_count_once_and_transactions_show_whole() {
     });
     first.kill();
     *first = launch.start();
-    shop.flush("after");
-    for (topic, sent) in shop.topics.iter().zip(sent) {
-        assert!(length(topic) > sent * 3 / 2, "{} has no resend", topic.name);
-    }
+    // All of it comes again, and one more visit.
+    sent[3] += 1;
+    shop.flush("after", sent);
 
     let [history, signed, visits] = deduplicating.each_mut().map(|(weir, _)| weir);
     let changes = 5 + 2 + 2 + COPIED as u32;
@@ -267,11 +274,17 @@ fn transactions_show_whole(shop: &Shop) {
         .set("WEIR_TRANSACTION_TOPIC", &transactions.name);
 
     // The constraint holds back one partition of the accounts, from a transfer in the middle on.
+    // The keys name the sandbox, so they spread anew in each run. In a short partition that offset
+    // would be a resent change's, and a long one may leave no later transfer whole.
+    let ends = accounts.ends().into_iter().zip(0..);
+    let (end, partition) = ends.filter(|(end, _)| *end >= 60).min().unwrap();
     sandbox.sql("ALTER TABLE accounts ADD COLUMN _partition Int32");
-    sandbox.sql("ALTER TABLE accounts ADD CONSTRAINT held CHECK _partition != 0 OR _offset < 20");
+    sandbox.sql(&format!(
+        "ALTER TABLE accounts ADD CONSTRAINT held CHECK _partition != {partition} OR _offset < 20"
+    ));
     let mut weir = launch.start();
-    weir.wait_until_blocked(accounts, 0, "bad_record");
-    let held = accounts.ends()[0] - 20;
+    weir.wait_until_blocked(accounts, partition, "bad_record");
+    let held = end - 20;
     wait_until_equal(
         "all else",
         length(accounts) + length(transfers) + length(transactions) - held,

@@ -58,7 +58,8 @@ impl Worker {
         });
     }
 
-    /// Call it once a streamed change is in Kafka, or the next start takes another snapshot.
+    /// Call it once the last streamed change is in Kafka. With none, the next start takes another
+    /// snapshot, and in mid-stream Debezium may lose the second half of a key change.
     #[track_caller]
     pub fn store_offsets(&mut self) {
         // A task stores its offsets as it stops.

@@ -58,6 +58,7 @@ impl Bench {
             key: part(),
             value: part(),
             headers: &Vec::<Header>::new(),
+            filed: None,
         };
         let index =
             (usize::from(*format) * VARIANTS + usize::from(*variant) % VARIANTS) % self.0.len();
@@ -169,6 +170,7 @@ fn plan(format: Format, variant: usize) -> Arc<Plan> {
         server_timezone: "UTC".to_owned(),
         feeds_partitioned_view: false,
         has_ttl: false,
+        sharding: None,
     };
     let encodings = ENCODINGS.split(' ').filter(|_| variant != 3);
     let changelog = ChangelogOptions {

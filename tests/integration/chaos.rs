@@ -10,21 +10,15 @@ fn survive(workload: Workload, protocol: GroupProtocol) {
         faults: 25,
         records: 100_000,
         seed: 1,
+        with_engine: false,
     });
     assert_eq!(report.weir, Audit::default(), "{report}");
 }
 
+/// In turn, since three brokers that restart at once on two cores may each take minutes.
 #[test]
-fn nothing_is_lost_or_doubled_under_the_classic_protocol() {
+fn nothing_is_lost_or_doubled_under_either_protocol_or_with_lookups() {
     survive(Workload::Events, GroupProtocol::Classic);
-}
-
-#[test]
-fn nothing_is_lost_or_doubled_under_the_consumer_protocol() {
     survive(Workload::Events, GroupProtocol::Consumer);
-}
-
-#[test]
-fn tables_that_need_old_rows_stay_equal_to_their_source() {
     survive(Workload::Upserts, GroupProtocol::Classic);
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::support::events::Audit;
 use crate::support::upserts::Upserts;
-use crate::support::{Launch, Network, Sandbox, Side, Step, Topic, assert_mentions};
+use crate::support::{Launch, Network, Sandbox, Side, Step, Topic, assert_mentions, wait_until};
 
 const UNCHANGED: &str = "__debezium_unavailable_value";
 const SOURCE: Upserts = Upserts(20);
@@ -192,7 +192,9 @@ fn old_rows_that_would_pass_the_memory_limit_make_smaller_batches() {
         "{}",
         weir.process.peak_memory()
     );
-    assert!(weir.metric("weir_batches_total", &[]) > 2.0);
+    wait_until("a third batch", || {
+        weir.metric("weir_batches_total", &[]) > 2.0
+    });
     let rows = "SELECT count(), min(size), min(length(body)) FROM files FINAL";
     assert_eq!(sandbox.sql(rows), "6\t12\t1000000");
 }

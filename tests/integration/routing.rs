@@ -4,7 +4,7 @@ use rdkafka::message::{Header, OwnedHeaders};
 use serde_json::json;
 
 use crate::support::routed::maxwell;
-use crate::support::{Sandbox, assert_mentions, wait_until};
+use crate::support::{Sandbox, assert_mentions, wait_until, wait_until_equal};
 
 fn canal(table: &str, kind: &str, ids: &[u64]) -> String {
     let rows: Vec<_> = ids.iter().map(|id| json!({"id": id.to_string()})).collect();
@@ -161,7 +161,9 @@ fn a_regex_takes_a_database_whose_side_topics_need_no_table() {
         topic.wait_until_drained();
     }
     assert_eq!(sandbox.ids_in(&["t_orders", "people"]), "[1] [2]");
-    assert_eq!(weir.partitions().len(), 3);
+    wait_until_equal("the offsets in /status", [2, 1, 1], || {
+        Vec::from_iter(weir.partitions().iter().map(|it| it["committed"].clone()))
+    });
     assert!(weir.blocked(&beats, 0).is_none());
     launch.args(&["verify"]).run().expect_code(0);
 

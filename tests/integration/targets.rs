@@ -85,7 +85,7 @@ fn a_target_that_defeats_the_guarantee_is_refused_at_start() {
         ),
         (
             format!("AS events ENGINE = Distributed(itself_twice, {database}, events, rand())"),
-            "Distributed",
+            "sharding key calls rand()",
         ),
         (
             "(id UInt64) ENGINE = MergeTree ORDER BY id SETTINGS async_insert = 1".into(),

@@ -52,6 +52,7 @@ fn chaos(options: &ChaosOptions) -> ExitCode {
             faults: options.faults,
             records: options.records,
             seed,
+            with_engine: true,
         };
         eprintln!("{plan:?}");
         let report = chaos::run(plan);

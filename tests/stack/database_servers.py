@@ -17,7 +17,7 @@ MONGODB_DRIVER = ["pymongo==4.20.3"]
 def check_micromamba() -> None:
     if shutil.which("micromamba") is None:
         sys.exit(
-            "micromamba is missing. It installs the PostgreSQL, MySQL and MongoDB of these tests.\n"
+            "micromamba is missing. It installs the servers of these tests.\n"
             "It is one file: put it on PATH as https://mamba.readthedocs.io describes under\n"
             "Micromamba Installation, or run `conda install -c conda-forge micromamba`."
         )

@@ -40,7 +40,10 @@ def serve(jars: Path, home: Path, port: int, controller_port: int) -> None:
     home.mkdir(parents=True, exist_ok=True)
     config = home / "server.properties"
     settings = properties(home, port, controller_port)
-    config.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+    lines = "".join(f"{name}={value}\n" for name, value in settings.items())
+    # A test may leave more properties here. Of two with one name, the later counts.
+    extra = home / "extra.properties"
+    config.write_text(lines + (extra.read_text() if extra.exists() else ""))
     java = [
         "java",
         "-Xmx1g",

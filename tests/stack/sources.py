@@ -11,7 +11,6 @@ CDC_SERVERS=postgres,connect has `with` start only those.
 
 import os
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -92,16 +91,6 @@ def stop(server: str, process: subprocess.Popen[bytes]) -> None:
     process.wait()
 
 
-def wait_until_listening(log: Path, process: subprocess.Popen[bytes], port: int) -> None:
-    def listening() -> bool:
-        if process.poll() is not None:
-            sys.exit(f"{log.stem} stopped:\n{log.read_text()[-4000:]}")
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    stack.wait_for(f"{log.stem} to listen", listening)
-
-
 def wait_until_answering(server: str, port: int) -> None:
     if server in ("postgres", "mysql"):
         stack.wait_for(server, lambda: answer(server, server, "SELECT 1") == "1\n")
@@ -138,7 +127,7 @@ def run_with_servers(command: list[str]) -> int:
             processes[server] = start(home, server, port)
             cleanup.callback(stop, server, processes[server])
         for server, port in ports.items():
-            wait_until_listening(home / f"{server}.log", processes[server], port)
+            stack.wait_until_listening(home / f"{server}.log", processes[server], port)
             wait_until_answering(server, port)
         print(f"The sources' logs are in {home} while they run", file=sys.stderr)
         return subprocess.run(command, check=False).returncode

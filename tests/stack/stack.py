@@ -6,6 +6,8 @@ stack.py install | linters           install the servers, or the linters, under 
 stack.py up | down                   start or stop the servers of target/stack/env
 stack.py with COMMAND...             run COMMAND against servers that last as long as it does
 stack.py kafka | clickhouse DIR PORT PORT    run one server in the foreground
+stack.py prometheus | promtool ARG...        run that program
+stack.py grafana ARG...              run grafana/generate.py with Grafana's SDK
 """
 
 import os
@@ -22,6 +24,7 @@ from pathlib import Path
 import clickhouse_server
 import install
 import kafka_server
+import prometheus_programs
 
 STANDING = install.TARGET / "stack"
 SERVERS = ("kafka", "clickhouse")
@@ -54,35 +57,40 @@ def process_of(home: Path, server: str) -> int | None:
     return pid if str(home / server) in command else None
 
 
-def wait_until_listening(home: Path, server: str, port: int) -> None:
+def wait_until_listening(log: Path, process: subprocess.Popen[bytes], port: int) -> None:
+    """The log is named after its server."""
+
     def listening() -> bool:
-        if process_of(home, server) is None:
-            sys.exit(f"{server} stopped:\n{(home / f'{server}.log').read_text()[-4000:]}")
+        # Not by its command line, which is blank for an instant when it becomes another program.
+        if process.poll() is not None:
+            sys.exit(f"{log.stem} stopped:\n{log.read_text()[-4000:]}")
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    wait_for(f"{server} to listen", listening)
+    wait_for(f"{log.stem} to listen", listening)
 
 
 def install_servers() -> None:
     install.check_system()
     install.jars("kafka")
     install.clickhouse()
+    prometheus_programs.programs()
 
 
 def start(home: Path) -> dict[str, str]:
     home.mkdir(parents=True, exist_ok=True)
     free = free_ports(4)
     ports = {"kafka": free[:2], "clickhouse": free[2:]}
+    processes = {}
     for server in SERVERS:
         command = [sys.executable, __file__, server, str(home / server), *map(str, ports[server])]
         with (home / f"{server}.log").open("w") as log:
-            process = subprocess.Popen(
+            processes[server] = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
             )
-        (home / f"{server}.pid").write_text(str(process.pid))
+        (home / f"{server}.pid").write_text(str(processes[server].pid))
     for server in SERVERS:
-        wait_until_listening(home, server, ports[server][0])
+        wait_until_listening(home / f"{server}.log", processes[server], ports[server][0])
     variables = {
         "WEIR_KAFKA_BROKERS": f"127.0.0.1:{ports['kafka'][0]}",
         "WEIR_CLICKHOUSE_URL": f"http://127.0.0.1:{ports['clickhouse'][0]}",
@@ -137,6 +145,12 @@ def main() -> None:
             kafka_server.serve(install.jars("kafka"), Path(home), int(port), int(controller))
         case ["clickhouse", home, http, tcp]:
             clickhouse_server.serve(install.clickhouse(), Path(home), int(http), int(tcp))
+        case ["prometheus" | "promtool" as name, *arguments]:
+            os.execv(prometheus_programs.programs() / name, [name, *arguments])
+        case ["grafana", *arguments]:
+            script = install.HERE.parent.parent / "grafana" / "generate.py"
+            python = install.python_with_grafana_sdk()
+            os.execv(python, [str(python), "-B", str(script), *arguments])
         case _:
             sys.exit(__doc__)
 

@@ -4,21 +4,27 @@
 
 pub mod chaos;
 pub mod clickhouse;
+pub mod deployed;
 pub mod events;
+pub mod history;
 pub mod kafka;
 pub mod kafka_engine;
+pub mod orders;
 pub mod process;
 pub mod producer;
+pub mod prometheus;
 pub mod proxy;
 pub mod routed;
 pub mod sandbox;
 pub mod scene;
+pub mod security;
 pub mod server;
+pub mod shards;
 pub mod token_log;
 pub mod upserts;
 pub mod wait;
 pub mod weir;
-mod wire;
+pub mod wire;
 
 pub use clickhouse::ClickHouse;
 pub use kafka::Topic;

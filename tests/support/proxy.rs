@@ -345,6 +345,12 @@ impl Network {
         self.trap(step, side, Fault::Hold)
     }
 
+    /// Cuts every query until the traps are dropped, for longer than a test may take.
+    pub fn cut_clickhouse(&self) -> Vec<Trap> {
+        let cut = |_| self.trap(Step::Query, Side::Request, Fault::Cut);
+        (0..1000).map(cut).collect()
+    }
+
     pub fn seen(&self, step: Step) -> u64 {
         self.proxy(step).seen(step)
     }

@@ -3,6 +3,8 @@
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::process::Command;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use tempfile::TempDir;
 
@@ -17,11 +19,17 @@ pub struct Server {
     home: TempDir,
 }
 
-/// Below the range that the kernel hands out, so that nothing takes it during a restart.
+/// Below the range that the kernel hands out, and never the same twice, so that nothing takes it
+/// before its server starts or during a restart.
 pub fn free_port() -> u16 {
-    std::iter::repeat_with(|| fastrand::u16(20_000..32_000))
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(20_000..30_000).into());
+    std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed))
         .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
         .expect("the search has no end")
+}
+
+fn new_home() -> TempDir {
+    TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).expect("a data folder")
 }
 
 fn spawn(kind: &'static str, home: &TempDir, ports: [u16; 2]) -> Process {
@@ -43,17 +51,48 @@ impl Server {
         Self::new("clickhouse")
     }
 
+    /// ClickHouse servers that all know the cluster `pair`, whose two shards are the last two.
+    pub fn cluster<const COUNT: usize>() -> [Self; COUNT] {
+        let ports = [(); COUNT].map(|()| [free_port(), free_port()]);
+        let shards = ports[COUNT - 2..].iter().map(|[_, port]| {
+            format!("<shard><replica><host>127.0.0.1</host><port>{port}</port></replica></shard>")
+        });
+        let config = format!(
+            "<clickhouse><remote_servers><pair>{}</pair></remote_servers>\
+             <macros><cluster>pair</cluster></macros></clickhouse>",
+            shards.collect::<String>()
+        );
+        let mut servers = ports.map(|ports| {
+            let home = new_home();
+            let folder = home.path().join("config.d");
+            std::fs::create_dir(&folder).expect("a folder");
+            std::fs::write(folder.join("cluster.xml"), &config).expect("a file");
+            Self::begin("clickhouse", home, ports)
+        });
+        servers.iter_mut().for_each(Self::wait_until_up);
+        servers
+    }
+
     fn new(kind: &'static str) -> Self {
-        let home = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).expect("a data folder");
-        let ports = [free_port(), free_port()];
-        let mut server = Self {
+        Self::prepared(kind, |_, _| {})
+    }
+
+    /// `prepare` gets the server's folder and ports before it starts, to add to its configuration.
+    pub fn prepared(kind: &'static str, prepare: impl FnOnce(&Path, [u16; 2])) -> Self {
+        let (home, ports) = (new_home(), [free_port(), free_port()]);
+        prepare(home.path(), ports);
+        let mut server = Self::begin(kind, home, ports);
+        server.wait_until_up();
+        server
+    }
+
+    fn begin(kind: &'static str, home: TempDir, ports: [u16; 2]) -> Self {
+        Self {
             process: spawn(kind, &home, ports),
             kind,
             ports,
             home,
-        };
-        server.wait_until_up();
-        server
+        }
     }
 
     pub fn address(&self) -> String {

@@ -46,7 +46,9 @@ impl Protocol {
             }
             Self::Kafka => match i16::from_be_bytes([request[4], request[5]]) {
                 OFFSET_COMMIT => {
-                    *announced = memmem::find(request, b"weir:").is_some();
+                    *announced = [b"weir:1:", b"weir:2:"]
+                        .iter()
+                        .any(|it| memmem::find(request, *it).is_some());
                     if *announced {
                         Step::Announce
                     } else {

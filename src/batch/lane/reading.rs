@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Lane, without_identity};
 use crate::batch::cursor::{Cursor, Fetch};
 use crate::batch::guard::Ruling;
-use crate::batch::{Rejection, Shaper, Stop, Verdict, Waiter, misfit};
+use crate::batch::{Overlap, Rejection, Shaper, Stop, Verdict, Waiter, misfit};
 use crate::delivery::Moment;
 use crate::design::{self, Alteration};
 use crate::route::Aim;
@@ -81,6 +81,11 @@ impl Lane {
     #[inline]
     fn add(&mut self, cursor: &mut Cursor, record: &Record, now: Moment) -> Result<(), Obstacle> {
         let verdict = match self.judge(cursor, record, now) {
+            Some(_) if (self.overlap.as_mut()).is_some_and(|it| it.is_in_files(record)) => {
+                self.tables.count_passed(Overlap::KIND);
+                cursor.slice.pass(record);
+                return Ok(());
+            }
             Some(Verdict::Duplicate) => {
                 cursor.slice.drop_duplicate(record);
                 return Ok(());

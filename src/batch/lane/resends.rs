@@ -6,7 +6,7 @@ use crate::batch::{Rejection, Resends, Stop, Verdict, misfit};
 use crate::changelog::DedupBy;
 use crate::delivery::Moment;
 use crate::encode::Encoder;
-use crate::source::{Item, Record};
+use crate::source::{Item, Record, is_position};
 
 impl Lane {
     pub fn with_resends(self, resends: Option<Resends>) -> Self {
@@ -16,10 +16,11 @@ impl Lane {
 
     /// Hands the partition's window to its new cursor, which first reads what that has not seen.
     pub(super) fn pass_sieve_to(&mut self, partition: i32, cursor: &mut Cursor) {
-        let Some(resends) = &self.resends else {
+        let start = cursor.next();
+        // A window counts offsets, which the lines of files do not have.
+        let Some(resends) = self.resends.as_ref().filter(|_| !is_position(start)) else {
             return;
         };
-        let start = cursor.next();
         let known = self.cursors.remove(&partition).and_then(|old| old.sieve);
         let mut sieve = known.unwrap_or_else(|| resends.sieve(start).into());
         sieve.move_to(resends, start);

@@ -15,7 +15,7 @@ use super::Lane;
 use crate::batch::cursor::Fetch;
 use crate::delivery::Moment;
 use crate::encode::{Chunk, Encoder};
-use crate::source::{Header, HeaderVisitor, Headers, Item, Record};
+use crate::source::{Filed, Header, HeaderVisitor, Headers, Item, Record};
 
 /// Of records. With less, starting a thread takes a large share of the time that it saves.
 const LEAST_CHUNK_BYTES: usize = 128 << 10;
@@ -37,6 +37,7 @@ struct Parcel<'a> {
     key: Option<&'a [u8]>,
     value: Option<&'a [u8]>,
     headers: Option<Vec<Header>>,
+    filed: Option<&'a Filed>,
 }
 
 /// Stands in for headers that were not copied, and notes whether they were missed.
@@ -51,19 +52,14 @@ impl Headers for Withheld {
 
 impl<'a> Parcel<'a> {
     fn new(record: &Record<'a>, copies_headers: bool) -> Self {
-        let copy = || {
-            let mut all = Vec::new();
-            (record.headers)
-                .visit(&mut |name, value| all.push((name.into(), value.map(Vec::from))));
-            all
-        };
         Self {
             topic: record.topic,
             offset: record.offset,
             timestamp_ms: record.timestamp_ms,
             key: record.key,
             value: record.value,
-            headers: copies_headers.then(copy),
+            headers: copies_headers.then(|| record.copy_headers()),
+            filed: record.filed,
         }
     }
 
@@ -79,6 +75,7 @@ impl<'a> Parcel<'a> {
                 Some(headers) => headers,
                 None => withheld,
             },
+            filed: self.filed,
         }
     }
 }
@@ -198,12 +195,14 @@ impl Lane {
     ) -> Vec<Parcel<'a>> {
         let cursor = &self.cursors[&partition];
         let mut wanted = cursor.next()..cursor.limit();
+        let mut overlap = self.overlap.clone();
         let parcel = |item| {
             let Item::Record(record) = item else {
                 return None;
             };
             let is_ordinary = wanted.contains(&record.offset)
                 && !self.guard.skips(partition, record.offset)
+                && !overlap.as_mut().is_some_and(|it| it.is_in_files(&record))
                 && !self.violations.contains_key(&(partition, record.offset));
             wanted.start = record.offset + 1;
             is_ordinary.then(|| Parcel::new(&record, copies_headers))

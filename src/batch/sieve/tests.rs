@@ -37,6 +37,7 @@ impl Message {
             key: self.key.as_deref().map(str::as_bytes),
             value: self.value.as_deref().map(str::as_bytes),
             headers: &self.headers,
+            filed: None,
         }
     }
 }

@@ -7,6 +7,7 @@ use crate::commands::Positions;
 use crate::commands::output::counted;
 use crate::config::{Config, Place};
 use crate::delivery::{Metadata, Note};
+use crate::history::Stored;
 
 pub fn check(report: &mut Report, config: &Config, positions: &Positions) -> Result<()> {
     report.ok(format!("connected to {}", config.kafka.brokers))?;
@@ -34,7 +35,7 @@ pub fn check(report: &mut Report, config: &Config, positions: &Positions) -> Res
         counted(positions.partitions.len(), "partition")
     ))?;
     for (partition, commit) in &positions.commits {
-        match Metadata::decode(&commit.metadata) {
+        match Stored::of(commit).metadata {
             Metadata::Note(Note::Anchor(intent)) => report.warn(format!(
                 "batch {} of {} is in flight. weir finishes it, or blocks if it is in doubt",
                 intent.batch, partition.topic

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::Report;
 use super::tables::Tables;
-use crate::sink::OLD_ROWS;
+use crate::sink::{OLD_ROWS, Site};
 use crate::table::{Table, definition, quote_name, quote_text};
 
 #[derive(Deserialize)]
@@ -25,7 +25,9 @@ pub async fn judge(
 ) -> Result<()> {
     let Tables { config, clickhouse } = tables;
     let (name, columns) = (&table.name, key.join(", "));
-    let (database, quoted) = (quote_text(&name.database), quote_text(&name.name));
+    let local = table.local_name();
+    let (database, quoted) = (quote_text(&local.database), quote_text(&local.name));
+    let site = (table.sharding.as_ref()).map_or(Site::Here, |it| Site::Cluster(&it.cluster));
     let indexes = format!(
         "SELECT primary_key AS expression, 1 AS is_primary FROM system.tables \
          WHERE database = {database} AND name = {quoted} UNION ALL \
@@ -46,10 +48,11 @@ pub async fn judge(
                 .is_some_and(finds),
         }
     };
-    match (clickhouse.query::<Index>(&indexes).await, own.first()) {
+    let indexes = clickhouse.ask::<Index>(site, &indexes).await;
+    match (indexes, own.first()) {
         (Err(error), _) => report.warn(format!("cannot read the indexes of {name}: {error}"))?,
-        (Ok(indexes), Some(first)) if !indexes.iter().any(narrows) => {
-            let table = name.quoted();
+        (Ok(indexes), Some(first)) if !indexes.values().all(|it| it.iter().any(narrows)) => {
+            let table = local.quoted();
             report.warn(format!(
                 "each batch would scan {name} for old rows, because no index finds ({columns}). \
                  Run: ALTER TABLE {table} ADD INDEX weir_lookup {} TYPE bloom_filter(0.001) \
@@ -73,11 +76,10 @@ pub async fn judge(
         config.old_rows_table(),
         format!("keep {}", OLD_ROWS.purpose),
     );
-    let wanted = match clickhouse.inspect(&keeper).await {
-        Ok(_) => "SELECT, INSERT",
-        Err(_) => "SELECT, INSERT, CREATE TABLE",
-    };
+    if clickhouse.inspect(&keeper).await.is_err() {
+        (tables.may_create(report, &keeper, "ReplacingMergeTree", &purpose)).await?;
+    }
     tables
-        .privilege(report, wanted, &keeper.quoted(), &purpose)
+        .privilege(report, "SELECT, INSERT", &keeper.quoted(), &purpose)
         .await
 }

@@ -1,6 +1,8 @@
 //! `weir check`: whether `weir run` would work. It writes nothing, and goes on after a failure.
 
+mod clusters;
 mod group;
+mod history;
 mod lookups;
 mod sample;
 mod shape;
@@ -62,7 +64,9 @@ pub async fn check(config: &Config) -> Result<Outcome> {
     report.heading("ClickHouse")?;
     if let Some(tables) = Tables::connect(&mut report, config).await? {
         check_topics(&mut report, config, &tables, &cluster, positions.as_ref()).await?;
+        clusters::stand_ins(&mut report, &tables).await?;
     }
+    history::check(&mut report, config, positions.as_ref())?;
     let warnings = counted(report.warnings, "warning");
     if report.failures > 0 {
         let failures = counted(report.failures, "failure");

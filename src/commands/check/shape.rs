@@ -48,7 +48,10 @@ impl Forecast<'_> {
             "weir would create it, as a {}",
             blueprint.table.engine
         ))?;
-        self.privilege(report, "CREATE TABLE", "create it").await?;
+        let (name, engine) = (&blueprint.table.name, &blueprint.table.engine);
+        self.tables
+            .may_create(report, name, engine, "create it")
+            .await?;
         self.privilege(report, "INSERT", "write rows").await?;
         match Plan::new(Arc::new(blueprint.table), &settings.options) {
             Ok(plan) => Ok(Some(Arc::new(plan))),

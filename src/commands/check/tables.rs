@@ -43,7 +43,7 @@ pub fn start_required(table: &TableName) -> String {
 impl<'a> Tables<'a> {
     pub async fn connect(report: &mut Report, config: &'a Config) -> Result<Option<Self>> {
         let clickhouse = Server::new(config.clickhouse.clone());
-        let url = &config.clickhouse.url;
+        let url = clickhouse.url();
         let version = async {
             clickhouse.ping().await?;
             clickhouse.query::<Name>("SELECT version() AS name").await
@@ -55,7 +55,7 @@ impl<'a> Tables<'a> {
             }
             Err(error) => {
                 let cure = "Check WEIR_CLICKHOUSE_URL, the user and its password";
-                report.fail(format!("{url}: {error}. {cure}"))?;
+                report.fail(format!("{url}: {}", error.or_cure(cure)))?;
                 return Ok(None);
             }
         }
@@ -127,7 +127,7 @@ impl<'a> Tables<'a> {
                 report.ok(format!("weir creates {name} for source transactions"))?;
                 let purpose = "create that table";
                 return self
-                    .privilege(report, "CREATE TABLE", &name.quoted(), purpose)
+                    .may_create(report, name, "MergeTree", purpose)
                     .await
                     .map(|_| None);
             }
@@ -136,7 +136,13 @@ impl<'a> Tables<'a> {
         report.ok(format!("engine {}", inspection.table.engine))?;
         self.privilege(report, "INSERT", &name.quoted(), "write rows")
             .await?;
+        if inspection.feeds_views {
+            let need = "A view that has no DEFINER needs it to read the rows";
+            let grant = format!("GRANT SELECT ON {}", name.quoted());
+            self.likely_privilege(report, &grant, need).await?;
+        }
         self.windows(report, &inspection).await?;
+        super::clusters::grants(report, self, &inspection).await?;
         if !inspection.table.checks.is_empty() {
             let purpose = "test rows against the CHECK constraints";
             self.privilege(report, "CREATE TEMPORARY TABLE", "*.*", purpose)
@@ -150,6 +156,10 @@ impl<'a> Tables<'a> {
             Ok(target) => target,
             Err(error) => return report.fail(error.to_string()).map(|()| None),
         };
+        if target.plan.inserts_through_input() {
+            let need = "Some servers ask for it, since weir fills this table through input()";
+            (self.likely_privilege(report, "GRANT READ ON FILE", need)).await?;
+        }
         if target.state.stores.is_empty() {
             report.warn("no view reads this table, so its rows are kept nowhere")?;
         }
@@ -203,8 +213,7 @@ impl<'a> Tables<'a> {
                     ))?;
                 }
                 let purpose = "create it for the first dead letter";
-                self.privilege(report, "CREATE TABLE", &name.quoted(), purpose)
-                    .await?;
+                self.may_create(report, name, "MergeTree", purpose).await?;
             }
             Err(error) => report.fail(error.to_string())?,
         }
@@ -215,9 +224,11 @@ impl<'a> Tables<'a> {
     async fn windows(&self, report: &mut Report, inspection: &Inspection) -> Result<()> {
         for store in &inspection.state.stores {
             let (table, window) = (&store.table, store.mark.window);
-            let subject = match *table == inspection.table.name {
-                true => table.to_string(),
-                false => format!("{table}, which a view feeds,"),
+            let shard = (store.shard.as_ref()).map(|it| format!(" on shard {}", it.number));
+            let shard = shard.unwrap_or_default();
+            let subject = match table == inspection.table.local_name() {
+                true => format!("{table}{shard}"),
+                false => format!("{table}{shard}, which a view feeds,"),
             };
             let has = format!("{subject} has a deduplication window of {window}");
             match inspection.windowless.iter().find(|(name, _)| name == table) {
@@ -243,6 +254,19 @@ impl<'a> Tables<'a> {
         Ok(())
     }
 
+    pub async fn may_create(
+        &self,
+        report: &mut Report,
+        table: &TableName,
+        engine: &str,
+        purpose: &str,
+    ) -> Result<()> {
+        self.privilege(report, "CREATE TABLE", &table.quoted(), purpose)
+            .await?;
+        self.privilege(report, "TABLE ENGINE", engine, purpose)
+            .await
+    }
+
     pub async fn privilege(
         &self,
         report: &mut Report,
@@ -250,19 +274,10 @@ impl<'a> Tables<'a> {
         on: &str,
         purpose: &str,
     ) -> Result<()> {
-        #[derive(Deserialize)]
-        struct Row {
-            result: u8,
-        }
         let grant = format!("GRANT {what} ON {on}");
-        match self
-            .clickhouse
-            .query::<Row>(&format!("CHECK {grant}"))
-            .await
-            .as_deref()
-        {
-            Ok([Row { result: 1 }]) => report.ok(format!("the user has {what}, to {purpose}")),
-            Ok(_) => report.fail(format!("the user lacks {what}, to {purpose}. {grant}")),
+        match self.has(&grant).await {
+            Ok(true) => report.ok(format!("the user has {what}, to {purpose}")),
+            Ok(false) => report.fail(format!("the user lacks {what}, to {purpose}. {grant}")),
             Err(SinkError::Refused {
                 code: SYNTAX_ERROR, ..
             }) => report.warn(format!(
@@ -270,5 +285,22 @@ impl<'a> Tables<'a> {
             )),
             Err(error) => report.fail(format!("cannot check {what} ON {on}: {error}")),
         }
+    }
+
+    /// For one that only an insert could show to be needed.
+    async fn likely_privilege(&self, report: &mut Report, grant: &str, need: &str) -> Result<()> {
+        match self.has(grant).await {
+            Ok(false) => report.warn(format!("the user lacks what {grant} gives. {need}")),
+            _ => Ok(()),
+        }
+    }
+
+    async fn has(&self, grant: &str) -> Result<bool, SinkError> {
+        #[derive(Deserialize)]
+        struct Row {
+            result: u8,
+        }
+        let rows = self.clickhouse.query(&format!("CHECK {grant}")).await?;
+        Ok(matches!(rows[..], [Row { result: 1 }]))
     }
 }

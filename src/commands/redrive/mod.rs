@@ -22,7 +22,7 @@ mod turn;
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use self::topic::Redrive;
@@ -68,6 +68,12 @@ async fn redrive_topic(
     let Some(letters) = Letters::open(clickhouse, config, topic).await? else {
         return Ok(None);
     };
+    ensure!(
+        !letters.is_sharded,
+        "{} is a Distributed table, from which weir cannot delete letters. Copy them to a \
+         MergeTree table, and name that in WEIR_DEAD_LETTER_TABLE",
+        letters.table
+    );
     let journal = Journal::open(clickhouse, config, topic).await?;
     Redrive::new(clickhouse, config, topic, letters, journal)
         .run()

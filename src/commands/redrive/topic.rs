@@ -241,6 +241,11 @@ impl<'a> Redrive<'a> {
             ));
         }
         let seen = Instant::now();
+        let tables = std::slice::from_ref(&insert.table);
+        match self.clickhouse.await_earlier_attempts(tables, *batch).await {
+            Err(SinkError::Waiting(_)) => return Ok(Step::Waiting),
+            settled => settled?,
+        }
         let Target { plan, state, .. } =
             match look(self.clickhouse, self.config, &insert.table, None).await {
                 Ok(target) => target,

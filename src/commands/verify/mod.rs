@@ -17,6 +17,7 @@ use super::output::say;
 use super::{Outcome, Positions};
 use crate::config::{AuditStart, BadSetting, Config};
 use crate::delivery::Metadata;
+use crate::history::Stored as Commit;
 use crate::observe::Progress;
 use crate::resent::Sifted;
 use crate::sink::Server;
@@ -138,6 +139,9 @@ impl Audit<'_> {
                 .map(|it| (it.partition.clone(), it.offset))
                 .collect(),
         };
+        let own_starts =
+            super::history::own_starts(self.config, &self.clickhouse, &self.positions, partitions)
+                .await?;
         let mut ranges = Ranges::new();
         for partition in partitions {
             let Some(commit) = self.positions.commits.get(partition) else {
@@ -146,7 +150,7 @@ impl Audit<'_> {
                 ));
                 continue;
             };
-            if let Metadata::Unreadable(why) = Metadata::decode(&commit.metadata) {
+            if let Metadata::Unreadable(why) = Commit::of(commit).metadata {
                 bail!("the commit metadata of {partition} {why}");
             }
             let (committed, end) = (commit.offset, self.positions.ends[partition]);
@@ -168,7 +172,13 @@ impl Audit<'_> {
                     "--from leaves out {partition} offsets {earliest}-{last}"
                 ));
             }
-            ranges.insert(partition.clone(), start..committed);
+            let own_start = own_starts
+                .get(&partition.index)
+                .map_or(start, |own| start.max(committed.min(*own)));
+            if own_start > start {
+                findings.note(format!("history files stand in for {partition} before offset {own_start}, which is not audited"));
+            }
+            ranges.insert(partition.clone(), own_start..committed);
         }
         Ok(ranges)
     }

@@ -1,8 +1,8 @@
 //! Single rows, taken out of column buffers and put back.
 
+use crate::encode::buffer::Buffer;
 use crate::encode::layout::Layout;
 use crate::encode::node::Node;
-use crate::encode::rows::Buffer;
 use crate::encode::scalar::{Scalar, push_varint, split_varint};
 use crate::encode::writer::Writer;
 
@@ -83,14 +83,23 @@ impl Row {
 /// Reads buffers that weir wrote itself. Each slot has its own, so any may be left out throughout.
 pub struct Cursor<'a> {
     buffers: &'a [Buffer],
-    positions: Vec<usize>,
+    places: Vec<Place<'a>>,
+}
+
+#[derive(Clone, Default)]
+struct Place<'a> {
+    /// Of the page before `next_page`.
+    rest: &'a [u8],
+    next_page: usize,
+    /// If it holds offsets, the last one that was read.
+    offset: u64,
 }
 
 impl<'a> Cursor<'a> {
     pub fn new(buffers: &'a [Buffer]) -> Self {
         Self {
             buffers,
-            positions: vec![0; buffers.len()],
+            places: vec![Place::default(); buffers.len()],
         }
     }
 
@@ -108,8 +117,7 @@ impl<'a> Cursor<'a> {
     pub fn next_value(&mut self, node: &Node, out: &mut Vec<u8>) {
         match node {
             Node::Scalar { values, .. } | Node::Json { texts: values, .. } => {
-                let rest = &self.buffers[*values].data[self.positions[*values]..];
-                let length = length_of(node, rest).expect("a whole value");
+                let length = length_of(node, self.rest(*values)).expect("a whole value");
                 out.extend_from_slice(self.take(*values, length));
             }
             Node::Nullable { nulls, inner } => {
@@ -122,14 +130,9 @@ impl<'a> Cursor<'a> {
                 }
             }
             Node::Array(array) | Node::Map(array) => {
-                let last_offset = |cursor: &Self| {
-                    let data = &cursor.buffers[array.offsets].data;
-                    let read = data[..cursor.positions[array.offsets]].last_chunk();
-                    read.map_or(0, |bytes| u64::from_le_bytes(*bytes) as usize)
-                };
-                let start = last_offset(self);
-                self.take(array.offsets, 8);
-                let length = last_offset(self) - start;
+                let end = self.take(array.offsets, 8).try_into().expect("8 bytes");
+                let (place, end) = (&mut self.places[array.offsets], u64::from_le_bytes(end));
+                let length = (end - std::mem::replace(&mut place.offset, end)) as usize;
                 push_varint(out, length);
                 (0..length).for_each(|_| self.next_value(&array.element, out));
             }
@@ -140,9 +143,19 @@ impl<'a> Cursor<'a> {
     }
 
     fn take(&mut self, buffer: usize, length: usize) -> &'a [u8] {
-        let start = self.positions[buffer];
-        self.positions[buffer] += length;
-        &self.buffers[buffer].data[start..start + length]
+        let taken;
+        (taken, self.places[buffer].rest) = self.rest(buffer).split_at(length);
+        taken
+    }
+
+    /// Of the page that has the next value.
+    fn rest(&mut self, buffer: usize) -> &'a [u8] {
+        let place = &mut self.places[buffer];
+        if place.rest.is_empty() {
+            place.rest = (self.buffers[buffer].pages().nth(place.next_page)).unwrap_or_default();
+            place.next_page += 1;
+        }
+        place.rest
     }
 }
 

@@ -16,6 +16,7 @@ use crate::encode::meaning::Meaning;
 use crate::encode::node::Node;
 use crate::encode::refusal::Refusal;
 use crate::encode::scalar::Scalar;
+use crate::encode::tally::Operation;
 use crate::encode::writer::{Scratch, Writer};
 use crate::encode::{BadRecord, Plan, Rows};
 
@@ -84,9 +85,10 @@ impl Lookup<'_> {
     /// Fails once the rows, or what is kept of them meanwhile, take more than `most_bytes`.
     pub fn complete(&self, found: &Found, most_bytes: usize) -> Result<Completed, Incomplete> {
         let mut patcher = Patcher::new(self.plan);
-        let stored = found.read(self.plan, &patcher.blank_row());
+        let blank = patcher.blank_row();
+        let stored = found.read(self.plan, &blank);
         let stored = stored.ok_or(Incomplete::Unreadable)?;
-        let mut completion = Completion::new(self, &stored, patcher);
+        let mut completion = Completion::new(self, &stored, patcher, blank);
         let mut passes: Vec<_> = (self.slices.iter())
             .map(|rows| Pass::new(self.plan, rows))
             .collect();
@@ -121,13 +123,15 @@ impl Lookup<'_> {
 
 impl<'a> Pass<'a> {
     fn new(plan: &Plan, rows: &'a Rows) -> Self {
+        let mut out = Rows::new(plan);
+        out.tally = rows.tally.without_rows();
         Self {
             rows,
             cursor: Cursor::new(&rows.buffers),
             next_row: 0,
             next_need: 0,
             waiting: None,
-            out: Rows::new(plan),
+            out,
             origins: Vec::new(),
         }
     }
@@ -144,7 +148,12 @@ impl<'a> Pass<'a> {
 }
 
 impl<'a> Completion<'a> {
-    fn new(lookup: &'a Lookup<'a>, stored: &'a [StoredRow<'a>], mut patcher: Patcher<'a>) -> Self {
+    fn new(
+        lookup: &'a Lookup<'a>,
+        stored: &'a [StoredRow<'a>],
+        patcher: Patcher<'a>,
+        blank: Row,
+    ) -> Self {
         let (layout, meaning) = (&lookup.plan.layout, lookup.rules.meaning);
         let mut completion = Self {
             lookup,
@@ -159,7 +168,7 @@ impl<'a> Completion<'a> {
                 .filter(|slot| layout.holds_row_value(*slot))
                 .collect(),
             departed: FxHashMap::default(),
-            blank: patcher.blank_row(),
+            blank,
             patcher,
             scratch: Scratch::default(),
             key_bytes: Vec::new(),
@@ -405,6 +414,8 @@ impl<'a> Completion<'a> {
         let mut writer = Writer::new(&mut pass.out.buffers, &mut self.scratch, plan);
         row.write_to(&plan.layout, &mut writer);
         pass.out.keep(1);
+        let operation = Operation::of_row(pass.rows.needs.ops[pass.next_row]);
+        pass.out.tally.count_row(operation);
         pass.origins.push(pass.next_row);
         self.bytes += pass.out.bytes() - before;
     }

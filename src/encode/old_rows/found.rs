@@ -1,12 +1,11 @@
 //! Stored rows, as a lookup gave them.
 
-use base64::Engine;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::cells::{Row, split_value};
 use crate::encode::Plan;
 use crate::encode::scalar::push_string;
-use crate::encode::statement::{Sent, list, structure};
+use crate::encode::statement::{Sent, inline_rows, list};
 use crate::table::{ColumnType, quote_name, quote_text};
 
 /// ClickHouse keeps it until its batch is settled, so its layout and digest must not change.
@@ -46,10 +45,10 @@ impl Found {
         }
         let flag = (format!("{}deleted", plan.own_prefix), "UInt8".to_owned());
         let old = [&flag].into_iter().chain(&self.columns).cloned();
-        let old = structure(old.map(|(name, type_name)| Sent { name, type_name }));
-        let data = base64::engine::general_purpose::STANDARD.encode(&self.rows);
+        let old = old.map(|(name, type_name)| Sent { name, type_name });
+        let old = inline_rows("RowBinary", old, &self.rows);
         let sql = format!(
-            "SELECT {} FROM format(RowBinary, {old}, base64Decode('{data}')) SETTINGS max_threads = 1{}",
+            "SELECT {} FROM {old} SETTINGS max_threads = 1{}",
             list([&flag].into_iter().chain(&columns).map(cast)),
             json_settings(&self.columns),
         );

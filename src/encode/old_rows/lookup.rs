@@ -1,6 +1,5 @@
 //! Which keys of a batch must be looked up, and the query for them.
 
-use base64::Engine;
 use rustc_hash::FxHashMap;
 
 use super::Incomplete;
@@ -11,7 +10,7 @@ use crate::encode::lineage::Lineage;
 use crate::encode::marks::Mark;
 use crate::encode::meaning::{Meaning, Rules};
 use crate::encode::scalar::Scalar;
-use crate::encode::statement::{Sent, list, structure};
+use crate::encode::statement::{Sent, inline_rows, list};
 use crate::encode::{Plan, Rows};
 use crate::table::{Column, DefaultKind, Table, definition, quote_name};
 
@@ -20,6 +19,10 @@ const SETTINGS: &str = "use_query_cache = 0, final = 0, transform_null_in = 1, \
     do_not_merge_across_partitions_select_final = 1, read_overflow_mode = 'throw', \
     set_overflow_mode = 'throw', sort_overflow_mode = 'throw', result_overflow_mode = 'throw', \
     timeout_overflow_mode = 'throw', allow_suspicious_fixed_string_types = 1";
+/// Every shard is asked, and never at a replica that has fallen behind.
+const SHARD_SETTINGS: &str = ", optimize_skip_unused_shards = 0, \
+    max_replica_delay_for_distributed_queries = 1, \
+    fallback_to_stale_replicas_for_distributed_queries = 0";
 
 /// The rows of one table in one batch, some of which have needs.
 pub struct Lookup<'a> {
@@ -124,6 +127,8 @@ impl<'a> Lookup<'a> {
             return None;
         }
         let (plan, layout) = (self.plan, &self.plan.layout);
+        let sharding = plan.table().sharding.as_ref();
+        let has_views = sharding.map_or(has_views, |it| it.has_views);
         let name = |slot: &usize| quote_name(&layout.slots[*slot].name);
         let order = plan.order_slot();
         let place = &self.rules.placement.slots;
@@ -138,11 +143,9 @@ impl<'a> Lookup<'a> {
 
         let key_columns = self.key.iter().map(|slot| plan.column_of(*slot));
         let key = list(self.key.iter().map(name));
-        let is_asked = format!(
-            "({key}) IN (SELECT * FROM format(RowBinary, {}, base64Decode('{}')))",
-            structure(key_columns.map(|(name, type_name)| Sent { name, type_name })),
-            base64::engine::general_purpose::STANDARD.encode(keys)
-        );
+        let key_columns = key_columns.map(|(name, type_name)| Sent { name, type_name });
+        let asked = inline_rows("RowBinary", key_columns, &keys);
+        let is_asked = format!("({key}) IN (SELECT * FROM {asked})");
         let marked = |mark| name(&layout.slot_with(mark).expect("the engine has this column"));
         let (table, order) = (plan.table().name.quoted(), list(order.iter().map(name)));
         let (deleted, source) = match self.rules.meaning {
@@ -176,8 +179,9 @@ impl<'a> Lookup<'a> {
             }
         };
         let sql = format!(
-            "SELECT toUInt8(ifNull({deleted}, 0)), {} FROM {source} SETTINGS {SETTINGS}{}",
+            "SELECT toUInt8(ifNull({deleted}, 0)), {} FROM {source} SETTINGS {SETTINGS}{}{}",
             list(columns.iter().map(cast)),
+            sharding.map_or("", |_| SHARD_SETTINGS),
             json_settings(&columns)
         );
         Some((sql, columns))

@@ -6,11 +6,11 @@ use super::cells::{Cursor, Row, split_value};
 use super::need::Kept;
 use crate::changelog::{Edit, EditKind, Encoding, Json, Renderer};
 use crate::encode::Plan;
+use crate::encode::buffer::Buffer;
 use crate::encode::decoded::Reading;
 use crate::encode::fault::{Fault, Misfit, Outcome};
 use crate::encode::marks::Mark;
 use crate::encode::node::Node;
-use crate::encode::rows::Buffer;
 use crate::encode::scalar::{Scalar, push_varint, split_varint};
 use crate::encode::writer::{Scratch, Writer};
 

@@ -97,7 +97,7 @@ impl Application<'_, '_> {
     /// Whether the stored row can be found by what `image` has. If so, it notes the slots of the key.
     pub fn finds_stored_row(&mut self, key: Key, image: Image) -> Outcome<bool> {
         // One key's changes must come in order.
-        if !self.looks_up || (key.is_scattered && self.record.partition > 0) {
+        if !self.looks_up || (key.is_scattered && self.record.shows_several_partitions()) {
             return Ok(false);
         }
         let (layout, placement) = (&self.plan.layout, &self.rules.placement);

@@ -41,6 +41,7 @@ fn record(value: &(impl AsRef<[u8]> + ?Sized)) -> Record<'_> {
         key: None,
         value: Some(value.as_ref()),
         headers: &NO_HEADERS,
+        filed: None,
     }
 }
 
@@ -64,6 +65,7 @@ pub fn table(columns: &[(&str, &str)]) -> Table {
         server_timezone: "UTC".to_owned(),
         feeds_partitioned_view: false,
         has_ttl: false,
+        sharding: None,
     }
 }
 

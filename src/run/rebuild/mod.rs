@@ -14,13 +14,15 @@ use self::scope::Scope;
 use super::Context;
 use super::batches::Load;
 use super::jobs::Cargo;
+use super::ledger::Origin;
 use super::old_rows::{Completer, LookupError};
 use super::restart::Suspect;
 use super::shape::announced_plan;
 use crate::batch::{Rejection, TableRows, Tables};
 use crate::delivery::{Answer, Built, Insert, Intent, Rebuilt, Resolution, Verdict, judge};
+use crate::history::Failure;
 use crate::sink::TargetError;
-use crate::source::Partition;
+use crate::source::{Partition, is_position};
 use crate::table::TableName;
 use crate::target::look_at_all;
 
@@ -41,6 +43,8 @@ pub enum RebuildError {
         offset: i64,
         rejection: Rejection,
     },
+    #[error(transparent)]
+    File(#[from] Failure),
     #[error("the routing settings have changed")]
     Rerouted,
     /// Of a table that a rolling intent does not list, so that no answer can settle it.
@@ -97,7 +101,11 @@ pub(super) async fn rebuild(
         );
     }
 
-    let seen = context.now();
+    let (seen, stay) = (context.now(), clickhouse.stay());
+    let written = intent.inserts.iter().filter(|it| !it.stored);
+    let written: Vec<_> = written.map(|it| it.table.clone()).collect();
+    let settled = clickhouse.await_earlier_attempts(&written, intent.batch);
+    settled.await.map_err(TargetError::from)?;
     let mut found = Vec::new();
     let targets = look_at_all(clickhouse, config, plans.clone()).await;
     for (table, target) in targets.map_err(TargetError::from)? {
@@ -112,7 +120,9 @@ pub(super) async fn rebuild(
             .await
             .map_err(|error| scope.blame(&table, error))?;
         let part = rows.seal().part(intent.time_ms, config.selection());
-        let lineage = lineage_of(target.plan.table());
+        // The rows of history files do not tell their positions.
+        let is_of_files = intent.ranges.iter().any(|it| is_position(it.start));
+        let lineage = lineage_of(target.plan.table()).filter(|_| !is_of_files);
         let suspect = Suspect::of(
             &intent,
             &topic,
@@ -126,6 +136,7 @@ pub(super) async fn rebuild(
     if let Some(table) = &scope.remainder.letters {
         let letters = clickhouse.ready_for_dead_letters(table, config.args.alter_tables);
         let letters = (letters.await).map_err(|error| scope.blame(table, error.into()))?;
+        context.name_lines(&mut sealed.letters).await;
         let names = [&*topic, &config.kafka.group];
         let part = sealed.letters_part(table.clone(), names, intent.batch, intent.time_ms);
         let lineage = Some(["topic", "partition", "offset"]);
@@ -140,6 +151,7 @@ pub(super) async fn rebuild(
         found.push((part, letters.state, letters.has_views, lineage, suspect));
     }
 
+    stay.check().map_err(TargetError::from)?;
     let mut result = Rebuilding {
         rebuilt: Rebuilt {
             inserts: Vec::new(),
@@ -149,6 +161,7 @@ pub(super) async fn rebuild(
         load: Load {
             bytes: sealed.bytes,
             duplicates: sealed.duplicates,
+            origin: Origin::of(&sealed),
             ..Load::of_records(sealed.records)
         },
         evidence: BTreeMap::new(),

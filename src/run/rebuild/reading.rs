@@ -15,7 +15,7 @@ use crate::resent::Sifted;
 use crate::route::{Aim, Router};
 use crate::run::Context;
 use crate::sink::TargetError;
-use crate::source::{Partition, Reader, Record};
+use crate::source::{Partition, Reader, Record, is_position};
 use crate::table::TableName;
 
 /// Beyond this many tables, one that only dead letters were meant for is not asked for the reason.
@@ -39,7 +39,8 @@ impl Reading {
                     it.start..it.end,
                 )
             };
-            let ranges = self.ranges.iter().map(offsets).collect();
+            let of_kafka = self.ranges.iter().filter(|it| !is_position(it.start));
+            let ranges = of_kafka.map(offsets).collect();
             let sifted = Sifted::read(&self.context.config, &self.context.cluster, &ranges);
             let sifted = Arc::new(sifted.map_err(RebuildError::Kafka)?);
             Ok(Self { sifted, ..self })
@@ -57,12 +58,13 @@ impl Reading {
             let mut router = Router::new(scope.route.clone());
             let mut tables =
                 BTreeMap::from_iter(scope.remainder.unsettled().map(|it| (it.clone(), true)));
+            let mut is_in_files = self.overlap();
             self.visit(|range, record| {
                 let needed = |table: &_| tables.get(table).copied().filter(|is_needed| *is_needed);
                 if let Ok(Aim::New(table)) = router.aim(record, needed) {
                     match is_letter(range, record) {
                         true if tables.len() < MOST_EXPLAINED => tables.insert(table, false),
-                        false if self.sifted.is_duplicate(record) => None,
+                        false if self.sifted.is_duplicate(record) || is_in_files(record) => None,
                         false if scope.remainder.wants(&table) => tables.insert(table, true),
                         _ => None,
                     };
@@ -79,10 +81,12 @@ impl Reading {
         blocking(move || {
             let blank = |it: &Range| (it.partition, Slice::new(it.partition, it.start));
             let mut slices: BTreeMap<_, _> = self.ranges.iter().map(blank).collect();
+            let mut is_in_files = self.overlap();
             let records_gone = self.visit(|range, record| {
                 let slice = (slices.entry(range.partition)).or_insert_with(|| blank(range).1);
                 match is_letter(range, record) {
                     true => set_aside(&mut tables, slice, record),
+                    false if is_in_files(record) => slice.pass(record),
                     false if self.sifted.is_duplicate(record) => slice.drop_duplicate(record),
                     false => self.add(&mut tables, slice, record)?,
                 }
@@ -91,6 +95,16 @@ impl Reading {
             Ok((Sealed::new(slices.into_values().collect()), records_gone))
         })
         .await
+    }
+
+    /// Tells whether the history files have brought a record of the topic.
+    fn overlap(&self) -> impl FnMut(&Record) -> bool + use<> {
+        let mut overlap = self
+            .context
+            .history
+            .get()
+            .and_then(|it| it.overlap_for(&self.topic));
+        move |record| overlap.as_mut().is_some_and(|it| it.is_in_files(record))
     }
 
     fn add(
@@ -145,13 +159,28 @@ impl Reading {
         &self,
         mut visitor: impl FnMut(&Range, &Record) -> Result<(), RebuildError>,
     ) -> Result<bool, RebuildError> {
-        let (config, ranges) = (&self.context.config, &self.ranges);
+        let config = &self.context.config;
+        let (of_files, ranges): (Vec<_>, Vec<_>) =
+            (self.ranges.iter().cloned()).partition(|it| is_position(it.start));
+        for range in &of_files {
+            let splits = self
+                .context
+                .history
+                .get()
+                .context("its history load is not known");
+            let (splits, positions) =
+                (splits.map_err(RebuildError::Kafka)?, range.start..range.end);
+            splits.read_range(range.partition, positions, |record| visitor(range, record))?;
+        }
+        if ranges.is_empty() {
+            return Ok(false);
+        }
         let partition = |it: &Range| Partition::new(self.topic.clone(), it.partition);
         let partitions: Vec<_> = ranges.iter().map(partition).collect();
         let beginnings = self.context.cluster.beginnings(&partitions);
         let beginnings = beginnings.map_err(RebuildError::Kafka)?;
         let (mut records_gone, mut wanted) = (false, BTreeMap::new());
-        for (partition, range) in partitions.into_iter().zip(ranges) {
+        for (partition, range) in partitions.into_iter().zip(&ranges) {
             let start = (range.start).max(beginnings.get(&partition).copied().unwrap_or(0));
             records_gone |= start > range.start;
             wanted.insert(partition, start..range.end);

@@ -1,9 +1,12 @@
 //! The limit: the CPU of only consuming the topic, plus that of only inserting Native blocks.
 
 use std::cell::OnceCell;
+use std::ptr;
+use std::time::Instant;
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{Offset, TopicPartitionList, bindings as sys};
 
 use super::figures::{Figures, per_record};
 use super::trial::Trial;
@@ -13,7 +16,9 @@ use crate::support::process::own_cpu_time;
 use crate::support::wait::PATIENCE;
 
 /// About as many as in one of weir's batches.
-const BLOCK_ROWS: usize = 330_000;
+const BLOCK_ROWS: usize = 500_000;
+/// As many as weir takes from the queue at once.
+const CALL_RECORDS: usize = 512;
 
 #[derive(Default)]
 pub struct Limit {
@@ -25,7 +30,7 @@ impl Limit {
     pub fn measure(&self, trial: &Trial) -> Figures {
         let blocks = self.blocks.get_or_init(|| make_blocks(trial));
         let before = own_cpu_time();
-        consume(trial, |value| assert!(!value.is_empty()));
+        consume(trial, |_| {});
         let client_cpu = per_record(own_cpu_time() - before, trial.records());
         trial.bench.clickhouse.process.forget_peak_memory();
         let before = trial.clickhouse_cpu();
@@ -44,6 +49,7 @@ impl Limit {
     }
 }
 
+/// It is spared the check of CRCs, which weir makes, and has larger fetches.
 fn consume(trial: &Trial, mut take: impl FnMut(&[u8])) {
     let topic = &trial.backlog.topic;
     let consumer: BaseConsumer = client_config(&trial.sandbox.brokers)
@@ -58,9 +64,39 @@ fn consume(trial: &Trial, mut take: impl FnMut(&[u8])) {
     let start = Offset::Offset(trial.offset as i64);
     list.set_all_offsets(start).expect("an offset");
     consumer.assign(&list).expect("the partitions are assigned");
-    for _ in 0..trial.records() {
-        let record = consumer.poll(PATIENCE).expect("Kafka answers");
-        take(record.expect("a record").payload().expect("a value"));
+    let (mut left, mut heard) = (trial.records(), Instant::now());
+    while left > 0 {
+        match take_batch(&consumer, CALL_RECORDS.min(left as usize), &mut take) {
+            0 => assert!(heard.elapsed() < PATIENCE, "Kafka is silent"),
+            count => (left, heard) = (left - count as u64, Instant::now()),
+        }
+    }
+}
+
+/// The crate has only `poll`, which costs up to three times as much for each record.
+#[expect(unsafe_code)]
+fn take_batch(consumer: &BaseConsumer, most: usize, take: &mut impl FnMut(&[u8])) -> usize {
+    let mut messages = [ptr::null_mut(); CALL_RECORDS];
+    let messages = &mut messages[..most];
+    // SAFETY: the client is alive. librdkafka writes at most `most` pointers and gives up their
+    // ownership, and each value lives until its message is destroyed.
+    unsafe {
+        let queue = sys::rd_kafka_queue_get_consumer(consumer.client().native_ptr());
+        assert!(!queue.is_null(), "the consumer has a group");
+        let count = sys::rd_kafka_consume_batch_queue(queue, 100, messages.as_mut_ptr(), most);
+        sys::rd_kafka_queue_destroy(queue);
+        let messages = &messages[..count.try_into().expect("the call succeeds")];
+        for &message in messages {
+            let fields = &*message;
+            assert_eq!(fields.err, RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR);
+            assert!(!fields.payload.is_null(), "a value");
+            take(std::slice::from_raw_parts(
+                fields.payload.cast(),
+                fields.len,
+            ));
+            sys::rd_kafka_message_destroy(message);
+        }
+        messages.len()
     }
 }
 

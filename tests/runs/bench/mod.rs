@@ -5,6 +5,7 @@ mod crowd;
 mod delay;
 mod engine;
 mod figures;
+mod history;
 mod limit;
 mod lookup;
 mod memory;
@@ -34,6 +35,8 @@ enum Scenario {
     Throughput,
     /// Peak memory with many partitions, a long backlog, a small limit, and idle
     Memory,
+    /// JSON Lines against Kafka, their memory, and the switch to the topic
+    History,
     /// From produce to visible, at a steady rate
     Delay,
     /// Updates that need their old rows from large tables
@@ -45,7 +48,7 @@ pub struct Options {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "throughput,memory,delay,lookup"
+        default_value = "throughput,memory,history,delay,lookup"
     )]
     scenarios: Vec<Scenario>,
     /// For throughput and --tune
@@ -116,12 +119,15 @@ impl Bench<'_> {
         } = self.options;
         let compares = scenarios.contains(&Scenario::Throughput) && workloads.contains(&name);
         let weighs = scenarios.contains(&Scenario::Memory) && name == Name::Flat;
-        if !compares && !weighs {
+        let loads = scenarios.contains(&Scenario::History) && name == Name::Flat;
+        if !compares && !weighs && !loads {
             return;
         }
         let mut workload = name.workload();
         let records = if weighs {
             memory::MOST_RECORDS
+        } else if loads {
+            workload.records.max(history::RECORDS)
         } else {
             workload.records
         };
@@ -132,6 +138,9 @@ impl Bench<'_> {
         );
         if compares {
             throughput::compare(self, name, &workload, &mut backlog, targets);
+        }
+        if loads {
+            history::measure(self, &workload, &mut backlog, targets);
         }
         if weighs {
             memory::measure(self, &mut workload, &mut backlog, targets);
@@ -172,7 +181,7 @@ pub fn run(options: &Options) -> ExitCode {
         let outcome = match scenario {
             Scenario::Delay => attempt(|| delay::measure(&bench, &mut targets)),
             Scenario::Lookup => attempt(|| lookup::measure(&bench)),
-            Scenario::Throughput | Scenario::Memory => continue,
+            Scenario::Throughput | Scenario::Memory | Scenario::History => continue,
         };
         outcomes.push((name_of(scenario), outcome));
     }

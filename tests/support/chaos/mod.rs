@@ -53,6 +53,8 @@ pub struct Plan {
     pub faults: u64,
     pub records: u64,
     pub seed: u64,
+    /// The Kafka table engine reads the events too, for comparison.
+    pub with_engine: bool,
 }
 
 impl Plan {
@@ -200,7 +202,10 @@ pub fn run(plan: Plan) -> Report {
         sandbox
     };
     let (sandbox, rival) = match plan.workload {
-        Workload::Events => (prepare("events"), Some(prepare("events"))),
+        Workload::Events => (
+            prepare("events"),
+            plan.with_engine.then(|| prepare("events")),
+        ),
         Workload::Upserts => (prepare("domains"), None),
     };
     let mut topic = sandbox.topic("events", PARTITIONS);

@@ -92,6 +92,7 @@ fn story(seed: u64, workers: &mut Workers) -> String {
                     key: None,
                     value: value.as_deref().map(str::as_bytes),
                     headers,
+                    filed: None,
                 }),
             });
         let now = Duration::from_secs((messages.len() - rest.len()) as u64);
@@ -121,9 +122,11 @@ fn story(seed: u64, workers: &mut Workers) -> String {
                 sealed.ranges, sealed.records, sealed.bytes
             )
             .unwrap();
+            writeln!(story, "{:?} {:?}", sealed.heads, sealed.sealing).unwrap();
             for rows in sealed.tables.into_values() {
                 let offsets = Vec::from_iter(rows.shares.iter().map(|it| it.row_offsets.clone()));
                 let part = rows.seal().part(0, 0);
+                writeln!(story, "{:?}", part.tallies).unwrap();
                 writeln!(
                     story,
                     "{offsets:?} {:?} {:?}",

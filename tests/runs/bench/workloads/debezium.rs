@@ -35,7 +35,7 @@ pub fn without_schemas() -> Workload {
             "WEIR_COLUMN_ENCODINGS=amount=decimal:2,placed_at=micros,updated_at=micros",
         ]),
         stream: stream(None),
-        records: 2_000_000,
+        records: 4_000_000,
         engine_records: 800_000,
         view: Some(view(false)),
         engine: Setup::new(Parsing::InView, 2, 65_536, 1_024),
@@ -46,7 +46,7 @@ pub fn with_schemas() -> Workload {
     Workload {
         target: target(&["WEIR_FORMAT=debezium"]),
         stream: stream(Some(schemas())),
-        records: 1_600_000,
+        records: 4_000_000,
         engine_records: 500_000,
         view: Some(view(true)),
         engine: Setup::new(Parsing::PastSchema, 2, 32_768, 2_048),

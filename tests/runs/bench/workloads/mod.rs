@@ -32,6 +32,8 @@ pub struct Workload {
     pub target: Target,
     pub stream: Stream,
     /// How many records weir reads in a run. The slower engine reads `engine_records`.
+    /// A rate takes three inserts before the last, so this must fill four batches to their limit
+    /// of rows or bytes: a fast machine does not seal them by time.
     pub records: u64,
     pub engine_records: u64,
     /// `None` if each field fills the column of its name.

@@ -1,0 +1,87 @@
+-- The least that weir's user needs. Run the first block, and that of each feature that you use.
+-- Put your user for `weir`, and your database for `shop`. Where a grant is on `shop.*`, one on each
+-- table that its comment names does as well. For a table of weir's own that you create yourself,
+-- leave out CREATE TABLE and TABLE ENGINE. First make the user, for instance with
+--   CREATE USER weir IDENTIFIED BY 'a long password'
+--   CREATE USER weir IDENTIFIED WITH ssl_certificate CN 'weir'
+
+-- delivery: always. INSERT is on the targets.
+GRANT INSERT ON shop.* TO weir;
+GRANT SELECT ON system.parts TO weir;
+GRANT SELECT ON system.merge_tree_settings TO weir;
+GRANT SELECT ON system.replicated_merge_tree_settings TO weir;
+
+-- views: for targets that have materialized views. SELECT is on those targets, and SHOW on their
+-- views and on the tables that those feed.
+GRANT SELECT ON shop.* TO weir;
+GRANT SHOW ON shop.* TO weir;
+
+-- input: for targets that weir fills through input(): those with an Enum or a Tuple, or with certain
+-- DEFAULTs (docs/types.md). READ ON FILE also opens the server's user_files, so grant it only if the
+-- server asks for it. Servers before 26.5 ask for CREATE TEMPORARY TABLE ON *.*.
+GRANT READ ON FILE TO weir;
+
+-- window: to give a deduplication window to a target, or a table that a view feeds, that has none.
+GRANT ALTER SETTINGS ON shop.* TO weir;
+
+-- counts: on the targets, for `weir verify`, and to count a batch's rows after ClickHouse has crashed.
+GRANT SELECT ON shop.* TO weir;
+
+-- dead letters: WEIR_ON_ERROR=dead-letter and WEIR_SKIP.
+GRANT CREATE TABLE, INSERT ON shop.weir_dead_letters TO weir;
+GRANT TABLE ENGINE ON MergeTree TO weir;
+
+-- redrive: `weir redrive`. Without ALTER DELETE, stored letters stay in their table.
+GRANT SELECT, ALTER DELETE ON shop.weir_dead_letters TO weir;
+GRANT CREATE TABLE, SELECT, INSERT ON shop.weir_dead_letters_redrives TO weir;
+GRANT TABLE ENGINE ON MergeTree TO weir;
+
+-- constraints: for targets with a CHECK constraint.
+GRANT CREATE TEMPORARY TABLE ON *.* TO weir;
+
+-- lookups: for changes that lack their old row. SELECT is on the targets. Only `weir check` reads
+-- the indexes.
+GRANT SELECT ON shop.* TO weir;
+GRANT CREATE TEMPORARY TABLE ON *.* TO weir;
+GRANT CREATE TABLE, SELECT, INSERT ON shop.weir_old_rows TO weir;
+GRANT TABLE ENGINE ON ReplacingMergeTree TO weir;
+GRANT SELECT ON system.data_skipping_indices TO weir;
+
+-- truncate: WEIR_TRUNCATE=apply, on the targets.
+GRANT ALTER DELETE ON shop.* TO weir;
+
+-- transactions: WEIR_TRANSACTION_TOPIC. Its table has a Tuple, so it needs the block `input` too.
+GRANT CREATE TABLE, INSERT ON shop.weir_transactions TO weir;
+GRANT TABLE ENGINE ON MergeTree TO weir;
+
+-- create: WEIR_CREATE_TABLES. Leave out CREATE DATABASE if the database is there. The second line
+-- is for the view of a changelog's live rows. WEIR_CREATE_REPLICATED takes the Replicated engines.
+GRANT CREATE DATABASE, CREATE TABLE ON shop.* TO weir;
+GRANT CREATE VIEW, DROP VIEW, SELECT ON shop.* TO weir;
+GRANT TABLE ENGINE ON MergeTree TO weir;
+GRANT TABLE ENGINE ON ReplacingMergeTree TO weir;
+
+-- alter: WEIR_UNKNOWN_FIELDS=add, which WEIR_CREATE_TABLES turns on, on the targets.
+GRANT ALTER ADD COLUMN, ALTER MODIFY COLUMN, ALTER ADD CONSTRAINT ON shop.* TO weir;
+
+-- history: loading history files.
+GRANT CREATE TABLE, SELECT, INSERT ON shop.weir_history TO weir;
+GRANT TABLE ENGINE ON ReplacingMergeTree TO weir;
+
+-- replicas: for Replicated targets. system.zookeeper is needed only if the replicas' table UUIDs differ.
+GRANT SELECT ON system.replicas TO weir;
+GRANT SELECT ON system.replication_queue TO weir;
+GRANT SELECT ON system.zookeeper TO weir;
+
+-- distributed: for Distributed targets. Older servers take REMOTE ON *.* for READ ON REMOTE.
+-- system.macros is read only if the cluster's name is a macro.
+GRANT READ ON REMOTE TO weir;
+GRANT CREATE TEMPORARY TABLE ON *.* TO weir;
+GRANT SELECT ON system.clusters TO weir;
+GRANT SELECT ON system.processes TO weir;
+GRANT SELECT ON system.macros TO weir;
+
+-- import: `weir import`, on the Kafka table, its views and their targets. For settings that stand in
+-- a named collection, run it as a user who may see those.
+GRANT SHOW ON shop.* TO weir;
+GRANT SELECT ON system.macros TO weir;

@@ -1,0 +1,120 @@
+//! The time by which a record belongs to the history files or to the topic.
+
+use std::fmt;
+use std::str::FromStr;
+
+use jiter::Peek;
+
+use super::{Decoder, Image, Json, Path};
+
+/// As a path, the record's own timestamp.
+const TIMESTAMP: &str = "_timestamp";
+
+/// Paths into a record's value. The first that holds a time counts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TimeField(Vec<Path>);
+
+pub struct TimeReader {
+    field: TimeField,
+    decoder: Decoder,
+}
+
+impl TimeReader {
+    pub fn new(field: TimeField) -> Self {
+        let decoder = Decoder::default();
+        Self { field, decoder }
+    }
+
+    /// In microseconds since 1970.
+    pub fn read(&mut self, value: Option<&[u8]>, timestamp_ms: Option<i64>) -> Option<i64> {
+        let mut inside = String::new();
+        let payload = value.and_then(|value| self.decoder.payload(value).ok()?);
+        let object = payload.and_then(|it| it.opened(&mut inside).ok());
+        let object = object.filter(|it| it.json.peek() == Peek::Object);
+        self.field.0.iter().find_map(|path| {
+            let stamp = timestamp_ms.filter(|_| path.root == TIMESTAMP && path.steps.is_empty());
+            match stamp {
+                Some(millis) => millis.checked_mul(1000),
+                None => micros_of(Json::new(&path.find(Image::of(object?)).ok()??)),
+            }
+        })
+    }
+}
+
+impl Clone for TimeReader {
+    fn clone(&self) -> Self {
+        Self::new(self.field.clone())
+    }
+}
+
+/// A number's size tells its unit. Text with no offset is in UTC.
+pub fn micros_of(json: Json) -> Option<i64> {
+    if json.peek() == Peek::Object {
+        let [date, long] = json.pick(["$date", "$numberLong"]).ok()?;
+        return micros_of(date.or(long)?);
+    }
+    let text = json.word().unwrap_or(json.raw());
+    let per_micro = |size: f64| match size.abs() {
+        ..1e11 => (1_000_000, 1),
+        ..1e14 => (1000, 1),
+        ..1e17 => (1, 1),
+        _ => (1, 1000),
+    };
+    if let Ok(count) = text.parse::<i64>() {
+        let (times, over) = per_micro(count as f64);
+        return Some(count.div_euclid(over) * times);
+    }
+    if let Some(count) = text.parse::<f64>().ok().filter(|it| it.abs() < 9e18) {
+        let (times, over) = per_micro(count);
+        return Some((count * times as f64 / over as f64).round() as i64);
+    }
+    let in_utc = || jiff::tz::Offset::UTC.to_timestamp(text.parse().ok()?).ok();
+    let time = text.parse::<jiff::Timestamp>().ok().or_else(in_utc)?;
+    Some(time.as_microsecond())
+}
+
+impl FromStr for TimeField {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let paths = text.split(',').map(|path| path.trim().parse());
+        paths.collect::<Result<_, _>>().map(Self)
+    }
+}
+
+/// As a setting spells it.
+impl fmt::Display for TimeField {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&Vec::from_iter(self.0.iter().map(Path::to_string)).join(","))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_a_time_gives_the_same_count() {
+        let mut reader = TimeReader::new("source.ts_ms, at,_timestamp".parse().unwrap());
+        let mut read = |value: &str, stamp| reader.read(Some(value.as_bytes()), stamp);
+        let wanted = Some(1_700_000_000_250_000);
+        for time in [
+            "1700000000.25",
+            "1700000000250",
+            r#""1700000000250000""#,
+            "1700000000250000999",
+            r#""2023-11-14T22:13:20.250Z""#,
+            r#""2023-11-15T00:13:20.25+02:00""#,
+            r#""2023-11-14 22:13:20.250""#,
+            r#"{"$date":{"$numberLong":"1700000000250"}}"#,
+        ] {
+            assert_eq!(read(&format!(r#"{{"at":{time}}}"#), None), wanted, "{time}");
+        }
+        let wrapped = r#"{"schema":null,"payload":{"at":1,"source":{"ts_ms":1700000000250}}}"#;
+        assert_eq!(read(wrapped, None), wanted);
+        assert_eq!(read(r#"{"at":null}"#, Some(1_700_000_000_250)), wanted);
+        for timeless in [r#"{"at":"soon"}"#, r#"{"at":"NaN"}"#, "[1]", "{", ""] {
+            assert_eq!(read(timeless, None), None, "{timeless}");
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! What shards and further URLs need, beyond what one server does.
+
+use anyhow::Result;
+
+use super::Report;
+use super::tables::Tables;
+use crate::sink::Inspection;
+
+pub async fn grants(report: &mut Report, tables: &Tables<'_>, found: &Inspection) -> Result<()> {
+    if let Some(sharding) = &found.table.sharding {
+        let (local, cluster) = (&sharding.local, &sharding.cluster);
+        report.ok(format!(
+            "Distributed over {local} on the cluster {cluster:?}"
+        ))?;
+    }
+    if (found.state.stores.iter()).any(|store| store.shard.is_some()) {
+        let purpose = "see that an earlier attempt has ended on the shards";
+        (tables.privilege(report, "SELECT", "system.processes", purpose)).await?;
+    }
+    Ok(())
+}
+
+/// Call once the tables have been looked at.
+pub async fn stand_ins(report: &mut Report, tables: &Tables<'_>) -> Result<()> {
+    for (url, verdict) in tables.clickhouse().stand_ins().await {
+        report.heading(format!("Server {url}"))?;
+        match verdict {
+            Ok(()) => report.ok("it shares the tables' tokens, so weir can fail over to it")?,
+            Err(why) => report.warn(format!("weir would not fail over to it: {why}"))?,
+        }
+    }
+    Ok(())
+}

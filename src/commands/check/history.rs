@@ -1,0 +1,72 @@
+//! The files that a new group would load.
+
+use std::sync::atomic::AtomicBool;
+
+use anyhow::{Result, anyhow};
+use bytesize::ByteSize;
+use tokio::runtime::Handle;
+
+use super::Report;
+use crate::commands::Positions;
+use crate::commands::output::counted;
+use crate::config::Config;
+use crate::history::{Basis, Content, Listed, Lister, PlanError};
+
+pub fn check(report: &mut Report, config: &Config, positions: Option<&Positions>) -> Result<()> {
+    let settings = &config.args.history;
+    let (Some(topic), Some(entries)) = (config.history_topic(), &settings.entries) else {
+        return Ok(());
+    };
+    report.heading("History")?;
+    if positions.is_some_and(|it| !it.commits.is_empty()) {
+        return report.ok("the group has offsets, so WEIR_HISTORY is not listed again");
+    }
+    let lister = Lister {
+        reading: &config.history_reading(topic, &Handle::current()),
+        is_cancelled: &AtomicBool::new(false),
+    };
+    let describe = || -> Result<Vec<Listed>, PlanError> {
+        let lists = lister.list(&entries.0)?;
+        lister.describe(
+            &entries.0,
+            &lists,
+            settings.history_split_bytes as u64,
+            false,
+        )
+    };
+    // The stores block, which a thread of the runtime must not.
+    let described = std::thread::scope(|scope| scope.spawn(describe).join());
+    let files = match described.map_err(|_| anyhow!("listing the files has failed"))? {
+        Ok(files) => files,
+        Err(error) => return report.fail(error.to_string()),
+    };
+    for (entry, files) in entries
+        .0
+        .iter()
+        .zip(files.chunk_by(|one, next| one.entry == next.entry))
+    {
+        let content = match files.iter().any(|it| it.shape.content == Content::Records) {
+            true => "archived records",
+            false => "plain rows",
+        };
+        let offsets = if files.iter().any(|it| it.shape.has_offsets) {
+            "with"
+        } else {
+            "without"
+        };
+        report.ok(format!(
+            "{} has {} of {content}, {offsets} offsets: {}",
+            entry.pattern,
+            counted(files.len(), "file"),
+            ByteSize(files.iter().map(|it| it.file.size).sum())
+        ))?;
+    }
+    let (field, count) = (
+        settings.history_time_field.as_ref(),
+        positions.map(|it| it.partitions.len()),
+    );
+    match count.map(|count| Basis::of(&settings.switch_at, field, &files, count)) {
+        Some(Err(error)) => report.fail(error.to_string()),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,50 @@
+//! `weir status --idle`: whether another consumer may take the group over.
+
+use anyhow::{Context, Result, ensure};
+
+use super::output::{counted, say};
+use super::{Outcome, Positions, kafka_failure};
+use crate::config::Config;
+use crate::delivery::Metadata;
+use crate::source::Cluster;
+
+pub fn idle(config: &Config) -> Result<Outcome> {
+    let (cluster, group) = (Cluster::new(&config.kafka)?, &config.kafka.group);
+    // The members come first, since one of them could still begin a batch.
+    let state = (cluster.group_state(group)).with_context(|| kafka_failure(config))?;
+    let positions = Positions::read(&cluster, config)?;
+    ensure!(
+        !positions.partitions.is_empty(),
+        "no topic matches WEIR_TOPICS"
+    );
+    let in_batches = positions.commits.values().filter(|commit| {
+        let metadata = Metadata::decode(&commit.metadata);
+        matches!(metadata, Metadata::Note(_) | Metadata::Unreadable(_))
+    });
+    let is_empty = match &state {
+        Some((name, _)) => name == "Empty",
+        None => positions.commits.is_empty(),
+    };
+    let obstacle = match (state, in_batches.count()) {
+        (Some((_, members @ 1..)), _) => format!("still has {}", counted(members, "member")),
+        (_, partitions @ 1..) => {
+            format!(
+                "has a batch in flight on {}",
+                counted(partitions, "partition")
+            )
+        }
+        _ if !is_empty => "is not known to be empty. Kafka does not show weir the members of a \
+                           KIP-848 group, so ask kafka-consumer-groups.sh --describe --state"
+            .into(),
+        _ => {
+            say(format!(
+                "Group {group:?} has no member and no batch in flight, and offsets on {} of {}.",
+                positions.commits.len(),
+                counted(positions.partitions.len(), "partition")
+            ))?;
+            return Ok(Outcome::Fine);
+        }
+    };
+    say(format!("Group {group:?} {obstacle}."))?;
+    Ok(Outcome::Blocked)
+}

@@ -1,0 +1,74 @@
+//! `weir import`: the way from ClickHouse's Kafka table engine to weir. It only reads.
+
+mod engine;
+mod pipeline;
+mod report;
+mod settings;
+mod steps;
+#[cfg(test)]
+mod tests;
+mod values;
+mod views;
+
+use anyhow::Result;
+
+use self::pipeline::Pipeline;
+use self::report::{Level, Report};
+use super::Outcome;
+use super::output::{escape, print};
+use crate::config::{Args, BadSetting, Import};
+use crate::sink::{Connection, Server};
+use crate::table::TableName;
+use crate::table::sql_text::{Token, tokens};
+
+pub async fn import(args: &Args, connection: Connection, request: &Import) -> Result<Outcome> {
+    let table = table_name(&request.kafka_table, &args.clickhouse_database)?;
+    let pipeline = Pipeline::read(&Server::new(connection), &table).await?;
+    let report = report_on(&pipeline, args.clickhouse_cluster.as_deref());
+    if request.json {
+        print(&serde_json::to_string_pretty(&report)?)?;
+    } else if request.env {
+        report.say_settings()?;
+        for finding in report.findings.iter().filter(|it| it.level != Level::Note) {
+            tracing::warn!("{}", escape(&finding.text));
+        }
+    } else {
+        report.say()?;
+    }
+    Ok(report.outcome())
+}
+
+fn report_on(pipeline: &Pipeline, cluster: Option<&str>) -> Report {
+    let mut report = Report {
+        table: pipeline.table.to_string(),
+        ..Report::default()
+    };
+    settings::carry(pipeline, &mut report);
+    values::compare(pipeline, &mut report);
+    steps::write(pipeline, cluster, &mut report);
+    report
+}
+
+/// Without backquotes, the first dot ends the database, as in `WEIR_TABLE`.
+fn table_name(text: &str, default_database: &str) -> Result<TableName, BadSetting> {
+    let is_whole =
+        |it: &&Token| !it.text.starts_with('`') || (it.text.len() > 1 && it.text.ends_with('`'));
+    let name = |token: &Token| Some(token).filter(is_whole)?.name();
+    let parts = match (text.contains('`'), &tokens(text)[..]) {
+        (false, _) => {
+            let (database, name) = text.split_once('.').unwrap_or((default_database, text));
+            Some((database.to_owned(), name.to_owned()))
+        }
+        (true, [only]) => name(only).map(|name| (default_database.to_owned(), name)),
+        (true, [database, dot, table]) if dot.text == "." => name(database).zip(name(table)),
+        _ => None,
+    };
+    let parts = parts.filter(|(database, name)| !database.is_empty() && !name.is_empty());
+    let (database, name) = parts.ok_or_else(|| {
+        BadSetting(format!(
+            "the Kafka table cannot be {text:?}: expected table or database.table, with \
+             backquotes around a database that has a dot"
+        ))
+    })?;
+    Ok(TableName::new(database, name))
+}

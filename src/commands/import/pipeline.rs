@@ -1,0 +1,198 @@
+//! All that ClickHouse shows of a Kafka table and its views.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::engine::{Engine, Listing, Pairs, Surroundings};
+use crate::sink::{Inspection, Server, SinkError, TargetError};
+use crate::table::{TableName, quote_text};
+
+/// Of the Kafka tables that are searched for the same group.
+const MOST_TABLES: usize = 10_000;
+
+pub struct Pipeline {
+    pub table: TableName,
+    pub engine: Engine,
+    pub columns: Vec<Field>,
+    /// Those that read the Kafka table itself. Views further down stay as they are.
+    pub views: Vec<Listing>,
+    /// Whether there are any, seen by this user or not.
+    pub has_readers: bool,
+    /// How weir would find a Null table with these views.
+    pub targets: Result<Targets, String>,
+    /// The other Kafka tables of this server that consume under the same group.
+    pub neighbours: Vec<TableName>,
+    /// This user's settings, which stand in for those of the server's own profile.
+    pub profile: Pairs,
+    /// The tables of its database that have a name that the switch needs.
+    pub taken: Vec<String>,
+    pub is_in_replicated_database: bool,
+    pub names: Names,
+}
+
+#[derive(Default)]
+pub struct Targets {
+    /// A statement for each that has no deduplication window.
+    pub window_statements: Vec<String>,
+    /// Why a resent row may land in another table partition.
+    pub unrepeatable: Option<String>,
+    pub are_replicated: bool,
+}
+
+impl From<Inspection> for Targets {
+    fn from(inspection: Inspection) -> Self {
+        let stores = &inspection.state.stores;
+        Self {
+            are_replicated: stores.iter().any(|it| it.window_seconds.is_some()),
+            unrepeatable: inspection.state.unrepeatable,
+            window_statements: inspection.windowless.into_iter().map(|it| it.1).collect(),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Field {
+    pub name: String,
+    pub r#type: String,
+    /// The engine allows no other kind of default.
+    pub alias: String,
+}
+
+/// What the switch creates, beside the Kafka table.
+pub struct Names {
+    pub null_table: TableName,
+    pub hold: TableName,
+    /// The hold's target, which must never exist.
+    pub nowhere: TableName,
+}
+
+impl Names {
+    pub fn beside(table: &TableName) -> Self {
+        // `WEIR_TABLE` gives these a meaning.
+        let is_special = |it: char| ".{}".contains(it) || it.is_control();
+        let stem = table.name.replace(is_special, "_");
+        let name = |ending| TableName::new(&table.database, format!("{stem}_weir{ending}"));
+        Self {
+            null_table: name(""),
+            hold: name("_hold"),
+            nowhere: name("_nowhere"),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Named<T> {
+    name: String,
+    value: T,
+}
+
+impl Pipeline {
+    pub async fn read(server: &Server, table: &TableName) -> Result<Self> {
+        let (database, name) = (quote_text(&table.database), quote_text(&table.name));
+        let found = listings(server, &format!("database = {database} AND name = {name}")).await?;
+        let Some(own) = found.first() else {
+            bail!(
+                "table {table} does not exist, is detached, or this user cannot see it. Name a \
+                 Kafka table as database.table, and GRANT SHOW on it"
+            );
+        };
+        if own.engine != "Kafka" {
+            bail!(
+                "{table} has the engine {}. Name the Kafka table that feeds it",
+                own.engine
+            );
+        }
+        let surroundings = surroundings(server).await?;
+        let engine = Engine::read(own, &surroundings);
+        let consumers =
+            listings(server, "engine = 'Kafka' AND notEmpty(dependencies_table)").await?;
+        let group = engine.text("kafka_group_name");
+        let neighbours = consumers.iter().filter(|other| {
+            group.is_some() && Engine::read(other, &surroundings).text("kafka_group_name") == group
+        });
+        let neighbours = (neighbours.map(Listing::table).filter(|it| it != table)).collect();
+        let readers = (own.readers.iter()).map(|it| {
+            format!(
+                " OR (database = {} AND name = {})",
+                quote_text(&it.0),
+                quote_text(&it.1)
+            )
+        });
+        let names = Names::beside(table);
+        let wanted =
+            [&names.null_table, &names.hold, &names.nowhere].map(|it| quote_text(&it.name));
+        let taken = format!("database = {database} AND name IN ({})", wanted.join(", "));
+        let columns = format!(
+            "SELECT name, type, default_expression AS alias FROM system.columns \
+             WHERE database = {database} AND table = {name} ORDER BY position"
+        );
+        let replicated = format!(
+            "SELECT name, engine AS value FROM system.databases \
+             WHERE name = {database} AND engine IN ('Replicated', 'Shared')"
+        );
+        let profile = "SELECT name, value FROM system.settings";
+        Ok(Self {
+            table: table.clone(),
+            has_readers: !own.readers.is_empty(),
+            columns: server.query(&columns).await?,
+            views: listings(server, &format!("0{}", String::from_iter(readers))).await?,
+            targets: match server.inspect_as_null(table).await {
+                Err(TargetError::Sink(error)) => return Err(error.into()),
+                other => other.map(Targets::from).map_err(|error| error.to_string()),
+            },
+            profile: pairs(server, profile).await?,
+            taken: (listings(server, &taken)
+                .await?
+                .into_iter()
+                .map(|it| it.name))
+            .collect(),
+            is_in_replicated_database: !pairs::<String>(server, &replicated).await?.is_empty(),
+            engine,
+            neighbours,
+            names,
+        })
+    }
+}
+
+async fn listings(server: &Server, condition: &str) -> Result<Vec<Listing>, SinkError> {
+    let sql = format!(
+        "SELECT database, name, toString(uuid) AS uuid, engine, engine_full, create_table_query, \
+         as_select, arrayZip(dependencies_database, dependencies_table) AS readers \
+         FROM system.tables WHERE {condition} ORDER BY database, name LIMIT {MOST_TABLES}"
+    );
+    server.query(&sql).await
+}
+
+/// What this user may not read is left out, and reported where a definition needs it.
+async fn surroundings(server: &Server) -> Result<Surroundings, SinkError> {
+    const MACROS: &str = "SELECT macro AS name, substitution AS value FROM system.macros";
+    const COLLECTIONS: &str = "SELECT name, collection AS value FROM system.named_collections";
+    // The server counts a collection's brokers and topics among its secrets.
+    let shown = format!("{COLLECTIONS} SETTINGS format_display_secrets_in_show_and_select = 1");
+    let collections = match unless_refused(pairs(server, &shown).await)? {
+        None => unless_refused(pairs(server, COLLECTIONS).await)?,
+        found => found,
+    };
+    Ok(Surroundings {
+        macros: unless_refused(pairs(server, MACROS).await)?.unwrap_or_default(),
+        collections: collections.unwrap_or_default(),
+    })
+}
+
+fn unless_refused<T>(answer: Result<T, SinkError>) -> Result<Option<T>, SinkError> {
+    match answer {
+        Err(error) if error.is_transient() => Err(error),
+        other => Ok(other.ok()),
+    }
+}
+
+async fn pairs<T: DeserializeOwned>(
+    server: &Server,
+    sql: &str,
+) -> Result<BTreeMap<String, T>, SinkError> {
+    let rows = server.query::<Named<T>>(sql).await?;
+    Ok(rows.into_iter().map(|it| (it.name, it.value)).collect())
+}

@@ -1,0 +1,149 @@
+//! What `weir import` prints. The field names of its JSON are a promise to users.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::commands::Outcome;
+use crate::commands::output::{escape, print, say};
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    pub table: String,
+    pub settings: BTreeMap<String, String>,
+    /// Variables that the operator has to set.
+    pub missing: BTreeSet<String>,
+    pub switch: Vec<Step>,
+    pub way_back: Vec<Step>,
+    pub clean_up: Vec<Step>,
+    pub findings: Vec<Finding>,
+}
+
+/// One with neither statements nor a command is done by hand.
+#[derive(Default, Serialize)]
+pub struct Step {
+    pub text: String,
+    pub sql: Vec<String>,
+    pub command: Option<String>,
+    /// It fails until the next step is safe.
+    pub repeat: bool,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub level: Level,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    /// There is no safe switch, so no steps are given.
+    Stop,
+    /// The steps hold once the operator has seen to it.
+    Decide,
+    Note,
+}
+
+impl Report {
+    pub fn find(&mut self, level: Level, text: impl Into<String>) {
+        let text = text.into();
+        let at = self.findings.partition_point(|it| it.level <= level);
+        self.findings.insert(at, Finding { level, text });
+    }
+
+    pub fn set(&mut self, variable: &str, value: impl ToString) {
+        let value = value.to_string();
+        if escape(&value) == value {
+            self.settings.insert(variable.to_owned(), value);
+        } else {
+            self.ask(variable, "its value has a character that cannot be printed");
+        }
+    }
+
+    pub fn ask(&mut self, variable: &str, why: &str) {
+        if self.missing.insert(variable.to_owned()) {
+            self.find(Level::Decide, format!("Set {variable} yourself: {why}."));
+        }
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        match self.findings.first().map(|worst| worst.level) {
+            Some(Level::Stop) => Outcome::Faulty,
+            Some(Level::Decide) => Outcome::Blocked,
+            Some(Level::Note) | None => Outcome::Fine,
+        }
+    }
+
+    pub fn say_settings(&self) -> Result<()> {
+        for (variable, value) in &self.settings {
+            print(&format!("{variable}={}", quoted(value)))?;
+        }
+        let mut missing = self.missing.iter();
+        missing.try_for_each(|variable| say(format!("# {variable}=")))
+    }
+
+    pub fn say(&self) -> Result<()> {
+        say(format!(
+            "# Settings for {}. Add the ClickHouse settings that this command used.",
+            self.table
+        ))?;
+        self.say_settings()?;
+        say_steps("The switch", &self.switch)?;
+        say_steps("The way back", &self.way_back)?;
+        say_steps("When there is no need to go back", &self.clean_up)?;
+        print("\n== What is not carried over\n")?;
+        for Finding { level, text } in &self.findings {
+            let mark = match level {
+                Level::Stop => "STOP",
+                Level::Decide => "decide",
+                Level::Note => "note",
+            };
+            say(format!("  {mark:8}{text}"))?;
+        }
+        match self.outcome() {
+            Outcome::Faulty => print("\nThe table cannot be switched as it is."),
+            Outcome::Blocked => print("\nSee to each line marked `decide` before the first step."),
+            Outcome::Fine => Ok(()),
+        }
+    }
+}
+
+fn say_steps(heading: &str, steps: &[Step]) -> Result<()> {
+    if !steps.is_empty() {
+        print(&format!("\n== {heading}"))?;
+    }
+    for (number, step) in (1..).zip(steps) {
+        let again = if step.repeat {
+            " Repeat it until it succeeds."
+        } else {
+            ""
+        };
+        print("")?;
+        say(format!("-- {number}. {}{again}", step.text))?;
+        step.sql
+            .iter()
+            .try_for_each(|sql| print(&format!("{sql};")))?;
+        step.command
+            .iter()
+            .try_for_each(|it| print(&format!("$ {it}")))?;
+    }
+    Ok(())
+}
+
+/// For a shell, systemd and Compose alike, none of which can put `'` between single quotes.
+fn quoted(value: &str) -> String {
+    let is_plain = |it: char| it.is_ascii_alphanumeric() || "_-.,:/%@+=".contains(it);
+    if value.chars().all(is_plain) {
+        return value.to_owned();
+    }
+    if !value.contains('\'') {
+        return format!("'{value}'");
+    }
+    let escaped = value.chars().flat_map(|it| {
+        let mark = "\"\\$`".contains(it).then_some('\\');
+        mark.into_iter().chain([it])
+    });
+    format!("\"{}\"", String::from_iter(escaped))
+}

@@ -1,0 +1,442 @@
+//! The switch and the way back. docs/migration.md says why they lose and double nothing.
+
+use std::collections::BTreeSet;
+
+use super::pipeline::Pipeline;
+use super::report::{Level, Report, Step};
+use super::views::{definer, redirect};
+use crate::commands::output::escape;
+use crate::table::{TableName, definition, quote_name, quote_text};
+
+/// The engine's virtual columns that weir fills, each with the engine's type.
+const LINEAGE: [(&str, &str); 8] = [
+    ("_topic", "LowCardinality(String)"),
+    ("_partition", "UInt64"),
+    ("_offset", "UInt64"),
+    ("_key", "String"),
+    ("_timestamp", "Nullable(DateTime)"),
+    ("_timestamp_ms", "Nullable(DateTime64(3))"),
+    ("_headers.name", "Array(String)"),
+    ("_headers.value", "Array(String)"),
+];
+const OF_BAD_RECORDS: [&str; 2] = ["_error", "_raw_message"];
+const LATE_TARGETS: &str = "allow_materialized_view_with_bad_select";
+
+struct Writer<'a> {
+    pipeline: &'a Pipeline,
+    cluster: Option<&'a str>,
+    /// The name and definition of each virtual column that becomes a real one.
+    added: Vec<(&'static str, String)>,
+    windows: &'a [String],
+}
+
+/// Adds the findings about views and targets, and the steps unless a finding rules them out.
+pub fn write(pipeline: &Pipeline, cluster: Option<&str>, report: &mut Report) {
+    let writer = Writer {
+        pipeline,
+        cluster,
+        added: added_columns(pipeline, report),
+        windows: (pipeline.targets.as_ref()).map_or(&[], |it| &it.window_statements),
+    };
+    judge_targets(pipeline, cluster, report);
+    let queries = writer.redirected_queries(report);
+    if report.findings.iter().all(|it| it.level != Level::Stop) {
+        report.switch = writer.switch(queries);
+        report.way_back = writer.way_back();
+        report.clean_up = writer.clean_up();
+    }
+}
+
+fn added_columns(pipeline: &Pipeline, report: &mut Report) -> Vec<(&'static str, String)> {
+    let names = (pipeline.views.iter()).flat_map(|view| definition::names_in(&view.as_select));
+    let mut used = BTreeSet::from_iter(names);
+    used.retain(|name| pipeline.columns.iter().all(|it| it.name != *name));
+    let uses_headers = used
+        .iter()
+        .any(|it| it.split('.').next() == Some("_headers"));
+    let lineage = LINEAGE
+        .into_iter()
+        .filter(|it| used.contains(it.0) || (uses_headers && it.0.starts_with("_headers")));
+    let mut added = Vec::from_iter(lineage.map(|it| (it.0, it.1.to_owned())));
+    if used.contains("_table") {
+        let name = quote_text(&pipeline.table.name);
+        added.push((
+            "_table",
+            format!("LowCardinality(String) MATERIALIZED {name}"),
+        ));
+    }
+    for name in OF_BAD_RECORDS.into_iter().filter(|it| used.contains(*it)) {
+        added.push((name, "String MATERIALIZED ''".into()));
+        let text = format!(
+            "{name} is always empty from now on, so a view that collects bad records gets none. \
+             Look for them in weir_dead_letters."
+        );
+        report.find(Level::Decide, text);
+    }
+    added
+}
+
+fn judge_targets(pipeline: &Pipeline, cluster: Option<&str>, report: &mut Report) {
+    for name in &pipeline.taken {
+        let text = format!(
+            "The switch needs the name {name}, which is taken. If an earlier attempt left it, \
+             finish that one or take its way back."
+        );
+        report.find(Level::Stop, text);
+    }
+    let targets = match &pipeline.targets {
+        Ok(targets) => targets,
+        Err(_) if !pipeline.has_readers => {
+            let text = "No materialized view reads the table, so it moves no rows.";
+            return report.find(Level::Stop, text);
+        }
+        Err(why) => return report.find(Level::Stop, format!("weir would refuse to write: {why}.")),
+    };
+    if let Some(why) = &targets.unrepeatable {
+        report.find(
+            Level::Decide,
+            format!("After a crash weir may block on a batch in doubt: {why}."),
+        );
+    }
+    if !targets.window_statements.is_empty() {
+        let text = "The switch gives the targets a deduplication window, which drops any writer's \
+                    block that equals an earlier one. If others write to them, switch those too, \
+                    or have them insert with deduplication off.";
+        report.find(Level::Note, text);
+    }
+    let has_peers = targets.are_replicated || pipeline.engine.uses_server_macros;
+    let text = match (pipeline.is_in_replicated_database, cluster) {
+        (true, _) => "The database replicates each statement, but run the checks on every server.",
+        (false, Some(_)) => "The statements run on the whole cluster.",
+        (false, None) if has_peers => {
+            "Other servers may have this table too. If so, import again with \
+             WEIR_CLICKHOUSE_CLUSTER, which puts ON CLUSTER in the statements."
+        }
+        (false, None) => return,
+    };
+    let writes =
+        "weir writes through one server, where the engine wrote on each; see docs/clusters.md.";
+    report.find(Level::Decide, format!("{text} {writes}"));
+}
+
+impl Writer<'_> {
+    fn redirected_queries(&self, report: &mut Report) -> Vec<String> {
+        let Pipeline { table, names, .. } = self.pipeline;
+        let added = Vec::from_iter(self.added.iter().map(|it| it.0));
+        let (mut statements, mut definers) = (Vec::new(), BTreeSet::new());
+        for view in &self.pipeline.views {
+            let (name, query) = (view.table(), &view.as_select);
+            if query.contains("'[HIDDEN]'") {
+                let text = format!(
+                    "The server hides a secret in the query of {name}, so the steps would replace \
+                     it. Take it from a table or a dictionary instead, and import again."
+                );
+                report.find(Level::Stop, text);
+            }
+            match redirect(query, table, &names.null_table, &added) {
+                Some(query) => statements.push(self.modify(&name, &query)),
+                None => report.find(
+                    Level::Stop,
+                    format!("weir cannot find {table} in the query of {name}. Name it after FROM."),
+                ),
+            }
+            if !added.is_empty() && definition::names_in(query).contains("COLUMNS") {
+                let added = added.join(", ");
+                let text = format!(
+                    "COLUMNS in {name} must not match {added}, which are real columns now."
+                );
+                report.find(Level::Decide, text);
+            }
+            definers.extend(definer(&view.create_table_query));
+        }
+        let null_table = names.null_table.quoted();
+        for user in definers {
+            let text = format!(
+                "A view runs as {user}. Unless a wider grant covers it: GRANT SELECT ON \
+                 {null_table} TO {user}"
+            );
+            report.find(Level::Note, text);
+        }
+        statements
+    }
+
+    fn switch(&self, queries: Vec<String>) -> Vec<Step> {
+        let Pipeline {
+            table,
+            names,
+            engine,
+            ..
+        } = self.pipeline;
+        let late_target = match self.pipeline.profile.contains_key(LATE_TARGETS) {
+            true => format!(" SETTINGS {LATE_TARGETS} = 1"),
+            false => String::new(),
+        };
+        let hold = format!(
+            "CREATE MATERIALIZED VIEW {} TO {} AS SELECT 1 AS held FROM {}{late_target}",
+            self.everywhere(&names.hold),
+            names.nowhere.quoted(),
+            table.quoted()
+        );
+        // An older error without a commit since is one of a quiet topic's, and no block's.
+        let has_failed_near = |time: &str| {
+            format!(
+                "arrayExists(at -> at > greatest(last_commit_time, {time} - 60), `exceptions.time`)"
+            )
+        };
+        let held_at = format!(
+            "(SELECT max(metadata_modification_time) FROM system.tables \
+             WHERE database = {} AND name = {})",
+            quote_text(&names.hold.database),
+            quote_text(&names.hold.name)
+        );
+        let mut steps = vec![
+            command(
+                "With the settings above, see that weir finds the group's offsets.",
+                "weir status",
+            ),
+            sql(
+                "Create the table that weir writes to. It stores nothing, and feeds the views.",
+                [self.create_null_table()],
+            ),
+            self.no_consumer(
+                "See that the engine is not failing, which may leave a block stored and not committed.",
+                &has_failed_near("now()"),
+                "the engine has failed since its last commit: see system.kafka_consumers",
+            ),
+            sql(
+                "Hold the engine. It begins no block while one of its views has no target.",
+                [hold],
+            ),
+            self.no_consumer(
+                "See that its last block is stored and committed.",
+                "is_currently_used",
+                "a block is still under way",
+            ),
+            // A held engine commits nothing more, so waiting cures nothing.
+            Step {
+                repeat: false,
+                ..self.no_consumer(
+                    "See that this block has not failed. If it has, drop the hold, let the engine \
+                     commit, and go back three steps.",
+                    &has_failed_near(&held_at),
+                    "the last block may be stored and not committed: see system.kafka_consumers",
+                )
+            },
+            sql(
+                "Close its consumers.",
+                [format!(
+                    "DETACH TABLE {} PERMANENTLY SYNC",
+                    self.everywhere(table)
+                )],
+            ),
+            idle(
+                "See that the group is empty, which takes the engine's session time-out: 45 s by default.",
+            ),
+        ];
+        if engine.is_on("kafka_keeper_path") {
+            steps.push(by_hand(
+                "Compare each offset that `weir status` shows with the one in Keeper, under \
+                 kafka_keeper_path. Where they differ, give the group Keeper's with \
+                 kafka-consumer-groups.sh --reset-offsets.",
+            ));
+        }
+        steps.push(sql(
+            "Let the views read the new table. They keep their targets and rows.",
+            queries,
+        ));
+        if !self.windows.is_empty() {
+            let alters = self.windows.iter().cloned();
+            steps.push(sql(
+                "Let the targets recognize a batch that is sent again.",
+                alters,
+            ));
+        }
+        steps.push(command(
+            "Try the grants, the tables and the next records.",
+            "weir check",
+        ));
+        steps.push(command(
+            "Start weir. It goes on from the engine's offsets.",
+            "weir run",
+        ));
+        steps
+    }
+
+    fn way_back(&self) -> Vec<Step> {
+        let Pipeline {
+            table,
+            names,
+            views,
+            engine,
+            ..
+        } = self.pipeline;
+        let mut steps = vec![
+            by_hand("Stop every weir of the group with SIGTERM."),
+            idle(
+                "See that the group is empty. If a batch is in flight, run weir until it is settled.",
+            ),
+        ];
+        if engine.is_on("kafka_keeper_path") {
+            steps.push(by_hand(
+                "Keeper still has the offsets from before the switch. Set them to those that \
+                 `weir status` shows, or the engine stores weir's records again.",
+            ));
+        }
+        // A longer time window does the engine no harm, and stays.
+        let without_blocks = |alter: &String| {
+            let (head, _) = alter.rsplit_once("_window = ")?;
+            Some(format!("{head}_window = 0"))
+        };
+        let undone = Vec::from_iter(self.windows.iter().filter_map(without_blocks));
+        if !undone.is_empty() {
+            steps.push(sql(
+                "Take the windows away, or a block of the engine's that equals an earlier one is dropped.",
+                undone,
+            ));
+        }
+        steps.extend([
+            self.attach("Attach the Kafka table, and see that it is still held."),
+            sql(
+                "Let the views read it again.",
+                views
+                    .iter()
+                    .map(|it| self.modify(&it.table(), &it.as_select)),
+            ),
+            sql(
+                &format!("Release the engine of {table}. It goes on from weir's offsets."),
+                [
+                    self.drop("VIEW", &names.hold),
+                    self.drop("TABLE", &names.null_table),
+                ],
+            ),
+        ]);
+        steps
+    }
+
+    fn clean_up(&self) -> Vec<Step> {
+        let Pipeline { table, names, .. } = self.pipeline;
+        let drops = [self.drop("TABLE", table), self.drop("VIEW", &names.hold)];
+        vec![
+            self.attach("Attach the Kafka table, so that it can be dropped. It is still held."),
+            sql("Drop it, and then its hold. Neither has rows.", drops),
+        ]
+    }
+
+    fn create_null_table(&self) -> String {
+        let own = self
+            .pipeline
+            .columns
+            .iter()
+            .map(|it| match it.alias.as_str() {
+                "" => (it.name.as_str(), it.r#type.clone()),
+                alias => (it.name.as_str(), format!("{} ALIAS {alias}", it.r#type)),
+            });
+        let columns = own.chain(self.added.iter().map(|it| (it.0, it.1.clone())));
+        let lines = columns.map(|(name, kind)| format!("    {} {kind}", quote_name(name)));
+        format!(
+            "CREATE TABLE {}\n(\n{}\n)\nENGINE = Null",
+            self.everywhere(&self.pipeline.names.null_table),
+            Vec::from_iter(lines).join(",\n")
+        )
+    }
+
+    fn attach(&self, text: &str) -> Step {
+        let Pipeline { table, names, .. } = self.pipeline;
+        let is_held = format!(
+            "SELECT throwIf(count() > 0, 'the hold is gone: create it again') FROM {} \
+             WHERE database = {} AND name = {} AND NOT has(dependencies_table, {})",
+            self.system("tables"),
+            quote_text(&table.database),
+            quote_text(&table.name),
+            quote_text(&names.hold.name)
+        );
+        sql(
+            text,
+            [format!("ATTACH TABLE {}", self.everywhere(table)), is_held],
+        )
+    }
+
+    /// A check that fails while one of the table's consumers meets the condition.
+    fn no_consumer(&self, text: &str, condition: &str, complaint: &str) -> Step {
+        let table = &self.pipeline.table;
+        let check = format!(
+            "SELECT throwIf(count() > 0, '{complaint}') FROM {} WHERE database = {} AND table = {} \
+             AND {condition}",
+            self.system("kafka_consumers"),
+            quote_text(&table.database),
+            quote_text(&table.name)
+        );
+        Step {
+            repeat: true,
+            ..sql(text, [check])
+        }
+    }
+
+    fn modify(&self, view: &TableName, query: &str) -> String {
+        format!("ALTER TABLE {} MODIFY QUERY {query}", self.everywhere(view))
+    }
+
+    fn drop(&self, kind: &str, name: &TableName) -> String {
+        format!("DROP {kind} {}", self.everywhere(name))
+    }
+
+    fn everywhere(&self, table: &TableName) -> String {
+        match self
+            .cluster
+            .filter(|_| !self.pipeline.is_in_replicated_database)
+        {
+            Some(cluster) => format!("{} ON CLUSTER {}", table.quoted(), quote_name(cluster)),
+            None => table.quoted(),
+        }
+    }
+
+    fn system(&self, table: &str) -> String {
+        match self.cluster {
+            Some(cluster) => format!(
+                "clusterAllReplicas({}, system.{table})",
+                quote_text(cluster)
+            ),
+            None => format!("system.{table}"),
+        }
+    }
+}
+
+fn by_hand(text: &str) -> Step {
+    Step {
+        text: text.to_owned(),
+        ..Step::default()
+    }
+}
+
+fn command(text: &str, command: &str) -> Step {
+    Step {
+        command: Some(command.to_owned()),
+        ..by_hand(text)
+    }
+}
+
+fn idle(text: &str) -> Step {
+    Step {
+        repeat: true,
+        ..command(text, "weir status --idle")
+    }
+}
+
+fn sql(text: &str, statements: impl IntoIterator<Item = String>) -> Step {
+    Step {
+        sql: statements.into_iter().map(|it| printable(&it)).collect(),
+        ..by_hand(text)
+    }
+}
+
+/// A character that would steer a terminal can only be between quotes, where SQL takes its bytes.
+fn printable(sql: &str) -> String {
+    let spell = |character: char| {
+        let text = character.to_string();
+        match character == '\n' || escape(&text) == text {
+            true => text,
+            false => text.bytes().map(|byte| format!("\\x{byte:02X}")).collect(),
+        }
+    };
+    sql.chars().map(spell).collect()
+}

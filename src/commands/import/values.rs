@@ -1,0 +1,227 @@
+//! Where weir reads a record's values in another way than the engine does.
+
+use super::engine::is_on;
+use super::pipeline::{Field, Pipeline};
+use super::report::{Level, Report};
+use crate::encode::{MappedColumn, is_own_column};
+use crate::table::ColumnType;
+
+const NESTED_JSON: &str = "input_format_import_nested_json";
+const UNKNOWN_FIELDS: &str = "input_format_skip_unknown_fields";
+const RAW_TIMES: &str = "input_format_read_datetime_number_as_raw_value";
+const TIME_FORMAT: &str = "date_time_input_format";
+
+/// A setting, the state in which it lets the engine take what weir refuses, and what that is.
+const LENIENT: [(&str, bool, &str); 6] = [
+    (
+        "input_format_json_empty_as_default",
+        true,
+        "\"\" in a column that is not a string",
+    ),
+    (
+        "input_format_ipv4_default_on_conversion_error",
+        true,
+        "a malformed IPv4 address",
+    ),
+    (
+        "input_format_ipv6_default_on_conversion_error",
+        true,
+        "a malformed IPv6 address",
+    ),
+    (
+        "input_format_json_map_as_array_of_tuples",
+        true,
+        "a Map as an array of objects",
+    ),
+    (
+        "input_format_json_throw_on_bad_escape_sequence",
+        false,
+        "a bad escape in a string",
+    ),
+    (
+        "type_json_skip_duplicated_paths",
+        true,
+        "a path that occurs twice in a JSON column",
+    ),
+];
+/// Beginnings of the names of settings that are read elsewhere, or that JSON input does not use.
+const ACCOUNTED_FOR: [&str; 10] = [
+    "kafka",
+    "output_format_",
+    "format_csv_",
+    "input_format_csv_",
+    "input_format_tsv_",
+    "input_format_allow_errors_",
+    NESTED_JSON,
+    UNKNOWN_FIELDS,
+    RAW_TIMES,
+    TIME_FORMAT,
+];
+
+type Test = fn(&ColumnType) -> bool;
+
+/// A kind of type, what the engine stores for it, and so what is a bad record to weir.
+const REFUSED: [(Test, &str); 6] = [
+    (
+        |it| matches!(it, ColumnType::Integer { .. }),
+        "wraps an integer that overflows, and reads \"\" as 0",
+    ),
+    (
+        |it| matches!(it, ColumnType::Decimal { .. }),
+        "cuts off decimal places that the type lacks",
+    ),
+    (
+        |it| matches!(it, ColumnType::Float32 | ColumnType::BFloat16),
+        "makes too large a number infinite",
+    ),
+    (
+        |it| matches!(it, ColumnType::Date | ColumnType::Date32),
+        "moves a date that is out of range, or 0000-00-00, into the range",
+    ),
+    (
+        is_instant,
+        "moves a time that is out of range into the range, and may take spellings beyond ISO 8601 \
+         and RFC 2822, such as 02/01/2024",
+    ),
+    (
+        |it| matches!(it, ColumnType::Time | ColumnType::Time64 { .. }),
+        "reads \"12:30\" as minutes and seconds",
+    ),
+];
+
+fn is_instant(column: &ColumnType) -> bool {
+    matches!(
+        column,
+        ColumnType::DateTime { .. } | ColumnType::DateTime64 { .. }
+    )
+}
+
+pub fn compare(pipeline: &Pipeline, report: &mut Report) {
+    let mut typed = Vec::new();
+    for Field { name, r#type, .. } in pipeline.columns.iter().filter(|it| it.alias.is_empty()) {
+        match ColumnType::parse(r#type) {
+            _ if is_own_column(name, false) => report.find(
+                Level::Stop,
+                format!(
+                    "The table declares a column {name}, which weir would fill from the record's \
+                     place, key or headers, and never from a field. Take it out of the table."
+                ),
+            ),
+            Some(parsed) => typed.push((name.as_str(), parsed)),
+            None => report.find(
+                Level::Stop,
+                format!(
+                    "weir cannot write the type {type} ({name}). Make it a String, and convert it \
+                     in the views."
+                ),
+            ),
+        }
+    }
+    format_settings(pipeline, report);
+    dotted_names(pipeline, &typed, report);
+    types(pipeline, &typed, report);
+    let text = "An object with no field for any column is a bad record, where the engine stores a \
+                row of zeros. weir also matches names whatever their case, and looks inside Kafka \
+                Connect's schema and payload wrapper unless a column has one of those names.";
+    report.find(Level::Note, text);
+}
+
+/// The table's own setting, or else the server's.
+fn setting<'a>(pipeline: &'a Pipeline, name: &str) -> Option<&'a str> {
+    (pipeline.engine.text(name)).or_else(|| pipeline.profile.get(name).map(String::as_str))
+}
+
+fn format_settings(pipeline: &Pipeline, report: &mut Report) {
+    // The engine skips unknown fields whatever the server's profile says.
+    if pipeline
+        .engine
+        .text(UNKNOWN_FIELDS)
+        .is_some_and(|it| !is_on(it))
+    {
+        report.set("WEIR_UNKNOWN_FIELDS", "error");
+    }
+    for (name, state, what) in LENIENT {
+        if setting(pipeline, name).is_some_and(|it| is_on(it) == state) {
+            let text = format!("{name} lets the engine take {what}. To weir that is a bad record.");
+            report.find(Level::Decide, text);
+        }
+    }
+    let others = pipeline.engine.settings.keys().filter(|name| {
+        !ACCOUNTED_FOR.iter().any(|it| name.starts_with(it))
+            && !LENIENT.iter().any(|it| it.0 == *name)
+    });
+    for name in others {
+        let text = format!("weir does not apply {name}. docs/types.md says how it reads values.");
+        report.find(Level::Decide, text);
+    }
+}
+
+/// `{"a": {"b": 1}}` fills a column `a.b` only under one setting of the engine's.
+fn dotted_names(pipeline: &Pipeline, columns: &[(&str, ColumnType)], report: &mut Report) {
+    let dotted = columns.iter().filter(|it| it.0.contains('.'));
+    let (nested, plain): (Vec<_>, Vec<_>) =
+        dotted.partition(|it| matches!(it.1, ColumnType::Array(_)));
+    if !setting(pipeline, NESTED_JSON).is_some_and(is_on) {
+        if let Some((name, _)) = nested.first() {
+            let text =
+                format!("weir fills {name} from a nested object too, which the engine skips.");
+            report.find(Level::Note, text);
+        }
+        return;
+    }
+    let mut entries = Vec::new();
+    for (name, _) in plain {
+        let entry = format!("{name}={name}");
+        let is_special = |it: char| ",=[]\"".contains(it) || it.is_whitespace();
+        match !name.contains(is_special) && entry.parse::<MappedColumn>().is_ok() {
+            true => entries.push(entry),
+            false => report.find(
+                Level::Stop,
+                format!("WEIR_COLUMN_MAP cannot name the column {name}. Rename it."),
+            ),
+        }
+    }
+    if !entries.is_empty() {
+        report.set("WEIR_COLUMN_MAP", entries.join(","));
+        let text = format!(
+            "{NESTED_JSON} becomes WEIR_COLUMN_MAP, which reads only nested objects. If the \
+             records have flat keys with dots instead, take the map out."
+        );
+        report.find(Level::Decide, text);
+    }
+}
+
+fn types(pipeline: &Pipeline, columns: &[(&str, ColumnType)], report: &mut Report) {
+    let having = |test: Test| {
+        let names = columns.iter().filter(|it| it.1.contains(test));
+        Some(Vec::from_iter(names.map(|it| it.0)).join(", ")).filter(|it| !it.is_empty())
+    };
+    for (test, habit) in REFUSED {
+        if let Some(names) = having(test) {
+            let text = format!("{names}: the engine {habit}. To weir each is a bad record.");
+            report.find(Level::Note, text);
+        }
+    }
+    // A server from before this setting behaves as if it were on.
+    let reads_ticks = setting(pipeline, RAW_TIMES).is_none_or(is_on);
+    if let Some(names) = having(is_instant) {
+        let unit = if reads_ticks {
+            "the column's ticks"
+        } else {
+            "seconds"
+        };
+        let text = format!(
+            "{names}: the engine reads a number as {unit}, and weir by its size as seconds, \
+             milliseconds, microseconds or nanoseconds."
+        );
+        let has_odd_ticks: Test =
+            |it| matches!(it, ColumnType::DateTime64 { scale, .. } if scale % 3 != 0);
+        match reads_ticks && having(has_odd_ticks).is_some() {
+            true => report.find(
+                Level::Decide,
+                text + " Ticks of another size would be misread, so go on only if times are text.",
+            ),
+            false => report.find(Level::Note, text),
+        }
+    }
+}

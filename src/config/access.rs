@@ -1,0 +1,116 @@
+//! The settings with which ClickHouse is reached: its address, credentials and TLS.
+
+use std::collections::BTreeMap;
+
+use super::args::Compression;
+use super::{Args, BadSetting, passthrough};
+use crate::secrets::{Source, Sources};
+use crate::sink::Connection;
+use crate::sink::access::{self, Access, Auth, Manner, Verify};
+
+const TLS: &str = "TLS to ClickHouse";
+
+#[derive(clap::Args)]
+pub struct TlsArgs {
+    /// The CAs to trust, in PEM form, in place of the system's
+    #[arg(long, help_heading = TLS, value_name = "PATH")]
+    clickhouse_ca_file: Option<String>,
+
+    /// A client certificate and its chain, in PEM form
+    #[arg(long, help_heading = TLS, value_name = "PATH")]
+    clickhouse_cert_file: Option<String>,
+
+    /// The certificate's key, in PEM form
+    #[arg(long, help_heading = TLS, value_name = "PATH")]
+    clickhouse_key_file: Option<String>,
+
+    /// The password of an encrypted key
+    #[arg(long, help_heading = TLS, value_name = "SECRET", allow_hyphen_values = true)]
+    clickhouse_key_password: Option<String>,
+
+    /// A file that holds the key's password
+    #[arg(long, help_heading = TLS, value_name = "PATH")]
+    clickhouse_key_password_file: Option<String>,
+
+    /// What the user logs in with
+    #[arg(long, help_heading = TLS, value_name = "KIND", default_value = "password")]
+    clickhouse_auth: Auth,
+
+    /// What is verified of the server's certificate
+    #[arg(long, help_heading = TLS, value_name = "LEVEL", default_value = "full")]
+    clickhouse_verify: Verify,
+}
+
+pub fn connection(
+    args: &Args,
+    environment: &BTreeMap<String, String>,
+) -> Result<Connection, BadSetting> {
+    let manner = Manner {
+        verify: args.tls.clickhouse_verify,
+        auth: args.tls.clickhouse_auth,
+        compresses: match args.clickhouse_compression {
+            Compression::Auto => None,
+            chosen => Some(chosen == Compression::Lz4),
+        },
+    };
+    match manner.verify {
+        Verify::Full => {}
+        Verify::Ca => tracing::warn!(
+            "WEIR_CLICKHOUSE_VERIFY is ca: whoever has a certificate from the same CA can pose as \
+             ClickHouse"
+        ),
+        Verify::None => tracing::warn!(
+            "WEIR_CLICKHOUSE_VERIFY is none: whoever is on the network can pose as ClickHouse"
+        ),
+    }
+    let access = Access::new(sources(args)?, manner).map_err(BadSetting)?;
+    let settings = passthrough::clickhouse_settings(&args.clickhouse_setting, environment)?;
+    Ok(Connection {
+        url: access.urls().join(","),
+        access,
+        timeout: args.clickhouse_timeout,
+        settings: args.quorum.add_to(settings, args.clickhouse_timeout)?,
+    })
+}
+
+fn sources(args: &Args) -> Result<Sources, BadSetting> {
+    let tls = &args.tls;
+    let mut sources = Sources::default();
+    for (name, value, file) in [
+        (access::URL, &args.clickhouse_url, &args.clickhouse_url_file),
+        (
+            access::USER,
+            &args.clickhouse_user,
+            &args.clickhouse_user_file,
+        ),
+        (
+            access::PASSWORD,
+            &args.clickhouse_password,
+            &args.clickhouse_password_file,
+        ),
+        (
+            access::KEY_PASSWORD,
+            &tls.clickhouse_key_password,
+            &tls.clickhouse_key_password_file,
+        ),
+    ] {
+        match (value, file) {
+            (Some(_), Some(_)) => {
+                return Err(BadSetting(format!("set {name} or {name}_FILE, not both")));
+            }
+            (Some(value), None) => sources.add(name, Source::Given(value.clone())),
+            (None, Some(file)) => sources.add(name, Source::file(format!("{name}_FILE"), file)),
+            (None, None) => {}
+        }
+    }
+    for (name, file) in [
+        (access::CA, &tls.clickhouse_ca_file),
+        (access::CERT, &tls.clickhouse_cert_file),
+        (access::KEY, &tls.clickhouse_key_file),
+    ] {
+        if let Some(file) = file {
+            sources.add(name, Source::file(name, file));
+        }
+    }
+    Ok(sources)
+}

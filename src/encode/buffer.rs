@@ -1,0 +1,178 @@
+//! One stream of a column's bytes, kept in pages.
+//!
+//! One growing `Vec` would leave holes of every size, and glibc grows a block in the arena of the
+//! thread that first made it. Every thread's arena then came to hold the peak of a batch. Pages are
+//! alike, and come from the arena of the thread that writes them.
+
+use std::mem;
+
+/// Small in tests, so that they all cross pages.
+const PAGE_BYTES: usize = if cfg!(test) { 512 } else { 64 << 10 };
+/// Below it a buffer grows as a `Vec` does, since a table may have thousands that stay small.
+const LEAST_MANAGED_BYTES: usize = PAGE_BYTES / 128;
+/// A short string is copied in a fixed size, and then cut.
+const OVERSHOOT: usize = 64;
+
+/// No record's bytes span two pages.
+#[derive(Clone, Debug, Default)]
+pub struct Buffer {
+    /// The open page.
+    pub data: Vec<u8>,
+    /// Its length after the last whole record.
+    kept: usize,
+    full: Vec<Vec<u8>>,
+}
+
+impl Buffer {
+    pub fn pages(&self) -> impl DoubleEndedIterator<Item = &[u8]> + Clone {
+        self.full.iter().chain([&self.data]).map(Vec::as_slice)
+    }
+
+    pub fn into_pages(self) -> impl Iterator<Item = Vec<u8>> {
+        self.full.into_iter().chain([self.data])
+    }
+
+    /// Ends a record, and gives the bytes that it has added.
+    #[inline]
+    pub fn keep(&mut self) -> usize {
+        let added = self.data.len() - self.kept;
+        self.kept = self.data.len();
+        let wanted = 2 * added + OVERSHOOT;
+        if self.data.capacity() - self.kept < wanted && self.kept >= LEAST_MANAGED_BYTES {
+            self.make_room(wanted.min(PAGE_BYTES / 2));
+        }
+        added
+    }
+
+    /// Also frees what a huge refused record made it grow to.
+    pub fn roll_back(&mut self) {
+        self.data.truncate(self.kept);
+        self.data.shrink_to(self.kept * 2);
+    }
+
+    /// Both must be between records.
+    pub fn append(&mut self, later: &Self) {
+        for page in later.pages() {
+            self.make_room(page.len());
+            self.data.extend_from_slice(page);
+            self.kept = self.data.len();
+        }
+    }
+
+    #[cold]
+    fn make_room(&mut self, wanted: usize) {
+        let needed = self.data.len() + wanted;
+        if needed <= self.data.capacity() {
+            return;
+        }
+        if needed <= PAGE_BYTES || self.data.is_empty() {
+            let mut larger = Vec::with_capacity(needed.next_power_of_two().min(PAGE_BYTES));
+            larger.extend_from_slice(&self.data);
+            self.data = larger;
+            return;
+        }
+        let mut page = mem::replace(&mut self.data, Vec::with_capacity(PAGE_BYTES));
+        if page.capacity() - page.len() > PAGE_BYTES / 8 {
+            page.shrink_to_fit();
+        }
+        self.full.push(page);
+        self.kept = 0;
+    }
+}
+
+/// Native gives each array the count of all elements up to its end.
+impl Buffer {
+    #[inline]
+    pub fn end_array(&mut self, length: u64) {
+        let end = self.element_count() + length;
+        self.data.extend_from_slice(&end.to_le_bytes());
+    }
+
+    #[inline]
+    pub fn element_count(&self) -> u64 {
+        match self.data.last_chunk() {
+            Some(offset) => u64::from_le_bytes(*offset),
+            None => self.offset_from_end(0),
+        }
+    }
+
+    pub fn last_array_length(&self) -> u64 {
+        self.element_count() - self.offset_from_end(1)
+    }
+
+    /// Makes these arrays follow `elements` others, and gives the new total.
+    pub fn rebase_offsets(&mut self, elements: u64) -> u64 {
+        let total = elements + self.element_count();
+        if elements > 0 {
+            let pages = self.full.iter_mut().chain([&mut self.data]);
+            for offset in pages.flat_map(|page| page.as_chunks_mut::<8>().0) {
+                *offset = (u64::from_le_bytes(*offset) + elements).to_le_bytes();
+            }
+        }
+        total
+    }
+
+    fn offset_from_end(&self, back: usize) -> u64 {
+        let mut offsets = self.pages().flat_map(|page| page.as_chunks::<8>().0);
+        (offsets.nth_back(back)).map_or(0, |bytes| u64::from_le_bytes(*bytes))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    /// Of any size up to three pages, and mostly small.
+    fn record(rng: &mut fastrand::Rng) -> Vec<u8> {
+        let most = [8, 8, 8, 40, 40, 3 * PAGE_BYTES][rng.usize(..6)];
+        vec![rng.u8(..); rng.usize(..most)]
+    }
+
+    #[test]
+    fn pages_hold_the_kept_records_whole_and_waste_little() {
+        for seed in 0..50 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let [mut buffer, mut later] = [(); 2].map(|()| Buffer::default());
+            let (mut expected, mut ends) = (Vec::new(), BTreeSet::from([0]));
+            for count in 0..400 {
+                let (bytes, is_later) = (record(&mut rng), count % 100 >= 80);
+                let target = if is_later { &mut later } else { &mut buffer };
+                target.data.extend_from_slice(&bytes);
+                if rng.u8(..10) == 0 {
+                    target.roll_back();
+                } else {
+                    assert_eq!(target.keep(), bytes.len());
+                    expected.extend(bytes);
+                    ends.insert(expected.len());
+                }
+                if count % 100 == 99 {
+                    buffer.append(&mem::take(&mut later));
+                }
+            }
+            let mut end = 0;
+            for page in &buffer.full {
+                end += page.len();
+                assert!(!page.is_empty() && ends.contains(&end), "seed {seed}");
+                assert!(page.capacity() - page.len() <= PAGE_BYTES / 8);
+            }
+            assert_eq!(Vec::from_iter(buffer.into_pages().flatten()), expected);
+        }
+    }
+
+    #[test]
+    fn arrays_count_on_across_pages() {
+        let mut buffer = Buffer::default();
+        for length in 0..500 {
+            buffer.end_array(length);
+            assert_eq!(buffer.last_array_length(), length);
+            buffer.keep();
+            assert_eq!(buffer.last_array_length(), length);
+        }
+        assert!(buffer.full.len() > 2);
+        assert_eq!(buffer.rebase_offsets(7), 7 + 499 * 250);
+        let ends = (0..500_u64).flat_map(|it| (7 + it * (it + 1) / 2).to_le_bytes());
+        assert!(buffer.into_pages().flatten().eq(ends));
+    }
+}

@@ -1,0 +1,111 @@
+//! What a run of rows was made from, for the metrics. It has no part in any fingerprint.
+
+use super::marks::Op;
+use crate::changelog::{Change, Unit};
+
+/// What a record did at its source. All the changes of one record are of one kind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Operation {
+    #[default]
+    Insert,
+    Update,
+    Delete,
+    Truncate,
+}
+
+impl Operation {
+    const ALL: [Self; 4] = [Self::Insert, Self::Update, Self::Delete, Self::Truncate];
+
+    /// A metric's label.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Insert => "insert",
+            Self::Update => "update",
+            Self::Delete => "delete",
+            Self::Truncate => "truncate",
+        }
+    }
+
+    #[inline]
+    pub(super) fn of_change(change: &Change) -> Self {
+        match change {
+            Change::Insert(_) => Self::Insert,
+            Change::Update { .. } | Change::Delta { .. } => Self::Update,
+            Change::Delete(_) | Change::Tombstone => Self::Delete,
+        }
+    }
+
+    pub(super) fn of_row(op: Op) -> Self {
+        match op {
+            Op::Insert => Self::Insert,
+            Op::UpdateBefore | Op::UpdateAfter => Self::Update,
+            Op::Delete => Self::Delete,
+            Op::Truncate => Self::Truncate,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Count {
+    pub records: u64,
+    pub rows: u64,
+    /// Of the records' keys and values.
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    counts: [Count; 4],
+    /// Of the first change that has one.
+    source_time: Option<(i64, Unit)>,
+}
+
+impl Tally {
+    /// The operations that occur.
+    pub fn counts(&self) -> impl Iterator<Item = (Operation, Count)> {
+        let all = Operation::ALL.into_iter().zip(self.counts);
+        all.filter(|(_, count)| *count != Count::default())
+    }
+
+    /// When the source made the first change that says so, in seconds since 1970.
+    pub fn source_time(&self) -> Option<f64> {
+        let (count, unit) = self.source_time?;
+        Some(count as f64 / unit.per_second() as f64)
+    }
+
+    #[inline]
+    pub(super) fn count(&mut self, operation: Operation, rows: usize, bytes: usize) {
+        let count = &mut self.counts[operation as usize];
+        count.records += 1;
+        count.rows += rows as u64;
+        count.bytes += bytes as u64;
+    }
+
+    #[inline]
+    pub(super) fn note_source_time(&mut self, time: Option<(i64, Unit)>) {
+        if self.source_time.is_none() {
+            self.source_time = time;
+        }
+    }
+
+    pub(super) fn append(&mut self, later: &Self) {
+        for (own, later) in self.counts.iter_mut().zip(later.counts) {
+            own.records += later.records;
+            own.rows += later.rows;
+            own.bytes += later.bytes;
+        }
+        self.note_source_time(later.source_time);
+    }
+
+    /// For a lookup, which writes the rows of the same records anew.
+    pub(super) fn without_rows(&self) -> Self {
+        Self {
+            counts: self.counts.map(|count| Count { rows: 0, ..count }),
+            source_time: self.source_time,
+        }
+    }
+
+    pub(super) fn count_row(&mut self, operation: Operation) {
+        self.counts[operation as usize].rows += 1;
+    }
+}

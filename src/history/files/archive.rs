@@ -1,0 +1,116 @@
+//! The text in a gzip or zstd file: all its members, or an error.
+//!
+//! A decoder that meets damage drops what it wrote in that call. So it always gets the same
+//! amounts of input and of room, and every reader of a damaged file stops at the same line.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+
+use bytesize::ByteSize;
+use flate2::bufread::MultiGzDecoder;
+
+use super::source::Stream;
+use super::{FileError, Kind, sniff};
+
+const INPUT_BYTES: usize = 128 << 10;
+const OUTPUT_BYTES: usize = 128 << 10;
+/// 8 MiB, which zstd's levels up to 19 stay within, to 2 GiB, which is the most that it knows.
+const WINDOW_LOGS: (u32, u32) = (23, 31);
+
+pub struct Archive {
+    url: String,
+    text: BufReader<Decoder>,
+    window_log: u32,
+    is_sniffed: bool,
+}
+
+enum Decoder {
+    Gzip(Box<MultiGzDecoder<BufReader<Compressed>>>),
+    Zstd(Box<zstd::Decoder<'static, BufReader<Compressed>>>),
+}
+
+impl Read for Decoder {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        match self {
+            Self::Gzip(decoder) => decoder.read(into),
+            Self::Zstd(decoder) => decoder.read(into),
+        }
+    }
+}
+
+/// Carries the store's errors through a decoder.
+struct Compressed(Stream);
+
+impl Read for Compressed {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let mut filled = 0;
+        loop {
+            match self.0.read(&mut into[filled..]).map_err(io::Error::other)? {
+                0 => return Ok(filled),
+                count => filled += count,
+            }
+        }
+    }
+}
+
+impl Archive {
+    pub fn open(url: &str, kind: Kind, stream: Stream, memory: usize) -> Result<Self, FileError> {
+        let input = BufReader::with_capacity(INPUT_BYTES, Compressed(stream));
+        let window_log = memory.max(1).ilog2().clamp(WINDOW_LOGS.0, WINDOW_LOGS.1);
+        let decoder = if kind == Kind::Gzip {
+            Decoder::Gzip(Box::new(MultiGzDecoder::new(input)))
+        } else {
+            let unready = |error| FileError::unreachable(url, error);
+            let mut decoder = zstd::Decoder::with_buffer(input).map_err(unready)?;
+            decoder.window_log_max(window_log).map_err(unready)?;
+            Decoder::Zstd(Box::new(decoder))
+        };
+        Ok(Self {
+            url: url.to_owned(),
+            text: BufReader::with_capacity(OUTPUT_BYTES, decoder),
+            window_log,
+            is_sniffed: false,
+        })
+    }
+
+    /// 0 only once the last member has ended and its checksum, if it has one, is right.
+    pub fn read(&mut self, into: &mut [u8]) -> Result<usize, FileError> {
+        let text = match self.text.fill_buf() {
+            Ok(text) => text,
+            Err(error) => return Err(self.failure(error)),
+        };
+        if !std::mem::replace(&mut self.is_sniffed, true) {
+            sniff::expect_text(&self.url, text)?;
+        }
+        let count = text.len().min(into.len());
+        into[..count].copy_from_slice(&text[..count]);
+        self.text.consume(count);
+        Ok(count)
+    }
+
+    /// How much of the file is decoded.
+    pub fn position(&self) -> u64 {
+        let input = match self.text.get_ref() {
+            Decoder::Gzip(decoder) => decoder.get_ref(),
+            Decoder::Zstd(decoder) => decoder.get_ref(),
+        };
+        input.get_ref().0.position() - input.buffer().len() as u64
+    }
+
+    fn failure(&self, error: io::Error) -> FileError {
+        match error.downcast::<FileError>() {
+            Ok(of_the_store) => of_the_store,
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                FileError::damaged(&self.url, "the archive is cut off")
+            }
+            Err(error) if error.to_string().contains("too much memory") => {
+                let window = ByteSize(1 << self.window_log);
+                let cause = format!("its zstd window is larger than a reader's {window}");
+                let cure = "Compress it without --long or --ultra, or give weir more memory";
+                FileError::refused(&self.url, cause, cure)
+            }
+            Err(error) => {
+                FileError::damaged(&self.url, format!("the archive is corrupt ({error})"))
+            }
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! The file phase. The first records of each partition of one topic are lines of history files,
+//! which processes know by their positions and reach through the real [`Tracker`].
+
+use std::collections::BTreeMap;
+
+use super::checkers::{Checked, Violation};
+use super::clickhouse::Row;
+use super::marks::Reached;
+use super::plan::Removal;
+use super::process::Pid;
+use super::world::World;
+use crate::delivery::{Digest, Position};
+use crate::history::{Course, Need, Stored, Tracker};
+use crate::source::{FIRST_POSITION, Partition, is_position};
+
+pub const TOPIC: &str = "a";
+
+/// The place in a log of an offset or a position.
+pub fn index_of(offset: i64) -> i64 {
+    offset & !FIRST_POSITION
+}
+
+impl World {
+    /// Where the group's offsets begin, if the log has files.
+    pub fn seam_of(&self, log: usize) -> Option<i64> {
+        let seam = self.plan.stages.last().copied();
+        seam.filter(|_| *self.logs[log].partition.topic == *TOPIC)
+    }
+
+    pub fn is_in_files(&self, log: usize) -> bool {
+        let slot = &self.coordinator.slots[log];
+        let is_marked = slot.bookmark.is_some_and(|it| it.at.is_some());
+        self.seam_of(log).is_some() && (is_marked || slot.metadata.is_none())
+    }
+
+    fn commits_of_topic(&self) -> BTreeMap<i32, Stored> {
+        let stored = |log: usize| {
+            let (slot, seam) = (&self.coordinator.slots[log], self.seam_of(log)?);
+            let stored = Stored {
+                offset: slot.offset.max(seam),
+                bookmark: slot.bookmark,
+                metadata: slot.metadata.clone()?,
+            };
+            Some((self.logs[log].partition.index, stored))
+        };
+        (0..self.logs.len()).filter_map(stored).collect()
+    }
+
+    pub fn add_file_positions(&mut self, pid: Pid, positions: &mut BTreeMap<Partition, Position>) {
+        let commits = self.commits_of_topic();
+        let Some(tracker) = self
+            .processes
+            .get_mut(&pid)
+            .and_then(|it| it.tracker.as_mut())
+        else {
+            return;
+        };
+        let of_topic = positions.keys().filter(|it| *it.topic == *TOPIC);
+        let asked = Vec::from_iter(of_topic.map(|it| it.index));
+        for (index, position) in tracker.positions(&asked, &commits) {
+            if position == Position::Pending {
+                self.marks.hit(Reached::WaitedForLoad);
+            }
+            positions.insert(Partition::new(TOPIC, index), position);
+        }
+    }
+
+    /// What the driver and its threads do for the tracker, each at some time.
+    pub fn tend_files(&mut self, pid: Pid) {
+        let commits = self.rng.bool().then(|| self.commits_of_topic());
+        let (draft, is_ready) = (Digest(self.rng.u64(..)), self.rng.u8(..3) == 0);
+        let process = self.processes.get_mut(&pid).expect("a live process");
+        let Some(tracker) = &mut process.tracker else {
+            return;
+        };
+        tracker.observe(&commits.unwrap_or_default());
+        let mut owns_first = false;
+        for (partition, committed, _) in process.delivery.partitions() {
+            if *partition.topic == *TOPIC {
+                owns_first |= partition.index == 0;
+                (committed.iter()).for_each(|it| tracker.observe_own(partition.index, *it));
+            }
+        }
+        let load = match tracker.need().filter(|_| is_ready) {
+            Some(Need::Draft) if owns_first => draft,
+            Some(Need::Load(load)) => load,
+            _ => return,
+        };
+        if self.history.drafts.insert(load) && self.history.drafts.len() > 1 {
+            self.marks.hit(Reached::RivalDrafts);
+        }
+        let (stages, partitions) = (&self.plan.stages, self.plan.topics[0] as usize);
+        let seam = stages[stages.len() - 1];
+        tracker.adopt(Course {
+            load,
+            stage_ends: stages.iter().map(|end| FIRST_POSITION + end).collect(),
+            starts: vec![seam; partitions],
+            overlap_ends: vec![seam + 3; partitions],
+        });
+    }
+
+    /// Before the coordinator stores a commit.
+    pub fn check_load(&mut self, stored: &Stored) -> Checked {
+        let load = stored.bookmark.map(|it| it.load);
+        match load.filter(|it| *self.history.load.get_or_insert(*it) != *it) {
+            Some(_) => Err(Violation::TwoLoads),
+            None => Ok(()),
+        }
+    }
+
+    /// Before a row is stored: every partition has committed the stages before the row's.
+    pub fn check_stage(&self, row: &Row) -> Checked {
+        let ends = self.plan.stages.iter().filter(|end| **end <= row.offset);
+        let needed = ends.max().filter(|_| self.seam_of(row.partition).is_some());
+        let mut logs = (0..self.logs.len()).filter(|log| self.seam_of(*log).is_some());
+        match needed.is_some_and(|end| logs.any(|log| self.coordinator.slots[log].offset < *end)) {
+            true => Err(Violation::Early(*row)),
+            false => Ok(()),
+        }
+    }
+}
+
+/// What a partition that stands at a position may do next.
+pub enum Move {
+    ReadBefore(i64),
+    SwitchTo(i64),
+    Wait,
+}
+
+pub fn next_move(tracker: &Tracker, partition: i32, at: i64, removal: Option<Removal>) -> Move {
+    assert!(is_position(at));
+    let course = tracker
+        .course()
+        .expect("a position is read only in a known load");
+    let (limit, is_complete) = match removal {
+        Some(Removal::Barrier) => (course.end(), tracker.reached(partition) >= course.end()),
+        _ => (tracker.limit(), tracker.is_complete()),
+    };
+    match at < limit {
+        true => Move::ReadBefore(limit),
+        false if is_complete => Move::SwitchTo(course.start_of(partition)),
+        false => Move::Wait,
+    }
+}

@@ -1,0 +1,200 @@
+//! The making of HTTP clients: credentials and TLS, which follow their files.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use clickhouse::{Client, Compression};
+use hyper_tls::HttpsConnector;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use native_tls::{Certificate, TlsConnector};
+use tokio::sync::watch;
+
+use super::address::Address;
+use super::server::ping;
+use crate::secrets::{self, Contents, Identity, Sources};
+
+const TCP_KEEPALIVE: Duration = Duration::from_secs(60);
+/// Older servers close an idle connection after 3 s.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub const URL: &str = "WEIR_CLICKHOUSE_URL";
+pub const USER: &str = "WEIR_CLICKHOUSE_USER";
+pub const PASSWORD: &str = "WEIR_CLICKHOUSE_PASSWORD";
+pub const CA: &str = "WEIR_CLICKHOUSE_CA_FILE";
+pub const CERT: &str = "WEIR_CLICKHOUSE_CERT_FILE";
+pub const KEY: &str = "WEIR_CLICKHOUSE_KEY_FILE";
+pub const KEY_PASSWORD: &str = "WEIR_CLICKHOUSE_KEY_PASSWORD";
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Verify {
+    /// The CA and the host name
+    Full,
+    /// Only the CA
+    Ca,
+    None,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Auth {
+    Password,
+    /// For a user that is IDENTIFIED WITH ssl_certificate
+    Certificate,
+}
+
+/// What does not come from a file.
+#[derive(Clone, Copy)]
+pub struct Manner {
+    pub verify: Verify,
+    pub auth: Auth,
+    /// `None` compresses unless the host is this machine.
+    pub compresses: Option<bool>,
+}
+
+pub struct Access {
+    urls: Vec<String>,
+    clients: watch::Sender<Vec<Client>>,
+}
+
+impl Access {
+    /// The sources go by the names above. An error names the variable, and holds no secret.
+    pub fn new(sources: Sources, manner: Manner) -> Result<Arc<Self>, String> {
+        let contents = sources.read()?;
+        let access = Arc::new(Self {
+            urls: urls(&contents)?,
+            clients: watch::Sender::new(clients(&contents, manner)?),
+        });
+        let follower = access.clone();
+        secrets::watch(sources, contents, move |it| follower.adopt(it, manner));
+        Ok(access)
+    }
+
+    /// At least one, without credentials.
+    pub fn urls(&self) -> &[String] {
+        &self.urls
+    }
+
+    /// For one request to the URL with this index. The next one may have other secrets.
+    pub fn client(&self, index: usize) -> Client {
+        self.clients.borrow()[index].clone()
+    }
+
+    fn adopt(&self, contents: &Contents, manner: Manner) -> Result<(), String> {
+        if urls(contents)? != self.urls {
+            return Err("a new address takes a restart".into());
+        }
+        // A client's connections end with the runtime that made them, so these are thrown away.
+        let on_trial = clients(contents, manner)?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build();
+        let pings = futures_util::future::join_all(on_trial.into_iter().map(ping));
+        let answers = (runtime.map_err(|error| error.to_string())?).block_on(pings);
+        // A server that does not take the new secret yet keeps the old one, and is tried again.
+        let new = clients(contents, manner)?.into_iter().zip(&answers);
+        self.clients.send_modify(|clients| {
+            let taken = clients
+                .iter_mut()
+                .zip(new)
+                .filter(|(_, (_, it))| it.is_ok());
+            taken.for_each(|(client, (new, _))| *client = new);
+        });
+        (answers.into_iter()).try_for_each(|it| it.map_err(|error| error.to_string()))
+    }
+}
+
+fn addresses(contents: &Contents) -> Result<Vec<Address>, String> {
+    let list = contents.text(URL);
+    Address::list(list.as_deref().unwrap_or("http://localhost:8123"))
+}
+
+fn urls(contents: &Contents) -> Result<Vec<String>, String> {
+    let addresses = addresses(contents)?.into_iter();
+    Ok(addresses.map(|it| it.url.into()).collect())
+}
+
+fn clients(contents: &Contents, manner: Manner) -> Result<Vec<Client>, String> {
+    let addresses = addresses(contents)?;
+    let is_plain = |address: &Address| address.url.scheme() == "http";
+    if let Some(name) = [CA, CERT].iter().find(|it| contents.bytes(it).is_some())
+        && addresses.iter().any(is_plain)
+    {
+        return Err(format!(
+            "{name} is set, but {URL} has http://, which uses no TLS. Give https://"
+        ));
+    }
+    let mut tcp = HttpConnector::new();
+    tcp.set_keepalive(Some(TCP_KEEPALIVE));
+    tcp.enforce_http(false);
+    let connector = HttpsConnector::from((tcp, tls(contents, manner.verify)?.into()));
+    let pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+        .pool_idle_timeout(IDLE_TIMEOUT)
+        .build(connector);
+    let base = Client::with_http_client(pool).with_product_info("weir", env!("CARGO_PKG_VERSION"));
+    let client = |address: Address| {
+        let compression = match manner.compresses.unwrap_or(!address.is_loopback()) {
+            true => Compression::Lz4,
+            false => Compression::None,
+        };
+        let client = base.clone().with_url(address.url.as_str());
+        log_in(
+            client.with_compression(compression),
+            address,
+            contents,
+            manner.auth,
+        )
+    };
+    addresses.into_iter().map(client).collect()
+}
+
+fn log_in(
+    client: Client,
+    address: Address,
+    contents: &Contents,
+    auth: Auth,
+) -> Result<Client, String> {
+    let user = contents.text(USER).or(address.user);
+    let password = contents.text(PASSWORD).or(address.password);
+    for (name, text) in [(USER, &user), (PASSWORD, &password)] {
+        if text.iter().any(|it| it.chars().any(char::is_control)) {
+            return Err(format!("{name}: expected one line of text"));
+        }
+    }
+    let client = client.with_user(user.as_deref().unwrap_or("default"));
+    match (auth, password) {
+        (Auth::Password, None) => Ok(client),
+        (Auth::Password, Some(password)) => Ok(client.with_password(password)),
+        (Auth::Certificate, None) if contents.bytes(CERT).is_some() => {
+            Ok(client.with_header("X-ClickHouse-SSL-Certificate-Auth", "on"))
+        }
+        (Auth::Certificate, _) => Err(format!(
+            "WEIR_CLICKHOUSE_AUTH=certificate takes {CERT} and {KEY}, and no password"
+        )),
+    }
+}
+
+fn tls(contents: &Contents, verify: Verify) -> Result<TlsConnector, String> {
+    let mut tls = TlsConnector::builder();
+    tls.danger_accept_invalid_hostnames(verify != Verify::Full);
+    tls.danger_accept_invalid_certs(verify == Verify::None);
+    if let Some(pem) = contents.bytes(CA) {
+        secrets::certificates(CA, pem)?;
+        tls.disable_built_in_roots(true);
+        for root in Certificate::stack_from_pem(pem).map_err(|error| format!("{CA}: {error}"))? {
+            tls.add_root_certificate(root);
+        }
+    }
+    match (contents.bytes(CERT), contents.bytes(KEY)) {
+        (Some(chain), Some(key)) => {
+            let password = (KEY_PASSWORD, contents.text(KEY_PASSWORD));
+            let own = Identity::new((CERT, chain), (KEY, key), password)?;
+            let own =
+                native_tls::Identity::from_pkcs8(own.chain_pem.as_bytes(), own.key_pem.as_bytes());
+            tls.identity(own.map_err(|error| format!("{CERT}: {error}"))?);
+        }
+        (None, None) => {}
+        _ => return Err(format!("set both {CERT} and {KEY}, or neither")),
+    }
+    (tls.build()).map_err(|error| format!("TLS cannot be set up; check {CA} and {CERT}: {error}"))
+}

@@ -1,0 +1,266 @@
+//! TLS and SASL for all of a process's Kafka clients.
+//!
+//! ```text
+//! files ──► Setup ──► a trial client ──► Security ──► password or token: handed to every client
+//!                                                └──► TLS: a new generation; owners remake theirs
+//! ```
+
+mod fault;
+mod oidc;
+mod setup;
+mod token;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use self::fault::Fault;
+pub use self::setup::{Properties, is_own_property};
+use self::setup::{Setup, Tokens};
+use self::token::{Token, now_ms};
+use super::raw::Roster;
+use crate::secrets::{self, Sources};
+
+/// librdkafka repeats a lasting error every 30 s, and a log may be served some seconds late.
+const FAULT_LIFE: Duration = Duration::from_secs(45);
+/// For this long after new secrets, a refusal may still be of the old ones.
+const ECHO: Duration = Duration::from_secs(5);
+/// The wall clock may jump, so nothing sleeps until a token is due.
+const TOKEN_TICK: Duration = Duration::from_millis(200);
+const TOKEN_RETRY_MS: std::ops::RangeInclusive<i64> = 1000..=8000;
+
+pub const VARIABLE_PREFIX: &str = "WEIR_KAFKA_OPT_";
+
+pub fn variable_of(property: &str) -> String {
+    let name = property.replace('.', "_").to_uppercase();
+    format!("{VARIABLE_PREFIX}{name}")
+}
+
+pub struct Security {
+    pub(super) roster: Arc<Roster>,
+    state: Mutex<State>,
+}
+
+struct State {
+    setup: Setup,
+    tls_generation: u64,
+    token: Option<Token>,
+    token_due_ms: i64,
+    token_error: Option<String>,
+    sighting: Option<Sighting>,
+    adopted: Option<Instant>,
+    has_connected: bool,
+}
+
+struct Sighting {
+    /// As librdkafka put it.
+    fault: Fault,
+    message: String,
+    at: Instant,
+    /// The next answer to one of these shows that it is over. Other clients give no such sign.
+    askers: BTreeSet<u64>,
+}
+
+impl Security {
+    /// `passes` tries a client of the candidate on the brokers, before any other gets new secrets.
+    pub fn follow(
+        given: Properties,
+        mut files: Sources,
+        passes: impl Fn(Arc<Self>) -> Result<(), String> + Send + 'static,
+    ) -> Result<Arc<Self>, String> {
+        for warning in setup::warnings(&given) {
+            tracing::warn!("{warning}");
+        }
+        setup::add_files(&given, &mut files);
+        let contents = files.read()?;
+        let security = Self::new(Setup::new(&given, &contents)?);
+        let follower = security.clone();
+        secrets::watch(files, contents, move |contents| {
+            let candidate = Self::new(Setup::new(&given, contents)?);
+            // A certificate that stays wrong is tried every few seconds, which needs no new token.
+            if !follower.lends_token(&candidate) {
+                candidate.fetch_token()?;
+            }
+            candidate.fault().map_or(Ok(()), Err)?;
+            passes(candidate.clone())?;
+            follower.adopt(&candidate.state.lock());
+            Ok(())
+        });
+        if matches!(security.state.lock().setup.tokens, Tokens::Endpoint(_)) {
+            let security = security.clone();
+            thread::spawn(move || security.keep_fetching_tokens());
+        }
+        Ok(security)
+    }
+
+    fn new(setup: Setup) -> Arc<Self> {
+        let token = match &setup.tokens {
+            Tokens::File(token) => Some(token.clone()),
+            _ => None,
+        };
+        let mut state = State {
+            setup,
+            tls_generation: 0,
+            token: None,
+            token_due_ms: 0,
+            token_error: None,
+            sighting: None,
+            adopted: None,
+            has_connected: false,
+        };
+        let roster = Arc::default();
+        state.log_in(token, &roster);
+        let state = Mutex::new(state);
+        Arc::new(Self { roster, state })
+    }
+
+    fn adopt(&self, candidate: &State) {
+        let mut state = self.state.lock();
+        state.tls_generation += u64::from(state.setup.tls != candidate.setup.tls);
+        state.setup = candidate.setup.clone();
+        (state.sighting, state.adopted) = (None, Some(Instant::now()));
+        state.log_in(candidate.token.clone(), &self.roster);
+    }
+
+    fn lends_token(&self, candidate: &Self) -> bool {
+        let (own, mut other) = (self.state.lock(), candidate.state.lock());
+        let lends = own.has_token()
+            && matches!(
+                (&own.setup.tokens, &other.setup.tokens),
+                (Tokens::Endpoint(one), Tokens::Endpoint(another)) if one == another
+            );
+        if lends {
+            other.log_in(own.token.clone(), &candidate.roster);
+        }
+        lends
+    }
+
+    fn fetch_token(&self) -> Result<(), String> {
+        let tokens = self.state.lock().setup.tokens.clone();
+        if let Tokens::Endpoint(endpoint) = tokens {
+            let token = endpoint.fetch()?;
+            self.state.lock().log_in(Some(token), &self.roster);
+        }
+        Ok(())
+    }
+
+    fn keep_fetching_tokens(&self) {
+        let mut pause_ms = *TOKEN_RETRY_MS.start();
+        loop {
+            while now_ms() < self.state.lock().token_due_ms {
+                thread::sleep(TOKEN_TICK);
+            }
+            let Err(error) = self.fetch_token() else {
+                pause_ms = *TOKEN_RETRY_MS.start();
+                continue;
+            };
+            let mut state = self.state.lock();
+            // With no token that lasts, it is the fault that every failed request reports.
+            if state.has_token() && state.token_error.as_ref() != Some(&error) {
+                tracing::warn!("going on with the present token, for as long as it lasts: {error}");
+            }
+            state.token_error = Some(error);
+            state.token_due_ms = now_ms() + pause_ms;
+            pause_ms = (pause_ms * 2).min(*TOKEN_RETRY_MS.end());
+        }
+    }
+
+    /// For a new client, with the secrets and certificates in them.
+    pub(super) fn properties(&self) -> Properties {
+        self.state.lock().setup.properties.clone()
+    }
+
+    /// A client that was made under a lower one has old certificates, and must be made again.
+    pub fn tls_generation(&self) -> u64 {
+        self.state.lock().tls_generation
+    }
+
+    /// Takes a line of a client's log. Returns whether [`Self::fault`] speaks for it.
+    pub(super) fn hear(&self, line: &str, tls_generation: u64, asker: Option<u64>) -> bool {
+        let Some(fault) = Fault::of(line) else {
+            return false;
+        };
+        let mut state = self.state.lock();
+        if fault == Fault::HangsUp && state.has_connected {
+            return false;
+        }
+        let may_be_old = asker.is_none() && state.adopted.is_some_and(|at| at.elapsed() < ECHO);
+        if may_be_old || tls_generation != state.tls_generation {
+            return true;
+        }
+        // A refusal may end in a hang-up too, which says less.
+        let is_same = |it: &&mut Sighting| {
+            (it.fault == fault || fault == Fault::HangsUp) && it.at.elapsed() < FAULT_LIFE
+        };
+        if let Some(known) = state.sighting.as_mut().filter(is_same) {
+            if known.fault == fault {
+                known.at = Instant::now();
+            }
+            known.askers.extend(asker);
+            return true;
+        }
+        let properties = state.setup.properties.clone();
+        drop(state);
+        let refined = fault.clone().refined(line, &properties);
+        self.state.lock().sighting = Some(Sighting {
+            fault,
+            message: refined.explain(&properties),
+            at: Instant::now(),
+            askers: asker.into_iter().collect(),
+        });
+        true
+    }
+
+    /// Call when a client that asks questions has had an answer.
+    pub(super) fn note_answer(&self, asker: Option<u64>) {
+        let mut state = self.state.lock();
+        state.has_connected = true;
+        state.sighting.take_if(|it| {
+            it.fault == Fault::HangsUp || asker.is_some_and(|id| it.askers.contains(&id))
+        });
+    }
+
+    /// Why a client cannot connect, if security is the cause, with the setting to fix.
+    pub fn fault(&self) -> Option<String> {
+        let state = self.state.lock();
+        let url = || variable_of(oidc::URL);
+        match &state.setup.tokens {
+            Tokens::File(_) if !state.has_token() => Some(format!(
+                "the token for Kafka has expired. Renew the file that {} names",
+                url()
+            )),
+            Tokens::Endpoint(_) if !state.has_token() => Some(
+                (state.token_error.clone())
+                    .unwrap_or_else(|| format!("no token for Kafka has come yet from {}", url())),
+            ),
+            _ => (state.sighting.as_ref())
+                .filter(|it| it.at.elapsed() < FAULT_LIFE)
+                .map(|it| it.message.clone()),
+        }
+    }
+}
+
+impl State {
+    fn has_token(&self) -> bool {
+        self.token.as_ref().is_some_and(|it| !it.is_expired())
+    }
+
+    fn log_in(&mut self, token: Option<Token>, roster: &Arc<Roster>) {
+        let login = match &token {
+            Some(token) => {
+                // A broker asks for a new token late in the life of the old one.
+                let half_life_ms = (token.expires_ms - now_ms()) / 2;
+                self.token_due_ms = now_ms() + half_life_ms.max(*TOKEN_RETRY_MS.start());
+                token.login(&self.setup.extensions)
+            }
+            None => self.setup.password_login(),
+        };
+        (self.token, self.token_error) = (token, None);
+        if let Some(login) = login {
+            roster.set_login(login);
+        }
+    }
+}

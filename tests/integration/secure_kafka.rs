@@ -1,0 +1,368 @@
+//! TLS, SASL, ACLs and rotation, on a real broker.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Instant;
+
+use crate::support::security::{
+    Acl, Authority, Issuer, SESSION, Secrets, SecureBroker, TlsFront, assert_hidden, complaints,
+    jwt,
+};
+use crate::support::{Launch, Sandbox, Topic, Weir, assert_mentions, wait_for, wait_until};
+
+const CA: &str = "WEIR_KAFKA_OPT_SSL_CA_LOCATION";
+const CERTIFICATE: &str = "WEIR_KAFKA_OPT_SSL_CERTIFICATE_LOCATION";
+const KEY: &str = "WEIR_KAFKA_OPT_SSL_KEY_LOCATION";
+const PROTOCOL: &str = "WEIR_KAFKA_OPT_SECURITY_PROTOCOL";
+const MECHANISM: &str = "WEIR_KAFKA_OPT_SASL_MECHANISM";
+const USER: &str = "WEIR_KAFKA_OPT_SASL_USERNAME";
+const PASSWORD: &str = "WEIR_KAFKA_OPT_SASL_PASSWORD";
+const TOKEN_URL: &str = "WEIR_KAFKA_OPT_SASL_OAUTHBEARER_TOKEN_ENDPOINT_URL";
+const CLIENT_SECRET_FILE: &str = "WEIR_KAFKA_OPT_SASL_OAUTHBEARER_CLIENT_SECRET_FILE";
+
+/// One test, because a broker's start costs more than all that follows.
+#[test]
+fn every_kind_of_login_works_rotates_and_explains_its_refusal() {
+    let broker = SecureBroker::start();
+    let parts = [
+        (
+            "scram",
+            scram_follows_its_password_file as fn(&SecureBroker),
+        ),
+        ("mutual", mutual_tls_follows_its_files_while_records_flow),
+        ("token file", a_token_file_is_followed),
+        ("oidc", tokens_come_from_an_endpoint),
+        ("refusals", check_names_the_setting_to_fix),
+        ("acls", each_acl_is_needed),
+    ];
+    thread::scope(|scope| {
+        for (name, part) in parts {
+            let (thread, broker) = (thread::Builder::new().name(name.into()), &broker);
+            thread.spawn_scoped(scope, move || part(broker)).unwrap();
+        }
+    });
+}
+
+struct Stage {
+    launch: Launch,
+    secrets: Secrets,
+    topic: Topic,
+    sandbox: Sandbox,
+}
+
+impl Stage {
+    fn with_acls(broker: &SecureBroker, principals: &[&str], acls: &[Acl]) -> Self {
+        let (sandbox, topic) = broker.sandbox("traced_events", principals, acls);
+        topic.send_events(0..10);
+        let secrets = Secrets::default();
+        let launch = (sandbox.weir(&topic, "traced_events"))
+            .set("WEIR_KAFKA_BROKERS", &broker.sasl)
+            .set(PROTOCOL, "sasl_ssl")
+            .set(CA, secrets.write("ca", broker.ca.pem()));
+        Self {
+            launch,
+            secrets,
+            topic,
+            sandbox,
+        }
+    }
+
+    fn new(broker: &SecureBroker, principals: &[&str]) -> Self {
+        Self::with_acls(broker, principals, &Acl::ALL)
+    }
+
+    fn plain(&self, user: &str) -> Launch {
+        let launch = self.launch.set(MECHANISM, "PLAIN");
+        launch.set(USER, user).set(PASSWORD, "plain-secret")
+    }
+
+    /// The member, the reader and the client that surveys must all work for this.
+    #[track_caller]
+    fn deliver(&self, weir: &mut Weir, ids: std::ops::Range<u64>) {
+        let all = ids.end;
+        self.topic.send_events(ids);
+        self.topic.wait_until_drained();
+        self.sandbox.assert_ids("traced_events", 0..all);
+        wait_until("no trouble", || weir.status()["retrying"].is_null());
+    }
+
+    /// `verify` makes clients of its own, among them an admin client that nothing polls.
+    #[track_caller]
+    fn verify(&self, launch: &Launch) -> String {
+        let log = launch.args(&["verify"]).run().expect_code(0).log;
+        assert!(!log.contains("as compacted"), "{log}");
+        log
+    }
+}
+
+/// Asserts that /status and one line of the log give the cause, and that nothing else is said.
+#[track_caller]
+fn assert_refused(weir: &mut Weir, words: &[&str]) {
+    let cause = wait_for(words[0], || {
+        let retrying = weir.status()["retrying"].as_str()?.to_owned();
+        retrying.contains(words[0]).then_some(retrying)
+    });
+    assert_mentions(&cause, words);
+    let log = weir.log();
+    let mut complaints = complaints(&log);
+    // On busy cores the first request may run out of time before the broker has answered.
+    complaints
+        .retain(|line| !line.contains("cannot list the topics") && !line.contains("come yet"));
+    assert!(
+        matches!(complaints[..], [line] if line.contains(&cause)),
+        "{log}"
+    );
+}
+
+fn outlive_sessions() {
+    let since = Instant::now();
+    wait_until("the broker to end each session", || {
+        since.elapsed() > SESSION
+    });
+}
+
+fn scram_follows_its_password_file(broker: &SecureBroker) {
+    let stage = Stage::new(broker, &["scram"]);
+    let secrets = &stage.secrets;
+    broker.set_scram_password(&stage.sandbox, "scram", "first-secret");
+    let launch = (stage.launch.set(MECHANISM, "SCRAM-SHA-512"))
+        .set(&format!("{USER}_FILE"), secrets.write("user", "scram\n"))
+        .set(
+            &format!("{PASSWORD}_FILE"),
+            secrets.write("password", "wrong-secret"),
+        );
+    let mut weir = launch.start();
+    assert_refused(&mut weir, &["refuses the user or its password", PASSWORD]);
+    secrets.write("password", "first-secret\n");
+    stage.deliver(&mut weir, 10..20);
+
+    // The file is ahead of the broker.
+    secrets.write("password", "second-secret\n");
+    weir.wait_for_log("not yet using the new contents of WEIR_KAFKA_OPT_SASL_PASSWORD_FILE");
+    stage.deliver(&mut weir, 20..30);
+    broker.set_scram_password(&stage.sandbox, "scram", "second-secret");
+    outlive_sessions();
+    stage.deliver(&mut weir, 30..40);
+
+    let talkative = (launch.set("WEIR_LOG", "trace")).set("WEIR_KAFKA_OPT_DEBUG", "conf,security");
+    let shown = [
+        weir.get("/metrics").1,
+        weir.stop().log,
+        stage.verify(&talkative),
+    ];
+    assert_hidden(&shown, &["-secret"]);
+}
+
+fn mutual_tls_follows_its_files_while_records_flow(broker: &SecureBroker) {
+    let stage = Stage::new(broker, &["CN=first", "CN=second"]);
+    let (secrets, topic) = (&stage.secrets, &stage.topic);
+    let (first, second) = (broker.ca.client("first"), broker.ca.client("second"));
+    let launch = (stage.launch.set("WEIR_KAFKA_BROKERS", &broker.mutual))
+        .set(PROTOCOL, "ssl")
+        .set(CA, secrets.write("ca", Authority::new("another CA").pem()))
+        .set(CERTIFICATE, secrets.write("cert", first.certificate_pem()))
+        .set(KEY, secrets.write("key", first.traditional_key()))
+        .set("WEIR_KAFKA_OPT_SSL_KEY_PASSWORD", "key-secret");
+    let mut weir = launch.start();
+    assert_refused(&mut weir, &["not from a CA that weir trusts", CA]);
+    secrets.write("ca", broker.ca.pem());
+    stage.deliver(&mut weir, 10..20);
+
+    secrets.write("cert", second.certificate_pem());
+    weir.wait_for_log("is not the key of the first certificate");
+    stage.deliver(&mut weir, 20..30);
+    let is_renewed = AtomicBool::new(false);
+    let sent = thread::scope(|scope| {
+        let traffic = scope.spawn(|| {
+            let (producer, mut next) = (topic.producer(), 30);
+            wait_until("the renewal", || {
+                producer.send_events(next..next + 5);
+                producer.flush();
+                next += 5;
+                is_renewed.load(Ordering::Relaxed)
+            });
+            next
+        });
+        secrets.write("key", second.encrypted_key("key-secret"));
+        weir.wait_for_log("joining the group again, with the new certificates");
+        is_renewed.store(true, Ordering::Relaxed);
+        traffic.join().unwrap()
+    });
+    broker.shut_out(&stage.sandbox, "CN=first");
+    stage.deliver(&mut weir, sent..sent + 10);
+    // Only the surveying client can find a new partition.
+    let mut stage = stage;
+    stage.topic.grow_to(3);
+    wait_until("the new partition's end", || {
+        weir.partition(&stage.topic, 2)["end"] == 0
+    });
+    assert_hidden(&[weir.stop().log], &["key-secret", "PRIVATE KEY"]);
+}
+
+fn a_token_file_is_followed(broker: &SecureBroker) {
+    let stage = Stage::new(broker, &["pod"]);
+    let secrets = &stage.secrets;
+    let path = secrets.write("token", jwt("pod", -1));
+    let launch = (stage.launch.set(MECHANISM, "OAUTHBEARER"))
+        .set(TOKEN_URL, format!("file://{path}"))
+        .set(
+            "WEIR_KAFKA_OPT_SASL_OAUTHBEARER_EXTENSIONS",
+            "pool=a,cluster=b",
+        );
+    let mut weir = launch.start();
+    assert_refused(&mut weir, &["token for Kafka has expired", TOKEN_URL]);
+    let token = jwt("pod", 3600);
+    secrets.write("token", &token);
+    stage.deliver(&mut weir, 10..20);
+    let verified = stage.verify(&launch.set("WEIR_KAFKA_OPT_DEBUG", "conf,security"));
+
+    secrets.write("token", &token[..30]);
+    weir.wait_for_log("expected a file with a whole JWT");
+    outlive_sessions();
+    stage.deliver(&mut weir, 20..30);
+    assert_hidden(&[weir.stop().log, verified], &[&token[20..30]]);
+}
+
+fn tokens_come_from_an_endpoint(broker: &SecureBroker) {
+    const LIFE: i64 = 6;
+    let stage = Stage::new(broker, &["app"]);
+    let secrets = &stage.secrets;
+    let (issuer, ca) = (Issuer::new("app", LIFE), Authority::new("the issuer's CA"));
+    issuer.admit("app", "first-secret");
+    let front = TlsFront::new(&issuer.url, &ca.server("127.0.0.1"), None);
+    let launch = (stage.launch.set(MECHANISM, "OAUTHBEARER"))
+        .set("WEIR_KAFKA_OPT_SASL_OAUTHBEARER_METHOD", "oidc")
+        .set(TOKEN_URL, format!("{}/token", front.url))
+        .set(
+            "WEIR_KAFKA_OPT_HTTPS_CA_LOCATION",
+            secrets.write("issuer", ca.pem()),
+        )
+        .set("WEIR_KAFKA_OPT_SASL_OAUTHBEARER_CLIENT_ID", "app")
+        .set(CLIENT_SECRET_FILE, secrets.write("secret", "wrong-secret"))
+        .set("WEIR_KAFKA_OPT_SASL_OAUTHBEARER_SCOPE", "read events");
+    let mut weir = launch.start();
+    let distrustful = launch.unset("WEIR_KAFKA_OPT_HTTPS_CA_LOCATION");
+    let mut check = distrustful.args(&["check"]).start();
+    assert_refused(&mut weir, &["invalid_client", "OAUTHBEARER_CLIENT_SECRET"]);
+    secrets.write("secret", "first-secret");
+    stage.deliver(&mut weir, 10..20);
+
+    issuer.admit("app", "second-secret");
+    secrets.write("secret", "second-secret");
+    let rotated = Instant::now();
+    wait_until("the first secret's tokens to expire", || {
+        rotated.elapsed().as_secs() as i64 >= LIFE
+    });
+    stage.deliver(&mut weir, 20..30);
+
+    let report = check.wait_for_exit().expect_code(1).stdout;
+    assert_mentions(
+        &report,
+        &["not from a CA", "WEIR_KAFKA_OPT_HTTPS_CA_LOCATION"],
+    );
+    let shown = [
+        weir.stop().log,
+        stage.verify(&launch.set("WEIR_LOG", "trace")),
+    ];
+    let tokens = issuer.tokens();
+    let mut hidden = Vec::from_iter(tokens.iter().map(String::as_str));
+    hidden.extend(["-secret", "Basic "]);
+    assert_hidden(&shown, &hidden);
+}
+
+fn check_names_the_setting_to_fix(broker: &SecureBroker) {
+    let stage = Stage::new(broker, &["plain"]);
+    let (secrets, plain) = (&stage.secrets, stage.plain("plain"));
+    let other_ca = Authority::new("another CA");
+    let wrong_ca = plain.set(CA, secrets.write("other", other_ca.pem()));
+    let wrong_name = (plain.set("WEIR_KAFKA_OPT_BROKER_ADDRESS_FAMILY", "v4")).set(
+        "WEIR_KAFKA_BROKERS",
+        broker.sasl.replace("127.0.0.1", "localhost"),
+    );
+    let mutual = (stage.launch.set("WEIR_KAFKA_BROKERS", &broker.mutual)).set(PROTOCOL, "ssl");
+    let nameless = format!("file://{}", secrets.write("token", jwt("", 3600)));
+    let bearer = stage.launch.set(MECHANISM, "OAUTHBEARER");
+    let cases = [
+        (plain.set(PASSWORD, "wrong-secret"), [PASSWORD, "refuses"]),
+        (wrong_ca.clone(), [CA, "not from a CA"]),
+        (
+            wrong_name.clone(),
+            ["WEIR_KAFKA_BROKERS", "for another host"],
+        ),
+        (
+            mutual,
+            [CERTIFICATE, "wants a valid TLS client certificate"],
+        ),
+        (
+            plain.set(MECHANISM, "SCRAM-SHA-256"),
+            [MECHANISM, "SCRAM-SHA-512"],
+        ),
+        (
+            plain.set(PROTOCOL, "plaintext"),
+            [PROTOCOL, "speaks plaintext"],
+        ),
+        (plain.set(PROTOCOL, "ssl"), [PROTOCOL, "speaks ssl"]),
+        (
+            bearer.set(TOKEN_URL, nameless),
+            [TOKEN_URL, "refuses the token"],
+        ),
+    ];
+    let started = cases.map(|(launch, words)| (launch.args(&["check"]).start(), words));
+    for (mut check, words) in started {
+        let exit = check.wait_for_exit().expect_code(1);
+        assert_mentions(&exit.stdout, &words);
+        assert_hidden(&[exit.stdout, exit.log], &["-secret", " WARN Kafka: "]);
+    }
+
+    let unverified = [
+        (
+            wrong_ca,
+            "WEIR_KAFKA_OPT_ENABLE_SSL_CERTIFICATE_VERIFICATION",
+            "false",
+        ),
+        (
+            wrong_name,
+            "WEIR_KAFKA_OPT_SSL_ENDPOINT_IDENTIFICATION_ALGORITHM",
+            "none",
+        ),
+    ];
+    for (launch, name, value) in unverified {
+        let log = launch
+            .set(name, value)
+            .args(&["status"])
+            .run()
+            .expect_code(0)
+            .log;
+        assert!(
+            matches!(complaints(&log)[..], [line] if line.contains(name)),
+            "{log}"
+        );
+    }
+    for (launch, name) in [
+        (bearer, TOKEN_URL),
+        (
+            plain.set(CA, secrets.write("cut", &other_ca.pem()[..200])),
+            CA,
+        ),
+        (plain.set(KEY, secrets.path("absent").display()), KEY),
+    ] {
+        assert_mentions(&launch.run().expect_code(2).log, &[name]);
+    }
+}
+
+fn each_acl_is_needed(broker: &SecureBroker) {
+    let enough = Stage::with_acls(broker, &["plain"], &[Acl::ReadTopics, Acl::ReadGroups]);
+    let launch = enough.plain("plain");
+    launch.with_consumer_protocol().drain();
+    enough.sandbox.assert_ids("traced_events", 0..10);
+    assert_mentions(&launch.args(&["verify"]).run().log, &["as compacted"]);
+
+    for (acl, words) in [
+        (Acl::ReadTopics, "Allow it Read on that group"),
+        (Acl::ReadGroups, "this user cannot see it"),
+    ] {
+        let stage = Stage::with_acls(broker, &["half"], &[acl]);
+        let check = stage.plain("half").args(&["check"]);
+        assert_mentions(&check.run().expect_code(1).stdout, &[words]);
+    }
+}
