@@ -16,6 +16,7 @@ demo: tools ## Kill weir in mid-delivery on real servers, then apply a changelog
 	@$(STACK) with cargo test --quiet $(RUNS) -- demo
 
 test: tools ## Run the tests on real servers; ARGS=blocking picks some by name
+	@$(STACK) install prometheus
 	cargo test --locked --no-run
 	$(STACK) with cargo test --locked --no-fail-fast -- --test-threads $(TEST_THREADS) $(ARGS)
 
@@ -36,6 +37,7 @@ test-install: tools ## Install from a path, git and the crate, and run each; ARG
 	$(STACK) with python3 tests/stack/installs.py $(ARGS)
 
 up: tools ## Start Kafka and ClickHouse, and write their addresses to target/stack/env
+	@$(STACK) install prometheus
 	@$(STACK) up
 
 down: tools ## Stop those servers and delete their data

@@ -3,6 +3,7 @@
 stack.py check [PROGRAM...]          say which system tools are missing
 stack.py missing                     list them as Debian packages
 stack.py install | linters           install the servers, or the linters, under target/
+stack.py install prometheus          install Prometheus, which only the dashboard's tests run
 stack.py up | down                   start or stop the servers of target/stack/env
 stack.py with COMMAND...             run COMMAND against servers that last as long as it does
 stack.py kafka | clickhouse DIR PORT PORT    run one server in the foreground
@@ -74,7 +75,6 @@ def install_servers() -> None:
     install.check_system()
     install.jars("kafka")
     install.clickhouse()
-    prometheus_programs.programs()
 
 
 def start(home: Path) -> dict[str, str]:
@@ -133,6 +133,8 @@ def main() -> None:
             print(" ".join(install.missing_packages()))
         case ["install"]:
             install_servers()
+        case ["install", "prometheus"]:
+            prometheus_programs.programs()
         case ["linters"]:
             install.linters()
         case ["up"]:
