@@ -27,8 +27,8 @@ pub(super) struct Guard {
     policy: Policy,
     records: usize,
     bad: usize,
-    /// Per partition, for its history and for itself, the offset below which bad records have been allowed. Reading them again
-    /// after a failure must not count them again.
+    /// Per partition, for its history and for itself, the offset below which bad records have been
+    /// allowed. Reading them again after a failure must not count them again.
     allowed_below: BTreeMap<(i32, bool), i64>,
 }
 

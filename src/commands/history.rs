@@ -53,9 +53,9 @@ pub async fn own_starts(
     if let (None, Some(Ok(id))) = (&load, noted.and_then(|it| it.load).map(|id| id.parse())) {
         load = Some(table.fetch(id).await?);
     }
-    let starts = load.map(|it| it.seam.cut.map_or(it.seam.starts, |cut| cut.ends));
+    let starts = load.iter().flat_map(|it| it.seam.own_starts()).copied();
     // A row of a file that tells no offset has partition 0 and offset 0.
-    let own = (0..).zip(starts.unwrap_or_default());
+    let own = (0..).zip(starts);
     Ok(own
         .map(|(index, start)| (index, start.max((index == 0).into())))
         .collect())

@@ -17,6 +17,7 @@ pub fn idle(config: &Config) -> Result<Outcome> {
         !positions.partitions.is_empty(),
         "no topic matches WEIR_TOPICS"
     );
+    // A history's bookmark counts as unreadable here, since no other consumer could go on from it.
     let in_batches = positions.commits.values().filter(|commit| {
         let metadata = Metadata::decode(&commit.metadata);
         matches!(metadata, Metadata::Note(_) | Metadata::Unreadable(_))

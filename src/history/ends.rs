@@ -76,7 +76,7 @@ impl<'a> Basis<'a> {
                  offsets of this topic. Set WEIR_HISTORY_TIME_FIELD, or give a time or offsets"
                 .into(),
         };
-        Err(PlanError::Setting(format!("WEIR_SWITCH_AT {problem}")))
+        Err(PlanError::of_switch(problem))
     }
 }
 
@@ -152,7 +152,7 @@ impl Lister<'_> {
                 return Ok(None);
             }
             let piece = cutter.piece(chunk);
-            for record in (0..piece.record_count()).map(|index| piece.record(index, topic, 0)) {
+            for record in piece.records(topic, 0) {
                 if let Some(times) = &mut times {
                     let time = times.read(record.value, record.timestamp_ms);
                     ends.time = ends.time.max(time.map(|time| (time, file)));

@@ -29,6 +29,13 @@ pub enum PlanError {
     Passing(#[from] anyhow::Error),
 }
 
+impl PlanError {
+    /// `problem` completes a sentence about the variable.
+    pub fn of_switch(problem: impl std::fmt::Display) -> Self {
+        Self::Setting(format!("WEIR_SWITCH_AT {problem}"))
+    }
+}
+
 pub struct Lister<'a> {
     pub reading: &'a Reading,
     /// Set when the result is no longer wanted.

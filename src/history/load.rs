@@ -58,6 +58,13 @@ pub struct Seam {
     pub follows_archive: bool,
 }
 
+impl Seam {
+    /// By partition, the offset from which every record is the topic's own.
+    pub fn own_starts(&self) -> &[i64] {
+        self.cut.as_ref().map_or(&self.starts, |cut| &cut.ends)
+    }
+}
+
 /// The files own the records whose field is before the seam's time, and the topic the others.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cut {

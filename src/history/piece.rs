@@ -71,6 +71,14 @@ impl Piece {
         self.lines.len()
     }
 
+    pub fn records<'a>(
+        &'a self,
+        topic: &'a str,
+        partition: i32,
+    ) -> impl Iterator<Item = Record<'a>> {
+        (0..self.record_count()).map(move |index| self.record(index, topic, partition))
+    }
+
     #[inline]
     pub fn record<'a>(&'a self, index: usize, topic: &'a str, partition: i32) -> Record<'a> {
         let line = &self.lines[index];
@@ -219,7 +227,7 @@ impl<'a> Cutter<'a> {
         let (Some(seam), Some((partition, offset))) = (self.grown_past, filed.place) else {
             return true;
         };
-        let starts = seam.cut.as_ref().map_or(&seam.starts, |cut| &cut.ends);
+        let starts = seam.own_starts();
         match starts.get(partition as usize).filter(|it| offset >= **it) {
             Some(_) if seam.follows_archive && self.shape.has_offsets => return false,
             // A topic that is read whole is no sign of where the files should end.

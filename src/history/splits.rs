@@ -130,8 +130,7 @@ impl Splits {
         while let Some(start) = self.load.first_carried(partition, range.clone()) {
             let mut outcome = Ok(());
             self.read_from(start, |piece| {
-                let records = (0..piece.record_count())
-                    .map(|index| piece.record(index, &self.reading.topic, partition));
+                let records = piece.records(&self.reading.topic, partition);
                 outcome =
                     (records.take_while(|it| it.offset < range.end)).try_for_each(|it| visit(&it));
                 range.start = piece.end;

@@ -87,8 +87,9 @@ impl From<&SinkError> for Trouble {
             Some(202 | 203 | 439 | 745) => Self::Overloaded,
             // No Keeper, a read-only replica, or no quorum.
             Some(225 | 242 | 285 | 286 | 319 | 999) => Self::Replication,
-            // A read-only user, a wrong or missing password, or a missing grant.
-            Some(164 | 192..=194 | 497 | 516) => Self::Denied,
+            // A read-only user.
+            Some(164) => Self::Denied,
+            Some(_) if error.is_refused_login() || error.is_denied() => Self::Denied,
             // No such column, table or database.
             Some(16 | 60 | 81) => Self::Table,
             Some(_) => Self::Other,

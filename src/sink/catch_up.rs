@@ -104,9 +104,8 @@ impl Server {
         if !table.is_replicated() {
             return Ok(());
         }
-        let site = (table.sharding.as_ref()).map_or(Site::Here, |it| Site::Cluster(&it.cluster));
         let tables = BTreeSet::from([table.local_name().clone()]);
-        self.await_replicas(site, &tables).await
+        self.await_replicas(Site::of(table), &tables).await
     }
 
     /// A shard lists an insert before it takes any rows. So one that is listed nowhere is over.

@@ -6,12 +6,19 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::{Server, SinkError};
-use crate::table::quote_text;
+use crate::table::{Table, quote_text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Site<'a> {
     Here,
     Cluster(&'a str),
+}
+
+impl<'a> Site<'a> {
+    /// Where the table's parts are.
+    pub fn of(table: &'a Table) -> Self {
+        (table.sharding.as_ref()).map_or(Self::Here, |it| Self::Cluster(&it.cluster))
+    }
 }
 
 /// By a server's place in `system.clusters`, from 1. The server itself is 0.

@@ -11,7 +11,6 @@ use super::{Server, SinkError};
 use crate::table::{TableName, quote_text};
 
 const UNKNOWN_IDENTIFIER: u32 = 47;
-const UNKNOWN_TABLE: u32 = 60;
 /// The only one that `system.zookeeper` shows in every version.
 const MAIN_KEEPER: &str = "default";
 
@@ -106,8 +105,8 @@ impl Server {
 /// `None` if this user may not read the system table, or this version lacks a part of it.
 pub(super) fn unless_hidden<T>(answer: Result<T, SinkError>) -> Result<Option<T>, SinkError> {
     match answer {
-        Err(error) if error.is_denied() => Ok(None),
-        Err(error) if matches!(error.code(), Some(UNKNOWN_IDENTIFIER | UNKNOWN_TABLE)) => Ok(None),
+        Err(error) if error.is_denied() || error.is_unknown_table() => Ok(None),
+        Err(error) if error.code() == Some(UNKNOWN_IDENTIFIER) => Ok(None),
         answer => answer.map(Some),
     }
 }

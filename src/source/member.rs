@@ -231,8 +231,6 @@ fn assign(consumer: &BaseConsumer<Rebalances>, list: &mut TopicPartitionList) ->
     consumer.pause(list)
 }
 
-impl Rebalances {}
-
 impl ClientContext for Rebalances {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.logging.log(level, facility, message);

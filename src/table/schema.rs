@@ -41,13 +41,7 @@ impl Table {
     pub fn local_name(&self) -> &TableName {
         self.sharding.as_ref().map_or(&self.name, |it| &it.local)
     }
-}
 
-pub fn is_replicated(engine: &str) -> bool {
-    engine.starts_with("Replicated") || engine.starts_with("Shared")
-}
-
-impl Table {
     /// Whether rows with one sorting key meet.
     pub fn merges_rows(&self) -> bool {
         !matches!(
@@ -55,6 +49,10 @@ impl Table {
             "MergeTree" | "ReplicatedMergeTree" | "SharedMergeTree" | "Null"
         )
     }
+}
+
+pub fn is_replicated(engine: &str) -> bool {
+    engine.starts_with("Replicated") || engine.starts_with("Shared")
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

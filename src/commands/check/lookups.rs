@@ -27,7 +27,6 @@ pub async fn judge(
     let (name, columns) = (&table.name, key.join(", "));
     let local = table.local_name();
     let (database, quoted) = (quote_text(&local.database), quote_text(&local.name));
-    let site = (table.sharding.as_ref()).map_or(Site::Here, |it| Site::Cluster(&it.cluster));
     let indexes = format!(
         "SELECT primary_key AS expression, 1 AS is_primary FROM system.tables \
          WHERE database = {database} AND name = {quoted} UNION ALL \
@@ -48,7 +47,7 @@ pub async fn judge(
                 .is_some_and(finds),
         }
     };
-    let indexes = clickhouse.ask::<Index>(site, &indexes).await;
+    let indexes = clickhouse.ask::<Index>(Site::of(table), &indexes).await;
     match (indexes, own.first()) {
         (Err(error), _) => report.warn(format!("cannot read the indexes of {name}: {error}"))?,
         (Ok(indexes), Some(first)) if !indexes.values().all(|it| it.iter().any(narrows)) => {

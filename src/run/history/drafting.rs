@@ -70,7 +70,7 @@ impl Planner {
         )?;
         match (basis, ends_in_snapshot(&findings.files, config.args.format)) {
             (Basis::Field(_, None) | Basis::ArchivedOffsets, true) if engine.sums => {
-                return Err(refusal(
+                return Err(PlanError::of_switch(
                     "cannot be auto: a table that keeps sums would count a change again that the \
                      snapshot has. Give the offsets at which the snapshot was taken",
                 )
@@ -172,7 +172,7 @@ impl Planner {
         let ends_in_snapshot = ends_in_snapshot(&findings.files, config.args.format);
         let aim = match (stated, findings.ends.time) {
             (Some(cut), Some((end, _))) if end < cut && topic.has_between(probe, end, cut)? => {
-                return Err(refusal(format!(
+                return Err(PlanError::of_switch(format!(
                     "is after the files' end at {}, and the topic has records in between, which \
                      neither side would store. Give auto, or a time before which the files lack \
                      nothing",
@@ -187,7 +187,7 @@ impl Planner {
                 )));
             }
             (_, Some((end, file))) if end > latest => {
-                return Err(refusal(format!(
+                return Err(PlanError::of_switch(format!(
                     "cannot be auto: {:?} has the time {}, which is yet to come. Give a time",
                     findings.files[file].file.url,
                     show_time(end)
@@ -222,7 +222,7 @@ impl Planner {
 fn after_archive(topic: &Topic, ends: &Ends) -> Result<Draft, PlanError> {
     let count = topic.held().count() as i32;
     if let Some(stray) = ends.offsets.keys().find(|it| **it >= count) {
-        return Err(refusal(format!(
+        return Err(PlanError::of_switch(format!(
             "cannot be auto: the files have offsets of partition {stray}, which the topic does not \
              have. Give a time or offsets"
         )));
@@ -231,8 +231,4 @@ fn after_archive(topic: &Topic, ends: &Ends) -> Result<Draft, PlanError> {
     let mut draft = topic.at_offsets(&starts.collect());
     draft.seam.follows_archive = true;
     Ok(draft)
-}
-
-fn refusal(problem: impl std::fmt::Display) -> PlanError {
-    PlanError::Setting(format!("WEIR_SWITCH_AT {problem}"))
 }
