@@ -7,6 +7,9 @@
 //! The five in the middle do no IO and read no clock. `run` joins them to the two at the ends.
 //! The product is the `weir` command, and [`main`] is all that the library offers.
 
+// Readings of the clock are handed around, so a later call may bring an earlier one.
+#![deny(clippy::unchecked_time_subtraction)]
+
 mod batch;
 mod changelog;
 mod cli;

@@ -177,7 +177,7 @@ impl Driver {
     fn timed<T>(&self, step: &str, request: impl FnOnce() -> T) -> T {
         let asked = self.context.now();
         let answer = request();
-        let seconds = (self.context.now() - asked).as_secs_f64();
+        let seconds = self.context.now().saturating_sub(asked).as_secs_f64();
         let metrics = &self.context.shared.metrics;
         (metrics.commit_seconds.with_label_values(&[step])).inc_by(seconds);
         (metrics.commit_duration.with_label_values(&[step])).observe(seconds);

@@ -1,10 +1,15 @@
 //! The other tests' instruments can see what they are there to see.
 
+use std::process::Command;
+
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use crate::support::events::{self, Audit, Tally};
-use crate::support::{ClickHouse, Fault, Network, Sandbox, Server, Side, Step, wait_until_equal};
+use crate::support::process::Process;
+use crate::support::{
+    ClickHouse, Fault, Network, Sandbox, Server, Side, Step, wait_for, wait_until_equal,
+};
 
 fn insert(ids: &[u64]) -> String {
     let rows: String = ids.iter().map(|&id| events::record(id)).collect();
@@ -27,6 +32,14 @@ fn the_audit_counts_lost_doubled_and_uncommitted_events() {
     };
     assert_eq!(events::audit(&sandbox, &[0, 1, 10, 20, 40]), expected);
     sandbox.assert_events([0, 10, 10, 21, 30]);
+}
+
+#[test]
+#[should_panic(expected = "has crashed: thread 'main' panicked at a.rs:1:1: the cause")]
+fn a_panic_fails_a_test_that_never_looks_at_the_process() {
+    let script = r#"printf "thread 'main' panicked at a.rs:1:1:\nthe cause\n" >&2"#;
+    let mut process = Process::spawn("sh", Command::new("sh").args(["-c", script]));
+    wait_for("it to end", || process.exit_status());
 }
 
 #[test]

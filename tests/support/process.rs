@@ -114,15 +114,21 @@ impl Process {
 }
 
 impl Drop for Process {
+    /// A panic fails the test even if another process has done the work.
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
-        if std::thread::panicking() {
-            let log = self.log();
-            let lines: Vec<_> = log.lines().collect();
-            let last = &lines[lines.len().saturating_sub(LINES_SHOWN_ON_FAILURE)..];
-            let (name, id) = (self.name, self.child.id());
-            eprintln!("--- log of {name} ({id}) ---\n{}", last.join("\n"));
+        let (name, id, log) = (self.name, self.child.id(), self.log());
+        let lines: Vec<_> = log.lines().collect();
+        let panic = lines.windows(2).find(|it| it[0].contains("panicked at"));
+        let panic = panic.map(|it| format!("{name} ({id}) has crashed: {}\n", it.join(" ")));
+        if panic.is_none() && !std::thread::panicking() {
+            return;
         }
+        let last = lines[lines.len().saturating_sub(LINES_SHOWN_ON_FAILURE)..].join("\n");
+        let panic = panic.unwrap_or_default();
+        let report = format!("{panic}--- log of {name} ({id}) ---\n{last}");
+        assert!(std::thread::panicking(), "{report}");
+        eprintln!("{report}");
     }
 }

@@ -137,7 +137,6 @@ impl Exit {
     pub fn expect_code(self, code: i32) -> Self {
         let (stdout, log) = (&self.stdout, &self.log);
         assert_eq!(self.code, Some(code), "weir wrote:\n{stdout}{log}");
-        assert!(!log.contains("panicked at"), "weir wrote:\n{log}");
         self
     }
 }

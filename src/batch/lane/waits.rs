@@ -50,7 +50,8 @@ impl Lane {
                 retry_at: None,
                 has_news: false,
             });
-            let delay = (now - wait.since).clamp(FIRST_RETRY, LAST_RETRY);
+            let waited = now.saturating_sub(wait.since);
+            let delay = waited.clamp(FIRST_RETRY, LAST_RETRY);
             if now >= *wait.retry_at.get_or_insert(now + delay) && (wait.has_news || is_idle) {
                 (wait.retry_at, wait.has_news, cursor.stop) = (None, false, None);
                 // What was found wrong after it was found without its rows.

@@ -116,7 +116,7 @@ impl Progress {
             status.bytes_done.saturating_sub(then),
             status.bytes.saturating_sub(status.bytes_done),
         );
-        let seconds = (now - since).as_secs_f64() * left as f64 / gained as f64;
+        let seconds = now.saturating_sub(since).as_secs_f64() * left as f64 / gained as f64;
         status.seconds_left = (gained > 0).then_some(seconds.ceil() as u64);
         if now >= self.next_line && left > 0 {
             self.next_line = now + LINE_INTERVAL;
@@ -130,7 +130,7 @@ impl History {
     #[inline]
     pub fn heard_topic(&mut self, now: Moment) {
         if let Switch::Begun(since) = self.progress.switch {
-            self.progress.switch = Switch::Took(now - since);
+            self.progress.switch = Switch::Took(now.saturating_sub(since));
         }
     }
 
@@ -276,15 +276,21 @@ impl Driver {
 mod tests {
     use super::*;
 
-    #[test]
-    fn the_estimate_counts_what_was_stored_since_the_load_was_opened() {
-        let at = |seconds| Moment::ZERO + Duration::from_secs(seconds);
-        let loading = |bytes_done| HistoryStatus {
+    fn at(seconds: u64) -> Moment {
+        Moment::from_secs(seconds)
+    }
+
+    fn loading(bytes_done: u64) -> HistoryStatus {
+        HistoryStatus {
             phase: Phase::Files,
             bytes: 1000,
             bytes_done,
             ..HistoryStatus::default()
-        };
+        }
+    }
+
+    #[test]
+    fn the_estimate_counts_what_was_stored_since_the_load_was_opened() {
         let mut progress = Progress::new("topic");
         progress.searched(900, 1000);
         progress.estimate(at(1));
@@ -297,5 +303,13 @@ mod tests {
         };
         assert_eq!(seconds_left(400, at(12)), Some(4));
         assert_eq!(seconds_left(400, at(20)), Some(20));
+    }
+
+    #[test]
+    fn a_turn_that_began_before_it_opened_the_load_has_no_estimate_yet() {
+        let mut progress = Progress::new("topic");
+        progress.opened(loading(100), at(10));
+        progress.estimate(at(9));
+        assert_eq!(progress.status.unwrap().seconds_left, None);
     }
 }
