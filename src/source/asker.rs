@@ -11,6 +11,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
 use super::Kafka;
 use super::client::Logging;
+use super::hang_up::HangUps;
 use super::raw::{self, Enrolled};
 
 type Client = Arc<Enrolled<BaseConsumer<Logging>>>;
@@ -39,7 +40,14 @@ impl Asker {
     /// A refused login or certificate shows only as a time-out, so its cause takes the error's place.
     pub fn ask<T>(&self, question: impl Fn(&BaseConsumer<Logging>) -> Result<T>) -> Result<T> {
         let client = self.current()?;
-        let answer = question(&client);
+        let mut hang_ups = HangUps::new();
+        let mut answer = question(&client);
+        // The metadata comes once a broker is back, and names the leaders again.
+        while hang_ups.calls_for_repeat(&answer)
+            && client.fetch_metadata(None, hang_ups.time_left()).is_ok()
+        {
+            answer = question(&client);
+        }
         let denies = |error: &KafkaError| {
             error.rdkafka_error_code() == Some(RDKafkaErrorCode::GroupAuthorizationFailed)
         };

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
 
 use super::Kafka;
+use super::hang_up::HangUps;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -18,8 +19,13 @@ pub async fn is_compacted(kafka: &Kafka, topic: &str) -> Result<bool> {
     let admin = kafka.security.roster.enrol(admin);
     let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
     let topic = [ResourceSpecifier::Topic(topic)];
-    let mut described = admin.describe_configs(&topic, &options).await?;
-    let settings = described.pop().context("Kafka's answer is empty")??;
+    let describe = || async { Ok(admin.describe_configs(&topic, &options).await?) };
+    let mut hang_ups = HangUps::new();
+    let mut described = describe().await;
+    while hang_ups.calls_for_repeat(&described) {
+        described = describe().await;
+    }
+    let settings = described?.pop().context("Kafka's answer is empty")??;
     let policy = settings
         .get("cleanup.policy")
         .and_then(|it| it.value.as_ref());

@@ -8,6 +8,7 @@ mod asker;
 mod client;
 mod cluster;
 mod compaction;
+mod hang_up;
 mod member;
 mod raw;
 mod reader;

@@ -1,6 +1,8 @@
 //! `weir verify`.
 
-use crate::support::{Launch, Network, Sandbox, Scene, Side, Step, Topic, assert_mentions, events};
+use crate::support::{
+    Fault, Launch, Network, Sandbox, Scene, Side, Step, Topic, assert_mentions, events,
+};
 
 const TABLE: &str = "traced_events";
 const BAD: &str = r#"{"id":"gg"}"#;
@@ -280,4 +282,30 @@ fn what_cannot_be_audited_is_refused() {
         &stranger.args(&["verify"]).run().expect_code(1).log,
         &["WEIR_GROUP"],
     );
+}
+
+#[test]
+fn a_connection_that_the_broker_drops_changes_no_verdict() {
+    let Scene {
+        launch, sandbox, ..
+    } = &drained(2, 100);
+    let steps = [
+        Step::Discover,
+        Step::ReadOffsets,
+        Step::ListOffsets,
+        Step::DescribeConfigs,
+        Step::Fetch,
+    ];
+    let started = steps.map(|step| {
+        let network = Network::new(sandbox);
+        let cut = network.trap(step, Side::Answer, Fault::Cut);
+        let weir = launch.through(&network).args(&["verify"]).start();
+        (step, weir, cut, network)
+    });
+    for (step, mut weir, cut, _network) in started {
+        let exit = weir.wait_for_exit().expect_code(0);
+        assert!(cut.has_sprung(), "{step:?}");
+        assert_mentions(&exit.stdout, &["100 records, 100 rows"]);
+        assert!(!exit.log.contains("as compacted"), "{}", exit.log);
+    }
 }

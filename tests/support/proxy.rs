@@ -24,6 +24,8 @@ pub enum Step {
     /// Metadata and FindCoordinator.
     Discover,
     Fetch,
+    ListOffsets,
+    DescribeConfigs,
     /// JoinGroup. Under the consumer protocol, the first heartbeat joins.
     Join,
     Heartbeat,

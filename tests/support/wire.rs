@@ -7,12 +7,14 @@ use memchr::memmem;
 use super::proxy::Step;
 
 const FETCH: i16 = 1;
+const LIST_OFFSETS: i16 = 2;
 const METADATA: i16 = 3;
 const OFFSET_COMMIT: i16 = 8;
 const OFFSET_FETCH: i16 = 9;
 const FIND_COORDINATOR: i16 = 10;
 const JOIN_GROUP: i16 = 11;
 const HEARTBEAT: i16 = 12;
+const DESCRIBE_CONFIGS: i16 = 32;
 const CONSUMER_GROUP_HEARTBEAT: i16 = 68;
 
 #[derive(Clone, Copy)]
@@ -59,6 +61,8 @@ impl Protocol {
                 OFFSET_FETCH => Step::ReadOffsets,
                 JOIN_GROUP => Step::Join,
                 FETCH => Step::Fetch,
+                LIST_OFFSETS => Step::ListOffsets,
+                DESCRIBE_CONFIGS => Step::DescribeConfigs,
                 HEARTBEAT | CONSUMER_GROUP_HEARTBEAT => Step::Heartbeat,
                 METADATA | FIND_COORDINATOR => Step::Discover,
                 _ => Step::Other,
