@@ -8,7 +8,7 @@ use crate::support::security::{
     Acl, Authority, Issuer, SESSION, Secrets, SecureBroker, TlsFront, assert_hidden, complaints,
     jwt,
 };
-use crate::support::{Launch, Sandbox, Topic, Weir, assert_mentions, wait_for, wait_until};
+use crate::support::{Exit, Launch, Sandbox, Topic, Weir, assert_mentions, wait_for, wait_until};
 
 const CA: &str = "WEIR_KAFKA_OPT_SSL_CA_LOCATION";
 const CERTIFICATE: &str = "WEIR_KAFKA_OPT_SSL_CERTIFICATE_LOCATION";
@@ -89,10 +89,27 @@ impl Stage {
     /// `verify` makes clients of its own, among them an admin client that nothing polls.
     #[track_caller]
     fn verify(&self, launch: &Launch) -> String {
-        let log = launch.args(&["verify"]).run().expect_code(0).log;
+        let log = run_answered(&launch.args(&["verify"])).expect_code(0).log;
         assert!(!log.contains("as compacted"), "{log}");
         log
     }
+}
+
+/// On busy cores this broker may stall for longer than the 5 s that a command gives it.
+fn if_answered(exit: Exit) -> Option<Exit> {
+    let said = [&*exit.stdout, &exit.log].concat();
+    let mut lines = said.lines().filter(|it| !it.contains(" DEBUG "));
+    let is_silence =
+        |it: &&str| it.contains("OperationTimedOut") || it.contains("BrokerTransportFailure");
+    let silence = lines.find(is_silence).inspect(|it| eprintln!("{it}"));
+    silence.is_none().then_some(exit)
+}
+
+#[track_caller]
+fn run_answered(command: &Launch) -> Exit {
+    wait_for("the broker to answer a command", || {
+        if_answered(command.run())
+    })
 }
 
 /// Asserts that /status and one line of the log give the cause, and that nothing else is said.
@@ -307,9 +324,10 @@ fn check_names_the_setting_to_fix(broker: &SecureBroker) {
             [TOKEN_URL, "refuses the token"],
         ),
     ];
-    let started = cases.map(|(launch, words)| (launch.args(&["check"]).start(), words));
-    for (mut check, words) in started {
-        let exit = check.wait_for_exit().expect_code(1);
+    let checks = cases.map(|(launch, words)| (launch.args(&["check"]), words));
+    for (mut started, check, words) in checks.map(|(it, words)| (it.start(), it, words)) {
+        let exit = if_answered(started.wait_for_exit()).unwrap_or_else(|| run_answered(&check));
+        let exit = exit.expect_code(1);
         assert_mentions(&exit.stdout, &words);
         assert_hidden(&[exit.stdout, exit.log], &["-secret", " WARN Kafka: "]);
     }
@@ -327,12 +345,8 @@ fn check_names_the_setting_to_fix(broker: &SecureBroker) {
         ),
     ];
     for (launch, name, value) in unverified {
-        let log = launch
-            .set(name, value)
-            .args(&["status"])
-            .run()
-            .expect_code(0)
-            .log;
+        let status = launch.set(name, value).args(&["status"]);
+        let log = run_answered(&status).expect_code(0).log;
         assert!(
             matches!(complaints(&log)[..], [line] if line.contains(name)),
             "{log}"
@@ -355,7 +369,8 @@ fn each_acl_is_needed(broker: &SecureBroker) {
     let launch = enough.plain("plain");
     launch.with_consumer_protocol().drain();
     enough.sandbox.assert_ids("traced_events", 0..10);
-    assert_mentions(&launch.args(&["verify"]).run().log, &["as compacted"]);
+    let verified = run_answered(&launch.args(&["verify"]));
+    assert_mentions(&verified.log, &["as compacted"]);
 
     for (acl, words) in [
         (Acl::ReadTopics, "Allow it Read on that group"),
@@ -363,6 +378,6 @@ fn each_acl_is_needed(broker: &SecureBroker) {
     ] {
         let stage = Stage::with_acls(broker, &["half"], &[acl]);
         let check = stage.plain("half").args(&["check"]);
-        assert_mentions(&check.run().expect_code(1).stdout, &[words]);
+        assert_mentions(&run_answered(&check).expect_code(1).stdout, &[words]);
     }
 }
