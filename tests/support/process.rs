@@ -119,15 +119,16 @@ impl Drop for Process {
         let _ = self.child.kill();
         let _ = self.child.wait();
         let (name, id, log) = (self.name, self.child.id(), self.log());
+        let from_panic = log.lines().skip_while(|it| !it.contains("panicked at"));
+        let panic = Vec::from_iter(from_panic.take(2)).join(" ");
+        let heading = match panic.is_empty() {
+            false => format!("{name} ({id}) has crashed: {panic}\n"),
+            true if std::thread::panicking() => String::new(),
+            true => return,
+        };
         let lines: Vec<_> = log.lines().collect();
-        let panic = lines.windows(2).find(|it| it[0].contains("panicked at"));
-        let panic = panic.map(|it| format!("{name} ({id}) has crashed: {}\n", it.join(" ")));
-        if panic.is_none() && !std::thread::panicking() {
-            return;
-        }
         let last = lines[lines.len().saturating_sub(LINES_SHOWN_ON_FAILURE)..].join("\n");
-        let panic = panic.unwrap_or_default();
-        let report = format!("{panic}--- log of {name} ({id}) ---\n{last}");
+        let report = format!("{heading}--- log of {name} ({id}) ---\n{last}");
         assert!(std::thread::panicking(), "{report}");
         eprintln!("{report}");
     }
