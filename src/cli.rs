@@ -7,9 +7,9 @@ use anyhow::Result;
 
 use crate::commands::{self, Outcome};
 use crate::config::{self, Action, Args, BadSetting, Config};
+use crate::kafka::BadOptions;
 use crate::observe::start_logging;
-use crate::run::{self, Ending};
-use crate::source::BadOptions;
+use crate::pipeline::{self, Ending};
 
 const FAILURE: u8 = 1;
 const BAD_SETTING: u8 = 2;
@@ -52,7 +52,7 @@ fn act(args: Args, environment: &BTreeMap<String, String>) -> Result<ExitCode> {
         .build()?;
     let config = |args| Config::new(args, environment);
     let outcome = match args.action.clone().unwrap_or(Action::Run) {
-        Action::Run => run::run(config(args)?, runtime.handle()).map(|ending| match ending {
+        Action::Run => pipeline::run(config(args)?, runtime.handle()).map(|ending| match ending {
             Ending::Done => Outcome::Fine,
             Ending::Blocked => Outcome::Blocked,
         }),

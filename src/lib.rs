@@ -10,27 +10,28 @@
 // Readings of the clock are handed around, so a later call may bring an earlier one.
 #![deny(clippy::unchecked_time_subtraction)]
 
+mod backfill;
 mod batch;
-mod changelog;
 mod cli;
+mod clickhouse;
 mod commands;
 mod config;
 mod delivery;
-mod design;
 #[cfg(test)]
 mod documented;
 mod encode;
-mod history;
+mod format;
+mod kafka;
 mod observe;
+mod pipeline;
+mod record;
 mod resent;
 mod route;
-mod run;
+mod schema;
 mod secrets;
 #[cfg(test)]
 mod simulator;
-mod sink;
-mod source;
-mod table;
+mod sql;
 mod target;
 
 pub use cli::main;

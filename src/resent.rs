@@ -1,4 +1,4 @@
-//! Which records of some offset ranges are resent events, for a reader that has no lane.
+//! Which records of some offset ranges are resent events, for a reader that has no batcher.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -7,7 +7,8 @@ use anyhow::{Context, Result};
 
 use crate::batch::{Allowance, Verdict, Verdicts, Window};
 use crate::config::Config;
-use crate::source::{Cluster, Partition, Reader, Record};
+use crate::kafka::{Cluster, Reader};
+use crate::record::{Partition, Record};
 
 /// Empty unless the topic is deduplicated.
 #[derive(Default)]
@@ -31,7 +32,7 @@ impl Sifted {
         let Some(mut resends) = resends else {
             return Ok(Self::default());
         };
-        // The lanes' windows may have taken their whole share, and could be waiting for this.
+        // The batchers' windows may have taken their whole share, and could be waiting for this.
         let at_once = config.window_memory() / 2 / Window::most_bytes(resends.dedup.window);
         let partitions = Vec::from_iter(ranges.keys().cloned());
         let mut reader = Reader::new(&config.kafka, config.reader_memory() / 4)?;

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use crate::batch::{Rejection, TableBlock};
+use crate::clickhouse::{ClickHouseError, Inspection, Server, TRANSACTIONS, TargetError};
 use crate::config::Config;
 use crate::delivery::TargetState;
 use crate::encode::Plan;
 use crate::route::Route;
-use crate::sink::{Inspection, Server, SinkError, TRANSACTIONS, TargetError};
-use crate::table::TableName;
+use crate::sql::TableName;
 
 #[derive(Clone)]
 pub struct Target {
@@ -42,7 +42,7 @@ pub async fn look_at_all(
     clickhouse: &Server,
     config: &Config,
     known: BTreeMap<TableName, Option<Arc<Plan>>>,
-) -> Result<Targets, SinkError> {
+) -> Result<Targets, ClickHouseError> {
     let names: Vec<_> = known.keys().cloned().collect();
     let mut targets = Targets::new();
     for ((name, plan), inspection) in known.into_iter().zip(clickhouse.inspect_all(&names).await?) {
@@ -73,7 +73,7 @@ pub async fn look_at_all(
 pub async fn tables_in_reach(
     clickhouse: &Server,
     routes: &[Route],
-) -> Result<Vec<TableName>, SinkError> {
+) -> Result<Vec<TableName>, ClickHouseError> {
     let mut tables = clickhouse.writable_tables().await?;
     tables.retain(|table| routes.iter().any(|route| route.may_lead_to(table)));
     Ok(tables)

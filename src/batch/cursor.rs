@@ -5,9 +5,10 @@ use std::sync::Arc;
 use super::sieve::Sieve;
 use super::{DeadLetter, Rejection, Slice};
 use crate::delivery::Moment;
-use crate::design::Alteration;
-use crate::source::{BEGINNING, Record};
-use crate::table::TableName;
+use crate::kafka::BEGINNING;
+use crate::record::Record;
+use crate::schema::Alteration;
+use crate::sql::TableName;
 
 /// Why a partition is not read past its next offset.
 #[derive(Clone, Debug)]

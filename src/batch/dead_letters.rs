@@ -4,14 +4,14 @@ use bytes::Bytes;
 
 use crate::delivery::BatchId;
 use crate::encode::{push_string, push_varint};
-use crate::source::{Filed, Flaw, Header, Record, is_position};
-use crate::table::TableName;
+use crate::record::{FileOrigin, Header, LineError, Record, is_position};
+use crate::sql::TableName;
 
 pub const COLUMNS: &str = "topic, partition, offset, timestamp, key, value, headers, error, target, \
                        consumer_group, batch, failed_at";
 
 /// Dead letters store it, so its value never changes: `[rank, is_row, place]`.
-const FILED_HEADER: &[u8] = b"weir.history";
+const FILE_ORIGIN_HEADER: &[u8] = b"weir.history";
 
 /// A record that was set aside, byte for byte, and the reason.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub struct DeadLetter {
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
     pub headers: Vec<Header>,
-    pub filed: Option<Filed>,
+    pub file_origin: Option<FileOrigin>,
     pub error: String,
     /// The table that it was meant for, or the template if its route gave none.
     pub target: String,
@@ -37,7 +37,7 @@ impl DeadLetter {
             key: record.key.map(Vec::from),
             value: record.value.map(Vec::from),
             headers: record.copy_headers(),
-            filed: record.filed.copied(),
+            file_origin: record.file_origin.copied(),
             error,
             target,
         }
@@ -52,16 +52,19 @@ impl DeadLetter {
             key: self.key.as_deref(),
             value: self.value.as_deref(),
             headers: &self.headers,
-            filed: self.filed.as_ref(),
+            file_origin: self.file_origin.as_ref(),
         }
     }
 
     /// With what a line of a file needs to give the same rows later, unless it never can.
     fn stored_headers(&self) -> Vec<Header> {
-        let own = self.filed.filter(|it| it.flaw.is_none()).map(|it| {
-            let value = serde_json::to_vec(&(it.rank, it.is_row, it.place));
-            (FILED_HEADER.into(), value.ok())
-        });
+        let own = self
+            .file_origin
+            .filter(|it| it.line_error.is_none())
+            .map(|it| {
+                let value = serde_json::to_vec(&(it.rank, it.is_row, it.place));
+                (FILE_ORIGIN_HEADER.into(), value.ok())
+            });
         self.headers.iter().cloned().chain(own).collect()
     }
 
@@ -70,14 +73,14 @@ impl DeadLetter {
         if !is_position(self.offset) {
             return self;
         }
-        let own = self.headers.pop_if(|(name, _)| name == FILED_HEADER);
+        let own = self.headers.pop_if(|(name, _)| name == FILE_ORIGIN_HEADER);
         let parts = own.and_then(|(_, value)| serde_json::from_slice(&value?).ok());
         let (rank, is_row, place) = parts.unwrap_or_default();
-        self.filed = Some(Filed {
+        self.file_origin = Some(FileOrigin {
             rank,
             is_row,
             place,
-            flaw: parts.is_none().then_some(Flaw::SetAside),
+            line_error: parts.is_none().then_some(LineError::SetAside),
         });
         self
     }

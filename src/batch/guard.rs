@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Rejection;
-use crate::source::is_position;
+use crate::record::is_position;
 
 /// Counts start afresh after this many records, or ten times the limit's count if that is more.
 const WINDOW: usize = 100_000;

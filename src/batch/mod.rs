@@ -4,27 +4,27 @@
 //! So the same offset ranges always give the same blocks, however their records arrived, and one
 //! partition can be dropped or held back without touching the others.
 
+mod batcher;
 mod cursor;
 mod dead_letters;
+mod evolver;
 mod guard;
-mod lane;
 mod overlap;
 mod sealed;
-mod shaper;
 mod sieve;
 mod slice;
 mod tables;
 mod window;
 
+pub use batcher::{Batcher, Limits, Workers, without_identity};
 pub use cursor::{Stop, Stopped, Waiter};
 pub use dead_letters::{
     COLUMNS as DEAD_LETTER_COLUMNS, DeadLetter, dead_letter_block, dead_letter_statement,
 };
+pub use evolver::Evolver;
 pub use guard::Policy;
-pub use lane::{Lane, Limits, Workers, without_identity};
 pub use overlap::Overlap;
 pub use sealed::{Part, SealReason, Sealed, Sealing, TableBlock, TableRows};
-pub use shaper::Shaper;
 pub use sieve::{Resends, Verdict, Verdicts};
 pub use slice::{Head, Oldest, Rejection, Share, Slice, misfit};
 pub use tables::Tables;

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::changelog::{TimeField, TimeReader};
-use crate::source::Record;
+use crate::format::{TimeField, TimeReader};
+use crate::record::Record;
 
 #[derive(Clone)]
 pub struct Overlap {

@@ -13,7 +13,7 @@ use super::slice::digest_with;
 use super::{DeadLetter, Head, Share, Slice, dead_letter_block, dead_letter_statement};
 use crate::delivery::{BatchId, Digest, Fingerprint, Moment, Range};
 use crate::encode::{Block, Plan, Tally};
-use crate::table::TableName;
+use crate::sql::TableName;
 
 pub struct Sealed {
     pub ranges: Vec<Range>,
@@ -25,7 +25,7 @@ pub struct Sealed {
     pub tables: BTreeMap<TableName, TableRows>,
     /// One for each range.
     pub heads: Vec<Head>,
-    /// `None` unless a lane has sealed it.
+    /// `None` unless a batcher has sealed it.
     pub sealing: Option<Sealing>,
     pub letters: Vec<DeadLetter>,
 }

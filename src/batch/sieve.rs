@@ -14,12 +14,12 @@ use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::window::{Allowance, NoRoom, Window};
-use crate::changelog::{Dedup, DedupBy, Format, Identifier, Identity};
-use crate::source::Record;
+use crate::format::{Dedup, DedupBy, Format, Identifier, Identity};
+use crate::record::Record;
 
 /// In offsets, for a run of records that share a place in the source's log and for a gap in it.
 /// Records beyond it are never dropped. Without a limit, no warm-up could be sure of their count.
-const LONGEST_RUN: i64 = if cfg!(test) { 8 } else { 4096 };
+const MAX_RUN: i64 = if cfg!(test) { 8 } else { 4096 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -49,7 +49,7 @@ impl Resends {
         // A run that began earlier has a record in the first of these stretches, and so is seen to
         // be too long by the end of the second.
         let for_runs = match self.dedup.by {
-            DedupBy::SourcePosition => 2 * LONGEST_RUN,
+            DedupBy::SourcePosition => 2 * MAX_RUN,
             _ => 0,
         };
         i64::from(self.dedup.window) + for_runs
@@ -177,13 +177,13 @@ impl Sieve {
 impl Run {
     /// How many equal changes came before this one in its run, unless that is too long.
     fn count(&mut self, id: u128, run: u128, offset: i64) -> Option<u64> {
-        if self.id != Some(run) || offset - self.last_offset > LONGEST_RUN {
+        if self.id != Some(run) || offset - self.last_offset > MAX_RUN {
             (self.id, self.first_offset) = (Some(run), offset);
             self.counts.clear();
             self.counts.shrink_to(16);
         }
         self.last_offset = offset;
-        (offset - self.first_offset < LONGEST_RUN).then(|| {
+        (offset - self.first_offset < MAX_RUN).then(|| {
             let count = self.counts.entry(id).or_default();
             std::mem::replace(count, *count + 1)
         })

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use super::DeadLetter;
 use crate::delivery::{Metadata, Range};
 use crate::encode::{BadRecord, Chunk, Encoder, Plan, Rows};
+use crate::record::Record;
 use crate::route::BadRoute;
-use crate::source::Record;
-use crate::table::TableName;
+use crate::sql::TableName;
 
 /// What one partition's dead letters may take of an intent.
 const LETTER_ROOM: usize = 1000;

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::encode::{Chunk, Encoder, Plan, UnknownSeen};
+use crate::record::Record;
 use crate::route::{Aim, BadRoute, Route, Router};
-use crate::source::Record;
-use crate::table::TableName;
+use crate::sql::TableName;
 
 /// Of the fields with no column that are named in the log, for each table of many.
 const UNKNOWN_NAMES: usize = 16;

@@ -7,12 +7,13 @@ use anyhow::Result;
 
 use super::output::{counted, print, say};
 use super::{Outcome, Positions};
-use crate::changelog::looks_like;
 use crate::config::Config;
-use crate::design::{Blueprint, Settings, Shape};
+use crate::format::looks_like;
+use crate::kafka::{Cluster, Reader};
+use crate::record::{Partition, Record};
 use crate::route::{Aim, Router};
-use crate::source::{Cluster, Partition, Reader, Record};
-use crate::table::TableName;
+use crate::schema::{CreateTable, Settings, Shape};
+use crate::sql::TableName;
 
 /// Of each table, from each end of each topic.
 const RECORDS: usize = 500;
@@ -63,7 +64,7 @@ pub fn ddl(config: &Config) -> Result<Outcome> {
     }
     let mut last_database = None;
     for (table, sample) in &samples {
-        match Blueprint::new(table, &sample.shape, &sample.settings) {
+        match CreateTable::new(table, &sample.shape, &sample.settings) {
             Ok(Some(blueprint)) => {
                 if last_database.replace(&table.database) != Some(&table.database) {
                     print(&format!("{};\n", blueprint.create_database()))?;

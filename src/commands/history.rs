@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::Positions;
+use crate::backfill::{HistoryTable, Load, Need, Tracker, stored_of, topic_with_history};
+use crate::clickhouse::Server;
 use crate::config::Config;
-use crate::history::{HistoryTable, Load, Need, Tracker, stored_of, topic_with_history};
 use crate::observe::{HistoryStatus, Phase};
-use crate::sink::Server;
-use crate::source::Partition;
+use crate::record::Partition;
 
 /// `None` if the group has had no load, as far as the settings and the commits suggest.
 pub async fn status(config: &Config, positions: &Positions) -> Result<Option<HistoryStatus>> {

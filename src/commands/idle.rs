@@ -6,7 +6,7 @@ use super::output::{counted, say};
 use super::{Outcome, Positions, kafka_failure};
 use crate::config::Config;
 use crate::delivery::Metadata;
-use crate::source::Cluster;
+use crate::kafka::Cluster;
 
 pub fn idle(config: &Config) -> Result<Outcome> {
     let (cluster, group) = (Cluster::new(&config.kafka)?, &config.kafka.group);

@@ -11,10 +11,10 @@ use tokio::sync::watch;
 
 use super::letters::LetterId;
 use super::own_rows;
+use crate::clickhouse::{ClickHouseError, OwnTable, Server, TargetError};
 use crate::config::Config;
 use crate::delivery::{BatchId, Digest, Insert};
-use crate::sink::{OwnTable, Server, SinkError, TargetError};
-use crate::table::TableName;
+use crate::sql::TableName;
 
 const FORMAT: u32 = 1;
 const DEFINITION: OwnTable = OwnTable {
@@ -205,8 +205,8 @@ impl<'a> Journal<'a> {
         match sent.map_err(|failure| failure.error) {
             Ok(()) => {}
             Err(
-                SinkError::HeldBack
-                | SinkError::Refused {
+                ClickHouseError::HeldBack
+                | ClickHouseError::Refused {
                     code: TOKEN_IN_USE, ..
                 },
             ) => {

@@ -9,9 +9,9 @@ use serde::de::DeserializeOwned;
 use super::journal::Journal;
 use super::own_rows;
 use crate::batch::DeadLetter;
+use crate::clickhouse::{Server, TargetError};
 use crate::config::Config;
-use crate::sink::{Server, TargetError};
-use crate::table::{TableName, quote_text};
+use crate::sql::{TableName, quote_text};
 
 /// Keeps the statement within the server's default `max_query_size`.
 const DELETED_AT_ONCE: usize = 4000;
@@ -148,7 +148,7 @@ impl<'a> Letters<'a> {
                 key: bytes(row.key64)?,
                 value: bytes(row.value64)?,
                 headers: headers.collect::<Result<_>>()?,
-                filed: None,
+                file_origin: None,
                 error: String::new(),
                 target: String::new(),
             };

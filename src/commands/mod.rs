@@ -29,8 +29,9 @@ pub use status::status;
 pub use verify::verify;
 
 use crate::config::Config;
-use crate::source::{Cluster, Commit, Offsets, Partition};
-use crate::table::{TableName, quote_text};
+use crate::kafka::{Cluster, Commit, Offsets};
+use crate::record::Partition;
+use crate::sql::{TableName, quote_text};
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

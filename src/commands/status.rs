@@ -8,11 +8,12 @@ use tokio::runtime::Handle;
 
 use super::output::{counted, print, say, say_table};
 use super::{Outcome, Positions, running};
+use crate::backfill::Stored;
 use crate::config::Config;
 use crate::delivery::{self, BatchId, Intent, Metadata, Note};
-use crate::history::Stored;
+use crate::kafka::Cluster;
 use crate::observe::{Blocked, HistoryStatus, Phase, Status};
-use crate::source::{Cluster, Partition, is_position};
+use crate::record::{Partition, is_position};
 
 #[derive(Serialize)]
 struct Report<'a> {

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use super::args::Compression;
 use super::{Args, BadSetting, passthrough};
+use crate::clickhouse::Connection;
+use crate::clickhouse::access::{self, Access, Auth, Manner, Verify};
 use crate::secrets::{Source, Sources};
-use crate::sink::Connection;
-use crate::sink::access::{self, Access, Auth, Manner, Verify};
 
 const TLS: &str = "TLS to ClickHouse";
 

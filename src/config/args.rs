@@ -9,13 +9,13 @@ use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand, V
 use super::BadSetting;
 use super::history::HistoryArgs;
 use super::values::{self, AuditStart, List, Listen, Place, Start};
-use crate::changelog::{DedupBy, Format};
 use crate::delivery::Resolution;
 use crate::encode::{
     ColumnEncoding, MappedColumn, MissingDocuments, OldRows, Truncate, UnknownFields, VersionSource,
 };
+use crate::format::{DedupBy, Format};
+use crate::kafka::Topics;
 use crate::route::{Mapping, SourceNames, Template};
-use crate::source::Topics;
 
 const KAFKA: &str = "Kafka";
 const CLICKHOUSE: &str = "ClickHouse";

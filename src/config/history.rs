@@ -7,11 +7,11 @@ use tokio::runtime::Handle;
 
 use super::values::{self, List};
 use super::{Args, BadSetting, Config, Place, Start};
-use crate::changelog::{Format, MAX_RECORD_BYTES, TimeField};
+use crate::backfill::files::{Limits, Stores};
+use crate::backfill::{Entries, Reading, SwitchAt};
 use crate::delivery::Digest;
-use crate::history::files::{Limits, Stores};
-use crate::history::{Entries, Reading, SwitchAt};
-use crate::source::Topics;
+use crate::format::{Format, MAX_RECORD_BYTES, TimeField};
+use crate::kafka::Topics;
 
 const HISTORY: &str = "History";
 

@@ -19,13 +19,13 @@ pub use import::Import;
 pub use values::{AuditStart, Listen, Place, Start};
 
 use crate::batch::{Allowance, Limits};
-use crate::changelog::Format;
-use crate::design;
+use crate::clickhouse::Connection;
 use crate::encode::{ChangelogOptions, Options, Truncate, UnknownFields, VersionSource};
+use crate::format::Format;
+use crate::kafka::{Kafka, Topics};
 use crate::route::{Filter, Route, Routing, Rules};
-use crate::sink::Connection;
-use crate::source::{Kafka, Topics};
-use crate::table::TableName;
+use crate::schema;
+use crate::sql::TableName;
 
 /// Exits with 2. The text names the variable and what it accepts, and never holds a secret.
 #[derive(Debug, thiserror::Error)]
@@ -94,7 +94,7 @@ impl Config {
     pub fn old_rows_table(&self) -> TableName {
         TableName::new(
             &self.args.clickhouse_database,
-            crate::sink::OLD_ROWS.name_in_ddl,
+            crate::clickhouse::OLD_ROWS.name_in_ddl,
         )
     }
 
@@ -121,9 +121,9 @@ impl Config {
             && !self.route_of(topic).is_of_transactions()
     }
 
-    pub fn design_settings(&self, topic: &str) -> design::Settings {
+    pub fn design_settings(&self, topic: &str) -> schema::Settings {
         let route = self.route_of(topic);
-        design::Settings {
+        schema::Settings {
             options: self.encode_options(),
             is_replicated: self.args.create_replicated,
             cluster: self.args.clickhouse_cluster.clone(),

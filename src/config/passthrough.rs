@@ -6,11 +6,11 @@ use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
 use super::BadSetting;
+use crate::clickhouse::{reason_to_ignore, refusal_of_setting};
+use crate::kafka::{self, is_own_property, refusal_of_option, variable_of};
 use crate::secrets::{Source, Sources};
-use crate::sink::{reason_to_ignore, refusal_of_setting};
-use crate::source::{self, is_own_property, refusal_of_option, variable_of};
 
-pub const KAFKA_PREFIX: &str = source::VARIABLE_PREFIX;
+pub const KAFKA_PREFIX: &str = kafka::VARIABLE_PREFIX;
 pub const CLICKHOUSE_PREFIX: &str = "WEIR_CLICKHOUSE_SETTING_";
 
 type Pairs = BTreeMap<String, String>;

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::{Args, BadSetting, Config};
 use crate::batch::{Allowance, Resends, Window};
-use crate::changelog::{Dedup, DedupBy, Format};
 use crate::delivery::Digest;
-use crate::source::Topics;
+use crate::format::{Dedup, DedupBy, Format};
+use crate::kafka::Topics;
 
 impl Config {
     /// `None` unless the topic's resent events are dropped.

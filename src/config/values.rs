@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 
 use crate::delivery::Resolution;
-use crate::source::Partition;
+use crate::record::Partition;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Start {

@@ -9,7 +9,7 @@ use super::{
     BatchId, Checkpoint, Command, Delivery, InsertResult, Intent, Metadata, Moment, Note, Notice,
     Offer, Outcome, Position, Range,
 };
-use crate::source::Partition;
+use crate::record::Partition;
 
 pub(super) struct Flight {
     pub topic: Arc<str>,

@@ -1,7 +1,7 @@
 //! Whether an insert whose outcome is unknown may be sent again.
 
 use super::{Fingerprint, Insert, Mark, StoreState, TargetState};
-use crate::table::TableName;
+use crate::sql::TableName;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {

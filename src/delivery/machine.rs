@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::flight::{Flight, Stage};
 use super::{BatchId, Checkpoint, Command, CommitResult, Event, Position, Resolution};
-use crate::source::Partition;
+use crate::record::Partition;
 
 /// Time since any fixed point. It must keep running while the process is paused.
 pub type Moment = Duration;

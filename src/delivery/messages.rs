@@ -7,8 +7,8 @@ use super::{
     BatchId, Doubt, Fingerprint, Insert, Intent, Metadata, Moment, Note, Outcome, Range,
     TargetState,
 };
-use crate::source::Partition;
-use crate::table::TableName;
+use crate::record::Partition;
+use crate::sql::TableName;
 
 #[derive(Clone, Debug)]
 pub enum Event {

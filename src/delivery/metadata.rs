@@ -4,7 +4,7 @@
 //! written as format 1, which every release can read.
 
 use super::{Intent, Note};
-use crate::table::TableName;
+use crate::sql::TableName;
 
 const PREFIX: &str = "weir:";
 

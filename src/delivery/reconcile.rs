@@ -8,7 +8,7 @@ use super::{
     Answer, BatchId, Checkpoint, Command, Delivery, Hold, Metadata, Moment, Note, Notice, Outcome,
     Position, Range, Resolution,
 };
-use crate::source::Partition;
+use crate::record::Partition;
 
 /// Between looks at a partition that waits for another process, and for an operator.
 const PEER_INTERVAL: Duration = Duration::from_millis(250);

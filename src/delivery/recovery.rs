@@ -6,7 +6,7 @@ use super::{
     Answer, BatchId, Built, Command, Delivery, Doubt, Hold, Insert, Intent, Moment, Notice,
     Outcome, Rebuilt, Resolution, Verdict, judge,
 };
-use crate::source::Partition;
+use crate::record::Partition;
 
 impl Delivery {
     /// `members` are the partitions just seen to be in the batch, whoever owns them.

@@ -3,7 +3,7 @@
 use std::ops::{Bound, RangeBounds};
 
 use super::Intent;
-use crate::table::TableName;
+use crate::sql::TableName;
 
 pub struct Remainder {
     /// Where the tables that need their rows begin. `None` if there are none.

@@ -1,8 +1,8 @@
 //! Orders of events that the interface allows and the simulator's driver never produces.
 
 use super::*;
-use crate::source::Partition;
-use crate::table::TableName;
+use crate::record::Partition;
+use crate::sql::TableName;
 
 const BATCH: BatchId = Digest(7);
 const START: Moment = Moment::ZERO;

@@ -5,8 +5,8 @@ use jiter::{JiterErrorType, JsonErrorType};
 use super::fault::{Fault, Kind, Misfit};
 use super::refusal::{Refusal, Subject};
 use super::{MAX_BYTES_OF_RECORD, MAX_ROWS_OF_RECORD, Plan};
-use crate::changelog::Malformed;
-use crate::table::{Column, TableName};
+use crate::format::Malformed;
+use crate::sql::{Column, TableName};
 
 const EXCERPT_BYTES: usize = 200;
 

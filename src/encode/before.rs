@@ -8,7 +8,7 @@ use super::old_rows::moves_to_other_key;
 use super::placement::{has_real_value, may_have_fillers};
 use super::refusal::Refusal;
 use super::{OldRows, VersionSource};
-use crate::changelog::{Encoding, Format, Image, Key, KeyNames, Malformed, Old, Source};
+use crate::format::{Encoding, Format, Image, Key, KeyNames, Malformed, Old, Source};
 
 pub enum Before<'i> {
     /// The new row replaces it, or the table can do without.

@@ -10,7 +10,7 @@ use super::statement::{Form, Sent};
 use super::{Plan, Rows, dictionary};
 
 /// Smaller buffers are copied together, so that many idle partitions do not make many tiny writes.
-const LEAST_SHARED_BYTES: usize = 16 << 10;
+const MIN_SHARED_BYTES: usize = 16 << 10;
 /// Announces a JSON column that is sent as text.
 const JSON_AS_TEXT: [u8; 8] = 1_u64.to_le_bytes();
 
@@ -95,7 +95,7 @@ impl Plan {
 
     /// The select form names the plain type, and the check query reads only that.
     fn with_dictionary(&self, input: &Input, slices: &[Rows], rows: usize) -> Option<[Vec<u8>; 2]> {
-        let is_fit = rows >= dictionary::LEAST_ROWS
+        let is_fit = rows >= dictionary::MIN_ROWS
             && self.table().columns[input.column].type_name == dictionary::TYPE
             && input.missing.is_none()
             && self.form == Form::Plain
@@ -171,12 +171,12 @@ impl Body {
     }
 
     fn take(&mut self, data: Vec<u8>) {
-        if data.len() >= LEAST_SHARED_BYTES {
+        if data.len() >= MIN_SHARED_BYTES {
             self.flush();
             return self.chunks.push(data.into());
         }
         self.pending.extend_from_slice(&data);
-        if self.pending.len() >= 3 * LEAST_SHARED_BYTES {
+        if self.pending.len() >= 3 * MIN_SHARED_BYTES {
             self.flush();
         }
     }

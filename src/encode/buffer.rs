@@ -9,7 +9,7 @@ use std::mem;
 /// Small in tests, so that they all cross pages.
 const PAGE_BYTES: usize = if cfg!(test) { 512 } else { 64 << 10 };
 /// Below it a buffer grows as a `Vec` does, since a table may have thousands that stay small.
-const LEAST_MANAGED_BYTES: usize = PAGE_BYTES / 128;
+const MIN_MANAGED_BYTES: usize = PAGE_BYTES / 128;
 /// A short string is copied in a fixed size, and then cut.
 const OVERSHOOT: usize = 64;
 
@@ -38,7 +38,7 @@ impl Buffer {
         let added = self.data.len() - self.kept;
         self.kept = self.data.len();
         let wanted = 2 * added + OVERSHOOT;
-        if self.data.capacity() - self.kept < wanted && self.kept >= LEAST_MANAGED_BYTES {
+        if self.data.capacity() - self.kept < wanted && self.kept >= MIN_MANAGED_BYTES {
             self.make_room(wanted.min(PAGE_BYTES / 2));
         }
         added

@@ -16,8 +16,8 @@ use super::refusal::Refusal;
 use super::tally::Operation;
 use super::writer::Writer;
 use super::{MissingDocuments, Plan, Truncate, VersionSource};
-use crate::changelog::{Change, Delta, Event, Image, Key, Old, Passed, Snapshot, Source};
-use crate::source::Record;
+use crate::format::{Change, Delta, Event, Image, Key, Old, Passed, Snapshot, Source};
+use crate::record::Record;
 
 /// One record on its way into rows.
 pub struct Application<'a, 'w> {

@@ -6,7 +6,7 @@ use super::node::Node;
 use super::scalar::{Scalar, push_varint, split_varint};
 use super::statement::{Form, Sent, inline_rows, list};
 use super::{Block, Plan};
-use crate::table::quote_text;
+use crate::sql::quote_text;
 
 impl Plan {
     /// A SELECT that gives `row` and the first `constraint` that it breaks, for each refused row

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::unknown::UnknownLog;
 use super::{Encoder, Rows};
-use crate::changelog::Passed;
-use crate::source::Record;
+use crate::format::Passed;
+use crate::record::Record;
 
 pub struct Chunk {
     pub rows: Rows,

@@ -4,8 +4,8 @@ use std::str::FromStr;
 
 use super::fault::{Fault, Outcome};
 use super::layout::Slot;
-use crate::changelog::{Image, Part, Path, Step, is_placeholder};
-use crate::table::TableName;
+use crate::format::{Image, Part, Path, Step, is_placeholder};
+use crate::sql::TableName;
 
 /// One entry of `WEIR_COLUMN_MAP`.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -11,7 +11,7 @@ use super::refusal::Refusal;
 use super::scalar::{Scalar, Token};
 use super::time::ALL_DAYS;
 use super::writer::{Writer, blame};
-use crate::changelog::{Encoding, Json, Reader, Value, could_be_base64};
+use crate::format::{Encoding, Json, Reader, Value, could_be_base64};
 
 /// All that is known of how a value is written.
 #[derive(Clone, Copy)]

@@ -8,7 +8,7 @@ use super::expression::{
     erratic_function, lookup_function, names_read, reads_clock, unrepeatable_function,
 };
 use super::layout::Layout;
-use crate::table::Table;
+use crate::sql::Table;
 
 /// The numbers are indexes into the table's columns.
 #[derive(Debug)]

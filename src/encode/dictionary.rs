@@ -9,7 +9,7 @@ use super::scalar::push_string;
 
 pub const TYPE: &str = "LowCardinality(String)";
 /// For fewer, the work of the server is not worth saving.
-pub const LEAST_ROWS: usize = 4096;
+pub const MIN_ROWS: usize = 4096;
 const VERSION: u64 = 1;
 /// Indexes of two bytes, into keys that come with this block and replace any before.
 const FORM: u64 = 1 | 1 << 9 | 1 << 10;

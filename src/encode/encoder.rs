@@ -7,10 +7,8 @@ use super::refusal::Refusal;
 use super::tally::Operation;
 use super::writer::{Scratch, Writer};
 use super::{BadRecord, MAX_ROWS_OF_RECORD, Plan, Rows, UnknownSeen};
-use crate::changelog::{
-    Decoder, Event, Format, Malformed, Objects, Passed, Tape, Unit, looks_like,
-};
-use crate::source::Record;
+use crate::format::{Decoder, Event, Format, Malformed, Objects, Passed, Tape, Unit, looks_like};
+use crate::record::Record;
 
 /// Scratch space that a larger record needed is freed again.
 const LARGEST_USUAL_RECORD: usize = 1 << 20;
@@ -145,8 +143,8 @@ impl Encoder {
         progress: &mut Progress,
     ) -> Outcome<Option<Passed>> {
         let plan = &*self.plan;
-        if let Some(filed) = record.filed {
-            plan.admit_line(filed, record)?;
+        if let Some(file_origin) = record.file_origin {
+            plan.admit_line(file_origin, record)?;
         }
         let mut writer = Writer::new(&mut rows.buffers, &mut self.scratch, plan);
         writer.spent_bytes = record.value.map_or(0, <[u8]>::len);

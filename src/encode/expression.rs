@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::table::unquote;
+use crate::sql::unquote;
 
 /// Names are compared in lower case and without underscores.
 const UNREPEATABLE_PREFIXES: [&str; 4] = ["rand", "generateuuid", "generaterandom", "nowinblock"];

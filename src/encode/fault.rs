@@ -4,7 +4,7 @@ use jiter::JiterError;
 
 use super::bad_record::excerpt;
 use super::refusal::Refusal;
-use crate::changelog::{Malformed, Unreadable};
+use crate::format::{Malformed, Unreadable};
 
 pub type Outcome<T = ()> = Result<T, Box<Fault>>;
 

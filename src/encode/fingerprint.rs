@@ -9,8 +9,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::layout::Layout;
 use super::scalar::push_string;
 use super::{ChangelogOptions, Options};
-use crate::changelog::Format;
-use crate::table::{Check, Column, DefaultKind, Table};
+use crate::format::Format;
+use crate::sql::{Check, Column, DefaultKind, Table};
 
 /// Raise this with any change that makes some record give other rows.
 const ENCODER_REVISION: i64 = 1;

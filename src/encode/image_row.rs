@@ -13,7 +13,7 @@ use super::row::pass_over;
 use super::scalar::Scalar;
 use super::writer::Writer;
 use super::{MAX_ROWS_OF_RECORD, Plan};
-use crate::changelog::{
+use crate::format::{
     Encoding, Format, Image, Json, Malformed, Part, Reader, Source, is_placeholder,
 };
 
@@ -31,7 +31,7 @@ impl Application<'_, '_> {
             source,
             epoch: options.changelog.version_epoch,
             offset: self.record.offset,
-            rank: self.record.filed.map(|filed| filed.rank),
+            rank: self.record.file_origin.map(|file_origin| file_origin.rank),
             encodings: match self.record.is_snapshot_row() {
                 true => &self.rules.snapshot_encodings,
                 false => &self.rules.encodings,

@@ -10,12 +10,12 @@ use super::node::{Node, TypedPaths};
 use super::scalar::{Scalar, Token, wrong_kind};
 use super::writer::{WRONG_TUPLE_LENGTH, bad_map_key, blame};
 use super::{MAX_BYTES_OF_RECORD, json_text};
-use crate::changelog::{MAX_NESTING, Malformed, Reader, Tape};
+use crate::format::{MAX_NESTING, Malformed, Reader, Tape};
 
 const MAX_PATH_BYTES: usize = 4096;
 const MAX_KEYS: usize = 500_000;
 /// Clearing a set takes as long as it is large.
-const MOST_KEPT_PATHS: usize = 4096;
+const MAX_KEPT_PATHS: usize = 4096;
 
 #[derive(Default)]
 pub struct JsonScratch {
@@ -87,7 +87,7 @@ impl JsonScratch {
         self.path.clear();
         self.keys = 0;
         self.paths_seen.clear();
-        self.paths_seen.shrink_to(MOST_KEPT_PATHS);
+        self.paths_seen.shrink_to(MAX_KEPT_PATHS);
         self.copied_up_to = reader.position();
         self.document(Some(typed_paths), reader, 0)?;
         self.copy_up_to(reader, reader.position());

@@ -12,8 +12,8 @@ use super::marks::Mark;
 use super::names::Names;
 use super::node::{Compiler, Node, UnknownZone};
 use super::shortcut::Shortcut;
-use crate::changelog::Path;
-use crate::table::{Column, ColumnType, DefaultKind, Table};
+use crate::format::Path;
+use crate::sql::{Column, ColumnType, DefaultKind, Table};
 
 #[derive(Debug)]
 pub struct Layout {

@@ -5,8 +5,8 @@ use super::node::{Array, Node};
 use super::number::push_integer;
 use super::scalar::{Scalar, Token};
 use super::writer::Writer;
-use crate::changelog::{Reader, Unit};
-use crate::source::Record;
+use crate::format::{Reader, Unit};
+use crate::record::Record;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lineage {

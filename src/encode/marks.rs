@@ -9,7 +9,7 @@ use super::refusal::Refusal;
 use super::scalar::{Scalar, Token};
 use super::version::Version;
 use super::writer::Writer;
-use crate::changelog::{Encoding, Image, Json, Snapshot, Source, Unit, Value, is_placeholder};
+use crate::format::{Encoding, Image, Json, Snapshot, Source, Unit, Value, is_placeholder};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {

@@ -5,8 +5,8 @@ use super::layout::{Layout, is_computed};
 use super::marks::Mark;
 use super::placement::Placement;
 use super::{ChangelogOptions, UnusableTable, VersionSource};
-use crate::changelog::Encoding;
-use crate::table::{Table, definition};
+use crate::format::Encoding;
+use crate::sql::{Table, definition};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Meaning {

@@ -25,7 +25,7 @@ mod dictionary;
 mod encoder;
 mod expression;
 mod fault;
-mod filed;
+mod file_origin;
 mod fingerprint;
 mod image_row;
 mod json_column;

@@ -1,6 +1,6 @@
 use rustc_hash::FxHashMap;
 
-use crate::changelog::PlainKey;
+use crate::format::PlainKey;
 
 /// The keys that one kind of object may have: a row, a named tuple or a Nested element.
 #[derive(Debug)]

@@ -8,7 +8,7 @@ use super::node::{Array, Node};
 use super::row::pass_over;
 use super::scalar::wrong_kind;
 use super::writer::{Writer, blame};
-use crate::changelog::Reader;
+use crate::format::Reader;
 
 impl Writer<'_> {
     #[inline(never)]

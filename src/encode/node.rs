@@ -9,7 +9,7 @@ use super::names::Names;
 use super::number::FixedPoint;
 use super::scalar::{Enumeration, Scalar};
 use super::time::{Dates, Durations, Instants};
-use crate::table::ColumnType;
+use crate::sql::ColumnType;
 
 /// The numbers are indexes into the buffers of `Rows`.
 #[derive(Debug)]

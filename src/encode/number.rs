@@ -3,7 +3,7 @@
 use ethnum::U256;
 
 use super::fault::Misfit;
-use crate::changelog::PlainNumber;
+use crate::format::PlainNumber;
 
 pub const POWERS_OF_TEN: [u64; 20] = {
     let mut powers = [1; 20];

@@ -8,7 +8,7 @@ use super::UnknownFields;
 use super::fault::{Fault, Kind, Outcome};
 use super::names::Names;
 use super::writer::{Writer, blame};
-use crate::changelog::{Malformed, Reader, carries_row};
+use crate::format::{Malformed, Reader, carries_row};
 
 /// A key that matches only when letter case is ignored. It waits for the end of its object,
 /// because a key with the exact spelling wins wherever it stands.

@@ -2,8 +2,8 @@ use std::str::FromStr;
 
 use super::MappedColumn;
 use super::column_map::names_of;
-use crate::changelog::{Encoding, Format};
-use crate::table::TableName;
+use crate::format::{Encoding, Format};
+use crate::sql::TableName;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Options {

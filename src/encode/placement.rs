@@ -12,8 +12,8 @@ use super::layout::{Layout, Target};
 use super::lineage::Lineage;
 use super::marks::Mark;
 use super::refusal::Refusal;
-use crate::changelog::{Encoding, Image, Json, Key, KeyNames, Part, Path, PlainKey, is_filler};
-use crate::table::Table;
+use crate::format::{Encoding, Image, Json, Key, KeyNames, Part, Path, PlainKey, is_filler};
+use crate::sql::Table;
 
 #[derive(Debug, Default)]
 pub struct Placement {

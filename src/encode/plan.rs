@@ -11,9 +11,9 @@ use super::fingerprint::fingerprint;
 use super::layout::{Layout, Target};
 use super::meaning::{Meaning, Rules};
 use super::statement::{Form, list};
-use crate::changelog::{Decoder, Event, FLAT_FIELDS, Format, Image, Objects, Reader, Tape};
-use crate::source::Record;
-use crate::table::Table;
+use crate::format::{Decoder, Event, FLAT_FIELDS, Format, Image, Objects, Reader, Tape};
+use crate::record::Record;
+use crate::sql::Table;
 
 const MAX_REPORTED_FIELDS: usize = 10_000;
 

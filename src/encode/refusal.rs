@@ -1,6 +1,6 @@
 //! Why a well-formed change cannot be applied. The cure lies in a setting or at the source.
 
-use crate::changelog::Format;
+use crate::format::Format;
 
 const TRUNCATED: &str = "the source table was truncated, dropped or renamed";
 

@@ -6,8 +6,8 @@ use super::fault::{Fault, Kind, Outcome};
 use super::layout::{Layout, Slot, Target};
 use super::node::Node;
 use super::writer::{Writer, blame};
-use crate::changelog::{Image, Json, Reader};
-use crate::source::Record;
+use crate::format::{Image, Json, Reader};
+use crate::record::Record;
 
 impl Writer<'_> {
     #[inline]

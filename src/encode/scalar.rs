@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::fault::{Fault, Misfit, Outcome};
 use super::number::{FixedPoint, Number, plain_float, push_integer};
 use super::time::{Dates, Durations, Instants};
-use crate::changelog::Reader;
+use crate::format::Reader;
 
 #[derive(Clone, Copy)]
 pub enum Token<'a> {

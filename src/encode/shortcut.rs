@@ -12,7 +12,7 @@ use super::scalar::{Scalar, Token, push_string};
 use super::time_text::DAY;
 use super::usual_time::quoted_clock;
 use super::writer::Writer;
-use crate::changelog::{Encoding, Part, PlainKey, PlainNumber, Unit, is_placeholder, plain_string};
+use crate::format::{Encoding, Part, PlainKey, PlainNumber, Unit, is_placeholder, plain_string};
 
 /// All that is needed of a field's slot, in one place.
 #[derive(Debug)]

@@ -17,7 +17,7 @@ use super::derived::Derived;
 use super::expression::with_fixed_clock;
 use super::layout::{Input, Layout};
 use super::node::Node;
-use crate::table::{ColumnType, quote_name, quote_text};
+use crate::sql::{ColumnType, quote_name, quote_text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {

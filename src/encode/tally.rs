@@ -1,7 +1,7 @@
 //! What a run of rows was made from, for the metrics. It has no part in any fingerprint.
 
 use super::marks::Op;
-use crate::changelog::{Change, Unit};
+use crate::format::{Change, Unit};
 
 /// What a record did at its source. All the changes of one record are of one kind.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -9,12 +9,12 @@ use super::fault::Misfit;
 use super::number::{Number, POWERS_OF_TEN, plain_digits};
 use super::scalar::Token;
 use super::time_text::{self, DAY, EPOCH, WallClock};
-use crate::changelog::Unit;
+use crate::format::Unit;
 
 /// 0000-01-01 to 9999-12-31.
 pub const ALL_DAYS: RangeInclusive<i64> = -719_528..=2_932_896;
 /// Too many to be days, or a date such as 20240102 that lacks its quotes.
-const LEAST_EPOCH_FOR_DATE: u64 = 100_000_000;
+const MIN_EPOCH_FOR_DATE: u64 = 100_000_000;
 const AMBIGUOUS_DIGITS: Misfit = Misfit("its digits could be a date or a count since 1970");
 
 /// Date and Date32, in days.
@@ -65,7 +65,7 @@ impl Dates {
 }
 
 fn days_of_number(number: &Number) -> Result<i64, Misfit> {
-    if number.scaled(0)?.magnitude < u128::from(LEAST_EPOCH_FOR_DATE) {
+    if number.scaled(0)?.magnitude < u128::from(MIN_EPOCH_FOR_DATE) {
         return number.integer();
     }
     let seconds = number.scaled(-epoch_scale(number)?)?;

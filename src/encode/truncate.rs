@@ -7,9 +7,9 @@ use super::node::Node;
 use super::scalar::Scalar;
 use super::version::Version;
 use super::{Plan, VersionSource};
-use crate::changelog::Source;
-use crate::source::Record;
-use crate::table::{quote_name, quote_text};
+use crate::format::Source;
+use crate::record::Record;
+use crate::sql::{quote_name, quote_text};
 
 impl Plan {
     /// `None` if no column tells how old a row is.
@@ -50,7 +50,7 @@ impl Plan {
                 VersionSource::SourcePosition => source.rank()?,
             },
             offset: record.offset,
-            rank: record.filed.map(|filed| filed.rank),
+            rank: record.file_origin.map(|file_origin| file_origin.rank),
             change: 0,
             is_new_row: false,
         };

@@ -11,7 +11,7 @@
 
 use ethnum::U256;
 
-use crate::source::Filed;
+use crate::record::FileOrigin;
 
 const EPOCH_BITS: usize = 8;
 const STEP_BITS: u32 = 14;
@@ -40,7 +40,7 @@ impl Version {
         let on_top = |epoch: u8| U256::from(epoch) << (8 * bytes - EPOCH_BITS);
         if let Some(rank) = self.rank {
             let entry = if bytes == 32 {
-                rank >> Filed::PLACE_BITS
+                rank >> FileOrigin::PLACE_BITS
             } else {
                 0
             };
@@ -84,19 +84,19 @@ mod tests {
             ),
             "0100000000000000ab0000000000000000000000000000cd0000000001048005"
         );
-        let filed = |rank, change| Version {
+        let file_origin = |rank, change| Version {
             rank: Some(rank),
             change,
             ..version
         };
-        assert_eq!(hex(filed(0xAB, 2), 8), "0000000000000ab5");
-        assert_eq!(hex(filed((1 << 52) - 1, 99), 8), "00ffffffffffffff");
+        assert_eq!(hex(file_origin(0xAB, 2), 8), "0000000000000ab5");
+        assert_eq!(hex(file_origin((1 << 52) - 1, 99), 8), "00ffffffffffffff");
         let position = 0xCD;
         assert_eq!(
             hex(
                 Version {
                     position,
-                    ..filed(3 << 48 | 0xAB, 2)
+                    ..file_origin(3 << 48 | 0xAB, 2)
                 },
                 32
             ),

@@ -13,7 +13,7 @@ use super::old_rows::Unchanged;
 use super::scalar::{Scalar, Token, push_string, wrong_kind};
 use super::unknown::UnknownLog;
 use super::{MAX_BYTES_OF_RECORD, Plan, UnknownFields};
-use crate::changelog::{Reader, Renderer, Tape, ValueScratch};
+use crate::format::{Reader, Renderer, Tape, ValueScratch};
 
 pub const WRONG_TUPLE_LENGTH: Misfit = Misfit("the tuple has another number of elements");
 

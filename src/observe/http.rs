@@ -12,7 +12,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use super::{Metrics, Status};
-use crate::sink::Server;
+use crate::clickhouse::Server;
 
 /// Well above the longest that the main loop waits for Kafka.
 const STALL_LIMIT: Duration = Duration::from_secs(120);

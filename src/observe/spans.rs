@@ -15,7 +15,7 @@ use opentelemetry_sdk::trace::{self, SdkTracer, SdkTracerProvider, SpanData, Spa
 use url::Url;
 
 /// With the waits for the last batch and for the group, it stays within 30 s.
-const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Dropping it sends the spans that are still queued.
 pub struct Spans(Option<(SdkTracerProvider, SdkTracer)>);
@@ -55,7 +55,7 @@ impl Spans {
 impl Drop for Spans {
     fn drop(&mut self) {
         if let Some((provider, _)) = &self.0
-            && provider.shutdown_with_timeout(FLUSH_PATIENCE).is_err()
+            && provider.shutdown_with_timeout(FLUSH_TIMEOUT).is_err()
         {
             tracing::warn!("the collector has not taken the last spans in time");
         }

@@ -1,6 +1,6 @@
 //! What went wrong in a step that is tried again, in few enough words to be a label.
 
-use crate::sink::{SinkError, TargetError};
+use crate::clickhouse::{ClickHouseError, TargetError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trouble {
@@ -73,11 +73,11 @@ impl Trouble {
     }
 }
 
-impl From<&SinkError> for Trouble {
-    fn from(error: &SinkError) -> Self {
+impl From<&ClickHouseError> for Trouble {
+    fn from(error: &ClickHouseError) -> Self {
         match error.code() {
-            None if matches!(error, SinkError::HeldBack) => Self::Lease,
-            None if matches!(error, SinkError::Waiting(_)) => Self::Waiting,
+            None if matches!(error, ClickHouseError::HeldBack) => Self::Lease,
+            None if matches!(error, ClickHouseError::Waiting(_)) => Self::Waiting,
             None => Self::Unreachable,
             Some(159 | 209) => Self::Timeout,
             Some(252) => Self::TooManyParts,

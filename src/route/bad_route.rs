@@ -1,6 +1,6 @@
 //! Why a record has no table.
 
-use crate::changelog::Format;
+use crate::format::Format;
 
 /// Names in it are cut short and escaped. `Display` gives the cause on one line.
 #[derive(Clone, Debug, thiserror::Error)]

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use regex::Regex;
 
-use crate::source::list_entries;
+use crate::kafka::list_entries;
 
 /// Source tables, each as `db.table` or as a regex for that.
 #[derive(Clone, Debug, Default)]

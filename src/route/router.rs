@@ -4,12 +4,12 @@ use std::borrow::Cow;
 
 use super::template::Piece;
 use super::{BadRoute, Route, Rules};
-use crate::changelog::{
+use crate::encode::excerpt;
+use crate::format::{
     Change, Changes, Decoder, Event, Format, Json, Malformed, Passed, Source, looks_like,
 };
-use crate::encode::excerpt;
-use crate::source::Record;
-use crate::table::TableName;
+use crate::record::Record;
+use crate::sql::TableName;
 
 /// The kind of passed record that a filter leaves out.
 const EXCLUDED: &str = "excluded";

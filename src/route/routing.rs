@@ -8,11 +8,11 @@ use regex::Regex;
 
 use super::template::Piece;
 use super::{BadRoute, Filter, Mapping, Template};
-use crate::changelog::Format;
 use crate::delivery::Digest;
 use crate::encode::excerpt;
-use crate::source::Topics;
-use crate::table::TableName;
+use crate::format::Format;
+use crate::kafka::Topics;
+use crate::sql::TableName;
 
 const SYSTEM_DATABASES: [&str; 3] = ["system", "information_schema", "INFORMATION_SCHEMA"];
 /// Of the 255 bytes of a file's name, ClickHouse keeps the rest for a UUID and an ending.
@@ -295,7 +295,7 @@ impl Route {
         } else if SYSTEM_DATABASES.contains(&database.as_str())
             || name.starts_with(".inner")
             || self.routing.transaction_table().as_ref() == Some(table)
-            || name == crate::sink::OLD_ROWS.name_in_ddl
+            || name == crate::clickhouse::OLD_ROWS.name_in_ddl
             || self.routing.is_own(&self.topic, table)
         {
             BadRoute::Reserved

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use regex::Captures;
 
-use crate::table::TableName;
+use crate::sql::TableName;
 
 const EXPECTED: &str = "expected name or db.name, unquoted, with any of {topic}, {db}, {table}, \
                         {header:NAME} and a group of the topic's regex, such as {1}";

@@ -1,9 +1,9 @@
 use std::sync::Arc;
 
 use super::*;
-use crate::changelog::Format;
-use crate::source::{Header, Record};
-use crate::table::TableName;
+use crate::format::Format;
+use crate::record::{Header, Record};
+use crate::sql::TableName;
 
 pub fn rules(format: Format, table: &str) -> Rules {
     Rules {
@@ -36,7 +36,7 @@ fn aim(route: &Route, value: Option<&str>, headers: &[(&str, &[u8])]) -> String 
         key: Some(br#"{"id":1}"#),
         value: value.map(str::as_bytes),
         headers: &headers,
-        filed: None,
+        file_origin: None,
     };
     match Router::new(route.clone()).aim(&record, |_| None::<()>) {
         Ok(Aim::New(table)) => format!("{}|{}", table.database, table.name),

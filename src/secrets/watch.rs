@@ -7,7 +7,7 @@ use super::{Contents, Sources};
 
 const INTERVAL: Duration = Duration::from_millis(500);
 /// Each try of refused contents is a failed login, so they are spaced out to this many looks.
-const LONGEST_PAUSE: u32 = 8;
+const MAX_PAUSE: u32 = 8;
 
 /// Offers changed contents to `adopt`, on a thread of its own, until it takes them.
 pub fn watch(
@@ -66,7 +66,7 @@ impl Watcher {
             return None;
         }
         self.repeats = self.repeats.wrapping_add(1);
-        if !self.repeats.is_power_of_two() && !self.repeats.is_multiple_of(LONGEST_PAUSE) {
+        if !self.repeats.is_power_of_two() && !self.repeats.is_multiple_of(MAX_PAUSE) {
             return None;
         }
         let (contents, problem) = seen;

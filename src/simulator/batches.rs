@@ -11,7 +11,7 @@ use crate::delivery::{
     Answer, BatchId, Built, Digest, Event, Fingerprint, Insert, Intent, Moment, Offer, Range,
     Rebuilt, Remainder, Resolution, TargetState,
 };
-use crate::source::is_position;
+use crate::record::is_position;
 
 #[derive(Debug)]
 pub struct Block {

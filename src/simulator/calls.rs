@@ -8,7 +8,7 @@ use super::plan::Removal;
 use super::process::{Pid, Task};
 use super::world::{Step, World};
 use crate::delivery::{Checkpoint, CommitResult, Event, Metadata, Note, Outcome};
-use crate::source::Partition;
+use crate::record::Partition;
 
 #[derive(Clone, Debug)]
 pub struct CommitRequest {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::plan::Plan;
 use super::{Millis, RECEIVE_TIMEOUT, VERDICT_LIFE};
 use crate::delivery::{BatchId, Digest, Mark, StoreState, TargetState};
-use crate::table::TableName;
+use crate::sql::TableName;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Table {

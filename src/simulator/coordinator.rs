@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 
 use super::files::index_of;
+use crate::backfill::{Bookmark, Stored};
 use crate::delivery::{Metadata, Note, Position};
-use crate::history::{Bookmark, Stored};
-use crate::source::Commit;
+use crate::kafka::Commit;
 
 pub type MemberId = u32;
 

@@ -9,9 +9,9 @@ use super::marks::Reached;
 use super::plan::Removal;
 use super::process::Pid;
 use super::world::World;
+use crate::backfill::{Course, Need, Stored, Tracker};
 use crate::delivery::{Digest, Position};
-use crate::history::{Course, Need, Stored, Tracker};
-use crate::source::{FIRST_POSITION, Partition, is_position};
+use crate::record::{FIRST_POSITION, Partition, is_position};
 
 pub const TOPIC: &str = "a";
 

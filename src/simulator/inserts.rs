@@ -8,7 +8,7 @@ use super::process::{Attempt, Pid, Task};
 use super::world::{Step, World};
 use super::{LEASE, Millis, RECEIVE_TIMEOUT, VERDICT_LIFE};
 use crate::delivery::{BatchId, Digest, Event, InsertResult, Intent, Moment, Resolution};
-use crate::table::TableName;
+use crate::sql::TableName;
 
 /// An insert whose last bytes have not left.
 #[derive(Debug)]

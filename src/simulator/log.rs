@@ -1,7 +1,7 @@
 //! One Kafka partition. It keeps what compaction and retention remove, for the checkers.
 
 use super::files::index_of;
-use crate::source::Partition;
+use crate::record::Partition;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

@@ -9,11 +9,11 @@ use super::inserts::Upload;
 use super::marks::Reached;
 use super::world::{Step, World};
 use super::{LEASE, Millis, SESSION_TIMEOUT, VERDICT_LIFE};
+use crate::backfill::Tracker;
 use crate::delivery::{
     BatchId, Checkpoint, Command, Delivery, Event, Intent, Moment, Notice, Outcome, Settings,
 };
-use crate::history::Tracker;
-use crate::source::{Partition, is_position};
+use crate::record::{Partition, is_position};
 
 /// Never used twice, so that nothing meant for a dead process reaches its successor.
 pub type Pid = u64;

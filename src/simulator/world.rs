@@ -17,7 +17,7 @@ use super::operator::Operator;
 use super::plan::{Plan, Rates};
 use super::process::{Pid, Process, Task};
 use crate::delivery::Moment;
-use crate::source::Partition;
+use crate::record::Partition;
 
 /// Many times the longest back-off.
 const TIME_TO_CONVERGE: Millis = 600_000;

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use clap::ValueEnum;
 
-use crate::changelog::{Format, looks_like};
 use crate::encode::{
     ChangelogOptions, Encoder, Found, Lookup, MissingDocuments, OldRows, Options, Plan, Rows,
     Truncate, UnknownFields, VersionSource,
 };
-use crate::source::{Header, Record};
-use crate::table::{Column, DefaultKind, Table, TableName};
+use crate::format::{Format, looks_like};
+use crate::record::{Header, Record};
+use crate::sql::{Column, DefaultKind, Table, TableName};
 
 /// Named after the fields of the fixtures.
 const COLUMNS: &str = "id Int64; _id String; user_id Int32; name FixedString(8); i Nullable(Int32); b Bool; \
@@ -58,7 +58,7 @@ impl Bench {
             key: part(),
             value: part(),
             headers: &Vec::<Header>::new(),
-            filed: None,
+            file_origin: None,
         };
         let index =
             (usize::from(*format) * VARIANTS + usize::from(*variant) % VARIANTS) % self.0.len();

@@ -7,20 +7,20 @@
     reason = "the rest of weir uses more of these modules"
 )]
 
-#[path = "../../src/changelog/mod.rs"]
-mod changelog;
+#[path = "../../src/format/mod.rs"]
+mod format;
 mod checks;
 #[path = "../../src/encode/mod.rs"]
 mod encode;
-#[path = "../../src/source/record.rs"]
-mod source;
-#[path = "../../src/table/mod.rs"]
-mod table;
+#[path = "../../src/record.rs"]
+mod record;
+#[path = "../../src/sql/mod.rs"]
+mod sql;
 
 use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex};
 
-use changelog::Format;
+use format::Format;
 use clap::ValueEnum;
 
 static FORMAT: LazyLock<Format> = LazyLock::new(|| {

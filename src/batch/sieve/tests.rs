@@ -4,7 +4,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::source::Header;
+use crate::record::Header;
 
 #[derive(Clone, Default)]
 struct Message {
@@ -37,7 +37,7 @@ impl Message {
             key: self.key.as_deref().map(str::as_bytes),
             value: self.value.as_deref().map(str::as_bytes),
             headers: &self.headers,
-            filed: None,
+            file_origin: None,
         }
     }
 }
@@ -222,13 +222,13 @@ fn random_log(rng: &mut Rng) -> Vec<(i64, u32, u32)> {
 fn naive_duplicates(log: &[(i64, u32, u32)], window: i64) -> BTreeSet<i64> {
     let identity = |index: usize| {
         let (offset, lsn, content) = log[index];
-        let goes_on = |at: &usize| log[*at].1 == lsn && log[at + 1].0 - log[*at].0 <= LONGEST_RUN;
+        let goes_on = |at: &usize| log[*at].1 == lsn && log[at + 1].0 - log[*at].0 <= MAX_RUN;
         let first = (0..index).rev().take_while(goes_on).last().unwrap_or(index);
         let count = log[first..index]
             .iter()
             .filter(|it| it.2 == content)
             .count();
-        (offset - log[first].0 < LONGEST_RUN).then_some((lsn, content, count))
+        (offset - log[first].0 < MAX_RUN).then_some((lsn, content, count))
     };
     let identities = Vec::from_iter((0..log.len()).map(identity));
     let is_duplicate = |index: &usize| {

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Report;
 use super::tables::Tables;
-use crate::sink::Inspection;
+use crate::clickhouse::Inspection;
 
 pub async fn grants(report: &mut Report, tables: &Tables<'_>, found: &Inspection) -> Result<()> {
     if let Some(sharding) = &found.table.sharding {

@@ -3,11 +3,11 @@
 use anyhow::Result;
 
 use super::Report;
+use crate::backfill::Stored;
 use crate::commands::Positions;
 use crate::commands::output::counted;
 use crate::config::{Config, Place};
 use crate::delivery::{Metadata, Note};
-use crate::history::Stored;
 
 pub fn check(report: &mut Report, config: &Config, positions: &Positions) -> Result<()> {
     report.ok(format!("connected to {}", config.kafka.brokers))?;

@@ -7,10 +7,10 @@ use bytesize::ByteSize;
 use tokio::runtime::Handle;
 
 use super::Report;
+use crate::backfill::{Basis, Content, Listed, Lister, PlanError};
 use crate::commands::Positions;
 use crate::commands::output::counted;
 use crate::config::Config;
-use crate::history::{Basis, Content, Listed, Lister, PlanError};
 
 pub fn check(report: &mut Report, config: &Config, positions: Option<&Positions>) -> Result<()> {
     let settings = &config.args.history;

@@ -7,8 +7,8 @@ use serde::Deserialize;
 
 use super::Report;
 use super::tables::Tables;
-use crate::sink::{OLD_ROWS, Site};
-use crate::table::{Table, definition, quote_name, quote_text};
+use crate::clickhouse::{OLD_ROWS, Site};
+use crate::sql::{Table, definition, quote_name, quote_text};
 
 #[derive(Deserialize)]
 struct Index {

@@ -16,7 +16,7 @@ use self::topics::check_topics;
 use super::output::{counted, say};
 use super::{Outcome, Positions};
 use crate::config::Config;
-use crate::source::Cluster;
+use crate::kafka::Cluster;
 
 /// Prints each finding as it is made.
 #[derive(Default)]

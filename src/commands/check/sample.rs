@@ -7,20 +7,21 @@ use anyhow::{Context, Result};
 
 use super::Report;
 use crate::batch::{DeadLetter, Rejection, Sealed, Slice, without_identity};
-use crate::changelog::{Format, looks_like};
+use crate::clickhouse::Server;
 use crate::commands::Positions;
 use crate::commands::output::counted;
 use crate::config::{Config, OnError, Place, Start};
 use crate::encode::{Encoder, Plan};
+use crate::format::{Format, looks_like};
+use crate::kafka::{Cluster, Offsets, Reader};
+use crate::record::Partition;
 use crate::route::{Aim, BadRoute, Route, Router};
-use crate::sink::Server;
-use crate::source::{Cluster, Offsets, Partition, Reader};
-use crate::table::{DefaultKind, TableName};
+use crate::sql::{DefaultKind, TableName};
 use crate::target::violations;
 
 const OFFSETS: i64 = 1000;
 const PARTITIONS: usize = 16;
-const MOST_FIELDS: usize = 1000;
+const MAX_FIELDS: usize = 1000;
 const REJECTIONS_SHOWN: usize = 5;
 
 #[derive(Default)]
@@ -166,7 +167,7 @@ impl Records {
             sample.records += 1;
             let other_format = || looks_like(record).filter(|it| *it != config.args.format);
             sample.other_format = sample.other_format.or_else(other_format);
-            let room = MOST_FIELDS.saturating_sub(sample.fields.len());
+            let room = MAX_FIELDS.saturating_sub(sample.fields.len());
             let fields = plan.field_report(record).into_iter().enumerate();
             let kept = fields.filter(|(index, (_, column))| *index < room || column.is_some());
             sample.fields.extend(kept.map(|(_, field)| field));

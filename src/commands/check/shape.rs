@@ -8,9 +8,9 @@ use super::Report;
 use super::tables::Tables;
 use crate::batch::DeadLetter;
 use crate::config::Config;
-use crate::design::{Blueprint, Rehearsal};
 use crate::encode::{Plan, UnknownFields};
-use crate::table::TableName;
+use crate::schema::{CreateTable, Rehearsal};
+use crate::sql::TableName;
 
 const BAD_RECORDS_SHOWN: usize = 5;
 
@@ -29,7 +29,7 @@ impl Forecast<'_> {
         let (table, settings) = (self.table, self.config.design_settings(self.topic));
         report.heading(format!("Table {table}"))?;
         let mut designs = (self.records.iter())
-            .map(|copy| Blueprint::for_record(table, &copy.record(self.topic), &settings));
+            .map(|copy| CreateTable::for_record(table, &copy.record(self.topic), &settings));
         let mut first_fault = None;
         let blueprint = designs.find_map(|design| {
             design.unwrap_or_else(|bad| {

@@ -5,9 +5,9 @@ use serde::Deserialize;
 
 use super::Report;
 use crate::batch::DEAD_LETTER_COLUMNS;
+use crate::clickhouse::{ClickHouseError, Inspection, Server, TargetError};
 use crate::config::Config;
-use crate::sink::{Inspection, Server, SinkError, TargetError};
-use crate::table::{TableName, quote_text};
+use crate::sql::{TableName, quote_text};
 use crate::target::{Target, plan_for};
 
 /// Below this, other inserts may push a token out before a crashed batch is sent again.
@@ -89,7 +89,7 @@ impl<'a> Tables<'a> {
             let variable = format!("WEIR_CLICKHOUSE_SETTING_{}", name.to_uppercase());
             match self.clickhouse.try_setting(name, value).await {
                 Ok(()) => report.ok(format!("{variable} is accepted"))?,
-                Err(SinkError::Refused {
+                Err(ClickHouseError::Refused {
                     code: UNKNOWN_SETTING,
                     ..
                 }) => {
@@ -103,7 +103,7 @@ impl<'a> Tables<'a> {
                     let hint = hint.unwrap_or_default();
                     report.fail(format!("{variable}: ClickHouse has no such setting{hint}"))?;
                 }
-                Err(SinkError::Refused { code, .. }) => report.fail(format!(
+                Err(ClickHouseError::Refused { code, .. }) => report.fail(format!(
                     "{variable}: ClickHouse refuses this value, or this user's change (code {code})"
                 ))?,
                 Err(error) => report.fail(format!("{variable}: {error}"))?,
@@ -278,7 +278,7 @@ impl<'a> Tables<'a> {
         match self.has(&grant).await {
             Ok(true) => report.ok(format!("the user has {what}, to {purpose}")),
             Ok(false) => report.fail(format!("the user lacks {what}, to {purpose}. {grant}")),
-            Err(SinkError::Refused {
+            Err(ClickHouseError::Refused {
                 code: SYNTAX_ERROR, ..
             }) => report.warn(format!(
                 "this ClickHouse has no CHECK GRANT. To {purpose}, the user needs {what} ON {on}"
@@ -295,7 +295,7 @@ impl<'a> Tables<'a> {
         }
     }
 
-    async fn has(&self, grant: &str) -> Result<bool, SinkError> {
+    async fn has(&self, grant: &str) -> Result<bool, ClickHouseError> {
         #[derive(Deserialize)]
         struct Row {
             result: u8,

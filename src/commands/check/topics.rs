@@ -8,13 +8,14 @@ use anyhow::Result;
 use super::shape::Forecast;
 use super::tables::Tables;
 use super::{Report, sample};
+use crate::clickhouse::{ClickHouseError, Server, TargetError};
 use crate::commands::Positions;
 use crate::config::{Config, OnError};
 use crate::encode::Plan;
+use crate::kafka::{Cluster, is_compacted};
+use crate::record::Partition;
 use crate::route::{LOST_TOMBSTONES, Route};
-use crate::sink::{Server, SinkError, TargetError};
-use crate::source::{Cluster, Partition, is_compacted};
-use crate::table::TableName;
+use crate::sql::TableName;
 use crate::target::tables_in_reach;
 
 struct Checker<'a> {
@@ -68,7 +69,7 @@ pub async fn check_topics(
 async fn table_with_rows(
     clickhouse: &Server,
     routes: &[Route],
-) -> Result<Option<TableName>, SinkError> {
+) -> Result<Option<TableName>, ClickHouseError> {
     let tables = tables_in_reach(clickhouse, routes).await?;
     Ok(clickhouse.first_look(&tables).await?.with_rows)
 }

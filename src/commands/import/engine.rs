@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::table::TableName;
-use crate::table::sql_text::{Token, items, text_of, tokens, unquote};
+use crate::sql::TableName;
+use crate::sql::sql_text::{Token, items, text_of, tokens, unquote};
 
 /// As the server numbers them. Its manual lists two more, which it does not take by position.
 const POSITIONAL: [&str; 17] = [

@@ -16,10 +16,10 @@ use self::pipeline::Pipeline;
 use self::report::{Level, Report};
 use super::Outcome;
 use super::output::{escape, print};
+use crate::clickhouse::{Connection, Server};
 use crate::config::{Args, BadSetting, Import};
-use crate::sink::{Connection, Server};
-use crate::table::TableName;
-use crate::table::sql_text::{Token, tokens};
+use crate::sql::TableName;
+use crate::sql::sql_text::{Token, tokens};
 
 pub async fn import(args: &Args, connection: Connection, request: &Import) -> Result<Outcome> {
     let table = table_name(&request.kafka_table, &args.clickhouse_database)?;

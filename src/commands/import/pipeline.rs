@@ -7,11 +7,11 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::engine::{Engine, Listing, Pairs, Surroundings};
-use crate::sink::{Inspection, Server, SinkError, TargetError};
-use crate::table::{TableName, quote_text};
+use crate::clickhouse::{ClickHouseError, Inspection, Server, TargetError};
+use crate::sql::{TableName, quote_text};
 
 /// Of the Kafka tables that are searched for the same group.
-const MOST_TABLES: usize = 10_000;
+const MAX_TABLES: usize = 10_000;
 
 pub struct Pipeline {
     pub table: TableName,
@@ -157,17 +157,17 @@ impl Pipeline {
     }
 }
 
-async fn listings(server: &Server, condition: &str) -> Result<Vec<Listing>, SinkError> {
+async fn listings(server: &Server, condition: &str) -> Result<Vec<Listing>, ClickHouseError> {
     let sql = format!(
         "SELECT database, name, toString(uuid) AS uuid, engine, engine_full, create_table_query, \
          as_select, arrayZip(dependencies_database, dependencies_table) AS readers \
-         FROM system.tables WHERE {condition} ORDER BY database, name LIMIT {MOST_TABLES}"
+         FROM system.tables WHERE {condition} ORDER BY database, name LIMIT {MAX_TABLES}"
     );
     server.query(&sql).await
 }
 
 /// What this user may not read is left out, and reported where a definition needs it.
-async fn surroundings(server: &Server) -> Result<Surroundings, SinkError> {
+async fn surroundings(server: &Server) -> Result<Surroundings, ClickHouseError> {
     const MACROS: &str = "SELECT macro AS name, substitution AS value FROM system.macros";
     const COLLECTIONS: &str = "SELECT name, collection AS value FROM system.named_collections";
     // The server counts a collection's brokers and topics among its secrets.
@@ -182,7 +182,7 @@ async fn surroundings(server: &Server) -> Result<Surroundings, SinkError> {
     })
 }
 
-fn unless_refused<T>(answer: Result<T, SinkError>) -> Result<Option<T>, SinkError> {
+fn unless_refused<T>(answer: Result<T, ClickHouseError>) -> Result<Option<T>, ClickHouseError> {
     match answer {
         Err(error) if error.is_transient() => Err(error),
         other => Ok(other.ok()),
@@ -192,7 +192,7 @@ fn unless_refused<T>(answer: Result<T, SinkError>) -> Result<Option<T>, SinkErro
 async fn pairs<T: DeserializeOwned>(
     server: &Server,
     sql: &str,
-) -> Result<BTreeMap<String, T>, SinkError> {
+) -> Result<BTreeMap<String, T>, ClickHouseError> {
     let rows = server.query::<Named<T>>(sql).await?;
     Ok(rows.into_iter().map(|it| (it.name, it.value)).collect())
 }

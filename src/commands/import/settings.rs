@@ -3,7 +3,7 @@
 use super::engine::Engine;
 use super::pipeline::Pipeline;
 use super::report::{Level, Report};
-use crate::source::Topics;
+use crate::kafka::Topics;
 
 const JSON_EACH_ROW: [&str; 4] = ["jsoneachrow", "jsonlines", "jsonl", "ndjson"];
 const WHOLE_RECORD: [&str; 4] = ["jsonasstring", "jsonasobject", "rawblob", "lineasstring"];
@@ -59,7 +59,7 @@ const ACCOUNTED_FOR: [&str; 27] = [
     "thread_per_consumer",
     "topic_list",
 ];
-const LONGEST_WAIT_MS: u64 = 24 * 3600 * 1000;
+const MAX_WAIT_MS: u64 = 24 * 3600 * 1000;
 const DEFAULT_DEAD_LETTERS: u64 = 100;
 
 pub fn carry(pipeline: &Pipeline, report: &mut Report) {
@@ -76,7 +76,7 @@ pub fn carry(pipeline: &Pipeline, report: &mut Report) {
     if let Some(wait) = engine.count("kafka_flush_interval_ms") {
         report.set(
             "WEIR_BATCH_MAX_WAIT",
-            format!("{}ms", wait.min(LONGEST_WAIT_MS)),
+            format!("{}ms", wait.min(MAX_WAIT_MS)),
         );
     }
     offsets(pipeline, report);

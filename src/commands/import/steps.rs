@@ -6,7 +6,7 @@ use super::pipeline::Pipeline;
 use super::report::{Level, Report, Step};
 use super::views::{definer, redirect};
 use crate::commands::output::escape;
-use crate::table::{TableName, definition, quote_name, quote_text};
+use crate::sql::{TableName, definition, quote_name, quote_text};
 
 /// The engine's virtual columns that weir fills, each with the engine's type.
 const LINEAGE: [(&str, &str); 8] = [

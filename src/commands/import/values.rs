@@ -4,7 +4,7 @@ use super::engine::is_on;
 use super::pipeline::{Field, Pipeline};
 use super::report::{Level, Report};
 use crate::encode::{MappedColumn, is_own_column};
-use crate::table::ColumnType;
+use crate::sql::ColumnType;
 
 const NESTED_JSON: &str = "input_format_import_nested_json";
 const UNKNOWN_FIELDS: &str = "input_format_skip_unknown_fields";

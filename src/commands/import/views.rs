@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use crate::table::sql_text::{Token, tokens};
-use crate::table::{TableName, quote_name};
+use crate::sql::sql_text::{Token, tokens};
+use crate::sql::{TableName, quote_name};
 
 type Edit = (Range<usize>, String);
 

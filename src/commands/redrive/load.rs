@@ -6,10 +6,10 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::batch::{Limits, Part, Rejection, Sealed, Slice, TableBlock};
+use crate::clickhouse::Server;
 use crate::commands::letters::{Letter, Position};
 use crate::config::Config;
 use crate::encode::{BadRecord, Encoder, Plan, Rows};
-use crate::sink::Server;
 use crate::target::violations;
 
 /// What the next batch takes of some letters, and what it leaves.

@@ -30,10 +30,10 @@ use super::journal::Journal;
 use super::letters::Letters;
 use super::output::{escape, say};
 use super::{Outcome, kafka_failure};
+use crate::clickhouse::{Server, TargetError};
 use crate::config::Config;
-use crate::sink::{Server, TargetError};
-use crate::source::Cluster;
-use crate::table::quote_text;
+use crate::kafka::Cluster;
+use crate::sql::quote_text;
 
 pub async fn redrive(config: &Config) -> Result<Outcome> {
     let clickhouse = Server::new(config.clickhouse.clone());

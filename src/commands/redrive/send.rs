@@ -5,8 +5,8 @@ use std::time::Instant;
 use tokio::sync::watch;
 
 use crate::batch::Part;
+use crate::clickhouse::{InsertFailure, Server};
 use crate::commands::journal::{Entry, Head, Journal, LEASE, State};
-use crate::sink::{InsertFailure, Server};
 
 /// `head` is the announcement. `deadline` is when the verdict that allowed a resend lapses.
 pub async fn send(

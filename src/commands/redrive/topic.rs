@@ -8,16 +8,16 @@ use super::load::seal;
 use super::send::send;
 use super::turn::{Turn, next_turn, unusable};
 use crate::batch::Part;
+use crate::clickhouse::{ClickHouseError, InsertFailure, Server};
 use crate::commands::Outcome;
 use crate::commands::journal::{Entry, Head, Intent, Journal, State, TOKEN_IN_USE};
 use crate::commands::letters::{LetterId, Letters, Position};
 use crate::commands::output::{counted, escape, say};
 use crate::config::Config;
 use crate::delivery::{Answer, Digest, Insert, Resolution, VERDICT_LIFE, Verdict, judge};
-use crate::sink::{InsertFailure, Server, SinkError};
 use crate::target::{Target, look};
 
-const MOST_LETTERS: usize = 10_000;
+const MAX_LETTERS: usize = 10_000;
 const REFUSALS_SHOWN: usize = 20;
 const BEFORE_ALL: Position = (-1, -1);
 
@@ -146,7 +146,7 @@ impl<'a> Redrive<'a> {
     async fn next_page(&self) -> Result<Vec<LetterId>> {
         let limits = self.config.batch_limits();
         // Letters arrive as base64 in JSON, and are held in several forms at once.
-        let most = (limits.rows.min(MOST_LETTERS), limits.bytes / 2);
+        let most = (limits.rows.min(MAX_LETTERS), limits.bytes / 2);
         self.letters.page(&self.journal, self.cursor, most).await
     }
 
@@ -201,7 +201,7 @@ impl<'a> Redrive<'a> {
                     self.conclude(&head, &entry, State::Withdrawn).await?,
                     failure.error,
                 ) {
-                    (Step::Moved, SinkError::HeldBack) | (Step::Contested, _) => {
+                    (Step::Moved, ClickHouseError::HeldBack) | (Step::Contested, _) => {
                         Ok(Step::Contested)
                     }
                     (_, error) if error.is_transient() => bail!(error),
@@ -243,7 +243,7 @@ impl<'a> Redrive<'a> {
         let seen = Instant::now();
         let tables = std::slice::from_ref(&insert.table);
         match self.clickhouse.await_earlier_attempts(tables, *batch).await {
-            Err(SinkError::Waiting(_)) => return Ok(Step::Waiting),
+            Err(ClickHouseError::Waiting(_)) => return Ok(Step::Waiting),
             settled => settled?,
         }
         let Target { plan, state, .. } =
@@ -358,8 +358,8 @@ impl<'a> Redrive<'a> {
 /// After an insert that may have written something.
 fn failed(entry: &Entry, failure: InsertFailure) -> Result<Step> {
     match failure.error {
-        SinkError::HeldBack
-        | SinkError::Refused {
+        ClickHouseError::HeldBack
+        | ClickHouseError::Refused {
             code: TOKEN_IN_USE, ..
         } => Ok(Step::Contested),
         error if error.is_transient() => bail!(error),
@@ -367,7 +367,7 @@ fn failed(entry: &Entry, failure: InsertFailure) -> Result<Step> {
     }
 }
 
-fn refusal(entry: &Entry, error: &SinkError) -> String {
+fn refusal(entry: &Entry, error: &ClickHouseError) -> String {
     let table = &entry.intent.insert.table;
     format!("the insert into {table} is refused. {error}. Cure that and redrive again")
 }

@@ -4,11 +4,11 @@ use anyhow::Result;
 
 use super::load::load;
 use crate::batch::Part;
+use crate::clickhouse::{Server, TargetError};
 use crate::commands::letters::{Letter, Position};
 use crate::config::Config;
 use crate::route::{Aim, Route, Router};
-use crate::sink::{Server, TargetError};
-use crate::table::TableName;
+use crate::sql::TableName;
 use crate::target::{Target, look};
 
 pub struct Turn {

@@ -8,7 +8,7 @@ use super::scope::{Kept, Scope};
 use super::stored::{Found, Letter};
 use crate::commands::Outcome;
 use crate::commands::output::{counted, say};
-use crate::table::TableName;
+use crate::sql::TableName;
 
 /// For each kind of fault and each topic.
 const RANGES_SHOWN: usize = 50;

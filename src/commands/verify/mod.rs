@@ -15,13 +15,14 @@ use self::stored::Stored;
 use self::targets::Targets;
 use super::output::say;
 use super::{Outcome, Positions};
+use crate::backfill::Stored as Commit;
+use crate::clickhouse::Server;
 use crate::config::{AuditStart, BadSetting, Config};
 use crate::delivery::Metadata;
-use crate::history::Stored as Commit;
+use crate::kafka::{Cluster, Reader, is_compacted};
 use crate::observe::Progress;
+use crate::record::Partition;
 use crate::resent::Sifted;
-use crate::sink::Server;
-use crate::source::{Cluster, Partition, Reader, is_compacted};
 
 /// What is compared at a time, which bounds the memory here and in ClickHouse.
 const CHUNK_OFFSETS: i64 = 1_000_000;

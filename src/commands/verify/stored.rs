@@ -9,11 +9,11 @@ use serde::de::DeserializeOwned;
 
 use super::Ranges;
 use super::findings::Expected;
+use crate::clickhouse::Server;
 use crate::commands::journal::Journal;
 use crate::commands::letters::Letters;
 use crate::config::Config;
-use crate::sink::Server;
-use crate::table::{Table, quote_text};
+use crate::sql::{Table, quote_text};
 
 /// Of reading one chunk while a redrive keeps moving letters.
 const ATTEMPTS: usize = 20;

@@ -8,11 +8,11 @@ use anyhow::{Result, anyhow};
 use super::findings::Expected;
 use super::scope::Scope;
 use crate::batch::{Slice, Tables};
+use crate::clickhouse::{Inspection, Server, TargetError};
 use crate::config::Config;
+use crate::record::Record;
 use crate::route::Aim;
-use crate::sink::{Inspection, Server, TargetError};
-use crate::source::Record;
-use crate::table::{Table, TableName};
+use crate::sql::{Table, TableName};
 use crate::target::{plan_for, tables_in_reach};
 
 const SCRATCH_BYTES: usize = 1 << 20;

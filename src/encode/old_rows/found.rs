@@ -6,7 +6,7 @@ use super::cells::{Row, split_value};
 use crate::encode::Plan;
 use crate::encode::scalar::push_string;
 use crate::encode::statement::{Sent, inline_rows, list};
-use crate::table::{ColumnType, quote_name, quote_text};
+use crate::sql::{ColumnType, quote_name, quote_text};
 
 /// ClickHouse keeps it until its batch is settled, so its layout and digest must not change.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -12,7 +12,7 @@ use crate::encode::meaning::{Meaning, Rules};
 use crate::encode::scalar::Scalar;
 use crate::encode::statement::{Sent, inline_rows, list};
 use crate::encode::{Plan, Rows};
-use crate::table::{Column, DefaultKind, Table, definition, quote_name};
+use crate::sql::{Column, DefaultKind, Table, definition, quote_name};
 
 /// Whatever the user's profile says, the answer is fresh and whole, or an error.
 const SETTINGS: &str = "use_query_cache = 0, final = 0, transform_null_in = 1, \

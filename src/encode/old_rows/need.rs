@@ -1,7 +1,7 @@
 //! What the rows of a change still lack.
 
-use crate::changelog::Edit;
 use crate::encode::marks::Op;
+use crate::format::Edit;
 
 /// About what a lookup spends on following one key.
 const KEY_BYTES: usize = 400;

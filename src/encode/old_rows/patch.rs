@@ -4,7 +4,6 @@ use serde_json::{Map, Value};
 
 use super::cells::{Cursor, Row, split_value};
 use super::need::Kept;
-use crate::changelog::{Edit, EditKind, Encoding, Json, Renderer};
 use crate::encode::Plan;
 use crate::encode::buffer::Buffer;
 use crate::encode::decoded::Reading;
@@ -13,9 +12,10 @@ use crate::encode::marks::Mark;
 use crate::encode::node::Node;
 use crate::encode::scalar::{Scalar, push_varint, split_varint};
 use crate::encode::writer::{Scratch, Writer};
+use crate::format::{Edit, EditKind, Encoding, Json, Renderer};
 
 /// Of the elements that one change may add to its arrays without giving them.
-const MOST_PADDING: usize = 100_000;
+const MAX_PADDING: usize = 100_000;
 const NO_SUCH_PATH: Misfit = Misfit("the column has no such path");
 const NOT_JSON: Misfit = Misfit("the stored value is not JSON that weir can edit");
 
@@ -47,7 +47,7 @@ impl<'a> Patcher<'a> {
 
     pub fn keep(&mut self, new: &Row, before: &Row, kept: &Kept) -> Outcome<Row> {
         let layout = &self.plan.layout;
-        self.padding_left = MOST_PADDING;
+        self.padding_left = MAX_PADDING;
         let mut row = new.mixed(before, |slot| kept.slots.binary_search(&slot).is_ok());
         for (slot, edits) in &kept.edits {
             let cell = self.edit_cell(*slot, row.value(*slot), edits);

@@ -2,9 +2,6 @@
 
 use super::need::{Kept, Need, OldRow};
 use super::patch::Patcher;
-use crate::changelog::{
-    Edit, EditKind, Encoding, Image, Json, Key, KeyNames, Malformed, Part, Path, Source, Step,
-};
 use crate::encode::changes::Application;
 use crate::encode::decoded::Reading;
 use crate::encode::fault::{Fault, Outcome};
@@ -14,7 +11,10 @@ use crate::encode::marks::Mark;
 use crate::encode::meaning::Meaning;
 use crate::encode::refusal::Refusal;
 use crate::encode::writer::Writer;
-use crate::source::Record;
+use crate::format::{
+    Edit, EditKind, Encoding, Image, Json, Key, KeyNames, Malformed, Part, Path, Source, Step,
+};
+use crate::record::Record;
 
 /// Debezium puts the other half's key on each half of a key change.
 const NEW_KEY: &[u8] = b"__debezium.newkey";
@@ -309,7 +309,7 @@ fn edit_from(path: &Path, edit: &Edit) -> Result<Option<Edit>, Malformed> {
         (kind, []) => kind.clone(),
         (EditKind::Set(json), _) => {
             let (json, encoding) = (Json::new(json), &Encoding::ExtendedJson);
-            let found = crate::changelog::follow(Part { json, encoding }, beyond)?;
+            let found = crate::format::follow(Part { json, encoding }, beyond)?;
             found.map_or(EditKind::Remove, |json| EditKind::Set(json.into()))
         }
         (EditKind::Truncate(length), [Step::Element(index), ..]) if index < length => {

@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::server::Database;
 use super::{generate, rows};
-use crate::table::ColumnType;
+use crate::sql::ColumnType;
 
 #[test]
 fn random_records_are_stored_as_by_json_each_row() {

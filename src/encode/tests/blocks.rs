@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::server::Database;
 use super::{STRICT, block, plan, rows, table};
 use crate::encode::{Block, Encoder, Plan, Rows};
-use crate::table::{DefaultKind, Table};
+use crate::sql::{DefaultKind, Table};
 
 fn partitioned_by_tags() -> Table {
     let mut table = table(&[

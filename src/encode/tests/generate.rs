@@ -5,7 +5,7 @@ use fastrand::Rng;
 use jiff::SignedDuration;
 
 use crate::encode::time_text::EPOCH;
-use crate::table::ColumnType;
+use crate::sql::ColumnType;
 
 #[rustfmt::skip]
 const SCALARS: &[&str] = &[

@@ -14,9 +14,9 @@ mod values;
 use std::sync::Arc;
 
 use super::{BadRecord, Block, ChangelogOptions, Encoder, Options, Plan, Rows, UnknownFields};
-use crate::changelog::Format;
-use crate::source::{Header, Record};
-use crate::table::{Column, DefaultKind, Table, TableName};
+use crate::format::Format;
+use crate::record::{Header, Record};
+use crate::sql::{Column, DefaultKind, Table, TableName};
 
 const OPTIONS: Options = Options {
     format: Format::Json,
@@ -41,7 +41,7 @@ fn record(value: &(impl AsRef<[u8]> + ?Sized)) -> Record<'_> {
         key: None,
         value: Some(value.as_ref()),
         headers: &NO_HEADERS,
-        filed: None,
+        file_origin: None,
     }
 }
 

@@ -8,7 +8,7 @@ use super::generate::{self, pick, several};
 use super::record;
 use super::server::Database;
 use crate::encode::{Encoder, Plan, Rows};
-use crate::table::ColumnType;
+use crate::sql::ColumnType;
 
 #[rustfmt::skip]
 const FRAGMENTS: &[&str] = &[

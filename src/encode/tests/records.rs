@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::server::Database;
 use super::{OPTIONS, STRICT, block, plan, record, refusal, rows, table};
-use crate::changelog::MAX_RECORD_BYTES;
 use crate::encode::{Encoder, Plan, Rows, UnknownSeen};
-use crate::source::{Header, Record};
+use crate::format::MAX_RECORD_BYTES;
+use crate::record::{Header, Record};
 
 fn body(plan: &Arc<Plan>, values: &[&str]) -> Vec<u8> {
     block(plan, values).chunks.concat()

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::encode::{Block, Plan};
-use crate::table::{Column, DefaultKind, Table, definition, quote_text};
+use crate::sql::{Column, DefaultKind, Table, definition, quote_text};
 
 /// 2023-11-14 22:13:20.123 UTC.
 pub const BATCH_TIME_MS: i64 = 1_700_000_000_123;

@@ -2,7 +2,7 @@
 
 use super::server::{BATCH_TIME_MS, Database};
 use super::{block, plan, rows};
-use crate::table::Check;
+use crate::sql::Check;
 
 /// Columns that ask for the plain form, and for the select form.
 const BOTH_FORMS: [&str; 2] = ["z Int8", "z Enum8('z' = 0)"];

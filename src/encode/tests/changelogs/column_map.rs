@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::super::table;
 use super::{Pipe, debezium, delete, history, insert, message, options, state, tombstone, wrapped};
-use crate::changelog::{Format, Path};
 use crate::encode::{Options, Plan, UnknownFields};
+use crate::format::{Format, Path};
 
 fn mapped(format: Format, list: &str) -> Options {
     Options {

@@ -3,8 +3,8 @@
 use clap::ValueEnum;
 
 use super::*;
-use crate::changelog::looks_like;
 use crate::encode::{MissingDocuments, VersionSource};
+use crate::format::looks_like;
 
 #[test]
 fn canal_has_many_rows_and_only_strings() {

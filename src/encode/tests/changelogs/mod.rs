@@ -16,12 +16,12 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::server::Database;
-use crate::changelog::Format;
 use crate::encode::{
     BadRecord, ChangelogOptions, Encoder, Found, Incomplete, Lookup, Options, Plan, Rows,
     UnknownFields,
 };
-use crate::source::{Header, Record};
+use crate::format::Format;
+use crate::record::{Header, Record};
 
 /// A record's key and value.
 pub type Message = (Option<String>, Option<String>);

@@ -1,0 +1,142 @@
+//! Commit metadata of format 3: a history load's id and position, in front of any other note.
+//!
+//! ```text
+//! weir:3:{"load":"00000000000010ad","at":4611686019501129770} weir:1:{"member":…}
+//! ```
+//!
+//! Meanwhile the committed offset stands where the topic will be read from.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::delivery::{Digest, Metadata};
+use crate::kafka::Commit;
+use crate::record::{Partition, is_position};
+
+const PREFIX: &str = "weir:3:";
+
+pub type LoadId = Digest;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bookmark {
+    pub load: LoadId,
+    /// All of this partition's lines before it are stored. Absent after the switch, for as long
+    /// as the load decides which of the topic's records are passed over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at: Option<i64>,
+}
+
+/// A partition's commit, taken apart.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stored {
+    pub offset: i64,
+    pub bookmark: Option<Bookmark>,
+    pub metadata: Metadata,
+}
+
+impl Bookmark {
+    /// What it may take of the commit metadata.
+    pub const MAX_BYTES: usize = 60;
+
+    pub fn before(self, note: &str) -> String {
+        let json = serde_json::to_string(&self).expect("a bookmark has no maps");
+        let space = if note.is_empty() { "" } else { " " };
+        format!("{PREFIX}{json}{space}{note}")
+    }
+
+    fn split(metadata: &[u8]) -> Option<(Self, &[u8])> {
+        let text = metadata.strip_prefix(PREFIX.as_bytes())?;
+        let (json, note) = text.split_at(memchr::memchr(b' ', text).unwrap_or(text.len()));
+        let bookmark: Self = serde_json::from_slice(json).ok()?;
+        (bookmark.at.is_none_or(is_position)).then_some((bookmark, note.trim_ascii_start()))
+    }
+}
+
+impl Stored {
+    pub fn of(commit: &Commit) -> Self {
+        let parts = Bookmark::split(&commit.metadata);
+        Self {
+            offset: commit.offset,
+            bookmark: parts.map(|(bookmark, _)| bookmark),
+            metadata: Metadata::decode(parts.map_or(&commit.metadata, |(_, note)| note)),
+        }
+    }
+
+    /// Its position while it is in the files, and its offset afterwards.
+    pub fn progress(&self) -> i64 {
+        self.bookmark.and_then(|it| it.at).unwrap_or(self.offset)
+    }
+}
+
+/// Those of one topic, by partition.
+pub fn stored_of(commits: &BTreeMap<Partition, Commit>, topic: &str) -> BTreeMap<i32, Stored> {
+    let own = commits.iter().filter(|(it, _)| *it.topic == *topic);
+    own.map(|(it, commit)| (it.index, Stored::of(commit)))
+        .collect()
+}
+
+/// The topic of a group's history load: the stated one, or else one whose commits name a load.
+pub fn topic_with_history<'a>(
+    stated: Option<&'a str>,
+    commits: &'a BTreeMap<Partition, Commit>,
+) -> Option<&'a str> {
+    let mut marked = commits
+        .iter()
+        .filter(|(_, it)| Stored::of(it).bookmark.is_some());
+    stated.or_else(|| Some(&marked.next()?.0.topic))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::delivery::Note;
+    use crate::record::FIRST_POSITION;
+
+    fn read(metadata: &str) -> Stored {
+        Stored::of(&Commit {
+            offset: 7,
+            metadata: metadata.into(),
+        })
+    }
+
+    /// Released processes have written these lines: add to the file, and change nothing in it.
+    #[test]
+    fn the_stored_samples_of_format_3_open_whole() {
+        let at = FIRST_POSITION + (1 << 30) + 42;
+        let member = Note::Member {
+            batch: Digest(0xfeed),
+            anchor: 0,
+            start: at,
+            end: at + 500,
+        };
+        let parts = [(Some(at), None), (Some(at), Some(member)), (None, None)];
+        let samples: Vec<_> = include_str!("metadata_v3.txt").lines().collect();
+        assert_eq!(samples.len(), parts.len());
+        for (sample, (at, note)) in samples.into_iter().zip(parts) {
+            let load = Digest(0x10ad);
+            let (bookmark, text) = (Bookmark { load, at }, Metadata::encode(note.as_ref()));
+            assert_eq!(bookmark.before(&text), sample);
+            assert!(sample.len() - text.len() <= Bookmark::MAX_BYTES);
+            let stored = read(sample);
+            assert_eq!(stored.bookmark, Some(bookmark));
+            assert_eq!(
+                stored.metadata,
+                note.map_or(Metadata::Empty, Metadata::Note)
+            );
+            let unaware = Metadata::decode(sample.as_bytes());
+            assert!(matches!(unaware, Metadata::Unreadable(_)));
+        }
+    }
+
+    #[test]
+    fn a_damaged_bookmark_is_not_taken_for_the_end_of_the_load() {
+        for damaged in [
+            "weir:3:",
+            "weir:3:{}",
+            r#"weir:3:{"load":"00000000000010ad","at":5}"#,
+        ] {
+            assert!(matches!(read(damaged).metadata, Metadata::Unreadable(_)));
+        }
+    }
+}

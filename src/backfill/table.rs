@@ -1,0 +1,142 @@
+//! The table of sql/history.sql. Its rows never change, so writing one twice or late is harmless.
+
+use anyhow::anyhow;
+use serde::{Deserialize, Serialize};
+
+use super::bookmark::LoadId;
+use super::load::Load;
+use crate::clickhouse::{ClickHouseError, OwnTable, Server, TargetError};
+use crate::config::Config;
+use crate::observe::HistoryStatus;
+use crate::sql::{TableName, quote_text};
+
+const HISTORY: OwnTable = OwnTable {
+    ddl: include_str!("../../sql/history.sql"),
+    name_in_ddl: "weir_history",
+    purpose: "the list of history files",
+    cure: "Create it as in sql/history.sql and weir resumes by itself",
+};
+const ROWS_AT_ONCE: usize = 5000;
+
+pub struct HistoryTable<'a> {
+    clickhouse: &'a Server,
+    name: TableName,
+    group: &'a str,
+    topic: &'a str,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    consumer_group: &'a str,
+    topic: &'a str,
+    load: LoadId,
+    kind: &'a str,
+    number: usize,
+    path: &'a str,
+    detail: &'a str,
+}
+
+#[derive(Deserialize)]
+struct Detail {
+    detail: String,
+}
+
+impl<'a> HistoryTable<'a> {
+    pub fn new(clickhouse: &'a Server, config: &'a Config, topic: &'a str) -> Self {
+        Self {
+            clickhouse,
+            name: TableName::new(&config.args.clickhouse_database, HISTORY.name_in_ddl),
+            group: &config.kafka.group,
+            topic,
+        }
+    }
+
+    pub async fn keep(&self, load: &Load, details: &[String]) -> Result<(), TargetError> {
+        let row = |(number, detail): (usize, &'_ String)| match number.checked_sub(1) {
+            None => self.row(load.id, "load", 0, "", detail),
+            Some(file) => self.row(load.id, "file", number, &load.files[file].file.url, detail),
+        };
+        let mut rows = details.iter().enumerate().map(row).peekable();
+        while rows.peek().is_some() {
+            self.write(rows.by_ref().take(ROWS_AT_ONCE).collect())
+                .await?;
+        }
+        Ok(())
+    }
+
+    pub async fn fetch(&self, id: LoadId) -> Result<Load, TargetError> {
+        let mut details = Vec::new();
+        loop {
+            let (first, end) = (details.len(), details.len() + ROWS_AT_ONCE);
+            let page = format!(
+                "load = '{id}' AND kind != 'switch' AND number >= {first} AND number < {end} \
+                 ORDER BY number LIMIT 1 BY number"
+            );
+            details.extend(self.details(&page).await?);
+            if details.len() < end {
+                break;
+            }
+        }
+        let opened = Load::open(&details).and_then(|load| match load.id == id {
+            true => Ok(load),
+            false => Err(anyhow!("its rows have been altered")),
+        });
+        opened.map_err(|error| {
+            TargetError::Unusable(format!(
+                "the group is in history load {id}, which cannot be read from {}: {error}. weir resumes \
+                 by itself once this server has its rows. If they are lost for good, empty the targets and start again under \
+                 a new WEIR_GROUP",
+                self.name
+            ))
+        })
+    }
+
+    /// Before the switch, and again once its duration is known.
+    pub async fn keep_switch(&self, id: LoadId, status: &HistoryStatus) -> Result<(), TargetError> {
+        let detail = serde_json::to_string(status).expect("a status has no maps");
+        let is_timed = status.switch.iter().any(|it| it.took_seconds.is_some());
+        (self.write(self.row(id, "switch", is_timed.into(), "", &detail))).await
+    }
+
+    /// What was last said of a load of this group that reached its topic.
+    pub async fn last_switch(&self) -> Result<Option<HistoryStatus>, ClickHouseError> {
+        let group = quote_text(self.group);
+        let rest = format!(
+            "consumer_group = {group} AND kind = 'switch' \
+             ORDER BY written_at DESC, number DESC LIMIT 1"
+        );
+        let found = self.details(&rest).await?.pop();
+        Ok(found.map(|detail| serde_json::from_str(&detail).unwrap_or_default()))
+    }
+
+    fn row(&self, load: LoadId, kind: &str, number: usize, path: &str, detail: &str) -> String {
+        let row = Row {
+            consumer_group: self.group,
+            topic: self.topic,
+            load,
+            kind,
+            number,
+            path,
+            detail,
+        };
+        serde_json::to_string(&row).expect("a row has no maps") + "\n"
+    }
+
+    async fn write(&self, rows: String) -> Result<(), TargetError> {
+        let statement = format!("INSERT INTO {} FORMAT JSONEachRow", self.name.quoted());
+        let own = (&self.name, &HISTORY);
+        (self
+            .clickhouse
+            .write_own(own, &statement, rows.into(), "history"))
+        .await
+    }
+
+    async fn details(&self, rest: &str) -> Result<Vec<String>, ClickHouseError> {
+        let (table, topic) = (self.name.quoted(), quote_text(self.topic));
+        let sql = format!("SELECT detail FROM {table} WHERE topic = {topic} AND {rest}");
+        match self.clickhouse.query::<Detail>(&sql).await {
+            Err(error) if error.is_unknown_table() => Ok(Vec::new()),
+            rows => Ok(rows?.into_iter().map(|row| row.detail).collect()),
+        }
+    }
+}

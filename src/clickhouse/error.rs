@@ -1,0 +1,256 @@
+use crate::secrets::TlsFault;
+
+/// The longest part of a server's answer that is repeated. It can quote whole rows.
+const MESSAGE_LIMIT: usize = 600;
+/// What hyper says when a TLS 1.3 alert comes before the request has left. It drops the alert.
+const CLOSED_AT_ONCE: &str = "connection was not ready";
+const IN_VIEW: &str = "while pushing to view";
+/// UNKNOWN_USER, WRONG_PASSWORD, REQUIRED_PASSWORD and AUTHENTICATION_FAILED.
+const LOGIN_REFUSED: [u32; 4] = [192, 193, 194, 516];
+const LOGIN_CURE: &str = "Authentication failed: the user or its password is wrong. Check \
+    WEIR_CLICKHOUSE_USER, and WEIR_CLICKHOUSE_PASSWORD or WEIR_CLICKHOUSE_AUTH";
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ClickHouseError {
+    /// No answer, or one that is not ClickHouse's.
+    #[error("ClickHouse does not answer: {0}")]
+    Unreachable(String),
+    #[error("ClickHouse says: {message}")]
+    Refused { code: u32, message: String },
+    #[error("the insert was held back, because Kafka did not renew its lease in time")]
+    HeldBack,
+    /// For a shard, a replica or the first server.
+    #[error("{0}")]
+    Waiting(String),
+}
+
+impl ClickHouseError {
+    /// Whether it passes with no one's help. Everything is retried; the rest is also "blocked".
+    pub fn is_transient(&self) -> bool {
+        const TRANSIENT: &[u32] = &[
+            3,    // UNEXPECTED_END_OF_FILE
+            32,   // ATTEMPT_TO_READ_AFTER_EOF
+            33,   // CANNOT_READ_ALL_DATA
+            159,  // TIMEOUT_EXCEEDED
+            198,  // DNS_ERROR
+            202,  // TOO_MANY_SIMULTANEOUS_QUERIES
+            203,  // NO_FREE_CONNECTION
+            209,  // SOCKET_TIMEOUT
+            210,  // NETWORK_ERROR
+            216,  // QUERY_WITH_SAME_ID_IS_ALREADY_RUNNING
+            225,  // NO_ZOOKEEPER
+            236,  // ABORTED
+            241,  // MEMORY_LIMIT_EXCEEDED
+            242,  // TABLE_IS_READ_ONLY
+            243,  // NOT_ENOUGH_SPACE
+            252,  // TOO_MANY_PARTS
+            254,  // NO_ACTIVE_REPLICAS
+            279,  // ALL_CONNECTION_TRIES_FAILED
+            285,  // TOO_FEW_LIVE_REPLICAS
+            286,  // UNSATISFIED_QUORUM_FOR_PREVIOUS_WRITE
+            289,  // REPLICA_IS_NOT_IN_QUORUM
+            319,  // UNKNOWN_STATUS_OF_INSERT
+            369,  // ALL_REPLICAS_ARE_STALE
+            394,  // QUERY_WAS_CANCELLED
+            439,  // CANNOT_SCHEDULE_TASK
+            473,  // DEADLOCK_AVOIDED
+            499,  // S3_ERROR
+            519,  // NO_REMOTE_SHARD_AVAILABLE
+            745,  // SERVER_OVERLOADED
+            999,  // KEEPER_EXCEPTION
+            1000, // POCO_EXCEPTION
+        ];
+        self.code().is_none_or(|code| TRANSIENT.contains(&code)) && !self.is_about_a_value()
+    }
+
+    pub fn is_unknown_table(&self) -> bool {
+        self.code() == Some(60)
+    }
+
+    /// Whether ClickHouse raises it before it writes a block to the table named in the INSERT.
+    /// A view's table may raise the same code after that.
+    pub(super) fn precedes_writing(&self) -> bool {
+        const BEFORE_WRITING: &[u32] = &[
+            16,  // NO_SUCH_COLUMN_IN_TABLE
+            53,  // TYPE_MISMATCH
+            60,  // UNKNOWN_TABLE
+            70,  // CANNOT_CONVERT_TYPE
+            81,  // UNKNOWN_DATABASE
+            115, // UNKNOWN_SETTING
+            117, // INCORRECT_DATA
+            164, // READONLY
+            202, // TOO_MANY_SIMULTANEOUS_QUERIES
+            252, // TOO_MANY_PARTS
+            395, // FUNCTION_THROW_IF_VALUE_IS_NON_ZERO, from the statement's own type check
+            452, // SETTING_CONSTRAINT_VIOLATION
+            469, // VIOLATED_CONSTRAINT
+            497, // ACCESS_DENIED
+            516, // AUTHENTICATION_FAILED
+        ];
+        // A view may have been created since the table was looked at.
+        matches!(self, Self::Refused { code, message } if BEFORE_WRITING.contains(code) && !message.contains(IN_VIEW))
+    }
+
+    /// Whether a function has refused a value, which blames a row rather than the table.
+    pub fn is_about_a_value(&self) -> bool {
+        const ABOUT_A_VALUE: &[u32] = &[
+            6,   // CANNOT_PARSE_TEXT
+            26,  // CANNOT_PARSE_QUOTED_STRING
+            27,  // CANNOT_PARSE_INPUT_ASSERTION_FAILED
+            32,  // ATTEMPT_TO_READ_AFTER_EOF, for an empty string
+            36,  // BAD_ARGUMENTS
+            38,  // CANNOT_PARSE_DATE
+            41,  // CANNOT_PARSE_DATETIME
+            69,  // ARGUMENT_OUT_OF_BOUND
+            70,  // CANNOT_CONVERT_TYPE
+            72,  // CANNOT_PARSE_NUMBER
+            117, // INCORRECT_DATA
+            153, // ILLEGAL_DIVISION
+            321, // VALUE_IS_OUT_OF_RANGE_OF_DATA_TYPE
+            349, // CANNOT_INSERT_NULL_IN_ORDINARY_COLUMN
+            376, // CANNOT_PARSE_UUID
+            395, // FUNCTION_THROW_IF_VALUE_IS_NON_ZERO
+            407, // DECIMAL_OVERFLOW
+            467, // CANNOT_PARSE_BOOL
+            675, // CANNOT_PARSE_IPV4
+            676, // CANNOT_PARSE_IPV6
+            691, // UNKNOWN_ELEMENT_OF_ENUM
+        ];
+        matches!(self, Self::Refused { code, message } if ABOUT_A_VALUE.contains(code) && message.contains("while executing"))
+    }
+
+    pub fn is_denied(&self) -> bool {
+        const ACCESS_DENIED: u32 = 497;
+        self.code() == Some(ACCESS_DENIED)
+    }
+
+    pub fn is_refused_login(&self) -> bool {
+        self.code().is_some_and(|it| LOGIN_REFUSED.contains(&it))
+    }
+
+    /// The message, followed by a general `cure` unless it names the setting to fix.
+    pub fn or_cure(&self, cure: &str) -> String {
+        let is_tls = matches!(self, Self::Unreachable(why) if why.contains("TLS"));
+        match is_tls || self.is_refused_login() {
+            true => self.to_string(),
+            false => format!("{self}. {cure}"),
+        }
+    }
+
+    pub fn code(&self) -> Option<u32> {
+        match self {
+            Self::Unreachable(_) | Self::HeldBack | Self::Waiting(_) => None,
+            Self::Refused { code, .. } => Some(*code),
+        }
+    }
+
+    fn from_response(response: &str) -> Self {
+        let one_line = response
+            .trim()
+            .chars()
+            .map(|it| if it.is_control() { ' ' } else { it });
+        let mut message: String = one_line.take(MESSAGE_LIMIT).collect();
+        if response.contains(IN_VIEW) && !message.contains(IN_VIEW) {
+            message += &format!(" … {IN_VIEW}");
+        }
+        let digits = |rest: &str| {
+            rest.split(|it: char| !it.is_ascii_digit())
+                .next()?
+                .parse()
+                .ok()
+        };
+        match message
+            .split_once("Code: ")
+            .and_then(|(_, rest)| digits(rest))
+        {
+            // The server's own words run to a page, and name none of weir's settings.
+            Some(code) if LOGIN_REFUSED.contains(&code) => Self::Refused {
+                code,
+                message: format!("Code: {code}. {LOGIN_CURE}"),
+            },
+            Some(code) => Self::Refused { code, message },
+            None => Self::Unreachable(message),
+        }
+    }
+}
+
+impl From<clickhouse::error::Error> for ClickHouseError {
+    fn from(error: clickhouse::error::Error) -> Self {
+        match error {
+            clickhouse::error::Error::BadResponse(response) => Self::from_response(&response),
+            other => {
+                let error = anyhow::Error::new(other);
+                Self::Unreachable(match TlsFault::of(&format!("{error:#}")) {
+                    Some(fault) => explain(fault).into(),
+                    None => match error.root_cause().to_string() {
+                        cause if cause == CLOSED_AT_ONCE => format!(
+                            "it closed the connection at once. Over TLS, that may mean that {}",
+                            explain(TlsFault::ClientRefused)
+                        ),
+                        cause => cause,
+                    },
+                })
+            }
+        }
+    }
+}
+
+fn explain(fault: TlsFault) -> &'static str {
+    match fault {
+        TlsFault::WrongName => {
+            "its TLS certificate is for another host. Put one of the certificate's names in \
+             WEIR_CLICKHOUSE_URL"
+        }
+        TlsFault::OutOfDate => {
+            "its TLS certificate has expired, or is not valid yet. Renew it, or correct this \
+             machine's clock"
+        }
+        TlsFault::Untrusted => {
+            "its TLS certificate is not from a CA that weir trusts. Put that CA in \
+             WEIR_CLICKHOUSE_CA_FILE"
+        }
+        TlsFault::ClientRefused => {
+            "it wants a valid TLS client certificate from a CA that it trusts. Give one in \
+             WEIR_CLICKHOUSE_CERT_FILE and WEIR_CLICKHOUSE_KEY_FILE"
+        }
+        TlsFault::NotTls => {
+            "that port does not speak TLS. Put the HTTPS port in WEIR_CLICKHOUSE_URL, or http://"
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_whole_number_is_the_code() {
+        let error = ClickHouseError::from_response("Code: 530. DB::Exception: Code: 53.\nx");
+        assert_eq!(error.code(), Some(530));
+        assert!(!error.precedes_writing() && !error.is_transient());
+        assert!(!error.to_string().contains('\n'));
+    }
+
+    #[test]
+    fn a_view_s_error_follows_the_write_however_long_it_is() {
+        let refusal = format!("Code: 53. DB::Exception: {}", "x".repeat(2 * MESSAGE_LIMIT));
+        assert!(ClickHouseError::from_response(&refusal).precedes_writing());
+        let in_view = format!("{refusal}: while pushing to view d.v");
+        assert!(!ClickHouseError::from_response(&in_view).precedes_writing());
+    }
+
+    #[test]
+    fn an_unmet_quorum_passes_and_leaves_the_outcome_unknown() {
+        for code in [285, 286, 289, 319] {
+            let error =
+                ClickHouseError::from_response(&format!("Code: {code}. DB::Exception: quorum"));
+            assert!(error.is_transient() && !error.precedes_writing(), "{code}");
+        }
+    }
+
+    #[test]
+    fn a_gateway_s_answer_proves_nothing() {
+        let error = ClickHouseError::from_response("502 Bad Gateway");
+        assert!(error.is_transient() && !error.precedes_writing());
+    }
+}

@@ -1,0 +1,147 @@
+//! The tables that no token makes safe to write twice.
+
+use super::TargetError;
+use super::catalog::{Catalog, Entry, REACH_LIMIT};
+use super::server::Defaults;
+use super::shards::{ShardView, Spread};
+use super::stores::setting;
+use crate::sql::TableName;
+
+/// Gives the first thing that defeats the guarantee, here or on a shard, with its cure.
+pub(super) fn check_reach(
+    root: &TableName,
+    catalog: &Catalog,
+    defaults: &Defaults,
+) -> Result<(), TargetError> {
+    if let Some(hazard) = hazard(root, catalog, defaults) {
+        return Err(TargetError::Unusable(hazard));
+    }
+    for (name, entry) in catalog {
+        let Some(spread) = &entry.spread else {
+            continue;
+        };
+        let spread = spread.as_ref().map_err(Clone::clone)?;
+        let on_shards = || (spread.shards.iter()).find_map(|it| shard_hazard(name, spread, it));
+        if let Some(hazard) = second_way(name, catalog).or_else(on_shards) {
+            return Err(TargetError::Unusable(hazard));
+        }
+    }
+    Ok(())
+}
+
+/// A shard gets the token without the views that the rows have passed.
+fn second_way(distributed: &TableName, catalog: &Catalog) -> Option<String> {
+    let mut name = distributed;
+    for _ in 0..catalog.len() {
+        let mut feeders = (catalog.iter()).filter(|(_, it)| it.successors().contains(name));
+        let (first, _) = feeders.next()?;
+        if let Some((second, _)) = feeders.next() {
+            return Some(format!(
+                "rows reach the Distributed table {distributed} through both {first} and \
+                 {second}, and its shards would drop those that come second as a resend. Join the \
+                 two in one view, or give each a table of its own"
+            ));
+        }
+        name = first;
+    }
+    None
+}
+
+fn shard_hazard(name: &TableName, spread: &Spread, shard: &ShardView) -> Option<String> {
+    let (local, number, has_copies) = (&spread.local, shard.number, shard.addresses.len() > 1);
+    if has_copies && !shard.replicates_itself {
+        return Some(format!(
+            "shard {number} of {name} has several replicas and no internal_replication, so a \
+             failed insert can leave them with different rows. Use Replicated tables, and set \
+             internal_replication to true"
+        ));
+    }
+    shard.nodes.iter().find_map(|node| {
+        let is_alone =
+            |entry: &Entry| entry.engine.ends_with("MergeTree") && !entry.is_replicated();
+        let alone = node.catalog.iter().find(|(_, it)| is_alone(it));
+        let fault = match alone.filter(|_| has_copies) {
+            _ if !node.catalog.contains_key(local) => format!(
+                "{local} does not exist, or the cluster's user cannot see it. Create it and weir \
+                 resumes by itself"
+            ),
+            Some((table, _)) => format!(
+                "{table} is not Replicated, so a resend to another replica would be stored \
+                 again. Use a Replicated engine"
+            ),
+            None => hazard(local, &node.catalog, &node.facts.defaults)?,
+        };
+        let address = &node.address;
+        Some(format!("on shard {number} of {name} ({address}), {fault}"))
+    })
+}
+
+fn hazard(root: &TableName, catalog: &Catalog, defaults: &Defaults) -> Option<String> {
+    if catalog.len() > REACH_LIMIT {
+        return Some(format!(
+            "an insert into {root} reaches more than {REACH_LIMIT} views and tables. Drop some views"
+        ));
+    }
+    catalog.iter().find_map(|(name, entry)| {
+        if entry.is_view() && entry.create_table_query.is_empty() {
+            let quoted = name.quoted();
+            return Some(format!(
+                "this user cannot see which table the view {name} feeds. GRANT SHOW ON {quoted}"
+            ));
+        }
+        if let Some(unseen) = entry
+            .successors()
+            .iter()
+            .find(|it| !catalog.contains_key(it))
+        {
+            return Some(format!(
+                "{name} feeds {unseen}, which does not exist or which this user cannot see. \
+                 Create it, or GRANT SHOW ON {}",
+                unseen.quoted()
+            ));
+        }
+        let (fault, cure) = engine_hazard(entry, name == root, defaults)?;
+        Some(match name == root {
+            true => format!("{name} {fault}. {cure}"),
+            false => format!("{name}, which {root} feeds through a view, {fault}. {cure}"),
+        })
+    })
+}
+
+fn engine_hazard(
+    entry: &Entry,
+    is_root: bool,
+    defaults: &Defaults,
+) -> Option<(String, &'static str)> {
+    const WRITE_BEHIND: &str = "Write to the MergeTree table behind it";
+    let engine = entry.engine.as_str();
+    Some(match engine {
+        "Null" => return None,
+        "MaterializedView" if !is_root => return None,
+        _ if engine.ends_with("MergeTree") => {
+            if setting(entry, "async_insert", defaults) == 0 {
+                return None;
+            }
+            let fault = "has async_insert = 1, which overrides the query's setting and mixes \
+                         batches under one token";
+            (
+                fault.into(),
+                "Set it to 0 with ALTER TABLE … MODIFY SETTING async_insert = 0",
+            )
+        }
+        "Buffer" => {
+            let fault = "is a Buffer table, which acknowledges rows that are only in memory";
+            (fault.into(), WRITE_BEHIND)
+        }
+        "Distributed" if entry.spread.is_some() => return None,
+        "Distributed" => {
+            let fault = "is a Distributed table behind another, where the rows of several shards \
+                         would meet under one token";
+            (fault.into(), WRITE_BEHIND)
+        }
+        _ => (
+            format!("has the engine {engine}, which cannot recognize a resent batch"),
+            "Use a table of the MergeTree family, or a Null table whose views feed one",
+        ),
+    })
+}

@@ -1,0 +1,91 @@
+//! The table of sql/old_rows.sql, which keeps what a lookup found until its batch is settled.
+
+use serde::Deserialize;
+
+use super::{ClickHouseError, OwnTable, Server, TargetError};
+use crate::delivery::{BatchId, Digest};
+use crate::encode::{Found, push_string, push_varint};
+use crate::sql::TableName;
+
+pub const OLD_ROWS: OwnTable = OwnTable {
+    ddl: include_str!("../../sql/old_rows.sql"),
+    name_in_ddl: "weir_old_rows",
+    purpose: "the old rows of batches in flight",
+    cure: "Create it as in sql/old_rows.sql and weir resumes by itself",
+};
+const FORMAT: u8 = 1;
+
+/// Names one batch's old rows for one table by their content, so a late writer changes nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct Receipt {
+    pub batch: BatchId,
+    pub digest: Digest,
+}
+
+impl Server {
+    /// Stores `found`, and empties the entries of batches that are settled.
+    pub async fn keep_old_rows(
+        &self,
+        table: &TableName,
+        receipt: Receipt,
+        found: &Found,
+        spent: &[Receipt],
+    ) -> Result<(), TargetError> {
+        let (batch, mut rows) = (receipt.batch, Vec::new());
+        push_row(&mut rows, receipt, found, false);
+        for receipt in spent {
+            push_row(&mut rows, *receipt, &Found::default(), true);
+        }
+        let statement = format!(
+            "INSERT INTO {} (batch, digest, format, columns, rows, is_spent) FORMAT RowBinary",
+            table.quoted()
+        );
+        let purpose = format!("old-rows/{batch}");
+        (self.write_own((table, &OLD_ROWS), &statement, rows.into(), &purpose)).await
+    }
+
+    /// `None` if they are gone, or are not what the receipt names.
+    pub async fn kept_old_rows(
+        &self,
+        table: &TableName,
+        Receipt { batch, digest }: Receipt,
+    ) -> Result<Option<Found>, ClickHouseError> {
+        #[derive(Deserialize)]
+        struct Heading {
+            names: Vec<String>,
+            types: Vec<String>,
+        }
+        let entry = format!(
+            "FROM {} WHERE batch = '{batch}' AND digest = '{digest}' AND format = {FORMAT} \
+             AND NOT is_spent LIMIT 1",
+            table.quoted()
+        );
+        let heading = format!("SELECT columns.name AS names, columns.type AS types {entry}");
+        let heading = match self.query::<Heading>(&heading).await {
+            Err(error) if error.is_unknown_table() => None,
+            found => found?.pop(),
+        };
+        let Some(Heading { names, types }) = heading else {
+            return Ok(None);
+        };
+        let rows = format!("SELECT rows {entry}");
+        let found = Found {
+            columns: names.into_iter().zip(types).collect(),
+            rows: (self.query_bytes(&rows, "RawBLOB", usize::MAX).await?).unwrap_or_default(),
+        };
+        Ok((found.digest() == digest.0).then_some(found))
+    }
+}
+
+fn push_row(out: &mut Vec<u8>, Receipt { batch, digest }: Receipt, found: &Found, is_spent: bool) {
+    for id in [batch, digest] {
+        push_string(out, id.to_string().as_bytes());
+    }
+    out.push(FORMAT);
+    push_varint(out, found.columns.len());
+    for text in found.columns.iter().flat_map(|(name, kind)| [name, kind]) {
+        push_string(out, text.as_bytes());
+    }
+    push_string(out, &found.rows);
+    out.push(is_spent.into());
+}

@@ -1,0 +1,114 @@
+//! Which token log in Keeper a Replicated table has, and whether this replica can write to it.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering;
+
+use serde::Deserialize;
+
+use super::catalog::{Entries, Entry};
+use super::nodes::{ByNode, Site, join};
+use super::{ClickHouseError, Server};
+use crate::sql::{TableName, quote_text};
+
+const UNKNOWN_IDENTIFIER: u32 = 47;
+/// The only one that `system.zookeeper` shows in every version.
+const MAIN_KEEPER: &str = "default";
+
+pub struct Replica {
+    pub keeper: String,
+    pub path: String,
+    pub is_read_only: bool,
+    /// When Keeper created the token log. It tells the table from an earlier one at its path, and
+    /// from one in another Keeper. It is not read on shards.
+    pub birth: Option<String>,
+}
+
+impl Replica {
+    pub fn token_log(&self) -> String {
+        let birth = self.birth.as_deref().unwrap_or_default();
+        format!("{}:{} {birth}", self.keeper, self.path)
+    }
+}
+
+impl Server {
+    pub(super) async fn add_replicas(
+        &self,
+        site: Site<'_>,
+        condition: &str,
+        all: &mut ByNode<Entries>,
+    ) -> Result<(), ClickHouseError> {
+        #[derive(Deserialize)]
+        struct Row {
+            database: String,
+            table: String,
+            zookeeper_name: String,
+            zookeeper_path: String,
+            is_readonly: u8,
+        }
+        if !(all.values().flat_map(Entries::values)).any(Entry::is_replicated) {
+            return Ok(());
+        }
+        let sql = format!(
+            "SELECT database, table, zookeeper_name, zookeeper_path, is_readonly \
+             FROM system.replicas WHERE {condition}"
+        );
+        let Some(rows) = unless_hidden(self.ask::<Row>(site, &sql).await)? else {
+            return Ok(());
+        };
+        join(all, rows, |entries, row| {
+            if let Some(entry) = entries.get_mut(&TableName::new(row.database, row.table)) {
+                entry.replica = Some(Replica {
+                    keeper: row.zookeeper_name,
+                    path: row.zookeeper_path,
+                    is_read_only: row.is_readonly != 0,
+                    birth: None,
+                });
+            }
+        });
+        match all.values_mut().next() {
+            Some(entries) if site == Site::Here => self.add_births(entries).await,
+            _ => Ok(()),
+        }
+    }
+
+    async fn add_births(&self, entries: &mut Entries) -> Result<(), ClickHouseError> {
+        #[derive(Deserialize)]
+        struct Row {
+            path: String,
+            birth: String,
+        }
+        let replicas = entries.values_mut().filter_map(|it| it.replica.as_mut());
+        let replicas: Vec<_> =
+            (replicas.filter(|it| it.keeper == MAIN_KEEPER && !it.is_read_only)).collect();
+        let defaults = self.defaults().await?;
+        if replicas.is_empty() || defaults.hides_keeper.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let paths: BTreeSet<_> = replicas.iter().map(|it| quote_text(&it.path)).collect();
+        let sql = format!(
+            "SELECT path, concat(toString(czxid), ' ', toString(toUnixTimestamp(ctime))) AS birth \
+             FROM system.zookeeper WHERE path IN ({}) AND name = 'blocks'",
+            Vec::from_iter(paths).join(", ")
+        );
+        let Some(rows) = unless_hidden(self.query::<Row>(&sql).await)? else {
+            defaults.hides_keeper.store(true, Ordering::Relaxed);
+            return Ok(());
+        };
+        for replica in replicas {
+            let own = rows.iter().find(|row| row.path == replica.path);
+            replica.birth = own.map(|row| row.birth.clone());
+        }
+        Ok(())
+    }
+}
+
+/// `None` if this user may not read the system table, or this version lacks a part of it.
+pub(super) fn unless_hidden<T>(
+    answer: Result<T, ClickHouseError>,
+) -> Result<Option<T>, ClickHouseError> {
+    match answer {
+        Err(error) if error.is_denied() || error.is_unknown_table() => Ok(None),
+        Err(error) if error.code() == Some(UNKNOWN_IDENTIFIER) => Ok(None),
+        answer => answer.map(Some),
+    }
+}

@@ -1,0 +1,253 @@
+//! What lies behind a Distributed table: its cluster, and the catalog of each server in it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::catalog::{Catalog, Entries, Entry, catalog_of, reach_of};
+use super::nodes::{ByNode, Site};
+use super::server::Defaults;
+use super::{ClickHouseError, Server, TargetError, settings};
+use crate::encode::{lookup_function, unrepeatable_function};
+use crate::sql::{TableName, definition, quote_text, unquote};
+
+pub struct Spread {
+    pub cluster: String,
+    pub local: TableName,
+    /// As SQL. Empty if there is none.
+    pub key: String,
+    pub shards: Vec<ShardView>,
+}
+
+pub struct ShardView {
+    pub number: u32,
+    pub weight: u32,
+    /// An insert goes to one of its replicas, and not to each.
+    pub replicates_itself: bool,
+    /// Of all its replicas.
+    pub addresses: Vec<String>,
+    /// Those that answer.
+    pub nodes: Vec<Node>,
+}
+
+pub struct Node {
+    pub number: u32,
+    pub address: String,
+    pub facts: Arc<Facts>,
+    /// All that an insert into the local table reaches there.
+    pub catalog: Catalog,
+}
+
+#[derive(Deserialize)]
+pub struct Facts {
+    /// What the server calls itself, whatever the cluster calls it.
+    pub server: String,
+    #[serde(flatten)]
+    pub(super) defaults: Defaults,
+}
+
+/// A row of `system.clusters`.
+#[derive(Deserialize)]
+pub struct Member {
+    shard_num: u32,
+    shard_weight: u32,
+    #[serde(default)]
+    internal_replication: u8,
+    host_name: String,
+    port: u16,
+}
+
+/// A Distributed engine's arguments.
+pub struct Declared {
+    cluster: String,
+    local: TableName,
+    key: String,
+}
+
+pub struct Cluster {
+    pub name: String,
+    pub members: Vec<Member>,
+    pub nodes: ByNode<(Arc<Facts>, Catalog)>,
+}
+
+impl Spread {
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.shards.iter().flat_map(|shard| &shard.nodes)
+    }
+}
+
+impl Member {
+    fn address(&self) -> String {
+        format!("{}:{}", self.host_name, self.port)
+    }
+}
+
+impl Declared {
+    pub fn of(name: &TableName, entry: &Entry) -> Result<Self, TargetError> {
+        let arguments = definition::engine_arguments(&entry.engine_full);
+        let text = |index: usize| {
+            let (text, _) = unquote(arguments.get(index)?)?;
+            Some(text).filter(|it| !it.is_empty())
+        };
+        let key = arguments.get(3).cloned().unwrap_or_default();
+        if let Some(function) = unrepeatable_function(&key).or_else(|| lookup_function(&key)) {
+            return Err(TargetError::Unusable(format!(
+                "{name} is a Distributed table whose sharding key calls {function}(), so a resent \
+                 row may go to a shard that has not seen its token. Shard it by its columns \
+                 alone, as in cityHash64(id)"
+            )));
+        }
+        match (text(0), text(1), text(2)) {
+            (Some(cluster), Some(database), Some(table)) => Ok(Self {
+                cluster,
+                local: TableName::new(database, table),
+                key,
+            }),
+            _ => Err(TargetError::Unusable(format!(
+                "{name} is a Distributed table that does not name the cluster, the database and \
+                 the table of its shards. Name all three in its engine"
+            ))),
+        }
+    }
+
+    pub fn over(self, name: &TableName, cluster: &Cluster) -> Result<Spread, TargetError> {
+        let refuse = |fault: String| {
+            let cluster = &cluster.name;
+            Err(TargetError::Unusable(format!(
+                "{name} is a Distributed table over the cluster {cluster:?}, {fault}"
+            )))
+        };
+        let mut shards = BTreeMap::<u32, ShardView>::new();
+        let mut addresses = BTreeSet::new();
+        for (number, member) in (1..).zip(&cluster.members) {
+            let address = member.address();
+            if !addresses.insert(address.clone()) {
+                return refuse(format!(
+                    "which lists {address} twice, so weir cannot tell its shards' tokens apart. \
+                     Give each shard servers of its own"
+                ));
+            }
+            let shard = shards.entry(member.shard_num).or_insert(ShardView {
+                number: member.shard_num,
+                weight: member.shard_weight,
+                replicates_itself: member.internal_replication != 0,
+                addresses: Vec::new(),
+                nodes: Vec::new(),
+            });
+            shard.addresses.push(address.clone());
+            let answer = cluster.nodes.get(&number);
+            shard.nodes.extend(answer.map(|(facts, all)| Node {
+                number,
+                address,
+                facts: facts.clone(),
+                catalog: reach_of(&self.local, all),
+            }));
+        }
+        match shards.len() {
+            0 => refuse("which this server does not have. Add it to remote_servers".into()),
+            2.. if self.key.is_empty() => {
+                refuse("and has no sharding key. Give it one, as in cityHash64(id)".into())
+            }
+            _ => Ok(Spread {
+                cluster: cluster.name.clone(),
+                local: self.local,
+                key: self.key,
+                shards: shards.into_values().collect(),
+            }),
+        }
+    }
+}
+
+impl Server {
+    /// Reads each cluster once, for all the Distributed tables over it.
+    pub(super) async fn add_spreads(&self, entries: &mut Entries) {
+        let mut by_cluster = BTreeMap::<String, Vec<_>>::new();
+        for (name, entry) in entries.iter_mut().filter(|(_, it)| it.is_distributed()) {
+            match Declared::of(name, entry) {
+                Ok(declared) => {
+                    let tables = by_cluster.entry(declared.cluster.clone()).or_default();
+                    tables.push((name, entry, declared));
+                }
+                Err(error) => entry.spread = Some(Err(error)),
+            }
+        }
+        for (cluster, tables) in by_cluster {
+            let locals: Vec<_> = tables.iter().map(|it| it.2.local.clone()).collect();
+            let cluster = self.cluster(cluster, &locals).await;
+            for (name, entry, declared) in tables {
+                entry.spread = Some(match &cluster {
+                    Ok(cluster) => declared.over(name, cluster),
+                    Err(error) => Err(error.clone().into()),
+                });
+            }
+        }
+    }
+
+    async fn cluster(
+        &self,
+        name: String,
+        locals: &[TableName],
+    ) -> Result<Cluster, ClickHouseError> {
+        let name = self.without_macros(name).await?;
+        let sql = format!(
+            "SELECT * FROM system.clusters WHERE cluster = {} ORDER BY shard_num, replica_num",
+            quote_text(&name)
+        );
+        let (members, mut nodes) = (self.query::<Member>(&sql).await?, ByNode::new());
+        if !members.is_empty() {
+            let (site, sql) = (Site::Cluster(&name), facts_query());
+            let (entries, mut facts) =
+                tokio::try_join!(self.entries(site, locals), self.ask::<Facts>(site, &sql))?;
+            nodes.extend(entries.into_iter().filter_map(|(node, entries)| {
+                let facts = Arc::new(facts.remove(&node)?.pop()?);
+                Some((node, (facts, catalog_of(entries))))
+            }));
+        }
+        Ok(Cluster {
+            name,
+            members,
+            nodes,
+        })
+    }
+
+    async fn without_macros(&self, mut text: String) -> Result<String, ClickHouseError> {
+        #[derive(Deserialize)]
+        struct Macro {
+            r#macro: String,
+            substitution: String,
+        }
+        if text.contains('{') {
+            for it in self.query::<Macro>("SELECT * FROM system.macros").await? {
+                text = text.replace(&format!("{{{}}}", it.r#macro), &it.substitution);
+            }
+        }
+        Ok(text)
+    }
+}
+
+/// It has no scalar subquery, which the wrong server might evaluate.
+fn facts_query() -> String {
+    let map = |table: &str| {
+        let is_own = format!("source = '{table}'");
+        format!(
+            "mapFromArrays(groupArrayIf(name, {is_own}), groupArrayIf(value, {is_own})) AS {table}"
+        )
+    };
+    let rows = |table: &str| {
+        format!(
+            "SELECT '{table}' AS source, name, value FROM system.{table}_settings \
+             WHERE name = 'async_insert' OR name LIKE '%deduplication_window%'"
+        )
+    };
+    let tables = ["merge_tree", "replicated_merge_tree"];
+    format!(
+        "SELECT concat(toString(serverUUID()), ' ', hostName(), ' ', toString(tcpPort())) AS \
+         server, timezone() AS timezone, emptyArrayString() AS known_settings, {}, \
+         groupArrayIf(name, source = 'profile') AS contrary_settings FROM ({} UNION ALL \
+         SELECT 'profile' AS source, name, value FROM system.settings WHERE {})",
+        tables.map(map).join(", "),
+        tables.map(rows).join(" UNION ALL "),
+        settings::contrary()
+    )
+}

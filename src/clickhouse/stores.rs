@@ -1,0 +1,306 @@
+//! The token logs that an insert meets: one for each MergeTree table that it feeds, on each shard.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::catalog::{Catalog, Entry};
+use super::server::Defaults;
+use super::settings::FOREGROUND;
+use super::shards::{Node, ShardView, Spread};
+use super::{ClickHouseError, TargetError};
+use crate::delivery::{Digest, METADATA_LIMIT, Mark, Metadata, Shard, StoreState};
+use crate::encode::names_read;
+use crate::sql::{TableName, definition, quote_name};
+
+/// Set where a table has none. Half of it must outlast a restart; see docs/delivery.md.
+const WINDOW: u64 = 10_000;
+const WINDOW_SECONDS: u64 = 3_600;
+/// A token is trusted for half of it, and the other half must cover the 90 s of a resend.
+const MIN_WINDOW_SECONDS: u64 = 180;
+const SECONDS_SETTING: &str = "replicated_deduplication_window_seconds";
+
+pub struct Store {
+    pub state: StoreState,
+    /// Names the token log in the same way on every server. `None` if no other can reach it.
+    pub log: Option<String>,
+}
+
+impl Store {
+    /// The ALTER that it needs, if it keeps tokens too briefly or not at all.
+    pub fn cure(&self, least_window: u64) -> Option<String> {
+        let StoreState {
+            table,
+            mark,
+            window_seconds,
+            shard,
+            ..
+        } = &self.state;
+        let blocks = window_setting(window_seconds.is_some());
+        let changes = [
+            (mark.window == 0).then(|| format!("{blocks} = {}", least_window.max(WINDOW))),
+            (window_seconds.filter(|it| *it < MIN_WINDOW_SECONDS))
+                .map(|_| format!("{SECONDS_SETTING} = {WINDOW_SECONDS}")),
+        ];
+        let changes = Vec::from_iter(changes.into_iter().flatten()).join(", ");
+        let on_cluster = |it: &Shard| format!(" ON CLUSTER {}", quote_name(&it.cluster));
+        let cluster = shard.as_ref().map(on_cluster).unwrap_or_default();
+        let alter = format!("ALTER TABLE {}{cluster}", table.quoted());
+        (!changes.is_empty()).then(|| format!("{alter} MODIFY SETTING {changes}"))
+    }
+}
+
+pub(super) fn stores_of(
+    root: &TableName,
+    catalog: &Catalog,
+    defaults: &Defaults,
+) -> Result<Vec<Store>, TargetError> {
+    if let Some(table) = read_only_table(catalog) {
+        return Err(waiting(format!("{table} is read-only on this replica")));
+    }
+    let mut stores = own_stores(catalog, defaults);
+    let mut logs = BTreeMap::new();
+    for (name, entry) in catalog {
+        let Some(spread) = entry.usable_spread() else {
+            continue;
+        };
+        require_same_settings(name, spread, defaults)?;
+        let dealing = dealing(entry, spread, route_to(name, catalog));
+        for shard in &spread.shards {
+            for (log, mut store) in shard_stores(name, spread, shard)? {
+                let place = format!("shard {} of {name}", shard.number);
+                if let Some(other) = logs.insert(log, place.clone()) {
+                    return Err(TargetError::Unusable(format!(
+                        "{other} and {place} both write to one {}, which would drop the rows \
+                         that come second as a resend. Give each shard a table, or a path in \
+                         Keeper, of its own",
+                        store.state.table
+                    )));
+                }
+                let mark = &mut store.state.mark;
+                // A table that was created ON CLUSTER has the same UUID on every shard.
+                let (cluster, number) = (&spread.cluster, shard.number);
+                mark.identity = Digest::of(format!("{} {cluster} {number}", mark.identity));
+                mark.route = Digest::of(format!("{} {dealing}", mark.route));
+                stores.push(store);
+            }
+        }
+    }
+    if stores.is_empty() {
+        return Err(TargetError::Unusable(vanishing(root)));
+    }
+    if !logs.is_empty() && Metadata::room_for_ranges(&[(root, stores.len())]) == 0 {
+        return Err(TargetError::Unusable(format!(
+            "an insert into {root} reaches {} tables on its shards, more than the \
+             {METADATA_LIMIT} bytes of Kafka's commit metadata can describe. Use fewer shards, or \
+             fewer views on them",
+            logs.len()
+        )));
+    }
+    Ok(stores)
+}
+
+/// A value that the first server has anyway is not sent on, so there the shard's own counts.
+fn require_same_settings(
+    name: &TableName,
+    spread: &Spread,
+    own: &Defaults,
+) -> Result<(), TargetError> {
+    if !own.known_settings.iter().any(|it| it == FOREGROUND) {
+        return Err(TargetError::Unusable(format!(
+            "this ClickHouse has no setting {FOREGROUND}, so it may acknowledge rows for {name} \
+             that no shard has yet. Upgrade it, or write to the local tables"
+        )));
+    }
+    for node in spread.nodes() {
+        let mut contrary = node.facts.defaults.contrary_settings.iter();
+        if let Some(setting) = contrary.find(|it| !own.contrary_settings.contains(it)) {
+            return Err(TargetError::Unusable(format!(
+                "on {}, a shard of {name}, the cluster's user has its own value of {setting}, which \
+                 weir's insert cannot override and which may lose or double rows. Give it the \
+                 value that weir's user has",
+                node.address
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn vanishing(table: &TableName) -> String {
+    format!(
+        "{table} is a Null table and no view leads from it to a MergeTree table, so its rows \
+         would vanish. Create the view"
+    )
+}
+
+fn waiting(cause: String) -> TargetError {
+    ClickHouseError::Waiting(cause).into()
+}
+
+fn read_only_table(catalog: &Catalog) -> Option<&TableName> {
+    let is_read_only = |it: &Entry| it.replica.as_ref().is_some_and(|it| it.is_read_only);
+    (catalog.iter().find(|(_, it)| is_read_only(it))).map(|it| it.0)
+}
+
+fn window_setting(is_replicated: bool) -> &'static str {
+    match is_replicated {
+        true => "replicated_deduplication_window",
+        false => "non_replicated_deduplication_window",
+    }
+}
+
+/// Those on the catalog's own server.
+fn own_stores(catalog: &Catalog, defaults: &Defaults) -> Vec<Store> {
+    let tables = (catalog.iter()).filter(|(_, it)| it.engine.ends_with("MergeTree"));
+    let store = |(table, entry): (&TableName, &std::sync::Arc<Entry>)| {
+        let is_replicated = entry.is_replicated();
+        let by_uuid = Digest::of(format!("{} {}", table.quoted(), entry.uuid));
+        let log = entry.replica.as_ref().map(|it| it.token_log());
+        // Unrelated clusters often have equal paths, so a path alone proves nothing.
+        let is_unique = entry.replica.as_ref().is_some_and(|it| it.birth.is_some());
+        let by_path = log.as_ref().filter(|_| is_unique).map(Digest::of);
+        let state = StoreState {
+            table: table.clone(),
+            mark: Mark {
+                identity: by_path.unwrap_or(by_uuid),
+                route: route_to(table, catalog),
+                window: setting(entry, window_setting(is_replicated), defaults),
+                counter: match is_replicated {
+                    true => entry.parts.summed,
+                    false => entry.parts.highest,
+                },
+            },
+            window_seconds: is_replicated.then(|| setting(entry, SECONDS_SETTING, defaults)),
+            has_rows: entry.parts.rows > 0,
+            former_identity: by_path.map(|_| by_uuid),
+            shard: None,
+        };
+        Store { state, log }
+    };
+    tables.map(store).collect()
+}
+
+/// Each with the name of its token log within the cluster. Replicas count as one, at their worst.
+fn shard_stores(
+    name: &TableName,
+    spread: &Spread,
+    shard: &ShardView,
+) -> Result<Vec<(String, Store)>, TargetError> {
+    let place = format!("shard {} of {name}", shard.number);
+    let addresses = shard.addresses.join(", ");
+    let mut writable = (shard.nodes.iter()).filter(|it| read_only_table(&it.catalog).is_none());
+    let Some(first) = writable.next() else {
+        return Err(waiting(match shard.nodes.is_empty() {
+            true => format!("{place} ({addresses}) is down, or refuses the cluster's user"),
+            false => format!("{place} ({addresses}) has only read-only replicas"),
+        }));
+    };
+    let mut stores = node_stores(first, spread, shard)?;
+    if stores.is_empty() {
+        let fault = vanishing(&spread.local);
+        return Err(TargetError::Unusable(format!("on {place}, {fault}")));
+    }
+    let tokens = |stores: &[(String, Store)]| {
+        Vec::from_iter((stores.iter()).map(|(log, it)| (log.clone(), it.state.mark.route)))
+    };
+    for node in writable {
+        let others = node_stores(node, spread, shard)?;
+        if tokens(&others) != tokens(&stores) {
+            return Err(TargetError::Unusable(format!(
+                "the replicas {} and {} of {place} do not share their tokens: the tables have \
+                 other paths in Keeper, or the views other UUIDs. Create the tables and views \
+                 ON CLUSTER",
+                first.address, node.address
+            )));
+        }
+        for ((_, Store { state, .. }), (_, other)) in stores.iter_mut().zip(others) {
+            let other = other.state;
+            state.mark.window = state.mark.window.min(other.mark.window);
+            state.mark.counter = state.mark.counter.max(other.mark.counter);
+            state.window_seconds = state.window_seconds.min(other.window_seconds);
+            state.has_rows |= other.has_rows;
+        }
+    }
+    Ok(stores)
+}
+
+fn node_stores(
+    node: &Node,
+    spread: &Spread,
+    shard: &ShardView,
+) -> Result<Vec<(String, Store)>, TargetError> {
+    let on_shard = |Store { mut state, log }| {
+        let (log, whereabouts) = match (log, state.window_seconds) {
+            (Some(path), _) => {
+                state.mark.identity = Digest::of(&path);
+                (path, shard.addresses.join(","))
+            }
+            (None, None) => {
+                let table = format!("{} {}", node.facts.server, state.table.quoted());
+                (table, String::new())
+            }
+            (None, Some(_)) => {
+                return Err(TargetError::Unusable(format!(
+                    "weir cannot see the path in Keeper of {} on {}. GRANT SELECT ON \
+                     system.replicas to this user and to the cluster's",
+                    state.table, node.address
+                )));
+            }
+        };
+        state.shard = Some(Shard {
+            cluster: spread.cluster.clone(),
+            number: shard.number,
+            node: node.number,
+        });
+        let store = Store {
+            state,
+            log: Some(format!("{log} {whereabouts}")),
+        };
+        Ok((log, store))
+    };
+    let stores = own_stores(&node.catalog, &node.facts.defaults);
+    let mut stores = (stores.into_iter().map(on_shard)).collect::<Result<Vec<_>, _>>()?;
+    stores.sort_by(|left, right| left.0.cmp(&right.0));
+    Ok(stores)
+}
+
+/// All that decides which shard gets a row.
+fn dealing(entry: &Entry, spread: &Spread, views: Digest) -> String {
+    let read = names_read(&spread.key);
+    let columns = entry.columns.iter().filter(|it| read.contains(&it.name));
+    let types: Vec<_> = columns.map(|it| it.type_name.as_str()).collect();
+    let weights: Vec<_> = (spread.shards.iter().map(|it| it.weight.to_string())).collect();
+    let (key, types, weights) = (&spread.key, types.join(","), weights.join(","));
+    // Its UUID tells a shard's only server from another with the same tables. Its name may change.
+    let sole = spread
+        .shards
+        .iter()
+        .filter(|it| it.addresses.len() == 1)
+        .flat_map(|it| &it.nodes);
+    let servers: String = sole
+        .filter_map(|it| it.facts.server.split(' ').next())
+        .collect();
+    format!("{views} {key} {types} {weights} {servers}")
+}
+
+pub(super) fn setting(entry: &Entry, name: &str, defaults: &Defaults) -> u64 {
+    let defaults = match entry.is_replicated() {
+        true => &defaults.replicated_merge_tree,
+        false => &defaults.merge_tree,
+    };
+    let default = || defaults.get(name)?.parse().ok();
+    (definition::engine_setting(&entry.engine_full, name).or_else(default)).unwrap_or(0)
+}
+
+/// A digest of the views from which rows reach `table`.
+fn route_to(table: &TableName, catalog: &Catalog) -> Digest {
+    let mut upstream = BTreeSet::from([table]);
+    while let Some((name, _)) = catalog.iter().find(|(name, entry)| {
+        !upstream.contains(name) && entry.successors().iter().any(|it| upstream.contains(it))
+    }) {
+        upstream.insert(name);
+    }
+    let views = upstream
+        .iter()
+        .filter_map(|name| catalog.get(name))
+        .filter(|it| it.is_view());
+    Digest::of(views.map(|view| view.uuid.as_str()).collect::<String>())
+}

@@ -1,0 +1,236 @@
+//! The rules for Replicated tables, which no server here can run, on the catalogs that they show.
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::assess::assess;
+use super::catalog::{Catalog, Entry};
+use super::replicas::Replica;
+use super::shards::{Cluster, Declared, Facts};
+use super::{Inspection, TargetError};
+use crate::delivery::Digest;
+use crate::sql::{Column, DefaultKind, TableName};
+
+const PATH: &str = "/clickhouse/tables/01/orders";
+
+fn name(table: &str) -> TableName {
+    TableName::new("shop", table)
+}
+
+fn facts(server: &str) -> Facts {
+    let windows = json!({
+        "replicated_deduplication_window": "10000",
+        "replicated_deduplication_window_seconds": "3600",
+    });
+    let facts = json!({
+        "server": server, "timezone": "UTC", "known_settings": [super::settings::FOREGROUND],
+        "merge_tree": {}, "replicated_merge_tree": windows,
+    });
+    serde_json::from_value(facts).unwrap()
+}
+
+fn entry(table: &str, uuid: &str, engine_full: &str) -> Entry {
+    let row = json!({
+        "database": "shop", "name": table, "uuid": uuid, "engine_full": engine_full,
+        "engine": engine_full.split(['(', ' ']).next(), "as_select": "", "now": 0,
+        "create_table_query": "", "partition_key": "", "sorting_key": "id",
+        "dependencies_database": [], "dependencies_table": [],
+    });
+    let mut entry: Entry = serde_json::from_value(row).unwrap();
+    entry.columns.push(Column {
+        name: "id".into(),
+        type_name: "UInt64".into(),
+        default_kind: DefaultKind::None,
+        default_expression: String::new(),
+        in_partition_key: false,
+        in_sorting_key: true,
+    });
+    entry
+}
+
+fn replica(uuid: &str, path: &str, birth: Option<&str>) -> Entry {
+    let engine = "ReplicatedMergeTree('/clickhouse/tables/{shard}/orders', '{replica}') \
+                  ORDER BY id SETTINGS index_granularity = 8192";
+    let mut entry = entry("orders", uuid, engine);
+    entry.replica = Some(Replica {
+        keeper: "default".into(),
+        path: path.into(),
+        is_read_only: false,
+        birth: birth.map(Into::into),
+    });
+    entry
+}
+
+fn changed(mut entry: Entry, change: impl FnOnce(&mut Entry)) -> Entry {
+    change(&mut entry);
+    entry
+}
+
+fn read_only(entry: &mut Entry) {
+    entry.replica.as_mut().unwrap().is_read_only = true;
+}
+
+fn catalog(table: &str, entry: Entry) -> Catalog {
+    [(name(table), Arc::new(entry))].into()
+}
+
+fn look(table: &str, entry: Entry) -> Result<Inspection, TargetError> {
+    assess(&name(table), &catalog(table, entry), &facts("").defaults)
+}
+
+/// Each server is its shard's number, and its table unless it is down.
+fn look_through(
+    internal_replication: u8,
+    servers: impl IntoIterator<Item = (u32, Option<Entry>)>,
+) -> Result<Inspection, TargetError> {
+    look_through_with(internal_replication, servers, facts)
+}
+
+fn look_through_with(
+    internal_replication: u8,
+    servers: impl IntoIterator<Item = (u32, Option<Entry>)>,
+    facts: impl Fn(&str) -> Facts,
+) -> Result<Inspection, TargetError> {
+    let mut cluster = Cluster {
+        name: "main".into(),
+        members: Vec::new(),
+        nodes: [].into(),
+    };
+    for (node, (shard, table)) in (1..).zip(servers) {
+        let host = format!("ch{node}");
+        let member = json!({
+            "shard_num": shard, "shard_weight": 1, "host_name": host, "port": 9000,
+            "internal_replication": internal_replication,
+        });
+        (cluster.members).push(serde_json::from_value(member).unwrap());
+        let answer = table.map(|it| (node, (Arc::new(facts(&host)), catalog("orders", it))));
+        cluster.nodes.extend(answer);
+    }
+    let mut all = entry("all", "0", "Distributed('main', 'shop', 'orders', id)");
+    let declared = Declared::of(&name("all"), &all).unwrap();
+    all.spread = Some(declared.over(&name("all"), &cluster));
+    look("all", all)
+}
+
+#[track_caller]
+fn assert_refused(found: Result<Inspection, TargetError>, waits: bool, part: &str) {
+    let error = found.unwrap_err();
+    assert!(error.to_string().contains(part), "{error}");
+    let is_passing = matches!(&error, TargetError::Sink(it) if it.is_transient());
+    assert_eq!(is_passing, waits, "{error}");
+}
+
+#[test]
+fn replicas_share_marks_only_with_one_token_log() {
+    let seen = |uuid, path, birth| {
+        let found = look("orders", replica(uuid, path, birth)).unwrap();
+        (found.state.stores[0].mark.identity, found.token_logs)
+    };
+    let first = seen("a", PATH, Some("7"));
+    assert_eq!(seen("b", PATH, Some("7")), first);
+    // Another shard, and the same path in another Keeper.
+    for other in [seen("a", "/other", Some("7")), seen("a", PATH, Some("8"))] {
+        assert!(other.0 != first.0 && other.1 != first.1);
+    }
+    // Without system.zookeeper, only a UUID in common shows that two paths are one.
+    assert_eq!(seen("a", PATH, None), seen("a", PATH, None));
+    assert_ne!(seen("a", PATH, None).1, seen("b", PATH, None).1);
+    assert_ne!(seen("a", PATH, None).1, seen("a", "/other", None).1);
+
+    let released = Digest::of("`shop`.`orders` a");
+    let found = look("orders", replica("a", PATH, Some("7"))).unwrap();
+    assert_eq!(found.state.stores[0].former_identity, Some(released));
+    let hidden = changed(replica("a", PATH, None), |it| it.replica = None);
+    let found = look("orders", hidden).unwrap();
+    assert_eq!(found.state.stores[0].mark.identity, released);
+    assert_eq!(found.token_logs, Err(name("orders")));
+}
+
+#[test]
+fn a_replica_needs_both_windows_and_must_be_writable() {
+    let with = |settings: &str| {
+        let table = changed(replica("a", PATH, None), |it| it.engine_full += settings);
+        let cures = look("orders", table).unwrap().windowless.into_iter();
+        cures.map(|it| it.1).collect::<String>()
+    };
+    assert_eq!(with(", replicated_deduplication_window_seconds = 180"), "");
+    assert_eq!(
+        with(
+            ", replicated_deduplication_window = 0, replicated_deduplication_window_seconds = 179"
+        ),
+        "ALTER TABLE `shop`.`orders` MODIFY SETTING replicated_deduplication_window = 10000, \
+         replicated_deduplication_window_seconds = 3600"
+    );
+    let table = changed(replica("a", PATH, None), read_only);
+    assert_refused(look("orders", table), true, "read-only");
+}
+
+#[test]
+fn the_replicas_of_a_shard_are_one_store_at_their_worst() {
+    let [one, two] = ["/1", "/2"].map(|path| move |uuid| Some(replica(uuid, path, None)));
+    let ahead = one("a").map(|it| changed(it, |it| it.parts.summed = 9));
+    let narrow = ", replicated_deduplication_window = 50";
+    let narrow = one("b").map(|it| changed(it, |it| it.engine_full += narrow));
+    let whole = look_through(1, [(1, narrow), (1, ahead), (2, two("c")), (2, two("d"))]).unwrap();
+    let marks = Vec::from_iter(whole.state.stores.iter().map(|it| it.mark));
+    let counts = Vec::from_iter(marks.iter().map(|it| (it.window, it.counter)));
+    assert_eq!(counts, [(50, 9), (10_000, 0)]);
+
+    let unwritable = two("c").map(|it| changed(it, read_only));
+    let servers = [(1, None), (1, one("b")), (2, unwritable), (2, two("d"))];
+    let weakened = look_through(1, servers).unwrap();
+    assert_eq!(weakened.token_logs, whole.token_logs);
+    assert_eq!(weakened.state.stores[1].mark, marks[1]);
+    assert_eq!(weakened.table, whole.table);
+}
+
+#[test]
+fn shards_whose_tokens_would_miss_or_collide_are_refused() {
+    let at = |path| Some(replica("a", path, None));
+    let plain = || Some(entry("orders", "a", "MergeTree ORDER BY id"));
+    let two_replicas = |first, second| [(1, first), (1, second)];
+    let found = look_through(0, two_replicas(at("/1"), at("/1")));
+    assert_refused(found, false, "no internal_replication");
+    let found = look_through(1, two_replicas(plain(), plain()));
+    assert_refused(found, false, "is not Replicated");
+    let found = look_through(1, two_replicas(at("/1"), at("/2")));
+    assert_refused(found, false, "do not share their tokens");
+    let found = look_through(1, [(1, at("/1")), (2, at("/1"))]);
+    assert_refused(found, false, "both write to one shop.orders");
+    let found = look_through(1, [(1, at("/1")), (2, plain())]);
+    assert_refused(found, false, "differs in its engine");
+    let found = look_through(1, [(1, at("/1")), (2, None)]);
+    assert_refused(found, true, "shard 2 of shop.all (ch2:9000) is down");
+
+    let shards = |count| look_through(0, (1..=count).map(|shard| (shard, plain())));
+    assert_eq!(shards(40).unwrap().state.stores.len(), 40);
+    assert_refused(shards(44), false, "Use fewer shards");
+}
+
+#[test]
+fn shards_that_swap_places_or_have_settings_of_their_own_are_noticed() {
+    let shards =
+        || [1, 2].map(|shard| (shard, Some(entry("orders", "a", "MergeTree ORDER BY id"))));
+    let route = |facts: &dyn Fn(&str) -> Facts| {
+        look_through_with(0, shards(), facts).unwrap().state.stores[0]
+            .mark
+            .route
+    };
+    let swapped = |host: &str| facts(if host == "ch1" { "ch2" } else { "ch1" });
+    let renamed = |host: &str| facts(&format!("{host} with another name"));
+    assert_ne!(route(&facts), route(&swapped));
+    assert_eq!(route(&facts), route(&renamed));
+
+    let lenient = |host: &str| {
+        let mut facts = facts(host);
+        facts.defaults.contrary_settings = vec!["materialized_views_ignore_errors".into()];
+        facts
+    };
+    let found = look_through_with(0, shards(), lenient);
+    assert_refused(
+        found,
+        false,
+        "its own value of materialized_views_ignore_errors",
+    );
+}

@@ -1,0 +1,266 @@
+//! This process's place in the consumer group.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use parking_lot::Mutex;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, RebalanceProtocol};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientContext, Offset, TopicPartitionList};
+
+use super::client::Logging;
+use super::cluster::{committed, list_of};
+use super::{Commit, Kafka, raw};
+use crate::record::Partition;
+
+/// librdkafka resends a commit without telling, but no sooner than this less a fifth. So an
+/// answer within `COMMIT_TIMEOUT` is the answer to the only attempt.
+const RETRY_BACKOFF: Duration = Duration::from_millis(2500);
+const COMMIT_TIMEOUT: Duration = Duration::from_millis(1900);
+
+#[derive(Debug)]
+pub enum Rebalance {
+    /// Already acknowledged.
+    Assigned(Vec<Partition>),
+    /// The group waits until [`Member::release`] is called.
+    Revoking(Vec<Partition>),
+    /// Others may own the partitions already. This member is of no further use.
+    Lost,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CommitError {
+    /// It may have landed, but cannot land later.
+    #[error("{0:#}")]
+    Failed(anyhow::Error),
+    /// An attempt may still land, for as long as this member is in the group.
+    #[error("{0}")]
+    Unsettled(String),
+}
+
+pub struct Member {
+    consumer: Arc<raw::Enrolled<BaseConsumer<Rebalances>>>,
+}
+
+struct Rebalances {
+    logging: Logging,
+    pending: Mutex<Vec<Rebalance>>,
+    leaving: AtomicBool,
+    awaits_release: AtomicBool,
+}
+
+impl Member {
+    /// The calling thread is unparked whenever there is something to poll.
+    pub fn new(kafka: &Kafka) -> Result<Self> {
+        let backoff = RETRY_BACKOFF.as_millis().to_string();
+        let defaults = [
+            ("retry.backoff.ms", backoff.clone()),
+            ("retry.backoff.max.ms", backoff),
+        ];
+        let mut consumer = kafka.create(
+            &defaults,
+            Rebalances {
+                logging: kafka.logging(false),
+                pending: Mutex::default(),
+                leaving: AtomicBool::new(false),
+                awaits_release: AtomicBool::new(false),
+            },
+        )?;
+        let owner = thread::current();
+        consumer.set_nonempty_callback(move || owner.unpark());
+        let consumer = Arc::new(consumer);
+        Ok(Self { consumer })
+    }
+
+    pub fn subscribe(&self, topics: &[&str]) -> Result<()> {
+        match topics {
+            [] => self.consumer.unsubscribe(),
+            _ => self
+                .consumer
+                .subscribe(topics)
+                .context("cannot subscribe")?,
+        }
+        Ok(())
+    }
+
+    pub fn poll(&self) -> Result<Vec<Rebalance>> {
+        for error in raw::serve_events(&self.consumer) {
+            match error.rdkafka_error_code() {
+                Some(
+                    RDKafkaErrorCode::GroupAuthorizationFailed
+                    | RDKafkaErrorCode::TopicAuthorizationFailed
+                    | RDKafkaErrorCode::InconsistentGroupProtocol
+                    | RDKafkaErrorCode::InvalidSessionTimeout
+                    | RDKafkaErrorCode::GroupMaxSizeReached,
+                ) => tracing::error!("Kafka refuses this member of the group: {error}"),
+                _ => tracing::debug!("Kafka: {error}"),
+            }
+        }
+        if let Some((_, reason)) = self.consumer.client().fatal_error() {
+            bail!("Kafka has turned this member away for good: {reason}");
+        }
+        let mut rebalances = std::mem::take(&mut *self.consumer.context().pending.lock());
+        if self.consumer.assignment_lost() {
+            rebalances.push(Rebalance::Lost);
+        }
+        Ok(rebalances)
+    }
+
+    pub fn release(&self, partitions: &[Partition]) -> Result<()> {
+        let list = list_of(partitions, Offset::Invalid);
+        unassign(&self.consumer, &list).context("cannot give up partitions")
+    }
+
+    pub fn committed(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, Commit>> {
+        committed(&self.consumer, partitions)
+    }
+
+    /// Commits offsets and their metadata in one request.
+    pub fn commit(&self, offsets: &[(Partition, i64, String)]) -> Result<(), CommitError> {
+        let failed = |error| CommitError::Failed(anyhow::Error::new(error));
+        let mut list = TopicPartitionList::new();
+        for (partition, offset, metadata) in offsets {
+            let mut element = list.add_partition(&partition.topic, partition.index);
+            element
+                .set_offset(Offset::Offset(*offset))
+                .map_err(failed)?;
+            element.set_metadata(metadata);
+        }
+        // A synchronous commit has no time-out, so it gets a thread that can be left behind.
+        let (answer, answered) = mpsc::channel();
+        let consumer = self.consumer.clone();
+        let asked = Instant::now();
+        thread::spawn(move || {
+            let owns = !consumer.assignment_lost();
+            answer
+                .send(owns.then(|| consumer.commit(&list, CommitMode::Sync)))
+                .ok();
+        });
+        let answer = answered.recv_timeout(COMMIT_TIMEOUT).ok();
+        match answer.filter(|_| asked.elapsed() < COMMIT_TIMEOUT) {
+            None => Err(CommitError::Unsettled(format!(
+                "no answer in {COMMIT_TIMEOUT:?}"
+            ))),
+            Some(None) => Err(CommitError::Unsettled("the group has moved on".into())),
+            Some(Some(Err(error))) if is_refusal(&error) => Err(failed(error)),
+            Some(Some(Err(error))) => Err(CommitError::Unsettled(error.to_string())),
+            Some(Some(Ok(()))) => self.read_back(offsets).map_err(CommitError::Failed),
+        }
+    }
+
+    /// librdkafka reports success unless the broker refused every partition.
+    fn read_back(&self, offsets: &[(Partition, i64, String)]) -> Result<()> {
+        if offsets.len() == 1 {
+            return Ok(());
+        }
+        let partitions: Vec<_> = offsets.iter().map(|it| it.0.clone()).collect();
+        let stored = self.committed(&partitions)?;
+        for (partition, offset, metadata) in offsets {
+            let stored = stored
+                .get(partition)
+                .map(|it| (it.offset, &it.metadata[..]));
+            if stored != Some((*offset, metadata.as_bytes())) {
+                bail!(
+                    "Kafka did not store the commit of {partition}, with {} bytes of metadata. \
+                     The broker's offset.metadata.max.bytes must be at least 4096",
+                    metadata.len()
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Leaves the group in the background, which takes long when the broker is away.
+    pub fn leave(self) -> JoinHandle<()> {
+        thread::spawn(move || {
+            let context = self.consumer.context();
+            context.leaving.store(true, Ordering::SeqCst);
+            // A revoke that was put off would hold up the close.
+            if let Ok(assigned) = self.consumer.assignment()
+                && context.awaits_release.load(Ordering::SeqCst)
+            {
+                unassign(&self.consumer, &assigned).ok();
+            }
+        })
+    }
+}
+
+fn is_refusal(error: &KafkaError) -> bool {
+    matches!(
+        error.rdkafka_error_code(),
+        Some(
+            RDKafkaErrorCode::RebalanceInProgress
+                | RDKafkaErrorCode::StaleMemberEpoch
+                | RDKafkaErrorCode::OffsetMetadataTooLarge
+                | RDKafkaErrorCode::GroupAuthorizationFailed
+                | RDKafkaErrorCode::TopicAuthorizationFailed
+        )
+    )
+}
+
+fn is_incremental(consumer: &BaseConsumer<Rebalances>) -> bool {
+    matches!(
+        consumer.rebalance_protocol(),
+        RebalanceProtocol::Cooperative
+    )
+}
+
+fn unassign(consumer: &BaseConsumer<Rebalances>, list: &TopicPartitionList) -> KafkaResult<()> {
+    consumer
+        .context()
+        .awaits_release
+        .store(false, Ordering::SeqCst);
+    match is_incremental(consumer) {
+        true => consumer.incremental_unassign(list),
+        false => consumer.unassign(),
+    }
+}
+
+/// The partitions are paused, since a [`Reader`](super::Reader) does the fetching.
+fn assign(consumer: &BaseConsumer<Rebalances>, list: &mut TopicPartitionList) -> KafkaResult<()> {
+    list.set_all_offsets(Offset::End)?;
+    match is_incremental(consumer) {
+        true => consumer.incremental_assign(list)?,
+        false => consumer.assign(list)?,
+    }
+    consumer.pause(list)
+}
+
+impl ClientContext for Rebalances {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.logging.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.logging.error(error, reason);
+    }
+}
+
+impl ConsumerContext for Rebalances {
+    fn rebalance(
+        &self,
+        consumer: &BaseConsumer<Self>,
+        kind: RDKafkaRespErr,
+        list: &mut TopicPartitionList,
+    ) {
+        let partitions = (list.elements().iter())
+            .map(|element| Partition::new(element.topic(), element.partition()))
+            .collect();
+        let rebalance = if kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+            assign(consumer, list).map_or(Rebalance::Lost, |()| Rebalance::Assigned(partitions))
+        } else if self.leaving.load(Ordering::SeqCst) {
+            unassign(consumer, list).ok();
+            Rebalance::Lost
+        } else {
+            self.awaits_release.store(true, Ordering::SeqCst);
+            Rebalance::Revoking(partitions)
+        };
+        self.pending.lock().push(rebalance);
+    }
+}

@@ -1,0 +1,251 @@
+//! The calls into librdkafka that the `rdkafka` crate has no safe form of.
+//! Its `poll` allocates for each record and hides the partition of an end or an error,
+//! and it panics on a header name or commit metadata that is not UTF-8, which any client can
+//! write. Without the partition of an end, a commit could not pass a transaction marker safely.
+//!
+//! Only consuming records of 245 bytes, on two shared cores, took 1.3 to 3.4 µs of CPU each with
+//! `poll`, and 0.8 to 1.1 µs with the batch call that is used here (three runs of a million).
+#![allow(unsafe_code)]
+
+mod roster;
+
+use std::ffi::{CStr, CString, c_void};
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rdkafka::TopicPartitionList;
+use rdkafka::bindings as sys;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::KafkaError;
+use rdkafka::types::RDKafkaRespErr;
+
+pub use self::roster::{Enrolled, Login, Roster};
+use super::client::Logging;
+use crate::record::HeaderVisitor;
+use crate::record::{Headers, Partition, Record};
+
+const FETCH_SIZE: usize = 512;
+
+/// A consumer whose partitions deliver into one queue, apart from its logs and errors.
+pub struct Fetcher {
+    /// Freed before the consumer, which they point into.
+    pub messages: Vec<Message>,
+    queue: NonNull<sys::rd_kafka_queue_t>,
+    /// Boxed, because librdkafka keeps its address.
+    _owner: Box<Thread>,
+    pub(super) consumer: Arc<Enrolled<BaseConsumer<Logging>>>,
+}
+
+/// It only ever lives in [`Fetcher::messages`].
+pub struct Message(NonNull<sys::rd_kafka_message_t>);
+
+pub enum Item<'a> {
+    Record(Record<'a>),
+    /// Everything before this offset has been delivered.
+    End(i64),
+    /// The partition does not have the offset that was asked for.
+    OutOfRange,
+    /// librdkafka goes on after some errors by skipping records, so read again from before it.
+    Error(String),
+}
+
+impl Fetcher {
+    /// The calling thread is unparked when the queue stops being empty.
+    pub(super) fn new(consumer: Enrolled<BaseConsumer<Logging>>) -> Result<Self> {
+        unsafe extern "C" fn wake(_: *mut sys::rd_kafka_t, owner: *mut c_void) {
+            // SAFETY: `drop` removes this callback before the box goes.
+            unsafe { &*owner.cast::<Thread>() }.unpark();
+        }
+        let owner = Box::new(thread::current());
+        // SAFETY: the client is alive, and outlives the queue.
+        let queue = unsafe { sys::rd_kafka_queue_new(consumer.client().native_ptr()) };
+        let queue = NonNull::new(queue).context("librdkafka gave no queue")?;
+        let address = ptr::from_ref::<Thread>(&owner).cast_mut().cast();
+        // SAFETY: the queue is alive, and `wake` only reads the `Thread`, which is `Sync`.
+        unsafe { sys::rd_kafka_queue_cb_event_enable(queue.as_ptr(), Some(wake), address) };
+        Ok(Self {
+            messages: Vec::with_capacity(FETCH_SIZE),
+            queue,
+            _owner: owner,
+            consumer: Arc::new(consumer),
+        })
+    }
+
+    /// Call before assigning the partition, and again after any stop. No record is lost between.
+    pub fn attach(&self, partition: &Partition) -> Result<()> {
+        let topic = CString::new(partition.topic.as_bytes())?;
+        let client = self.consumer.client().native_ptr();
+        // SAFETY: the client and the name are alive. Forwarding outlasts the handles freed here.
+        unsafe {
+            // Only this call asks for a new topic's leaders at once, and not within a second.
+            let named = sys::rd_kafka_topic_new(client, topic.as_ptr(), ptr::null_mut());
+            let own = sys::rd_kafka_queue_get_partition(client, topic.as_ptr(), partition.index);
+            if !named.is_null() {
+                sys::rd_kafka_topic_destroy(named);
+            }
+            let own = NonNull::new(own).with_context(|| format!("{partition} has no queue"))?;
+            sys::rd_kafka_queue_forward(own.as_ptr(), self.queue.as_ptr());
+            sys::rd_kafka_queue_destroy(own.as_ptr());
+        }
+        Ok(())
+    }
+
+    /// Adds what has arrived to `messages`, without waiting.
+    pub fn fetch(&mut self) {
+        let mut fetched = [ptr::null_mut(); FETCH_SIZE];
+        let queue = self.queue.as_ptr();
+        // SAFETY: librdkafka writes at most `FETCH_SIZE` pointers, and gives up their ownership.
+        let count = unsafe {
+            sys::rd_kafka_consume_batch_queue(queue, 0, fetched.as_mut_ptr(), FETCH_SIZE)
+        };
+        let fetched = fetched.into_iter().take(count.try_into().unwrap_or(0));
+        self.messages
+            .extend(fetched.filter_map(NonNull::new).map(Message));
+    }
+}
+
+impl Drop for Fetcher {
+    fn drop(&mut self) {
+        self.messages.clear();
+        // SAFETY: the queue is alive, and is not used again.
+        unsafe {
+            sys::rd_kafka_queue_cb_event_enable(self.queue.as_ptr(), None, ptr::null_mut());
+            sys::rd_kafka_queue_destroy(self.queue.as_ptr());
+        }
+    }
+}
+
+impl Message {
+    fn fields(&self) -> &sys::rd_kafka_message_t {
+        // SAFETY: the message is owned, and librdkafka does not change these fields any more.
+        unsafe { self.0.as_ref() }
+    }
+
+    /// Empty for an error that belongs to no topic.
+    pub fn topic(&self) -> &str {
+        let topic = self.fields().rkt;
+        if topic.is_null() {
+            return "";
+        }
+        // SAFETY: the message holds a reference to the topic, which owns the name.
+        let name = unsafe { CStr::from_ptr(sys::rd_kafka_topic_name(topic)) };
+        name.to_str().unwrap_or_default()
+    }
+
+    pub fn partition(&self) -> i32 {
+        self.fields().partition
+    }
+
+    /// Of its value.
+    pub fn size(&self) -> usize {
+        self.fields().len
+    }
+
+    pub fn shares_partition(&self, other: &Self) -> bool {
+        self.fields().rkt == other.fields().rkt && self.partition() == other.partition()
+    }
+
+    /// `topic` is this message's, which the caller has at hand for a whole run of messages.
+    pub fn item<'a>(&'a self, topic: &'a str) -> Item<'a> {
+        let fields = self.fields();
+        // SAFETY: both point into the message's buffer, with these lengths, or are null.
+        let (key, value) = unsafe {
+            (
+                bytes(fields.key, fields.key_len),
+                bytes(fields.payload, fields.len),
+            )
+        };
+        match fields.err {
+            RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR => {
+                // SAFETY: the message is alive, and the timestamp's type is optional.
+                let time = unsafe { sys::rd_kafka_message_timestamp(fields, ptr::null_mut()) };
+                Item::Record(Record {
+                    topic,
+                    partition: fields.partition,
+                    offset: fields.offset,
+                    timestamp_ms: (time != -1).then_some(time),
+                    key,
+                    value,
+                    headers: self,
+                    file_origin: None,
+                })
+            }
+            RDKafkaRespErr::RD_KAFKA_RESP_ERR__PARTITION_EOF => Item::End(fields.offset),
+            RDKafkaRespErr::RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET => Item::OutOfRange,
+            _ => Item::Error(String::from_utf8_lossy(value.unwrap_or_default()).into_owned()),
+        }
+    }
+}
+
+impl Headers for Message {
+    fn visit(&self, visitor: &mut HeaderVisitor) {
+        const OK: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
+        let mut headers = ptr::null_mut();
+        // SAFETY: the message owns the headers, and `Message` is not `Sync`, so nothing else
+        // touches them while librdkafka parses them on first use.
+        if unsafe { sys::rd_kafka_message_headers(self.0.as_ptr(), &mut headers) } != OK {
+            return;
+        }
+        for index in 0.. {
+            let (mut name, mut value, mut size) = (ptr::null(), ptr::null(), 0);
+            // SAFETY: on success the name is a C string, and the value has `size` bytes or is null.
+            unsafe {
+                if sys::rd_kafka_header_get_all(headers, index, &mut name, &mut value, &mut size)
+                    != OK
+                {
+                    return;
+                }
+                visitor(CStr::from_ptr(name).to_bytes(), bytes(value, size));
+            }
+        }
+    }
+}
+
+impl Drop for Message {
+    fn drop(&mut self) {
+        // SAFETY: the message is owned, and is not used again.
+        unsafe { sys::rd_kafka_message_destroy(self.0.as_ptr()) }
+    }
+}
+
+/// The commit metadata of each element, in the list's order.
+pub fn metadata_of(list: &TopicPartitionList) -> Vec<Vec<u8>> {
+    let metadata = |index| {
+        // SAFETY: the list has `count` elements, each with `metadata_size` bytes or null.
+        unsafe {
+            let element = &*(*list.ptr()).elems.add(index);
+            bytes(element.metadata, element.metadata_size)
+                .unwrap_or_default()
+                .to_vec()
+        }
+    };
+    (0..list.count()).map(metadata).collect()
+}
+
+/// Serves a consumer's logs and rebalances, and returns its errors. `poll` cannot say whether
+/// more are waiting.
+pub fn serve_events<C: ConsumerContext>(consumer: &BaseConsumer<C>) -> Vec<KafkaError> {
+    // SAFETY: the client is alive, and the handle is freed at once.
+    let waiting = unsafe {
+        let queue = sys::rd_kafka_queue_get_consumer(consumer.client().native_ptr());
+        NonNull::new(queue).map_or(0, |queue| {
+            let length = sys::rd_kafka_queue_length(queue.as_ptr());
+            sys::rd_kafka_queue_destroy(queue.as_ptr());
+            length
+        })
+    };
+    (0..=waiting)
+        .filter_map(|_| consumer.poll(Duration::ZERO)?.err())
+        .collect()
+}
+
+/// # Safety
+///
+/// `start` is null, or points to `length` bytes that stay unchanged for `'a`.
+unsafe fn bytes<'a>(start: *const c_void, length: usize) -> Option<&'a [u8]> {
+    // SAFETY: as the caller promises.
+    (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start.cast(), length) })
+}

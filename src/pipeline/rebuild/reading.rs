@@ -1,0 +1,227 @@
+//! Reading a batch's records again: once to find its tables, if records choose them, and once
+//! to encode them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Context as _;
+
+use super::RebuildError;
+use super::scope::Scope;
+use crate::batch::{Rejection, Sealed, Slice, Tables, misfit};
+use crate::clickhouse::TargetError;
+use crate::delivery::Range;
+use crate::kafka::Reader;
+use crate::pipeline::Context;
+use crate::record::{Partition, Record, is_position};
+use crate::resent::Sifted;
+use crate::route::{Aim, Router};
+use crate::schema::CreateTable;
+use crate::sql::TableName;
+
+/// Beyond this many tables, one that only dead letters were meant for is not asked for the reason.
+const MAX_EXPLAINED: usize = 64;
+
+#[derive(Clone)]
+pub struct Reading {
+    pub context: Arc<Context>,
+    pub topic: Arc<str>,
+    pub ranges: Vec<Range>,
+    pub scope: Arc<Scope>,
+    pub sifted: Arc<Sifted>,
+}
+
+impl Reading {
+    pub async fn find_duplicates(self) -> Result<Self, RebuildError> {
+        blocking(move || {
+            let offsets = |it: &Range| {
+                (
+                    Partition::new(self.topic.clone(), it.partition),
+                    it.start..it.end,
+                )
+            };
+            let of_kafka = self.ranges.iter().filter(|it| !is_position(it.start));
+            let ranges = of_kafka.map(offsets).collect();
+            let sifted = Sifted::read(&self.context.config, &self.context.cluster, &ranges);
+            let sifted = Arc::new(sifted.map_err(RebuildError::Kafka)?);
+            Ok(Self { sifted, ..self })
+        })
+        .await
+    }
+
+    /// Each table, with whether its rows are to be built. The others explain dead letters.
+    pub async fn find_tables(self) -> Result<BTreeMap<TableName, bool>, RebuildError> {
+        let scope = self.scope.clone();
+        if let Some(table) = scope.route.table() {
+            return Ok([(table.clone(), scope.remainder.wants(table))].into());
+        }
+        blocking(move || {
+            let mut router = Router::new(scope.route.clone());
+            let mut tables =
+                BTreeMap::from_iter(scope.remainder.unsettled().map(|it| (it.clone(), true)));
+            let mut is_in_files = self.overlap();
+            self.visit(|range, record| {
+                let needed = |table: &_| tables.get(table).copied().filter(|is_needed| *is_needed);
+                if let Ok(Aim::New(table)) = router.aim(record, needed) {
+                    match is_letter(range, record) {
+                        true if tables.len() < MAX_EXPLAINED => tables.insert(table, false),
+                        false if self.sifted.is_duplicate(record) || is_in_files(record) => None,
+                        false if scope.remainder.wants(&table) => tables.insert(table, true),
+                        _ => None,
+                    };
+                }
+                Ok(())
+            })?;
+            Ok(tables)
+        })
+        .await
+    }
+
+    /// Also says whether retention has passed the start of a range.
+    pub async fn encode(self, mut tables: Tables) -> Result<(Sealed, bool), RebuildError> {
+        blocking(move || {
+            let blank = |it: &Range| (it.partition, Slice::new(it.partition, it.start));
+            let mut slices: BTreeMap<_, _> = self.ranges.iter().map(blank).collect();
+            let mut is_in_files = self.overlap();
+            let records_gone = self.visit(|range, record| {
+                let slice = (slices.entry(range.partition)).or_insert_with(|| blank(range).1);
+                match is_letter(range, record) {
+                    true => set_aside(&mut tables, slice, record),
+                    false if is_in_files(record) => slice.pass(record),
+                    false if self.sifted.is_duplicate(record) => slice.drop_duplicate(record),
+                    false => self.add(&mut tables, slice, record)?,
+                }
+                Ok(())
+            })?;
+            Ok((Sealed::new(slices.into_values().collect()), records_gone))
+        })
+        .await
+    }
+
+    /// Tells whether the history files have brought a record of the topic.
+    fn overlap(&self) -> impl FnMut(&Record) -> bool + use<> {
+        let mut overlap = self
+            .context
+            .history
+            .get()
+            .and_then(|it| it.overlap_for(&self.topic));
+        move |record| overlap.as_mut().is_some_and(|it| it.is_in_files(record))
+    }
+
+    fn add(
+        &self,
+        tables: &mut Tables,
+        slice: &mut Slice,
+        record: &Record,
+    ) -> Result<(), RebuildError> {
+        let misfit = |rejection| RebuildError::Misfit {
+            partition: Partition::new(record.topic, record.partition),
+            offset: record.offset,
+            rejection,
+        };
+        match tables.aim(record) {
+            Ok(Aim::Known(encoder)) if self.scope.remainder.wants(&encoder.plan().table().name) => {
+                if let Err(bad) = slice.add(encoder, record) {
+                    // A batch holds such a truncate only if its table did not exist yet.
+                    if bad.truncation().is_some() && self.context.config.args.create_tables {
+                        slice.pass(record);
+                        return Ok(());
+                    }
+                    let table = &encoder.plan().table().name;
+                    return Err(self.scope.blame(table, misfit(Rejection::Misfit(bad))));
+                }
+            }
+            Ok(Aim::New(table))
+                if self.scope.remainder.wants(&table) && self.context.config.args.create_tables =>
+            {
+                let settings = self.context.config.design_settings(record.topic);
+                if !matches!(CreateTable::for_record(&table, record, &settings), Ok(None)) {
+                    return Err(self
+                        .scope
+                        .blame(&table, TargetError::Missing(table.clone()).into()));
+                }
+                slice.pass(record);
+            }
+            // The topic was recreated between the two readings.
+            Ok(Aim::New(table)) if self.scope.remainder.wants(&table) => {
+                let error = anyhow::anyhow!("a record for {table} has appeared meanwhile");
+                return Err(RebuildError::Kafka(error));
+            }
+            Err(bad) if self.scope.remainder.wants_rows() => {
+                return Err(misfit(Rejection::Unroutable(bad)));
+            }
+            _ => slice.pass(record),
+        }
+        Ok(())
+    }
+
+    /// Says whether retention has passed the start of a range.
+    fn visit(
+        &self,
+        mut visitor: impl FnMut(&Range, &Record) -> Result<(), RebuildError>,
+    ) -> Result<bool, RebuildError> {
+        let config = &self.context.config;
+        let (of_files, ranges): (Vec<_>, Vec<_>) =
+            (self.ranges.iter().cloned()).partition(|it| is_position(it.start));
+        for range in &of_files {
+            let splits = self
+                .context
+                .history
+                .get()
+                .context("its history load is not known");
+            let (splits, positions) =
+                (splits.map_err(RebuildError::Kafka)?, range.start..range.end);
+            splits.read_range(range.partition, positions, |record| visitor(range, record))?;
+        }
+        if ranges.is_empty() {
+            return Ok(false);
+        }
+        let partition = |it: &Range| Partition::new(self.topic.clone(), it.partition);
+        let partitions: Vec<_> = ranges.iter().map(partition).collect();
+        let beginnings = self.context.cluster.beginnings(&partitions);
+        let beginnings = beginnings.map_err(RebuildError::Kafka)?;
+        let (mut records_gone, mut wanted) = (false, BTreeMap::new());
+        for (partition, range) in partitions.into_iter().zip(&ranges) {
+            let start = (range.start).max(beginnings.get(&partition).copied().unwrap_or(0));
+            records_gone |= start > range.start;
+            wanted.insert(partition, start..range.end);
+        }
+        let by_index: BTreeMap<_, _> = ranges.iter().map(|it| (it.partition, it)).collect();
+        let memory = config.reader_memory() / 4;
+        let mut reader = Reader::new(&config.kafka, memory).map_err(RebuildError::Kafka)?;
+        let outcome = reader.read_ranges(&wanted, |record| {
+            let range = by_index.get(&record.partition).context("a stray record")?;
+            Ok(visitor(range, record)?)
+        });
+        outcome.map_err(|error| error.downcast().unwrap_or_else(RebuildError::Kafka))?;
+        Ok(records_gone)
+    }
+}
+
+fn is_letter(range: &Range, record: &Record) -> bool {
+    range.dead_letters.binary_search(&record.offset).is_ok()
+}
+
+fn set_aside(tables: &mut Tables, slice: &mut Slice, record: &Record) {
+    let (error, table) = match tables.aim(record) {
+        Ok(Aim::Known(encoder)) => (
+            misfit(encoder, record).map(|bad| bad.to_string()),
+            Some(encoder.plan().table().name.clone()),
+        ),
+        Ok(Aim::New(table)) => (None, Some(table)),
+        Ok(Aim::Passed(_)) => (None, None),
+        Err(bad) => (Some(bad.to_string()), None),
+    };
+    let table = table.unwrap_or_else(|| tables.route().name());
+    let error = error.unwrap_or_else(|| {
+        format!("it was skipped, had no identity, broke a constraint of {table}, or did not fit it at the time")
+    });
+    slice.set_aside(record, error, &table);
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, RebuildError> + Send + 'static,
+) -> Result<T, RebuildError> {
+    let ended = tokio::task::spawn_blocking(work).await;
+    ended.map_err(|error| RebuildError::Kafka(error.into()))?
+}

@@ -1,0 +1,39 @@
+//! What a rebuild is to build, and by which route.
+
+use super::RebuildError;
+use crate::config::Config;
+use crate::delivery::{Intent, Remainder};
+use crate::route::Route;
+use crate::sql::TableName;
+
+pub struct Scope {
+    pub route: Route,
+    pub remainder: Remainder,
+    listed: Vec<TableName>,
+}
+
+impl Scope {
+    pub fn of(config: &Config, topic: &str, intent: &Intent) -> Result<Self, RebuildError> {
+        let route = config.route_of(topic);
+        if intent.is_rolling() && route.digest() != intent.routing {
+            return Err(RebuildError::Rerouted);
+        }
+        let remainder = Remainder::of(intent, config.dead_letter_table_of(topic));
+        Ok(Self {
+            // An intent that lists all its tables goes to those, whatever the settings are now.
+            route: match &remainder.sole_table {
+                Some(table) => route.fixed_to(table),
+                None => route,
+            },
+            remainder,
+            listed: intent.inserts.iter().map(|it| it.table.clone()).collect(),
+        })
+    }
+
+    pub fn blame(&self, table: &TableName, error: RebuildError) -> RebuildError {
+        match self.listed.contains(table) {
+            true => error,
+            false => RebuildError::Later(error.into()),
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! What is settled once, before the group is joined.
+
+use std::collections::BTreeSet;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::Context;
+use super::history::History;
+use super::survey::Survey;
+use crate::clickhouse::ClickHouseError;
+use crate::config::{BadSetting, Start};
+use crate::kafka::Offsets;
+use crate::observe::{Status, Trouble};
+use crate::route::Route;
+use crate::sql::TableName;
+use crate::target::tables_in_reach;
+
+const FIRST_LOOK_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Beginning {
+    pub survey: Survey,
+    /// Where `WEIR_START` points. Any other partition with no offset is new, and read whole.
+    pub starts: Offsets,
+    pub history: Option<History>,
+}
+
+/// Waits for the servers for as long as it takes. `None` if weir is told to stop meanwhile.
+pub fn survey_and_check(context: &Context) -> Result<Option<Beginning>> {
+    let mut last_message = String::new();
+    while !context.is_stopping() {
+        let error = match attempt(context) {
+            Ok(beginning) => return Ok(Some(beginning)),
+            Err(error) if error.is::<BadSetting>() => return Err(error),
+            Err(error) => error,
+        };
+        let message = format!("{error:#}");
+        if message != last_message {
+            tracing::warn!("cannot start yet, and will keep trying: {message}");
+        }
+        match error.downcast_ref::<ClickHouseError>() {
+            Some(error) => context.count_retry("clickhouse", error.into()),
+            None => context.count_retry("kafka", Trouble::Survey),
+        }
+        context.shared.publish(Status {
+            retrying: Some(message.clone()),
+            ..context.blank_status()
+        });
+        last_message = message;
+        thread::park_timeout(Duration::from_secs(1));
+    }
+    Ok(None)
+}
+
+fn attempt(context: &Context) -> Result<Beginning> {
+    let (config, cluster) = (&context.config, &context.cluster);
+    let (survey, commits, wholeness) = Survey::first(context)?;
+    let (partitions, topics) = (
+        Vec::from_iter(survey.partitions.keys().cloned()),
+        survey.topics(),
+    );
+    let is_new_group = survey.committed.is_empty();
+    // Otherwise a partition with no leader holds up no other.
+    if is_new_group || config.args.stop_at_end {
+        wholeness?;
+    }
+    let routes: Vec<_> = topics.iter().map(|topic| config.route_of(topic)).collect();
+    let guards_rows = is_new_group && config.args.start.is_none();
+    if let Some(table) = context.runtime.block_on(check_targets(context, &routes, guards_rows))?
+        // Another process may have begun meanwhile, and written those rows.
+        && cluster.committed(&partitions)?.is_empty()
+    {
+        return Err(BadSetting(format!(
+            "WEIR_START is required: group {:?} has no offsets and {table} already has rows, so \
+             reading from the beginning may store records twice. Set it to earliest, latest or a \
+             time such as 2026-01-31T12:00:00Z",
+            config.kafka.group
+        ))
+        .into());
+    }
+    let starts = match config.args.start.filter(|_| is_new_group) {
+        None | Some(Start::Earliest) => Offsets::new(),
+        Some(Start::Latest) => survey.ends.clone(),
+        Some(Start::Time(time_ms)) => cluster.offsets_at(&partitions, time_ms)?,
+    };
+    for name in config
+        .topics
+        .names
+        .iter()
+        .filter(|name| !topics.contains(name.as_str()))
+    {
+        let absent = format!("topic {name} does not exist, or this user cannot see it");
+        if config.args.stop_at_end {
+            return Err(BadSetting(format!("WEIR_TOPICS: {absent}, so it has no end")).into());
+        }
+        tracing::warn!("{absent}; it is read from its beginning once it is there");
+    }
+    if topics.is_empty() && config.topics.names.is_empty() {
+        tracing::warn!("no topic matches WEIR_TOPICS yet");
+    }
+    let history = History::of(context, &commits);
+    Ok(Beginning {
+        survey,
+        starts,
+        history,
+    })
+}
+
+/// With `guards_rows`, gives a table that has rows and that a route may lead to.
+pub(super) async fn check_targets(
+    context: &Context,
+    routes: &[Route],
+    guards_rows: bool,
+) -> Result<Option<TableName>> {
+    let clickhouse = &context.clickhouse;
+    let mut tables: BTreeSet<_> = routes.iter().filter_map(Route::table).cloned().collect();
+    let all_are_known = routes.iter().all(|route| route.table().is_some());
+    let mut subject = tables
+        .first()
+        .map_or("any target".into(), ToString::to_string);
+    // Each topic has its own look later, so one table's shards must not hold up the others.
+    let patience = match guards_rows || tables.len() < 2 {
+        true => Duration::MAX,
+        false => FIRST_LOOK_TIMEOUT,
+    };
+    let looking = async {
+        if guards_rows && !all_are_known {
+            tables.extend(tables_in_reach(clickhouse, routes).await?);
+        }
+        let look = clickhouse
+            .first_look(&Vec::from_iter(tables.clone()))
+            .await?;
+        for table in look.unseen.iter().filter(|_| guards_rows) {
+            subject = table.to_string();
+            clickhouse.prove_absent(table).await?;
+        }
+        Ok::<_, ClickHouseError>(look)
+    };
+    let Ok(look) = tokio::time::timeout(patience, looking).await else {
+        tracing::warn!("starting with no answer about the tables from ClickHouse or its shards");
+        return Ok(None);
+    };
+    match look {
+        // A target that cannot be written blocks only its topic, unless there is no other.
+        Ok(look) if all_are_known && look.hazards.len() == tables.len().max(1) => {
+            Err(BadSetting(format!("WEIR_TABLE: {}", look.hazards.join(". "))).into())
+        }
+        Ok(look) => Ok(look.with_rows.filter(|_| guards_rows)),
+        Err(_) if !guards_rows => Ok(None),
+        Err(error) if error.is_transient() => Err(error.into()),
+        Err(error) => Err(BadSetting(format!(
+            "the group has no offsets, and weir cannot see whether {subject} has rows. {}",
+            error.or_cure("Check WEIR_CLICKHOUSE_USER, its password and its grants")
+        ))
+        .into()),
+    }
+}

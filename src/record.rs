@@ -1,0 +1,134 @@
+use std::fmt;
+use std::sync::Arc;
+
+/// One Kafka record, borrowed from the buffer that it arrived in.
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    pub topic: &'a str,
+    pub partition: i32,
+    pub offset: i64,
+    pub timestamp_ms: Option<i64>,
+    pub key: Option<&'a [u8]>,
+    /// `None` is a tombstone.
+    pub value: Option<&'a [u8]>,
+    pub headers: &'a dyn Headers,
+    /// If it is a line of a history file. `offset` is then a position.
+    pub file_origin: Option<&'a FileOrigin>,
+}
+
+/// The lines of history files are numbered from here on, far above any offset of Kafka's.
+pub const FIRST_POSITION: i64 = 1 << 62;
+
+pub fn is_position(offset: i64) -> bool {
+    offset >= FIRST_POSITION
+}
+
+/// What a line of a history file has, beyond a record's parts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FileOrigin {
+    /// Orders the changes of a row among all files, in 52 bits.
+    pub rank: u64,
+    /// It is a row of a snapshot, whatever the format of the topic.
+    pub is_row: bool,
+    /// The partition and offset that it was archived from, if the file tells.
+    pub place: Option<(i32, i64)>,
+    pub line_error: Option<LineError>,
+}
+
+impl FileOrigin {
+    /// Below the number of its entry, a rank has an archived offset or else a position.
+    pub const PLACE_BITS: u32 = 48;
+}
+
+/// Why a line cannot be stored in any table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LineError {
+    #[error("the line is longer than a record may be")]
+    TooLong,
+    #[error("the line has no time in WEIR_HISTORY_TIME_FIELD, so the topic may have it too")]
+    NoTime,
+    #[error(
+        "the line's time is after the switch but before the topic's first record, so the topic \
+         will not bring it. A later WEIR_SWITCH_AT would have covered it"
+    )]
+    Unowned,
+    #[error(
+        "the file has grown since it was listed, and the line's offset is past the switch, so the \
+         topic may bring it too"
+    )]
+    PastSeam,
+    #[error("the line does not wrap its record as the file's first lines do")]
+    Wrapping,
+    #[error("the line is a changelog record, but the file's first lines are plain rows")]
+    Envelope,
+    #[error("the line was set aside for a fault of its own, which no table can cure")]
+    SetAside,
+}
+
+impl Record<'_> {
+    /// Its partition and offset in Kafka, which a line of a file may not tell.
+    #[inline]
+    pub fn place(&self) -> Option<(i32, i64)> {
+        (self.file_origin).map_or(Some((self.partition, self.offset)), |file_origin| {
+            file_origin.place
+        })
+    }
+
+    /// Only a topic that has several partitions has records in another than the first.
+    pub fn shows_several_partitions(&self) -> bool {
+        self.place().is_some_and(|(partition, _)| partition > 0)
+    }
+
+    #[inline]
+    pub fn is_snapshot_row(&self) -> bool {
+        self.file_origin
+            .is_some_and(|file_origin| file_origin.is_row)
+    }
+
+    pub fn copy_headers(&self) -> Vec<Header> {
+        let mut all = Vec::new();
+        (self.headers).visit(&mut |name, value| all.push((name.into(), value.map(Vec::from))));
+        all
+    }
+}
+
+/// A header's name and value. Kafka requires neither to be UTF-8.
+pub type Header = (Vec<u8>, Option<Vec<u8>>);
+
+pub type HeaderVisitor<'a> = dyn FnMut(&[u8], Option<&[u8]>) + 'a;
+
+/// Headers are parsed on demand, because most tables store none.
+pub trait Headers {
+    fn visit(&self, visitor: &mut HeaderVisitor);
+}
+
+impl Headers for Vec<Header> {
+    fn visit(&self, visitor: &mut HeaderVisitor) {
+        for (name, value) in self {
+            visitor(name, value.as_deref());
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Partition {
+    pub topic: Arc<str>,
+    pub index: i32,
+}
+
+impl Partition {
+    pub fn new(topic: impl Into<Arc<str>>, index: i32) -> Self {
+        let topic = topic.into();
+        Self { topic, index }
+    }
+
+    pub fn sibling(&self, index: i32) -> Self {
+        Self::new(self.topic.clone(), index)
+    }
+}
+
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.topic, self.index)
+    }
+}

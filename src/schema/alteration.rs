@@ -1,0 +1,87 @@
+//! An ALTER TABLE, and the guard that keeps a stale one from running.
+
+use std::sync::Arc;
+
+use super::column::definition;
+use super::on_cluster;
+use crate::encode::Plan;
+use crate::sql::{Column, Table, quote_name};
+
+/// Begins the names of the guards, which end in 1, 2 and so on. Existing tables carry them.
+pub const GUARD_PREFIX: &str = "weir_widening_";
+
+/// Of the columns that may have been added while a batch was in flight.
+const MAX_ADDED: usize = 100;
+
+#[derive(Clone, Debug)]
+pub struct Alteration {
+    /// The table that it was worked out for. It may be wrong for any other.
+    pub table: Arc<Table>,
+    pub added: Vec<Column>,
+    /// Each with its new type.
+    pub widened: Vec<Column>,
+    pub(super) cluster: Option<String>,
+}
+
+impl Alteration {
+    pub(super) fn is_empty(&self) -> bool {
+        self.added.is_empty() && self.widened.is_empty()
+    }
+
+    /// The table as the server would describe it afterwards.
+    pub(super) fn outcome(&self) -> Table {
+        let mut table = Table::clone(&self.table);
+        for column in &mut table.columns {
+            if let Some(wider) = self.widened.iter().find(|it| it.name == column.name) {
+                column.type_name.clone_from(&wider.type_name);
+            }
+        }
+        table.columns.extend(self.added.iter().cloned());
+        table
+    }
+
+    /// For an operator to run.
+    pub fn statement(&self) -> String {
+        let added =
+            (self.added.iter()).map(|it| format!("ADD COLUMN IF NOT EXISTS {}", definition(it)));
+        let widened = self.widened.iter();
+        let widened =
+            widened.map(|it| format!("MODIFY COLUMN {} {}", quote_name(&it.name), it.type_name));
+        format!(
+            "ALTER TABLE {}{} {}",
+            self.table.name.quoted(),
+            on_cluster(self.cluster.as_deref()),
+            added.chain(widened).collect::<Vec<_>>().join(", ")
+        )
+    }
+
+    /// For weir to run. `last_guard` must have been read before the table was last seen unchanged.
+    ///
+    /// ClickHouse has no "MODIFY COLUMN if its type is still T", but it applies an ALTER whole or
+    /// not at all, and refuses a constraint whose name is taken. So each widening adds the next
+    /// guard, which asserts nothing. If another has widened since the guard was read, this one
+    /// fails, however late it arrives.
+    pub fn guarded(&self, last_guard: u64) -> String {
+        let (statement, next) = (self.statement(), last_guard.saturating_add(1));
+        match self.widened.is_empty() {
+            true => statement,
+            false => format!("{statement}, ADD CONSTRAINT {GUARD_PREFIX}{next} ASSUME 1"),
+        }
+    }
+}
+
+/// The plan with this fingerprint, if the table has only gained columns at its end since.
+///
+/// A batch for a table that feeds a partitioned view is recognized by all its columns, so it must
+/// be rebuilt without those. The insert names its columns, and the others get their defaults.
+pub fn as_announced(plan: &Plan, fingerprint: u64) -> Option<Plan> {
+    if !plan.table().feeds_partitioned_view || plan.fingerprint() == fingerprint {
+        return None;
+    }
+    let mut table = Table::clone(plan.table());
+    let mut earlier = (0..MAX_ADDED).map_while(|_| {
+        table.columns.pop()?;
+        Plan::new(Arc::new(table.clone()), plan.options()).ok()
+    });
+    earlier.find(|it| it.fingerprint() == fingerprint)
+}

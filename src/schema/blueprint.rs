@@ -1,0 +1,240 @@
+//! The table for a shape, and the statements that create it.
+
+use super::cells::is_mongodb;
+use super::column::{column_for, definition, plain_column};
+use super::evolution::{over_the_limit, trial, unusable_name};
+use super::shape::{Field, KeyShape};
+use super::widening::{integer, join, nullable};
+use super::{FOR_TOPIC, LiveView, MAX_COLUMNS, OWN_COMMENT, Settings, Shape, on_cluster};
+use crate::encode::{BadRecord, Options, UnknownFields, VersionSource};
+use crate::format::{Format, looks_like};
+use crate::record::Record;
+use crate::sql::{Column, ColumnType, Table, TableName, quote_name, quote_text};
+
+const WINDOW: u32 = 10_000;
+/// A lookup of an old row reads one granule, so smaller ones than the usual 8,192 make it cheaper.
+const KEYED_GRANULARITY: u32 = 1024;
+const NAME: &str = "LowCardinality(String)";
+
+#[derive(Clone, Debug)]
+pub struct CreateTable {
+    /// As the server will describe it, but for the spelling of defaults and the zone.
+    pub table: Table,
+    sorting_key: Vec<String>,
+    comment: String,
+    is_replicated: bool,
+    cluster: Option<String>,
+}
+
+/// The encoder's words for a record that gives no column, unless it is one that rightly gives no row.
+fn why_no_row(name: &TableName, record: &Record, options: &Options) -> Option<Box<BadRecord>> {
+    let columns = [plain_column(" ", "String"), plain_column("_op", "String")];
+    let options = Options {
+        unknown_fields: UnknownFields::Ignore,
+        ..options.clone()
+    };
+    trial(bare_table(name, columns.into()), &options, record)?.err()
+}
+
+fn bare_table(name: &TableName, columns: Vec<Column>) -> Table {
+    Table {
+        name: name.clone(),
+        engine: "MergeTree".to_owned(),
+        engine_arguments: Vec::new(),
+        partition_key: String::new(),
+        columns,
+        checks: Vec::new(),
+        server_timezone: "UTC".to_owned(),
+        feeds_partitioned_view: false,
+        has_ttl: false,
+        sharding: None,
+    }
+}
+
+impl CreateTable {
+    /// For a record whose table does not exist. `None` if it needs none. Whether it fits is judged
+    /// once the table is there.
+    pub fn for_record(
+        name: &TableName,
+        record: &Record,
+        settings: &Settings,
+    ) -> Result<Option<Self>, Box<BadRecord>> {
+        let options = &settings.options;
+        let is_foreign = looks_like(record).is_some_and(|found| found != options.format);
+        let shape = match is_foreign {
+            true => Shape::default(),
+            false => Shape::of(record, name, options),
+        };
+        match Self::new(name, &shape, settings)? {
+            // No row was ever stored under this key.
+            None if shape.key == Some(KeyShape::Opaque) && record.value.is_none() => Ok(None),
+            None => why_no_row(name, record, options).map_or(Ok(None), Err),
+            found => Ok(found),
+        }
+    }
+
+    /// `None` if the records had no field.
+    pub fn new(
+        name: &TableName,
+        shape: &Shape,
+        settings: &Settings,
+    ) -> Result<Option<Self>, Box<BadRecord>> {
+        let options = &settings.options;
+        let format = options.format;
+        let Some(key) = shape.key.as_ref().filter(|_| !shape.fields.is_empty()) else {
+            return Ok(None);
+        };
+        let mut sorting_key = match key {
+            KeyShape::Fields(names) if format != Format::Json => names.clone(),
+            KeyShape::Opaque if format == Format::Upsert => vec!["_key".to_owned()],
+            _ => Vec::new(),
+        };
+        let is_keyed = !sorting_key.is_empty();
+        let mut columns = data_columns(name, shape, &sorting_key, options)?;
+        if let (KeyShape::Fields(_), true) = (key, is_keyed)
+            && let Some(absent) = sorting_key.iter().find(|it| shape.get(it).is_none())
+        {
+            let cause = format!("the primary key of {name} has {absent:?}, and the row does not");
+            let cure = "Have the connector put it in the row, or set WEIR_PRIMARY_KEY to other fields that tell all rows apart";
+            return Err(BadRecord::of_setting(cause, cure, absent));
+        }
+        if sorting_key == ["_key"] {
+            columns.push(plain_column("_key", "String"));
+        }
+        // These formats put all tables in one topic, where equal keys are different rows.
+        let mixes_tables = matches!(format, Format::Canal | Format::Maxwell);
+        let origin = [
+            ("_source_table", settings.routes_by_table),
+            ("_source_db", settings.routes_by_database),
+        ];
+        for (column, _) in origin
+            .iter()
+            .filter(|(_, is_routed)| mixes_tables && !is_routed)
+        {
+            columns.push(plain_column(column, NAME));
+            if is_keyed {
+                sorting_key.insert(0, (*column).to_owned());
+            }
+        }
+        columns.extend(own_columns(is_keyed, options));
+        if columns.len() > MAX_COLUMNS {
+            return Err(over_the_limit(name, &shape.fields[shape.fields.len() - 1]));
+        }
+        if !is_keyed {
+            sorting_key = ["_topic", "_partition", "_offset"].map(Into::into).into();
+        }
+        for column in &mut columns {
+            column.in_sorting_key = sorting_key.contains(&column.name);
+        }
+        let mut table = bare_table(name, columns);
+        if is_keyed {
+            table.engine.insert_str(0, "Replacing");
+            table.engine_arguments = ["_version", "_deleted"].map(Into::into).into();
+        }
+        if settings.is_replicated {
+            table.engine.insert_str(0, "Replicated");
+        }
+        Ok(Some(Self {
+            table,
+            sorting_key,
+            comment: match is_keyed && !mixes_tables {
+                true => format!("{OWN_COMMENT}{FOR_TOPIC}{}", settings.topic),
+                false => OWN_COMMENT.to_owned(),
+            },
+            is_replicated: settings.is_replicated,
+            cluster: settings.cluster.clone(),
+        }))
+    }
+
+    pub fn create_database(&self) -> String {
+        let name = quote_name(&self.table.name.database);
+        let on_cluster = on_cluster(self.cluster.as_deref());
+        format!("CREATE DATABASE IF NOT EXISTS {name}{on_cluster}")
+    }
+
+    pub fn create_table(&self) -> String {
+        let table = &self.table;
+        let columns: Vec<_> = table.columns.iter().map(definition).collect();
+        let key: Vec<_> = self.sorting_key.iter().map(|it| quote_name(it)).collect();
+        let key = match &key[..] {
+            [only] => only.clone(),
+            _ => format!("({})", key.join(", ")),
+        };
+        let kind = if self.is_replicated { "" } else { "non_" };
+        let mut settings = format!("{kind}replicated_deduplication_window = {WINDOW}");
+        let mut engine = table.engine.clone();
+        if !table.engine_arguments.is_empty() {
+            engine += &format!("({})", table.engine_arguments.join(", "));
+            settings += &format!(", index_granularity = {KEYED_GRANULARITY}");
+        }
+        format!(
+            "CREATE TABLE IF NOT EXISTS {}{}\n(\n    {}\n)\nENGINE = {engine}\nORDER BY {key}\n\
+             SETTINGS {settings}\nCOMMENT {}",
+            table.name.quoted(),
+            on_cluster(self.cluster.as_deref()),
+            columns.join(",\n    "),
+            quote_text(&self.comment),
+        )
+    }
+
+    pub fn create_view(&self) -> Option<String> {
+        Some(LiveView::of(&self.table)?.create(self.cluster.as_deref()))
+    }
+}
+
+fn data_columns(
+    table: &TableName,
+    shape: &Shape,
+    key: &[String],
+    options: &Options,
+) -> Result<Vec<Column>, Box<BadRecord>> {
+    let mut columns = Vec::new();
+    for field in &shape.fields {
+        if let Some(bad) = unusable_name(table, field, options) {
+            return Err(bad);
+        }
+        columns.extend(match key.contains(&field.name) {
+            true => Some(plain_column(&field.name, key_type(field, table, options))),
+            false => column_for(field, table, options),
+        });
+    }
+    if columns.is_empty() {
+        // A row needs one column, even if all that it has is null.
+        let first = &shape.fields[0].name;
+        columns.push(plain_column(first, nullable(ColumnType::String)));
+    }
+    Ok(columns)
+}
+
+/// No ALTER can widen a key column, so it starts wide.
+fn key_type(field: &Field, table: &TableName, options: &Options) -> ColumnType {
+    match field.bare_type(table, options) {
+        _ if is_mongodb(options.format) => ColumnType::String,
+        Some(short @ ColumnType::Integer { bytes: ..8, .. }) => {
+            join(&short, &integer(8, true)).unwrap_or(short)
+        }
+        Some(ColumnType::Float64) if field.declared.is_none() => ColumnType::String,
+        found => found.unwrap_or(ColumnType::String),
+    }
+}
+
+fn own_columns(is_keyed: bool, options: &Options) -> Vec<Column> {
+    let version = match options.changelog.version_source {
+        VersionSource::Offset => "UInt64",
+        VersionSource::SourcePosition => "UInt256",
+    };
+    let is_changelog = options.format != Format::Json;
+    let has_source = is_changelog && options.format != Format::Upsert;
+    let columns = [
+        ("_op", NAME, is_changelog && !is_keyed),
+        ("_version", version, is_changelog),
+        ("_deleted", "UInt8", is_keyed),
+        ("_source_ts", "DateTime64(3, 'UTC')", has_source),
+        ("_source_position", "String", has_source),
+        ("_topic", NAME, true),
+        ("_partition", "UInt32", true),
+        ("_offset", "UInt64", true),
+    ];
+    let wanted = columns.into_iter().filter(|(.., is_wanted)| *is_wanted);
+    wanted.map(|(name, it, _)| plain_column(name, it)).collect()
+}

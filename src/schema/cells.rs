@@ -1,0 +1,174 @@
+//! The values in a record's rows, each under the name of the column that it is meant for.
+
+use jiter::Peek;
+
+use super::declared::schema_of;
+use super::shape::KeyShape;
+use crate::encode::{Options, mapped_path};
+use crate::format::{
+    Change, Decoder, Encoding, Event, FLAT_FIELDS, Format, Json, KeyNames, Malformed, Objects, Old,
+    Part, Path, Step, Tape,
+};
+use crate::record::Record;
+use crate::sql::TableName;
+
+pub struct Cell<'a> {
+    pub name: &'a str,
+    pub json: Json<'a>,
+    pub encoding: &'a Encoding,
+    pub row: Part<'a>,
+    /// An old row may have fillers in place of its values.
+    pub is_new: bool,
+}
+
+type Visitor<'v> = dyn FnMut(Cell) + 'v;
+
+/// How the records of one table are read.
+pub struct Cells {
+    format: Format,
+    key_field: Option<String>,
+    /// The entries of `WEIR_COLUMN_MAP` that hold for it.
+    mapped: Vec<(String, Path)>,
+}
+
+pub fn is_mongodb(format: Format) -> bool {
+    matches!(format, Format::Mongodb | Format::DebeziumMongodb)
+}
+
+impl Cells {
+    pub fn new(table: &TableName, options: &Options) -> Self {
+        let map = &options.column_map;
+        let mapped = map.iter().filter_map(|entry| {
+            let column = entry.column.rsplit('.').next()?;
+            Some((column.to_owned(), mapped_path(map, table, column)?.clone()))
+        });
+        Self {
+            format: options.format,
+            key_field: options.changelog.key_field().map(str::to_owned),
+            mapped: mapped.collect(),
+        }
+    }
+
+    /// A path of one step renames its field. `None` for a field of the envelope.
+    pub fn column_of<'a>(&'a self, field: &'a str) -> Option<&'a str> {
+        let mut renamed = self.mapped.iter();
+        match renamed.find(|(_, path)| path.steps.is_empty() && path.root == field) {
+            Some((column, _)) => Some(column),
+            None if self.format == Format::DebeziumFlat && FLAT_FIELDS.contains(&field) => None,
+            None => Some(field),
+        }
+    }
+
+    /// Whether a path fills the column of this field's name, and no entry takes the field elsewhere.
+    pub fn is_shadowed(&self, field: &str) -> bool {
+        let mut entries = self.mapped.iter();
+        entries.clone().any(|(column, _)| column == field)
+            && entries.all(|(_, path)| path.root != field)
+    }
+
+    /// Each column that a longer path fills, with the column of the path's root.
+    pub fn nested(&self) -> impl Iterator<Item = (&str, &str)> {
+        let nested = self.mapped.iter().filter(|(_, it)| !it.steps.is_empty());
+        nested.filter_map(|(column, path)| Some((&**column, self.column_of(&path.root)?)))
+    }
+
+    /// Gives the key, or `None` if the record has no row.
+    pub fn visit(
+        &self,
+        decoder: &mut Decoder,
+        record: &Record,
+        visitor: &mut Visitor,
+    ) -> Result<Option<KeyShape>, Malformed> {
+        let mut has_row = false;
+        if self.format == Format::Json {
+            let mut inside = String::new();
+            let value = decoder.unwrapped(record.value.unwrap_or_default(), &mut inside);
+            // Columns for the parts of a wrapper that only a changelog can open would hide that.
+            if value.starts_with(b"{\"schema\":{")
+                && schema_of(Some(value), Format::Upsert).is_some()
+            {
+                return Ok(None);
+            }
+            let mut objects = Objects::open(value, Tape::default())?;
+            while let Some(reader) = objects.next_row()? {
+                let (json, encoding) = (Json::take(reader, Peek::Object)?, &Encoding::Plain);
+                self.visit_row(Part { json, encoding }, true, visitor)?;
+                has_row = true;
+            }
+            return Ok(has_row.then_some(KeyShape::None));
+        }
+        let event = decoder.decode(self.format, self.key_field.as_deref(), record)?;
+        let Event::Changes { changes, key, .. } = event else {
+            return Ok(None);
+        };
+        for change in changes {
+            let change = change?;
+            let (old, new) = match change {
+                Change::Insert(new) => (Old::Unknown, Some(new)),
+                Change::Update { old, new } => (old, Some(new)),
+                Change::Delta {
+                    old,
+                    description: Some(_),
+                    ..
+                } => (old, change.image()),
+                Change::Delete(old) | Change::Delta { old, .. } => (old, None),
+                Change::Tombstone if key.part.is_none() => continue,
+                Change::Tombstone => (Old::Unknown, None),
+            };
+            let new_parts = new.iter().flat_map(|it| it.parts()).map(|it| (it, true));
+            let old_parts = old.image().into_iter().flat_map(|it| it.parts());
+            let is_whole = matches!(change, Change::Insert(_) | Change::Update { .. });
+            let old_parts = old_parts.chain(key.part.filter(|_| !is_whole));
+            for (row, is_new) in new_parts.chain(old_parts.map(|it| (it, false))) {
+                self.visit_row(row, is_new, visitor)?;
+            }
+            has_row = true;
+        }
+        let mut names = Vec::new();
+        key.names.visit(|name| {
+            names.extend(self.column_of(name).map(str::to_owned));
+            Ok::<_, Malformed>(())
+        })?;
+        Ok(has_row.then_some(match key.names {
+            KeyNames::Opaque => KeyShape::Opaque,
+            _ if names.is_empty() => KeyShape::None,
+            _ => KeyShape::Fields(names),
+        }))
+    }
+
+    fn visit_row(&self, row: Part, is_new: bool, visitor: &mut Visitor) -> Result<(), Malformed> {
+        let mut give = |name: &str, Part { json, encoding }: Part| {
+            visitor(Cell {
+                name,
+                json,
+                encoding,
+                row,
+                is_new,
+            });
+        };
+        for member in row.json.members() {
+            let (field, json) = member?;
+            let encoding = row.encoding.member(&field);
+            let value = Part { json, encoding };
+            if let Some(column) = self.column_of(&field) {
+                give(column, value);
+            }
+            for (column, Path { root, steps }) in &self.mapped {
+                if *root == field && !steps.is_empty() {
+                    follow(value, steps, &mut |end| give(column, end))?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn follow(value: Part, steps: &[Step], found: &mut dyn FnMut(Part)) -> Result<(), Malformed> {
+    let Some((step, rest)) = steps.split_first() else {
+        found(value);
+        return Ok(());
+    };
+    let mut buffer = String::new();
+    let next = step.take(value.opened(&mut buffer)?)?;
+    next.map_or(Ok(()), |next| follow(next, rest, found))
+}

@@ -1,0 +1,93 @@
+//! The column that a field gets.
+
+use super::shape::Field;
+use super::widening::{is_scalar, without_null};
+use crate::encode::Options;
+use crate::sql::{Column, ColumnType, DefaultKind, TableName, quote_name, quote_text};
+
+pub fn plain_column(name: &str, type_name: impl ToString) -> Column {
+    Column {
+        name: name.to_owned(),
+        type_name: type_name.to_string(),
+        default_kind: DefaultKind::None,
+        default_expression: String::new(),
+        in_partition_key: false,
+        in_sorting_key: false,
+    }
+}
+
+/// `None` while nothing tells the field's type.
+pub fn column_for(field: &Field, table: &TableName, options: &Options) -> Option<Column> {
+    let column_type = field.column_type(table, options)?;
+    let mut column = plain_column(&field.name, &column_type);
+    if (field.declared.as_ref()).is_some_and(|it| !it.labels.is_empty()) {
+        column.type_name = format!("LowCardinality({column_type})");
+    }
+    // The default was decoded by the schema, which a stated encoding overrules.
+    let is_stated = options.changelog.encoding_of(table, &field.name).is_some();
+    let default = field.default.as_ref().filter(|_| !is_stated);
+    if let Some(sql) = default.and_then(|it| literal(&column_type, it)) {
+        (column.default_kind, column.default_expression) = (DefaultKind::Default, sql);
+    }
+    Some(column)
+}
+
+/// Rows from before a column was added do not store it. Without a stated default, their zero
+/// would become NULL if the column is made Nullable later.
+pub fn with_lasting_default(mut column: Column) -> Column {
+    let required = ColumnType::parse(&column.type_name).filter(is_scalar);
+    if let Some(required) = required.filter(|_| column.default_expression.is_empty()) {
+        let name = quote_text(&required.to_string());
+        column.default_expression = format!("defaultValueOfTypeName({name})");
+        column.default_kind = DefaultKind::Default;
+    }
+    column
+}
+
+/// As CREATE TABLE and ADD COLUMN take it.
+pub fn definition(column: &Column) -> String {
+    let head = format!("{} {}", quote_name(&column.name), column.type_name);
+    match column.default_expression.as_str() {
+        "" => head,
+        default => format!("{head} DEFAULT {default}"),
+    }
+}
+
+/// `None` if the default is the type's own, or one that the server might fail to read.
+fn literal(column_type: &ColumnType, default: &[u8]) -> Option<String> {
+    use ColumnType::*;
+    let Ok(text) = str::from_utf8(default) else {
+        return Some(format!("unhex('{}')", hex::encode(default)));
+    };
+    let is_zero = match column_type {
+        String => text.is_empty(),
+        _ => text == "false" || text.bytes().all(|byte| b"0.".contains(&byte)),
+    };
+    if is_zero && !matches!(column_type, Nullable(_)) {
+        return None;
+    }
+    // For a default that is a function, such as now(), Debezium gives a time or UUID of zero.
+    let is_real = |rest: &str| {
+        rest.bytes()
+            .any(|byte| matches!(byte, b'1'..=b'9' | b'a'..=b'f'))
+    };
+    match without_null(column_type) {
+        String => Some(quote_text(text)),
+        Bool => Some(text.parse::<bool>().ok()?.to_string()),
+        Integer { .. } => Some(text.parse::<i128>().ok()?.to_string()),
+        Decimal { .. } | Float32 | Float64 => text.parse::<f64>().ok().map(|_| quote_text(text)),
+        Uuid => (text.parse::<uuid::Uuid>().is_ok() && is_real(text)).then(|| quote_text(text)),
+        Time64 { .. } => (text.contains(':') && is_real(text)).then(|| quote_text(text)),
+        Date32 => {
+            let date = text.parse::<jiff::civil::Date>().ok()?;
+            (text != "1970-01-01" && date.year() >= 0).then(|| format!("'{date}'"))
+        }
+        DateTime64 { .. } => {
+            let time = text.parse::<jiff::Timestamp>().ok()?;
+            let clock = jiff::tz::Offset::UTC.to_datetime(time);
+            (time != jiff::Timestamp::UNIX_EPOCH && clock.year() >= 0)
+                .then(|| format!("'{} {}'", clock.date(), clock.time()))
+        }
+        _ => None,
+    }
+}

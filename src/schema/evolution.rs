@@ -1,0 +1,352 @@
+//! What a table needs before it can hold a record whole. A function of the two alone.
+
+use std::sync::Arc;
+
+use super::cells::{Cells, is_mongodb};
+use super::column::{column_for, plain_column, with_lasting_default};
+use super::loss::{NULL, loss};
+use super::names::{Place, Places, unusable};
+use super::shape::Field;
+use super::widening::{
+    against_silent_loss, in_place_of, is_scalar, join, ladder, nullable, with_labels, without_null,
+};
+use super::{Alteration, MAX_COLUMNS, Settings, Shape, Verdict};
+use crate::encode::{BadRecord, Encoder, Options, Plan, Rows, UnknownFields};
+use crate::format::{Decoder, Format, Json, ValueScratch};
+use crate::record::Record;
+use crate::sql::{Column, ColumnType, DefaultKind, Table, TableName, definition, quote_name};
+
+/// A table and one record that it may not hold.
+pub struct Evolution<'a> {
+    table: &'a Arc<Table>,
+    places: &'a Places,
+    settings: &'a Settings,
+    record: &'a Record<'a>,
+    shape: Shape,
+}
+
+impl<'a> Evolution<'a> {
+    pub fn new(
+        table: &'a Arc<Table>,
+        places: &'a Places,
+        settings: &'a Settings,
+        record: &'a Record<'a>,
+    ) -> Self {
+        let shape = Shape::of(record, &table.name, &settings.options);
+        Self {
+            table,
+            places,
+            settings,
+            record,
+            shape,
+        }
+    }
+
+    pub fn has_rows(&self) -> bool {
+        self.shape.key.is_some()
+    }
+
+    /// For what the encoder would take without an error. `None` if nothing is needed.
+    pub fn before_encoding(&self) -> Option<Verdict> {
+        let alteration = match self.by_fields() {
+            Ok(alteration) => alteration,
+            Err(bad) => return Some(Verdict::Bad(bad)),
+        };
+        if !alteration.is_empty() {
+            return Some(automatic(alteration));
+        }
+        let (index, bad) = self.first_loss(self.table)?;
+        Some(self.cure(index, bad))
+    }
+
+    /// For a record that the encoder has refused.
+    pub fn after_refusal(&self, bad: Box<BadRecord>) -> Verdict {
+        if !bad.may_be_about_columns() {
+            return Verdict::Bad(bad);
+        }
+        if let Some(verdict) = self.before_encoding() {
+            return verdict;
+        }
+        let mut columns = self.table.columns.iter();
+        match columns.position(|it| Some(&it.name) == bad.column.as_ref()) {
+            Some(index) => self.cure(index, bad),
+            // All its fields are null, and a row needs one column.
+            None => match &self.shape.fields[..] {
+                [first, ..] if self.placed().next().is_none() && self.has_room(1) => {
+                    let column = plain_column(&first.name, nullable(ColumnType::String));
+                    match self.check_new_name(first) {
+                        Ok(()) => automatic(self.alteration(vec![column], Vec::new())),
+                        Err(bad) => Verdict::Bad(bad),
+                    }
+                }
+                _ => Verdict::Bad(bad),
+            },
+        }
+    }
+
+    /// Whether a column could change a value of this schema without an error, and cannot be widened.
+    pub fn may_lose_values(&self) -> bool {
+        use ColumnType::{Decimal, Float32, Float64, Integer, String};
+        self.placed().any(|(field, column)| {
+            let (Some(source), Some(own)) = (self.declared_type(field), type_of(column)) else {
+                return false;
+            };
+            against_silent_loss(&own, &source) != own
+                || match (without_null(&own), without_null(&source)) {
+                    (String, _)
+                    | (Integer { .. } | Decimal { .. }, Integer { .. } | Decimal { .. }) => false,
+                    (own @ (Integer { .. } | Float32 | Float64), source) => {
+                        join(own, source).as_ref() != Some(own)
+                    }
+                    (own, source) => {
+                        own.contains(is_time) && join(own, source).as_ref() != Some(own)
+                    }
+                }
+        })
+    }
+
+    fn place_of(&self, field: &Field) -> Place {
+        (self.places).find(&field.name, |name| self.shape.get(name).is_some())
+    }
+
+    fn placed(&self) -> impl Iterator<Item = (&Field, &Column)> {
+        (self.shape.fields.iter()).filter_map(|field| match self.place_of(field) {
+            Place::Column(index) => Some((field, &self.table.columns[index])),
+            _ => None,
+        })
+    }
+
+    /// Nullable only if the schema says that it is optional.
+    fn declared_type(&self, field: &Field) -> Option<ColumnType> {
+        let is_optional = field.declared.as_ref()?.is_optional == Some(true);
+        let bare = field.bare_type(&self.table.name, &self.settings.options)?;
+        Some(if is_optional { nullable(bare) } else { bare })
+    }
+
+    fn check_new_name(&self, field: &Field) -> Result<(), Box<BadRecord>> {
+        let (table, options) = (&self.table.name, &self.settings.options);
+        let group = format!("{}.", field.name);
+        if self
+            .table
+            .columns
+            .iter()
+            .any(|it| it.name.starts_with(&group))
+        {
+            let why = "ClickHouse takes that name for the columns that start with it and a dot";
+            return Err(nameless(table, field, why, options));
+        }
+        unusable_name(table, field, options).map_or(Ok(()), Err)
+    }
+
+    fn has_room(&self, added: usize) -> bool {
+        self.table.columns.len() + added <= MAX_COLUMNS
+    }
+
+    /// The columns that are missing, and the widenings that a schema alone calls for.
+    fn by_fields(&self) -> Result<Alteration, Box<BadRecord>> {
+        let (name, options) = (&self.table.name, &self.settings.options);
+        let mut added = Vec::new();
+        let fields = self.shape.fields.iter();
+        for field in fields.filter(|it| self.place_of(it) == Place::Nowhere) {
+            let Some(column) = column_for(field, name, options) else {
+                continue;
+            };
+            self.check_new_name(field)?;
+            added.push(with_lasting_default(column));
+            if !self.has_room(added.len()) {
+                return Err(over_the_limit(name, field));
+            }
+        }
+        let widened = self.placed().filter_map(|(field, column)| {
+            let own = type_of(column).filter(|_| self.can_change(column))?;
+            let wider = against_silent_loss(&own, &self.declared_type(field)?);
+            (wider != own).then(|| retyped(column, &wider))
+        });
+        Ok(self.alteration(added, widened.collect()))
+    }
+
+    /// The first value of a new row that its column in `table` would change.
+    fn first_loss(&self, table: &Table) -> Option<(usize, Box<BadRecord>)> {
+        let options = &self.settings.options;
+        let (mut found, mut scratch) = (None, ValueScratch::default());
+        let cells = Cells::new(&table.name, options);
+        let visited = cells.visit(&mut Decoder::default(), self.record, &mut |cell| {
+            let field = self.shape.get(cell.name);
+            // Plain JSON is written for its table, whose types say how to read it.
+            let has_type = is_mongodb(options.format) || field.is_some_and(|it| it.declared.is_some());
+            if let (None, true, Some(Place::Column(index))) =
+                (&found, cell.is_new && has_type, field.map(|it| self.place_of(it)))
+                && let column = &table.columns[index]
+                && options.changelog.encoding_of(&table.name, &column.name).is_none()
+                && let Some(why) = type_of(column).and_then(|it| loss(&it, cell.encoding, cell.json, &mut scratch))
+                // Such a schema does not say where NULL can come, so no record's is judged.
+                && (why != NULL || options.format != Format::Canal)
+            {
+                let bad = BadRecord::of_loss(&table.name, column, cell.json.raw(), why);
+                found = Some((index, bad));
+            }
+        });
+        visited.ok().and(found)
+    }
+
+    /// The least change to one column with which the record passes it.
+    fn cure(&self, index: usize, bad: Box<BadRecord>) -> Verdict {
+        let (column, options) = (&self.table.columns[index], &self.settings.options);
+        let field = self.placed().find(|(_, it)| it.name == column.name);
+        let (Some((field, _)), Some(own)) = (field, type_of(column)) else {
+            return Verdict::Bad(bad);
+        };
+        // A wider type would store such a value, and misread it. A document's values say what they are.
+        if bad.is_ambiguous() && !is_mongodb(options.format) {
+            return Verdict::Bad(bad);
+        }
+        let declared = self.declared_type(field);
+        let text = in_place_of(&own, ColumnType::String);
+        let mut lossless = match (&field.declared, &declared) {
+            (Some(stated), Some(source)) => {
+                Vec::from_iter(join(&own, source).or_else(|| with_labels(&own, &stated.labels)))
+            }
+            _ => ladder(&own),
+        };
+        if is_mongodb(options.format) && is_scalar(without_null(&own)) {
+            // In a collection, a field of mixed types is usual and no mistake.
+            lossless.insert(0, nullable(own.clone()));
+            lossless.push(text.clone());
+        }
+        let label = bad.value.as_deref().and_then(|it| Json::new(it).text());
+        let others = [
+            label.and_then(|label| with_labels(&own, &[label.into()])),
+            declared.map(|it| in_place_of(&own, it)),
+            Some(text),
+        ];
+        let candidates = (lossless.into_iter().map(|it| (it, true)))
+            .chain(others.into_iter().flatten().map(|it| (it, false)));
+        let mut curing = candidates.filter(|(it, _)| *it != own && self.passes(index, it));
+        let Some((wanted, is_lossless)) = curing.next() else {
+            return Verdict::Bad(bad.with_table_cure(None));
+        };
+        let alteration = self.alteration(Vec::new(), vec![retyped(column, &wanted)]);
+        Verdict::Bad(bad.with_table_cure(Some(match self.is_key(column) {
+            true => format!(
+                "No ALTER can change a key column. Copy the rows to a new table that has {} \
+                 {wanted}, exchange the two",
+                quote_name(&column.name)
+            ),
+            false if is_lossless && self.can_change(column) => return automatic(alteration),
+            false => format!("Run {}", alteration.statement()),
+        })))
+    }
+
+    fn passes(&self, index: usize, column_type: &ColumnType) -> bool {
+        let mut table = Table::clone(self.table);
+        table.columns[index].type_name = column_type.to_string();
+        if self.first_loss(&table).is_some_and(|(at, _)| at == index) {
+            return false;
+        }
+        let name = table.columns[index].name.clone();
+        let outcome = trial(table, &self.settings.options, self.record);
+        outcome.is_some_and(|it| it.err().is_none_or(|bad| bad.column != Some(name)))
+    }
+
+    fn is_key(&self, column: &Column) -> bool {
+        let mut arguments = self.table.engine_arguments.iter();
+        column.in_sorting_key
+            || column.in_partition_key
+            || arguments.any(|it| definition::names_in(it).contains(&column.name))
+    }
+
+    /// What is computed from a column has a type of its own, which would wrap the wider values.
+    fn can_change(&self, column: &Column) -> bool {
+        let mut expressions = self.table.columns.iter().map(|it| &it.default_expression);
+        !self.is_key(column)
+            && !column.type_name.contains("SimpleAggregateFunction")
+            && !expressions.any(|it| definition::names_in(it).contains(&column.name))
+    }
+
+    fn alteration(&self, added: Vec<Column>, widened: Vec<Column>) -> Alteration {
+        Alteration {
+            table: self.table.clone(),
+            added,
+            widened,
+            cluster: self.settings.cluster.clone(),
+        }
+    }
+}
+
+fn automatic(alteration: Alteration) -> Verdict {
+    Verdict::Alter(Arc::new(alteration))
+}
+
+fn is_time(column_type: &ColumnType) -> bool {
+    use ColumnType::{DateTime, DateTime64, Time, Time64};
+    matches!(
+        column_type,
+        DateTime { .. } | DateTime64 { .. } | Time | Time64 { .. }
+    )
+}
+
+/// `None` for a column that no field fills.
+pub fn type_of(column: &Column) -> Option<ColumnType> {
+    let is_computed = matches!(
+        column.default_kind,
+        DefaultKind::Materialized | DefaultKind::Alias
+    );
+    ColumnType::parse(&column.type_name).filter(|_| !is_computed)
+}
+
+fn retyped(column: &Column, wider: &ColumnType) -> Column {
+    let is_text = matches!(
+        without_null(wider),
+        ColumnType::String | ColumnType::FixedString(_)
+    );
+    match is_text && column.type_name.starts_with("LowCardinality") {
+        true => plain_column(&column.name, format!("LowCardinality({wider})")),
+        false => plain_column(&column.name, wider),
+    }
+}
+
+/// How the record fares in a table that exists on no server. `None` if the table is unusable.
+pub fn trial(
+    table: Table,
+    options: &Options,
+    record: &Record,
+) -> Option<Result<usize, Box<BadRecord>>> {
+    let plan = Arc::new(Plan::new(Arc::new(table), options).ok()?);
+    Some(Encoder::with_lookups(plan.clone()).encode(record, &mut Rows::new(&plan)))
+}
+
+pub fn unusable_name(
+    table: &TableName,
+    field: &Field,
+    options: &Options,
+) -> Option<Box<BadRecord>> {
+    if field.is_shadowed {
+        let cause = format!(
+            "WEIR_COLUMN_MAP fills a column {:?} of {table} from elsewhere, so the field of that name would be lost",
+            field.name
+        );
+        let cure =
+            "Name the entry's table, as in table.column=path, or give its column another name";
+        return Some(BadRecord::of_setting(cause, cure, &field.name));
+    }
+    let why = unusable(&field.name, options.format != Format::Json)?;
+    Some(nameless(table, field, why, options))
+}
+
+fn nameless(table: &TableName, field: &Field, why: &str, options: &Options) -> Box<BadRecord> {
+    let name = crate::encode::excerpt(field.name.as_bytes());
+    let cause = format!("field \"{name}\" cannot have a column in {table}: {why}");
+    let mut cure = format!("Give it another name, as with WEIR_COLUMN_MAP=source{name}={name}");
+    if options.unknown_fields == UnknownFields::Add {
+        cure += ", or create the table yourself and drop the field with WEIR_UNKNOWN_FIELDS=ignore";
+    }
+    BadRecord::of_setting(cause, &cure, &field.name)
+}
+
+pub fn over_the_limit(table: &TableName, field: &Field) -> Box<BadRecord> {
+    let name = crate::encode::excerpt(field.name.as_bytes());
+    let cause =
+        format!("with field \"{name}\", {table} would have more than {MAX_COLUMNS} columns");
+    let cure = "Make the columns yourself, or drop such fields with WEIR_UNKNOWN_FIELDS=ignore";
+    BadRecord::of_setting(cause, cure, &field.name)
+}

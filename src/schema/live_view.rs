@@ -1,0 +1,62 @@
+//! The view of a table's live rows.
+
+use std::collections::BTreeSet;
+
+use super::on_cluster;
+use crate::encode::is_own_column;
+use crate::sql::{Table, TableName, quote_name, quote_text};
+
+/// Marks the tables whose view weir looks after. Existing tables carry it, so it must not change.
+pub const OWN_COMMENT: &str = "Created by weir";
+/// Follows it, before the one topic whose keys tell the table's rows apart.
+pub const FOR_TOPIC: &str = " for ";
+/// Marks a view that weir may replace. It must not change either.
+pub const VIEW_COMMENT: &str = "Live rows, kept by weir";
+
+pub struct LiveView<'a> {
+    pub name: TableName,
+    table: &'a Table,
+}
+
+impl<'a> LiveView<'a> {
+    /// Only a table of current state has one.
+    pub fn of(table: &'a Table) -> Option<Self> {
+        let name = TableName::new(&table.name.database, format!("{}_live", table.name.name));
+        (table.engine.ends_with("ReplacingMergeTree")).then_some(Self { name, table })
+    }
+
+    /// Takes the names and types of the view's columns, and of the table's stored ones. A view
+    /// keeps the columns that its table had at first, and casts to them.
+    pub fn is_current(&self, shown: &[(String, String)], stored: &[(String, String)]) -> bool {
+        let hidden: BTreeSet<_> = self.hidden().collect();
+        let wanted = stored.iter().filter(|(name, _)| !hidden.contains(&**name));
+        wanted.collect::<BTreeSet<_>>() == shown.iter().collect()
+    }
+
+    fn hidden(&self) -> impl Iterator<Item = &str> {
+        let columns = self.table.columns.iter();
+        let hidden = columns.filter(|it| is_own_column(&it.name, true) && !it.in_sorting_key);
+        hidden.map(|it| &*it.name)
+    }
+
+    pub fn create(&self, cluster: Option<&str>) -> String {
+        self.statement("CREATE VIEW IF NOT EXISTS", cluster)
+    }
+
+    pub fn replace(&self, cluster: Option<&str>) -> String {
+        self.statement("CREATE OR REPLACE VIEW", cluster)
+    }
+
+    /// The server expands the `*`, so a slow process does not bring older columns back.
+    fn statement(&self, verb: &str, cluster: Option<&str>) -> String {
+        let hidden: Vec<_> = self.hidden().map(quote_name).collect();
+        format!(
+            "{verb} {}{}\nAS (SELECT * EXCEPT ({}) FROM {} FINAL)\nCOMMENT {}",
+            self.name.quoted(),
+            on_cluster(cluster),
+            hidden.join(", "),
+            self.table.name.quoted(),
+            quote_text(VIEW_COMMENT),
+        )
+    }
+}

@@ -1,0 +1,191 @@
+//! What some records tell of their rows: the fields, their types and the key.
+
+use std::collections::BTreeMap;
+
+use jiter::Peek;
+
+use super::MAX_COLUMNS;
+use super::cells::{Cell, Cells, is_mongodb};
+use super::declared::{Declared, key_fields, row_fields, schema_of};
+use super::sampled::{either, of_stated, of_value};
+use super::widening::{join, nullable};
+use crate::encode::Options;
+use crate::format::{Decoder, Encoding, Json, Value, ValueScratch};
+use crate::record::Record;
+use crate::sql::{ColumnType, TableName};
+
+#[derive(Clone, Debug, Default)]
+pub struct Shape {
+    /// In the order in which they were first seen. There is at most one more than a table may have.
+    pub(super) fields: Vec<Field>,
+    by_name: BTreeMap<String, usize>,
+    /// `None` until a record has had a row.
+    pub(super) key: Option<KeyShape>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum KeyShape {
+    Fields(Vec<String>),
+    /// Only the Kafka key's bytes tell rows apart.
+    Opaque,
+    None,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Field {
+    pub name: String,
+    pub declared: Option<Declared>,
+    /// `None` while all its values are null.
+    sampled: Option<ColumnType>,
+    is_list: bool,
+    /// `WEIR_COLUMN_MAP` has taken its name.
+    pub is_shadowed: bool,
+    /// It gets a column even if nothing tells its type.
+    is_needed: bool,
+    /// The source's, decoded.
+    pub default: Option<Vec<u8>>,
+}
+
+impl Shape {
+    /// A record that cannot be read adds nothing. The encoder is the one to tell what is wrong.
+    pub fn add(&mut self, record: &Record, table: &TableName, options: &Options) {
+        let (format, cells) = (options.format, Cells::new(table, options));
+        let mut seen = Self::default();
+        let key = cells.visit(&mut Decoder::default(), record, &mut |cell| {
+            let is_shadowed = cells.is_shadowed(cell.name) && cell.row.json.has(cell.name);
+            seen.sample(&cell, is_shadowed);
+        });
+        let Ok(Some(key)) = key else { return };
+        let in_key = schema_of(record.key, format).filter(|_| !is_mongodb(format));
+        let in_row = schema_of(record.value, format).map(|it| row_fields(it, format));
+        // A key may have a field that no row has, and that would fill no column.
+        let in_key = in_key.map(key_fields).into_iter().flatten();
+        let in_key = in_key.filter(|(name, _)| {
+            cells
+                .column_of(name)
+                .is_some_and(|it| seen.get(it).is_some())
+        });
+        let declared = in_key.chain(in_row.into_iter().flatten());
+        for (name, declared) in declared {
+            if let Some(field) = cells.column_of(&name).and_then(|it| self.field(it)) {
+                field.declare(declared);
+            }
+        }
+        for found in seen.fields {
+            if let Some(field) = self.field(&found.name) {
+                field.take_sample(found.sampled, found.is_list);
+                field.is_shadowed |= found.is_shadowed;
+                field.default = found.default.or(field.default.take());
+            }
+        }
+        // A path that leads nowhere yet gets its column with its root, since no later record would ask.
+        for (column, root) in cells.nested() {
+            let is_typed = |it: &Field| it.declared.is_some() || it.sampled.is_some();
+            if self.get(root).is_some_and(is_typed)
+                && let Some(field) = self.field(column)
+            {
+                field.is_needed = true;
+            }
+        }
+        let stated = &options.changelog.primary_key;
+        self.key.get_or_insert(match stated.is_empty() {
+            true => key,
+            false => KeyShape::Fields(stated.clone()),
+        });
+    }
+
+    pub fn of(record: &Record, table: &TableName, options: &Options) -> Self {
+        let mut shape = Self::default();
+        shape.add(record, table, options);
+        shape
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<&Field> {
+        Some(&self.fields[*self.by_name.get(name)?])
+    }
+
+    fn field(&mut self, name: &str) -> Option<&mut Field> {
+        if !self.by_name.contains_key(name) && self.fields.len() <= MAX_COLUMNS {
+            self.by_name.insert(name.to_owned(), self.fields.len());
+            self.fields.push(Field {
+                name: name.to_owned(),
+                ..Field::default()
+            });
+        }
+        Some(&mut self.fields[*self.by_name.get(name)?])
+    }
+
+    fn sample(&mut self, cell: &Cell, is_shadowed: bool) {
+        let Some(field) = self.field(cell.name) else {
+            return;
+        };
+        field.is_shadowed |= is_shadowed;
+        let sampled = of_value(cell.encoding, cell.json);
+        field.take_sample(sampled, cell.json.peek() == Peek::Array);
+        if let (None, Encoding::Struct(fields)) = (&field.default, cell.row.encoding) {
+            let default = fields.get(cell.name).and_then(|it| it.default.as_deref());
+            field.default = default.and_then(|it| default_of(cell.encoding, Json::new(it)));
+        }
+    }
+}
+
+impl Field {
+    /// A schema that changes within the sample gives the type that holds both.
+    fn declare(&mut self, mut declared: Declared) {
+        if let Some(earlier) = self.declared.take() {
+            let both = join(&earlier.column_type, &declared.column_type);
+            declared.column_type = both.unwrap_or(ColumnType::String);
+            declared.is_optional = declared.is_optional.max(earlier.is_optional);
+        }
+        self.declared = Some(declared);
+    }
+
+    fn take_sample(&mut self, sampled: Option<ColumnType>, is_list: bool) {
+        self.is_list |= is_list;
+        self.sampled = match (self.sampled.take(), sampled) {
+            (Some(one), Some(other)) => Some(either(one, other)),
+            (one, other) => one.or(other),
+        };
+    }
+
+    /// For a column of its own, without its NULL. `None` while nothing tells.
+    pub fn bare_type(&self, table: &TableName, options: &Options) -> Option<ColumnType> {
+        let declared = self.declared.as_ref().map(|it| &it.column_type);
+        let fallback = self.is_needed.then_some(&ColumnType::String);
+        let found = declared.or(self.sampled.as_ref()).or(fallback)?;
+        let found = match options.changelog.encoding_of(table, &self.name) {
+            Some(Encoding::Plain) | None => found.clone(),
+            Some(stated) if declared.is_none() && self.is_list => {
+                ColumnType::Array(nullable(of_stated(stated, found)).into())
+            }
+            Some(stated) => of_stated(stated, found),
+        };
+        Some(found)
+    }
+
+    pub fn column_type(&self, table: &TableName, options: &Options) -> Option<ColumnType> {
+        let bare = match self.bare_type(table, options)? {
+            // Arrays named `a.b` and `a.c` would have to be equally long.
+            ColumnType::Array(_) if self.name.contains('.') => ColumnType::String,
+            other => other,
+        };
+        Some(match self.declared.as_ref().and_then(|it| it.is_optional) {
+            Some(false) => bare,
+            _ => nullable(bare),
+        })
+    }
+}
+
+/// A schema's default as text that the server can cast, or as bytes.
+fn default_of(encoding: &Encoding, json: Json) -> Option<Vec<u8>> {
+    let mut scratch = ValueScratch::default();
+    Some(match (scratch.decode(encoding, json).ok()?, json.peek()) {
+        (Some(Value::Bytes(bytes)), _) => bytes.to_owned(),
+        (Some(Value::Infinity { .. }), _) | (None, Peek::Array | Peek::Object | Peek::Null) => {
+            return None;
+        }
+        (Some(value), _) => value.to_string().into(),
+        (None, Peek::String) => json.text()?.as_bytes().into(),
+        (None, _) => json.raw().into(),
+    })
+}
