@@ -1,4 +1,5 @@
 use std::fmt;
+use std::str::FromStr;
 use std::sync::Arc;
 
 /// One Kafka record, borrowed from the buffer that it arrived in.
@@ -92,6 +93,54 @@ impl Record<'_> {
     }
 }
 
+/// A copy of a [`Record`] that outlives its buffer. Whoever holds it knows the topic.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OwnedRecord {
+    pub partition: i32,
+    pub offset: i64,
+    pub timestamp_ms: Option<i64>,
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
+    pub headers: Vec<Header>,
+    pub file_origin: Option<FileOrigin>,
+}
+
+impl From<&Record<'_>> for OwnedRecord {
+    fn from(record: &Record) -> Self {
+        Self {
+            partition: record.partition,
+            offset: record.offset,
+            timestamp_ms: record.timestamp_ms,
+            key: record.key.map(Vec::from),
+            value: record.value.map(Vec::from),
+            headers: record.copy_headers(),
+            file_origin: record.file_origin.copied(),
+        }
+    }
+}
+
+impl OwnedRecord {
+    pub fn as_record<'a>(&'a self, topic: &'a str) -> Record<'a> {
+        Record {
+            topic,
+            partition: self.partition,
+            offset: self.offset,
+            timestamp_ms: self.timestamp_ms,
+            key: self.key.as_deref(),
+            value: self.value.as_deref(),
+            headers: &self.headers,
+            file_origin: self.file_origin.as_ref(),
+        }
+    }
+
+    /// The bytes of its key, value and headers.
+    pub fn heap_bytes(&self) -> usize {
+        let length = |bytes: &Option<Vec<u8>>| bytes.as_ref().map_or(0, Vec::len);
+        let headers = (self.headers.iter()).map(|(name, value)| name.len() + length(value));
+        length(&self.key) + length(&self.value) + headers.sum::<usize>()
+    }
+}
+
 /// A header's name and value. Kafka requires neither to be UTF-8.
 pub type Header = (Vec<u8>, Option<Vec<u8>>);
 
@@ -130,5 +179,33 @@ impl Partition {
 impl fmt::Display for Partition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.topic, self.index)
+    }
+}
+
+/// One offset of one partition, which users write as `orders/3/1042`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RecordId {
+    pub partition: Partition,
+    pub offset: i64,
+}
+
+impl FromStr for RecordId {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parse = || match text.split('/').collect::<Vec<_>>()[..] {
+            [topic, index, offset] if !topic.is_empty() => Some(Self {
+                partition: Partition::new(topic, index.parse().ok().filter(|it| *it >= 0)?),
+                offset: offset.parse().ok().filter(|it| *it >= 0)?,
+            }),
+            _ => None,
+        };
+        parse().ok_or("expected topic/partition/offset, such as orders/3/1042")
+    }
+}
+
+impl fmt::Display for RecordId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.partition, self.offset)
     }
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use crate::batch::{Allowance, Verdict, Verdicts, Window};
 use crate::config::Config;
-use crate::kafka::{Cluster, Reader};
+use crate::kafka::{MetadataClient, Reader};
 use crate::record::{Partition, Record};
 
 /// Empty unless the topic is deduplicated.
@@ -24,7 +24,7 @@ impl Sifted {
     /// Reads ranges of one topic, and the windows before them.
     pub fn read(
         config: &Config,
-        cluster: &Cluster,
+        metadata: &MetadataClient,
         ranges: &BTreeMap<Partition, Range<i64>>,
     ) -> Result<Self> {
         let topic = ranges.keys().next().map(|it| &it.topic);
@@ -38,7 +38,7 @@ impl Sifted {
         let mut reader = Reader::new(&config.kafka, config.reader_memory() / 4)?;
         let mut sifted = Self::default();
         for partitions in partitions.chunks(at_once.max(1)) {
-            let beginnings = cluster.beginnings(partitions)?;
+            let beginnings = metadata.beginnings(partitions)?;
             let beginning_of = |it: &Partition| beginnings.get(it).copied().unwrap_or(0);
             let (mut sieves, mut wanted) = (BTreeMap::new(), BTreeMap::new());
             for partition in partitions {

@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::listing::PlanError;
 use super::load::{Cut, Seam};
 use crate::format::{TimeField, TimeReader};
-use crate::kafka::{Cluster, Offsets, Reader};
+use crate::kafka::{MetadataClient, Offsets, Reader};
 use crate::record::Partition;
 
 const SECOND: i64 = 1_000_000;
@@ -39,7 +39,7 @@ pub enum Aim {
 }
 
 pub struct Topic<'a> {
-    cluster: &'a Cluster,
+    metadata: &'a MetadataClient,
     partitions: Vec<Partition>,
     /// What each partition has now.
     held: Ranges,
@@ -47,13 +47,13 @@ pub struct Topic<'a> {
 
 impl<'a> Topic<'a> {
     /// `ends` are from when the files were listed.
-    pub fn look(cluster: &'a Cluster, ends: &Offsets) -> Result<Self> {
+    pub fn look(metadata: &'a MetadataClient, ends: &Offsets) -> Result<Self> {
         let partitions = Vec::from_iter(ends.keys().cloned());
-        let beginnings = cluster.beginnings(&partitions)?;
+        let beginnings = metadata.beginnings(&partitions)?;
         let held =
             (beginnings.into_iter()).map(|(it, first)| (it.clone(), first..ends[&it].max(first)));
         Ok(Self {
-            cluster,
+            metadata,
             held: held.collect(),
             partitions,
         })
@@ -71,7 +71,7 @@ impl<'a> Topic<'a> {
 
     /// By the records' own timestamps.
     pub fn at_timestamp(&self, time_ms: i64) -> Result<Draft> {
-        let mut starts = self.cluster.offsets_at(&self.partitions, time_ms)?;
+        let mut starts = self.metadata.offsets_at(&self.partitions, time_ms)?;
         (starts.iter_mut())
             .for_each(|(partition, start)| *start = self.held[partition].end.min(*start));
         let time = time_ms.saturating_mul(1000);

@@ -12,7 +12,7 @@
 use std::collections::BTreeMap;
 
 use super::bookmark::{Bookmark, LoadId, Stored};
-use crate::delivery::{Metadata, Note, Position};
+use crate::delivery::{CommittedOffset, Metadata, Note};
 use crate::record::{FIRST_POSITION, is_position};
 
 /// The progress of a partition that has switched.
@@ -118,12 +118,12 @@ impl Tracker {
         &mut self,
         asked: &[i32],
         commits: &BTreeMap<i32, Stored>,
-    ) -> BTreeMap<i32, Position> {
+    ) -> BTreeMap<i32, CommittedOffset> {
         self.observe(commits);
         // All wait, or a member would seem to have lost its anchor.
         let is_unknown = matches!(self.need(), Some(Need::Load(_)));
         let position = |partition: &i32| match commits.get(partition) {
-            _ if is_unknown => Some(Position::Pending),
+            _ if is_unknown => Some(CommittedOffset::Pending),
             Some(stored) => Some(self.position_of(stored)),
             None => self.start_of(*partition),
         };
@@ -131,9 +131,9 @@ impl Tracker {
         each.collect()
     }
 
-    fn position_of(&self, stored: &Stored) -> Position {
+    fn position_of(&self, stored: &Stored) -> CommittedOffset {
         let is_stray = |it: Bookmark| Some(it.load) != self.agreed;
-        Position::Set {
+        CommittedOffset::Set {
             offset: stored.progress(),
             metadata: match stored.bookmark.is_some_and(is_stray) {
                 true => Metadata::Unreadable("names another history load than the group's".into()),
@@ -142,17 +142,17 @@ impl Tracker {
         }
     }
 
-    fn start_of(&self, partition: i32) -> Option<Position> {
+    fn start_of(&self, partition: i32) -> Option<CommittedOffset> {
         let start = match self.course() {
             _ if self.has_switched() => return None,
             Some(course) if (partition as usize) < course.starts.len() => FIRST_POSITION,
             // It is newer than the load, and has no splits.
             Some(course) => course.end(),
             None if self.awaits_load() && partition == 0 && self.known.is_some() => FIRST_POSITION,
-            None if self.wants_load => return Some(Position::Pending),
+            None if self.wants_load => return Some(CommittedOffset::Pending),
             None => return None,
         };
-        Some(Position::Unset { start })
+        Some(CommittedOffset::Unset { start })
     }
 
     /// The offset and the metadata that Kafka is to store.

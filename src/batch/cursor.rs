@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::sieve::Sieve;
-use super::{DeadLetter, Rejection, Slice};
+use super::{Rejection, Slice};
 use crate::delivery::Moment;
 use crate::kafka::BEGINNING;
-use crate::record::Record;
+use crate::record::{OwnedRecord, Record};
 use crate::schema::Alteration;
 use crate::sql::TableName;
 
@@ -42,8 +42,7 @@ pub struct Stopped {
 #[derive(Debug)]
 pub struct Waiter {
     pub table: TableName,
-    /// A copy, with no error and no target.
-    pub record: DeadLetter,
+    pub record: OwnedRecord,
     /// What the look is to run for it.
     pub alteration: Option<Arc<Alteration>>,
 }
@@ -52,7 +51,7 @@ impl Waiter {
     pub(super) fn new(table: TableName, record: &Record) -> Arc<Self> {
         Arc::new(Self {
             table,
-            record: DeadLetter::new(record, String::new(), String::new()),
+            record: OwnedRecord::from(record),
             alteration: None,
         })
     }
@@ -60,7 +59,7 @@ impl Waiter {
     pub(super) fn for_alteration(alteration: Arc<Alteration>, record: &Record) -> Arc<Self> {
         Arc::new(Self {
             table: alteration.table.name.clone(),
-            record: DeadLetter::new(record, String::new(), String::new()),
+            record: OwnedRecord::from(record),
             alteration: Some(alteration),
         })
     }

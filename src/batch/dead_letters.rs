@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use crate::delivery::BatchId;
 use crate::encode::{push_string, push_varint};
-use crate::record::{FileOrigin, Header, LineError, Record, is_position};
+use crate::record::{FileOrigin, Header, LineError, OwnedRecord, Record, is_position};
 use crate::sql::TableName;
 
 pub const COLUMNS: &str = "topic, partition, offset, timestamp, key, value, headers, error, target, \
@@ -16,13 +16,7 @@ const FILE_ORIGIN_HEADER: &[u8] = b"weir.history";
 /// A record that was set aside, byte for byte, and the reason.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeadLetter {
-    pub partition: i32,
-    pub offset: i64,
-    pub timestamp_ms: Option<i64>,
-    pub key: Option<Vec<u8>>,
-    pub value: Option<Vec<u8>>,
-    pub headers: Vec<Header>,
-    pub file_origin: Option<FileOrigin>,
+    pub record: OwnedRecord,
     pub error: String,
     /// The table that it was meant for, or the template if its route gave none.
     pub target: String,
@@ -31,52 +25,37 @@ pub struct DeadLetter {
 impl DeadLetter {
     pub fn new(record: &Record, error: String, target: String) -> Self {
         Self {
-            partition: record.partition,
-            offset: record.offset,
-            timestamp_ms: record.timestamp_ms,
-            key: record.key.map(Vec::from),
-            value: record.value.map(Vec::from),
-            headers: record.copy_headers(),
-            file_origin: record.file_origin.copied(),
+            record: record.into(),
             error,
             target,
-        }
-    }
-
-    pub fn record<'a>(&'a self, topic: &'a str) -> Record<'a> {
-        Record {
-            topic,
-            partition: self.partition,
-            offset: self.offset,
-            timestamp_ms: self.timestamp_ms,
-            key: self.key.as_deref(),
-            value: self.value.as_deref(),
-            headers: &self.headers,
-            file_origin: self.file_origin.as_ref(),
         }
     }
 
     /// With what a line of a file needs to give the same rows later, unless it never can.
     fn stored_headers(&self) -> Vec<Header> {
         let own = self
+            .record
             .file_origin
             .filter(|it| it.line_error.is_none())
             .map(|it| {
                 let value = serde_json::to_vec(&(it.rank, it.is_row, it.place));
                 (FILE_ORIGIN_HEADER.into(), value.ok())
             });
-        self.headers.iter().cloned().chain(own).collect()
+        self.record.headers.iter().cloned().chain(own).collect()
     }
 
     /// For one that was read from the table: takes back what `stored_headers` has added.
     pub fn restored(mut self) -> Self {
-        if !is_position(self.offset) {
+        if !is_position(self.record.offset) {
             return self;
         }
-        let own = self.headers.pop_if(|(name, _)| name == FILE_ORIGIN_HEADER);
+        let own = self
+            .record
+            .headers
+            .pop_if(|(name, _)| name == FILE_ORIGIN_HEADER);
         let parts = own.and_then(|(_, value)| serde_json::from_slice(&value?).ok());
         let (rank, is_row, place) = parts.unwrap_or_default();
-        self.file_origin = Some(FileOrigin {
+        self.record.file_origin = Some(FileOrigin {
             rank,
             is_row,
             place,
@@ -86,17 +65,7 @@ impl DeadLetter {
     }
 
     pub fn bytes(&self) -> usize {
-        let length = |bytes: &Option<Vec<u8>>| bytes.as_ref().map_or(0, Vec::len);
-        let headers = self
-            .headers
-            .iter()
-            .map(|(name, value)| name.len() + length(value));
-        size_of::<Self>()
-            + length(&self.key)
-            + length(&self.value)
-            + self.error.len()
-            + self.target.len()
-            + headers.sum::<usize>()
+        size_of::<Self>() + self.record.heap_bytes() + self.error.len() + self.target.len()
     }
 }
 
@@ -122,19 +91,19 @@ pub fn dead_letter_block(
         .strings(each().map(|_| topic));
     block
         .column("partition", "Int32")
-        .fixed(each().map(|it| it.partition.to_le_bytes()));
+        .fixed(each().map(|it| it.record.partition.to_le_bytes()));
     block
         .column("offset", "Int64")
-        .fixed(each().map(|it| it.offset.to_le_bytes()));
+        .fixed(each().map(|it| it.record.offset.to_le_bytes()));
     (block.column("timestamp", &format!("Nullable({TIME})")))
-        .fixed(each().map(|it| [it.timestamp_ms.is_none().into()]))
-        .fixed(each().map(|it| it.timestamp_ms.unwrap_or(0).to_le_bytes()));
+        .fixed(each().map(|it| [it.record.timestamp_ms.is_none().into()]))
+        .fixed(each().map(|it| it.record.timestamp_ms.unwrap_or(0).to_le_bytes()));
     block
         .column("key", "Nullable(String)")
-        .nullable_strings(each().map(|it| &it.key));
+        .nullable_strings(each().map(|it| &it.record.key));
     block
         .column("value", "Nullable(String)")
-        .nullable_strings(each().map(|it| &it.value));
+        .nullable_strings(each().map(|it| &it.record.value));
     let headers = Vec::from_iter(each().map(DeadLetter::stored_headers));
     let header_ends = headers.iter().scan(0_u64, |end, headers| {
         *end += headers.len() as u64;

@@ -145,9 +145,9 @@ impl Sealed {
         let records = self.letters.iter().fold(0, |digest, letter| {
             digest_with(
                 digest,
-                letter.offset,
-                letter.timestamp_ms,
-                letter.partition as usize,
+                letter.record.offset,
+                letter.record.timestamp_ms,
+                letter.record.partition as usize,
             )
         });
         Part {

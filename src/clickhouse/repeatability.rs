@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::catalog::{Catalog, Entry};
 use super::sharded_table::is_sent;
-use crate::encode::unrepeatable_function;
+use crate::sql::expression::unrepeatable_function;
 use crate::sql::{Column, DefaultKind, TableName, definition};
 
 type Names = BTreeSet<String>;

@@ -3,7 +3,7 @@
 use super::TargetError;
 use super::assess::describe;
 use super::shards::Spread;
-use crate::encode::names_read;
+use crate::sql::expression::names_read;
 use crate::sql::{Column, DefaultKind, Sharding, Table};
 
 /// Whether a Distributed table passes the column's values on. A shard computes the others itself.

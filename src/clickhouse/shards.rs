@@ -9,7 +9,7 @@ use super::catalog::{Catalog, Entries, Entry, catalog_of, reach_of};
 use super::nodes::{ByNode, Site};
 use super::server::Defaults;
 use super::{ClickHouseError, Server, TargetError, settings};
-use crate::encode::{lookup_function, unrepeatable_function};
+use crate::sql::expression::{lookup_function, unrepeatable_function};
 use crate::sql::{TableName, definition, quote_text, unquote};
 
 pub struct Spread {

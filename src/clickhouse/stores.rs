@@ -7,8 +7,8 @@ use super::server::Defaults;
 use super::settings::FOREGROUND;
 use super::shards::{Node, ShardView, Spread};
 use super::{ClickHouseError, TargetError};
-use crate::delivery::{Digest, METADATA_LIMIT, Mark, Metadata, Shard, StoreState};
-use crate::encode::names_read;
+use crate::delivery::{DedupWatermark, Digest, METADATA_LIMIT, Metadata, Shard, StoreState};
+use crate::sql::expression::names_read;
 use crate::sql::{TableName, definition, quote_name};
 
 /// Set where a table has none. Half of it must outlast a restart; see docs/delivery.md.
@@ -159,7 +159,7 @@ fn own_stores(catalog: &Catalog, defaults: &Defaults) -> Vec<Store> {
         let by_path = log.as_ref().filter(|_| is_unique).map(Digest::of);
         let state = StoreState {
             table: table.clone(),
-            mark: Mark {
+            mark: DedupWatermark {
                 identity: by_path.unwrap_or(by_uuid),
                 route: route_to(table, catalog),
                 window: setting(entry, window_setting(is_replicated), defaults),

@@ -6,7 +6,7 @@ use super::assess::assess;
 use super::catalog::reach_of;
 use super::{ClickHouseError, Server};
 use crate::delivery::{Digest, TargetState};
-use crate::encode::names_read;
+use crate::sql::expression::names_read;
 use crate::sql::{Table, TableName};
 
 /// Of the tables whose definitions are held in memory at once.

@@ -9,7 +9,7 @@ use super::output::{counted, print, say};
 use super::{Outcome, Positions};
 use crate::config::Config;
 use crate::format::looks_like;
-use crate::kafka::{Cluster, Reader};
+use crate::kafka::{MetadataClient, Reader};
 use crate::record::{Partition, Record};
 use crate::route::{Aim, Router};
 use crate::schema::{CreateTable, Settings, Shape};
@@ -27,8 +27,8 @@ struct Sample {
 }
 
 pub fn ddl(config: &Config) -> Result<Outcome> {
-    let cluster = Cluster::new(&config.kafka)?;
-    let positions = Positions::read(&cluster, config)?;
+    let metadata = MetadataClient::new(&config.kafka)?;
+    let positions = Positions::read(&metadata, config)?;
     let mut reader = Reader::new(&config.kafka, config.reader_memory() / 4)?;
     let (mut samples, mut faults) = (BTreeMap::new(), positions.absent_topics(config));
     for (topic, partitions) in positions.by_topic() {

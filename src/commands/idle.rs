@@ -6,13 +6,13 @@ use super::output::{counted, say};
 use super::{Outcome, Positions, kafka_failure};
 use crate::config::Config;
 use crate::delivery::Metadata;
-use crate::kafka::Cluster;
+use crate::kafka::MetadataClient;
 
 pub fn idle(config: &Config) -> Result<Outcome> {
-    let (cluster, group) = (Cluster::new(&config.kafka)?, &config.kafka.group);
+    let (metadata, group) = (MetadataClient::new(&config.kafka)?, &config.kafka.group);
     // The members come first, since one of them could still begin a batch.
-    let state = (cluster.group_state(group)).with_context(|| kafka_failure(config))?;
-    let positions = Positions::read(&cluster, config)?;
+    let state = (metadata.group_state(group)).with_context(|| kafka_failure(config))?;
+    let positions = Positions::read(&metadata, config)?;
     ensure!(
         !positions.partitions.is_empty(),
         "no topic matches WEIR_TOPICS"

@@ -11,6 +11,7 @@ use super::own_rows;
 use crate::batch::DeadLetter;
 use crate::clickhouse::{Server, TargetError};
 use crate::config::Config;
+use crate::record::OwnedRecord;
 use crate::sql::{TableName, quote_text};
 
 /// Keeps the statement within the server's default `max_query_size`.
@@ -37,13 +38,13 @@ pub struct Letters<'a> {
 
 impl Letter {
     pub fn position(&self) -> Position {
-        (self.content.partition, self.content.offset)
+        (self.content.record.partition, self.content.record.offset)
     }
 
     pub fn id(&self) -> LetterId {
         (
-            self.content.partition,
-            self.content.offset,
+            self.content.record.partition,
+            self.content.record.offset,
             self.batch.clone(),
         )
     }
@@ -142,13 +143,15 @@ impl<'a> Letters<'a> {
             let headers = row.headers64.into_iter();
             let headers = headers.map(|(name, value)| Ok((STANDARD.decode(name)?, bytes(value)?)));
             let content = DeadLetter {
-                partition: row.partition,
-                offset: row.offset,
-                timestamp_ms: row.time_ms,
-                key: bytes(row.key64)?,
-                value: bytes(row.value64)?,
-                headers: headers.collect::<Result<_>>()?,
-                file_origin: None,
+                record: OwnedRecord {
+                    partition: row.partition,
+                    offset: row.offset,
+                    timestamp_ms: row.time_ms,
+                    key: bytes(row.key64)?,
+                    value: bytes(row.value64)?,
+                    headers: headers.collect::<Result<_>>()?,
+                    file_origin: None,
+                },
                 error: String::new(),
                 target: String::new(),
             };

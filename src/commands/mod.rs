@@ -29,7 +29,7 @@ pub use status::status;
 pub use verify::verify;
 
 use crate::config::Config;
-use crate::kafka::{Cluster, Commit, Offsets};
+use crate::kafka::{Commit, MetadataClient, Offsets};
 use crate::record::Partition;
 use crate::sql::{TableName, quote_text};
 
@@ -52,13 +52,13 @@ struct Positions {
 
 impl Positions {
     /// The ends are read last, so that a running weir's commits are never past them.
-    fn read(cluster: &Cluster, config: &Config) -> Result<Self> {
+    fn read(metadata: &MetadataClient, config: &Config) -> Result<Self> {
         let read = || -> Result<Self> {
-            let partitions = cluster.partitions(&config.topics)?;
+            let partitions = metadata.partitions(&config.topics)?;
             Ok(Self {
-                commits: cluster.committed(&partitions)?,
-                beginnings: cluster.beginnings(&partitions)?,
-                ends: cluster.ends(&partitions)?,
+                commits: metadata.committed(&partitions)?,
+                beginnings: metadata.beginnings(&partitions)?,
+                ends: metadata.ends(&partitions)?,
                 partitions,
             })
         };

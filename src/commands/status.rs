@@ -11,7 +11,7 @@ use super::{Outcome, Positions, running};
 use crate::backfill::Stored;
 use crate::config::Config;
 use crate::delivery::{self, BatchId, Intent, Metadata, Note};
-use crate::kafka::Cluster;
+use crate::kafka::MetadataClient;
 use crate::observe::{Blocked, HistoryStatus, Phase, Status};
 use crate::record::{Partition, is_position};
 
@@ -79,7 +79,7 @@ struct InsertReport {
 }
 
 pub fn status(config: &Config, json: bool, runtime: &Handle) -> Result<Outcome> {
-    let positions = Positions::read(&Cluster::new(&config.kafka)?, config)?;
+    let positions = Positions::read(&MetadataClient::new(&config.kafka)?, config)?;
     for absent in positions.absent_topics(config) {
         tracing::warn!("{absent}");
     }

@@ -8,13 +8,14 @@ use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand, V
 
 use super::BadSetting;
 use super::history::HistoryArgs;
-use super::values::{self, AuditStart, List, Listen, Place, Start};
+use super::values::{self, AuditStart, List, Listen, Start};
 use crate::delivery::Resolution;
 use crate::encode::{
     ColumnEncoding, MappedColumn, MissingDocuments, OldRows, Truncate, UnknownFields, VersionSource,
 };
 use crate::format::{DedupBy, Format};
 use crate::kafka::Topics;
+use crate::record::RecordId;
 use crate::route::{Mapping, SourceNames, Template};
 
 const KAFKA: &str = "Kafka";
@@ -259,7 +260,7 @@ pub struct Args {
 
     /// Records to set aside as dead letters, with commas
     #[arg(long, help_heading = STOPS, value_name = "TOPIC/PARTITION/OFFSET")]
-    pub skip: Option<List<Place>>,
+    pub skip: Option<List<RecordId>>,
 
     /// Answers for batches in doubt, with commas
     #[arg(long, help_heading = STOPS, value_name = "BATCH/TABLE=applied|resend")]
@@ -268,7 +269,7 @@ pub struct Args {
 
     /// Gaps to pass over, each named by the offset at which it starts, with commas
     #[arg(long, help_heading = STOPS, value_name = "TOPIC/PARTITION/OFFSET")]
-    pub accept_gap: Option<List<Place>>,
+    pub accept_gap: Option<List<RecordId>>,
 
     /// The bound on batches and Kafka's queues together
     #[arg(long, help_heading = PROCESS, value_name = "SIZE", default_value = "512MiB")]

@@ -6,12 +6,13 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 
 use super::values::{self, List};
-use super::{Args, BadSetting, Config, Place, Start};
+use super::{Args, BadSetting, Config, Start};
 use crate::backfill::files::{Limits, Stores};
 use crate::backfill::{Entries, Reading, SwitchAt};
 use crate::delivery::Digest;
 use crate::format::{Format, MAX_RECORD_BYTES, TimeField};
 use crate::kafka::Topics;
+use crate::record::RecordId;
 
 const HISTORY: &str = "History";
 
@@ -86,7 +87,7 @@ impl Config {
 fn switch_at(text: &str) -> Result<SwitchAt, &'static str> {
     let pair = |entry: &str| match entry.trim().split_once(':') {
         Some((index, offset)) => Some((index.parse().ok()?, offset.parse().ok()?)),
-        None => (entry.trim().parse::<Place>().ok()).map(|it| (it.partition.index, it.offset)),
+        None => (entry.trim().parse::<RecordId>().ok()).map(|it| (it.partition.index, it.offset)),
     };
     let offsets = || {
         let pairs: Vec<(i32, i64)> = text.split(',').map(pair).collect::<Option<_>>()?;

@@ -16,13 +16,14 @@ use std::time::Duration;
 pub use access::connection;
 pub use args::{Action, Args, LogFormat, OnError, parse, variables};
 pub use import::Import;
-pub use values::{AuditStart, Listen, Place, Start};
+pub use values::{AuditStart, Listen, Start};
 
 use crate::batch::{Allowance, Limits};
 use crate::clickhouse::Connection;
 use crate::encode::{ChangelogOptions, Options, Truncate, UnknownFields, VersionSource};
 use crate::format::Format;
 use crate::kafka::{Kafka, Topics};
+use crate::record::RecordId;
 use crate::route::{Filter, Route, Routing, Rules};
 use crate::schema;
 use crate::sql::TableName;
@@ -98,7 +99,7 @@ impl Config {
         )
     }
 
-    pub fn accepts_gap(&self, place: &Place) -> bool {
+    pub fn accepts_gap(&self, place: &RecordId) -> bool {
         (self.args.accept_gap.as_ref()).is_some_and(|list| list.0.contains(place))
     }
 

@@ -1,6 +1,5 @@
 //! The kinds of value that settings take. An error says what is accepted.
 
-use std::fmt;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
 use std::time::Duration;
@@ -8,7 +7,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 
 use crate::delivery::Resolution;
-use crate::record::Partition;
+use crate::record::RecordId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Start {
@@ -54,7 +53,7 @@ pub enum AuditStart {
     /// Milliseconds since the epoch.
     Time(i64),
     /// Other partitions are audited whole.
-    Places(Vec<Place>),
+    Places(Vec<RecordId>),
 }
 
 impl FromStr for AuditStart {
@@ -71,34 +70,6 @@ impl FromStr for AuditStart {
                  topic/partition/offset with commas",
             ),
         }
-    }
-}
-
-/// One offset of one partition.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Place {
-    pub partition: Partition,
-    pub offset: i64,
-}
-
-impl FromStr for Place {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let parse = || match text.split('/').collect::<Vec<_>>()[..] {
-            [topic, index, offset] if !topic.is_empty() => Some(Self {
-                partition: Partition::new(topic, index.parse().ok().filter(|it| *it >= 0)?),
-                offset: offset.parse().ok().filter(|it| *it >= 0)?,
-            }),
-            _ => None,
-        };
-        parse().ok_or("expected topic/partition/offset, such as orders/3/1042")
-    }
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.partition, self.offset)
     }
 }
 

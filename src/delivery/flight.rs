@@ -4,10 +4,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::machine::{Request, Standing};
+use super::machine::{PartitionState, Request};
 use super::{
-    BatchId, Checkpoint, Command, Delivery, InsertResult, Intent, Metadata, Moment, Note, Notice,
-    Offer, Outcome, Position, Range,
+    BatchId, Checkpoint, Command, CommittedOffset, Delivery, InsertResult, Intent, Metadata,
+    Moment, Note, Notice, Offer, Outcome, Range,
 };
 use crate::record::Partition;
 
@@ -122,13 +122,13 @@ impl Delivery {
             deadline: Moment::MAX,
         };
         let follows_on = flight.members().all(|(partition, range)| {
-            self.standing(&partition) == Some(&Standing::Reading(range.start))
+            self.state(&partition) == Some(&PartitionState::Reading(range.start))
         });
         if follows_on && !flight.intent.ranges.is_empty() {
             for (partition, _) in flight.members() {
-                self.set_standing(
+                self.set_state(
                     &partition,
-                    Standing::InFlight {
+                    PartitionState::InFlight {
                         batch,
                         reading: true,
                     },
@@ -140,12 +140,12 @@ impl Delivery {
         // Ownership changed while the batch was being built. Its records must be read again.
         self.commands.push_back(Command::Release(batch));
         for (partition, _) in flight.members() {
-            match self.standing(&partition) {
-                Some(&Standing::Reading(offset)) => self.read_from(partition, offset),
-                Some(&Standing::InFlight { batch, .. }) => {
-                    self.set_standing(
+            match self.state(&partition) {
+                Some(&PartitionState::Reading(offset)) => self.read_from(partition, offset),
+                Some(&PartitionState::InFlight { batch, .. }) => {
+                    self.set_state(
                         &partition,
-                        Standing::InFlight {
+                        PartitionState::InFlight {
                             batch,
                             reading: false,
                         },
@@ -178,19 +178,19 @@ impl Delivery {
     pub(super) fn confirmed(
         &mut self,
         batch: BatchId,
-        positions: Option<BTreeMap<Partition, Position>>,
+        offsets: Option<BTreeMap<Partition, CommittedOffset>>,
         now: Moment,
     ) {
         let Some(flight) = self.flights.get_mut(&batch) else {
             return;
         };
-        let positions = positions.unwrap_or_default();
+        let offsets = offsets.unwrap_or_default();
         let as_expected = flight.members().all(|(partition, range)| {
-            let expected = Position::Set {
+            let expected = CommittedOffset::Set {
                 offset: range.start,
                 metadata: Metadata::Empty,
             };
-            positions.get(&partition) == Some(&expected)
+            offsets.get(&partition) == Some(&expected)
         });
         match as_expected {
             true => flight.stage = flight.next_stage(),
@@ -266,8 +266,8 @@ impl Delivery {
 
     fn carries(&self, flight: &Flight, partition: &Partition) -> bool {
         matches!(
-            self.standing(partition),
-            Some(Standing::InFlight { batch, .. }) if *batch == flight.intent.batch
+            self.state(partition),
+            Some(PartitionState::InFlight { batch, .. }) if *batch == flight.intent.batch
         )
     }
 
@@ -326,13 +326,13 @@ impl Delivery {
             };
             owned.failures = 0;
             self.last_committed.insert(partition.clone(), offset);
-            match (note, &owned.standing) {
+            match (note, &owned.state) {
                 (Some(Note::Settled { members, .. }), _) => {
                     self.wait_for(&partition, batch, members, now);
                     self.commands.push_back(Command::Halt(partition));
                 }
-                (_, Standing::InFlight { reading: true, .. }) => {
-                    owned.standing = Standing::Reading(offset);
+                (_, PartitionState::InFlight { reading: true, .. }) => {
+                    owned.state = PartitionState::Reading(offset);
                 }
                 _ => self.read_from(partition, offset),
             }

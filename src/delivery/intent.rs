@@ -127,8 +127,8 @@ impl Fingerprint {
 
 /// Where the token log of one table stood before a batch was first sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "PackedMark", from = "PackedMark")]
-pub struct Mark {
+#[serde(into = "PackedWatermark", from = "PackedWatermark")]
+pub struct DedupWatermark {
     /// Of the table's UUID or its path in Keeper, and of its shard.
     pub identity: Digest,
     /// Of the UUIDs of the views that lead to it, which ClickHouse mixes into the token, and of
@@ -139,16 +139,16 @@ pub struct Mark {
     pub counter: u64,
 }
 
-type PackedMark = (Digest, Digest, u64, u64);
+type PackedWatermark = (Digest, Digest, u64, u64);
 
-impl From<Mark> for PackedMark {
-    fn from(mark: Mark) -> Self {
+impl From<DedupWatermark> for PackedWatermark {
+    fn from(mark: DedupWatermark) -> Self {
         (mark.identity, mark.route, mark.window, mark.counter)
     }
 }
 
-impl From<PackedMark> for Mark {
-    fn from((identity, route, window, counter): PackedMark) -> Self {
+impl From<PackedWatermark> for DedupWatermark {
+    fn from((identity, route, window, counter): PackedWatermark) -> Self {
         Self {
             identity,
             route,
@@ -162,7 +162,7 @@ impl From<PackedMark> for Mark {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StoreState {
     pub table: TableName,
-    pub mark: Mark,
+    pub mark: DedupWatermark,
     /// Replicated tables forget tokens by age too.
     pub window_seconds: Option<u64>,
     pub has_rows: bool,
@@ -181,7 +181,7 @@ pub struct Shard {
 }
 
 impl StoreState {
-    pub fn mark_in(&self, insert: &Insert) -> Option<Mark> {
+    pub fn mark_in(&self, insert: &Insert) -> Option<DedupWatermark> {
         let names = [Some(self.mark.identity), self.former_identity];
         let mut marks = insert.marks.iter().copied();
         marks.find(|mark| names.contains(&Some(mark.identity)))
@@ -208,7 +208,7 @@ pub struct Insert {
     /// ClickHouse has acknowledged it.
     pub stored: bool,
     pub fingerprint: Fingerprint,
-    pub marks: Vec<Mark>,
+    pub marks: Vec<DedupWatermark>,
     pub marked_at: u64,
 }
 

@@ -1,6 +1,6 @@
 //! Whether an insert whose outcome is unknown may be sent again.
 
-use super::{Fingerprint, Insert, Mark, StoreState, TargetState};
+use super::{DedupWatermark, Fingerprint, Insert, StoreState, TargetState};
 use crate::sql::TableName;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,8 +51,9 @@ pub fn judge(first: &Insert, rebuilt: &Fingerprint, target: &TargetState) -> Ver
     }
     // No version merges the copies of a row on two shards, so this holds for any engine.
     let is_resharded = |store: &&StoreState| {
-        let has_moved_on =
-            |then: Mark| then.route != store.mark.route && then.counter != store.mark.counter;
+        let has_moved_on = |then: DedupWatermark| {
+            then.route != store.mark.route && then.counter != store.mark.counter
+        };
         store.shard.is_some() && store.mark_in(first).is_some_and(has_moved_on)
     };
     if let Some(store) = target.stores.iter().find(is_resharded) {
@@ -97,7 +98,7 @@ pub fn judge(first: &Insert, rebuilt: &Fingerprint, target: &TargetState) -> Ver
 
 /// Proof that a store has not forgotten the token, and the mark to count from next time.
 struct Trace {
-    mark: Mark,
+    mark: DedupWatermark,
     untouched: bool,
 }
 
@@ -140,7 +141,7 @@ fn trace(first: &Insert, store: &StoreState, time: u64) -> Result<Trace, Doubt> 
             })
         }
         _ => Ok(Trace {
-            mark: Mark { window, ..then },
+            mark: DedupWatermark { window, ..then },
             untouched: false,
         }),
     }
@@ -163,7 +164,7 @@ mod tests {
         };
         let store = StoreState {
             table: table.clone(),
-            mark: Mark {
+            mark: DedupWatermark {
                 identity: Digest(4),
                 route: Digest(5),
                 window: 10,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use super::flight::{Flight, Stage};
-use super::{BatchId, Checkpoint, Command, CommitResult, Event, Position, Resolution};
+use super::{BatchId, Checkpoint, Command, CommitResult, CommittedOffset, Event, Resolution};
 use crate::record::Partition;
 
 /// Time since any fixed point. It must keep running while the process is paused.
@@ -39,8 +39,18 @@ pub struct Delivery {
     pub(super) acknowledged: BTreeMap<Partition, Vec<String>>,
 }
 
+/// What [`Delivery::partitions`] tells of a partition.
+#[derive(Clone, Copy, Debug)]
+pub struct OwnedPartition<'a> {
+    pub partition: &'a Partition,
+    /// The committed offset, once it is known.
+    pub committed: Option<i64>,
+    /// The batch that the partition is in.
+    pub batch: Option<BatchId>,
+}
+
 pub(super) struct Owned {
-    pub standing: Standing,
+    pub state: PartitionState,
     /// Since its offset last moved.
     pub failures: u32,
     /// No lease under this anchor, of this process or another, was asked for after this moment.
@@ -48,7 +58,7 @@ pub(super) struct Owned {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Standing {
+pub(super) enum PartitionState {
     /// Nothing is trusted. At `due` the broker is asked about it, and about `related` with it.
     Waiting {
         due: Moment,
@@ -91,14 +101,14 @@ impl Delivery {
             Event::Assigned(partitions) => {
                 for partition in partitions {
                     self.owned.entry(partition).or_insert(Owned {
-                        standing: Standing::waiting(now),
+                        state: PartitionState::waiting(now),
                         failures: 0,
                         last_leased: now,
                     });
                 }
             }
             Event::Revoked(partitions) => self.revoke(&partitions, now),
-            Event::Fetched(positions) => self.fetched(positions, now),
+            Event::Fetched(offsets) => self.fetched(offsets, now),
             Event::Committed(result) => self.committed(result, now),
             Event::Offered(offer) => self.take_offer(offer),
             Event::Rebuilt(batch, rebuilt) => self.rebuilt(batch, rebuilt, now),
@@ -128,22 +138,22 @@ impl Delivery {
 
     /// Whether giving the partition up now would leave a batch for its next owner to finish.
     pub fn is_in_flight(&self, partition: &Partition) -> bool {
-        matches!(self.standing(partition), Some(Standing::InFlight { .. }))
+        matches!(self.state(partition), Some(PartitionState::InFlight { .. }))
     }
 
-    /// Each owned partition, with its committed offset if known and the batch that it is in.
-    pub fn partitions(&self) -> impl Iterator<Item = (&Partition, Option<i64>, Option<BatchId>)> {
+    /// The partitions that this process owns, in order.
+    pub fn partitions(&self) -> impl Iterator<Item = OwnedPartition<'_>> {
         self.owned.iter().map(|(partition, owned)| {
-            let batch = match owned.standing {
-                Standing::Waiting { batch, .. } => batch,
-                Standing::InFlight { batch, .. } => Some(batch),
-                Standing::Clearing(_) | Standing::Reading(_) => None,
+            let batch = match owned.state {
+                PartitionState::Waiting { batch, .. } => batch,
+                PartitionState::InFlight { batch, .. } => Some(batch),
+                PartitionState::Clearing(_) | PartitionState::Reading(_) => None,
             };
-            (
+            OwnedPartition {
                 partition,
-                self.last_committed.get(partition).copied(),
+                committed: self.last_committed.get(partition).copied(),
                 batch,
-            )
+            }
         })
     }
 
@@ -161,13 +171,13 @@ impl Delivery {
         }
     }
 
-    fn fetched(&mut self, positions: Option<BTreeMap<Partition, Position>>, now: Moment) {
-        match (self.request.take(), positions) {
-            (Some(Request::Look(partitions)), Some(positions)) => {
-                self.reconcile(&partitions, &positions, now);
+    fn fetched(&mut self, offsets: Option<BTreeMap<Partition, CommittedOffset>>, now: Moment) {
+        match (self.request.take(), offsets) {
+            (Some(Request::Look(partitions)), Some(offsets)) => {
+                self.reconcile(&partitions, &offsets, now);
             }
             (Some(Request::Look(partitions)), None) => self.back_off(&partitions, None, now),
-            (Some(Request::Flight(batch, ..)), positions) => self.confirmed(batch, positions, now),
+            (Some(Request::Flight(batch, ..)), offsets) => self.confirmed(batch, offsets, now),
             (Some(Request::Clear(_)) | None, _) => {}
         }
     }
@@ -199,18 +209,18 @@ impl Delivery {
         }
     }
 
-    pub(super) fn standing(&self, partition: &Partition) -> Option<&Standing> {
-        self.owned.get(partition).map(|owned| &owned.standing)
+    pub(super) fn state(&self, partition: &Partition) -> Option<&PartitionState> {
+        self.owned.get(partition).map(|owned| &owned.state)
     }
 
-    pub(super) fn set_standing(&mut self, partition: &Partition, standing: Standing) {
+    pub(super) fn set_state(&mut self, partition: &Partition, state: PartitionState) {
         if let Some(owned) = self.owned.get_mut(partition) {
-            owned.standing = standing;
+            owned.state = state;
         }
     }
 
     pub(super) fn read_from(&mut self, partition: Partition, offset: i64) {
-        self.set_standing(&partition, Standing::Reading(offset));
+        self.set_state(&partition, PartitionState::Reading(offset));
         self.last_committed.insert(partition.clone(), offset);
         self.commands.push_back(Command::Read(partition, offset));
     }
@@ -232,7 +242,7 @@ impl Delivery {
                 continue;
             };
             owned.failures = failures.saturating_add(1);
-            owned.standing = Standing::Waiting {
+            owned.state = PartitionState::Waiting {
                 due,
                 related: Vec::new(),
                 batch,
@@ -242,7 +252,7 @@ impl Delivery {
     }
 }
 
-impl Standing {
+impl PartitionState {
     pub(super) fn waiting(due: Moment) -> Self {
         Self::Waiting {
             due,

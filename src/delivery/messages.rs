@@ -16,7 +16,7 @@ pub enum Event {
     /// Tell this before the group is told, and carry out the commands that follow from it first.
     Revoked(Vec<Partition>),
     /// The answer to [`Command::Fetch`]. `None` if it failed.
-    Fetched(Option<BTreeMap<Partition, Position>>),
+    Fetched(Option<BTreeMap<Partition, CommittedOffset>>),
     Committed(CommitResult),
     Offered(Offer),
     /// The answer to [`Command::Rebuild`]. `None` if it failed, or a record no longer fits.
@@ -55,7 +55,7 @@ pub enum Command {
 
 /// What the group has stored for a partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Position {
+pub enum CommittedOffset {
     /// Nothing, so reading would begin at `start`.
     Unset {
         start: i64,

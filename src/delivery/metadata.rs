@@ -98,10 +98,10 @@ fn is_window(intent: &Intent) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::delivery::{Digest, Fingerprint, Insert, Mark, Outcome, Range};
+    use crate::delivery::{DedupWatermark, Digest, Fingerprint, Insert, Outcome, Range};
 
     fn intent(number: u64, stores: usize) -> Intent {
-        let mark = Mark {
+        let mark = DedupWatermark {
             identity: Digest(4),
             route: Digest(5),
             window: number,

@@ -36,14 +36,14 @@ mod resolve;
 mod tests;
 
 pub use intent::{
-    BatchId, Digest, Fingerprint, Insert, Intent, Mark, Note, Outcome, Range, Shard, StoreState,
-    TargetState,
+    BatchId, DedupWatermark, Digest, Fingerprint, Insert, Intent, Note, Outcome, Range, Shard,
+    StoreState, TargetState,
 };
 pub use judge::{Doubt, Verdict, judge};
-pub use machine::{Delivery, Moment, Settings, VERDICT_LIFE};
+pub use machine::{Delivery, Moment, OwnedPartition, Settings, VERDICT_LIFE};
 pub use messages::{
-    Built, Checkpoint, Command, CommitResult, Event, Hold, InsertResult, Notice, Offer, Position,
-    Rebuilt,
+    Built, Checkpoint, Command, CommitResult, CommittedOffset, Event, Hold, InsertResult, Notice,
+    Offer, Rebuilt,
 };
 pub use metadata::{METADATA_LIMIT, Metadata};
 pub use remainder::Remainder;

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::machine::{Request, Standing};
+use super::machine::{PartitionState, Request};
 use super::{
-    Answer, BatchId, Checkpoint, Command, Delivery, Hold, Metadata, Moment, Note, Notice, Outcome,
-    Position, Range, Resolution,
+    Answer, BatchId, Checkpoint, Command, CommittedOffset, Delivery, Hold, Metadata, Moment, Note,
+    Notice, Outcome, Range, Resolution,
 };
 use crate::record::Partition;
 
@@ -14,14 +14,14 @@ use crate::record::Partition;
 const PEER_INTERVAL: Duration = Duration::from_millis(250);
 const HOLD_INTERVAL: Duration = Duration::from_secs(5);
 
-type Positions = BTreeMap<Partition, Position>;
+type CommittedOffsets = BTreeMap<Partition, CommittedOffset>;
 
 impl Delivery {
     pub(super) fn next_look(&self, now: Moment) -> Option<(Request, Command)> {
         let mut due_partitions = Vec::new();
         let mut asked = BTreeSet::new();
         for (partition, owned) in &self.owned {
-            if let Standing::Waiting { due, related, .. } = &owned.standing
+            if let PartitionState::Waiting { due, related, .. } = &owned.state
                 && *due <= now
             {
                 due_partitions.push(partition.clone());
@@ -35,7 +35,7 @@ impl Delivery {
 
     pub(super) fn next_clearing(&self) -> Option<(Request, Command)> {
         let clearing = self.owned.iter().filter_map(|(partition, owned)| {
-            let Standing::Clearing(offset) = owned.standing else {
+            let PartitionState::Clearing(offset) = owned.state else {
                 return None;
             };
             Some(Checkpoint {
@@ -53,10 +53,15 @@ impl Delivery {
         })
     }
 
-    pub(super) fn reconcile(&mut self, partitions: &[Partition], seen: &Positions, now: Moment) {
+    pub(super) fn reconcile(
+        &mut self,
+        partitions: &[Partition],
+        seen: &CommittedOffsets,
+        now: Moment,
+    ) {
         for partition in partitions {
             // An anchor earlier in the list may have taken it into its flight.
-            let Some(Standing::Waiting { related, batch, .. }) = self.standing(partition) else {
+            let Some(PartitionState::Waiting { related, batch, .. }) = self.state(partition) else {
                 continue;
             };
             let is_answered = |index: &i32| seen.contains_key(&partition.sibling(*index));
@@ -67,17 +72,17 @@ impl Delivery {
         }
     }
 
-    fn reconcile_one(&mut self, partition: &Partition, seen: &Positions, now: Moment) {
+    fn reconcile_one(&mut self, partition: &Partition, seen: &CommittedOffsets, now: Moment) {
         let (offset, metadata) = match (seen.get(partition), self.last_committed.get(partition)) {
-            (Some(Position::Set { offset, metadata }), _) => (*offset, metadata),
-            (Some(Position::Unset { start }), None) => {
-                return self.set_standing(partition, Standing::Clearing(*start));
+            (Some(CommittedOffset::Set { offset, metadata }), _) => (*offset, metadata),
+            (Some(CommittedOffset::Unset { start }), None) => {
+                return self.set_state(partition, PartitionState::Clearing(*start));
             }
-            (Some(Position::Unset { .. }), Some(&last)) => {
+            (Some(CommittedOffset::Unset { .. }), Some(&last)) => {
                 return self.hold(partition, Hold::OffsetGone { last }, now);
             }
-            (Some(Position::Pending), _) => {
-                return self.set_standing(partition, Standing::waiting(now + PEER_INTERVAL));
+            (Some(CommittedOffset::Pending), _) => {
+                return self.set_state(partition, PartitionState::waiting(now + PEER_INTERVAL));
             }
             (None, _) => return self.back_off(std::slice::from_ref(partition), None, now),
         };
@@ -90,7 +95,7 @@ impl Delivery {
             (_, None) => {
                 let notice = Notice::ForeignMetadata(partition.clone());
                 self.commands.push_back(Command::Notify(notice));
-                self.set_standing(partition, Standing::Clearing(offset));
+                self.set_state(partition, PartitionState::Clearing(offset));
             }
             (_, Some(Note::Anchor(intent))) => {
                 let members = intent
@@ -124,7 +129,7 @@ impl Delivery {
                 } else if siblings().any(|it| is_in(seen, &it, *batch)) {
                     self.wait_for(partition, *batch, members.clone(), now + PEER_INTERVAL);
                 } else {
-                    self.set_standing(partition, Standing::Clearing(offset));
+                    self.set_state(partition, PartitionState::Clearing(offset));
                 }
             }
         }
@@ -137,7 +142,7 @@ impl Delivery {
         batch: BatchId,
         anchor: i32,
         range: Range,
-        seen: &Positions,
+        seen: &CommittedOffsets,
         now: Moment,
     ) {
         let anchor_partition = partition.sibling(anchor);
@@ -168,7 +173,10 @@ impl Delivery {
                 return self.wait_for(partition, batch, vec![anchor], now + HOLD_INTERVAL);
             }
         };
-        self.set_standing(partition, Standing::Clearing(outcome.offset_in(&range)));
+        self.set_state(
+            partition,
+            PartitionState::Clearing(outcome.offset_in(&range)),
+        );
     }
 
     pub(super) fn wait_for(
@@ -179,9 +187,9 @@ impl Delivery {
         due: Moment,
     ) {
         let batch = Some(batch);
-        self.set_standing(
+        self.set_state(
             partition,
-            Standing::Waiting {
+            PartitionState::Waiting {
                 due,
                 related,
                 batch,
@@ -192,7 +200,7 @@ impl Delivery {
     fn hold(&mut self, partition: &Partition, hold: Hold, now: Moment) {
         let notice = Notice::Held(vec![partition.clone()], hold);
         self.commands.push_back(Command::Notify(notice));
-        self.set_standing(partition, Standing::waiting(now + HOLD_INTERVAL));
+        self.set_state(partition, PartitionState::waiting(now + HOLD_INTERVAL));
     }
 }
 
@@ -206,8 +214,8 @@ impl Outcome {
 }
 
 /// A note counts only where weir put it: a tool may move an offset and copy the metadata along.
-fn note_of<'a>(seen: &'a Positions, partition: &Partition) -> Option<&'a Note> {
-    let Position::Set {
+fn note_of<'a>(seen: &'a CommittedOffsets, partition: &Partition) -> Option<&'a Note> {
+    let CommittedOffset::Set {
         offset,
         metadata: Metadata::Note(note),
     } = seen.get(partition)?
@@ -223,6 +231,6 @@ fn note_of<'a>(seen: &'a Positions, partition: &Partition) -> Option<&'a Note> {
     in_place.then_some(note)
 }
 
-fn is_in(seen: &Positions, partition: &Partition, batch: BatchId) -> bool {
+fn is_in(seen: &CommittedOffsets, partition: &Partition, batch: BatchId) -> bool {
     note_of(seen, partition).is_some_and(|note| note.batch() == batch)
 }

@@ -1,7 +1,7 @@
 //! Finishing a batch that was found in the commit metadata.
 
 use super::flight::{Flight, Stage};
-use super::machine::Standing;
+use super::machine::PartitionState;
 use super::{
     Answer, BatchId, Built, Command, Delivery, Doubt, Hold, Insert, Intent, Moment, Notice,
     Outcome, Rebuilt, Resolution, Verdict, judge,
@@ -31,10 +31,10 @@ impl Delivery {
                 || self.answer(batch, insert) == Some(Answer::Applied);
         }
         for partition in members {
-            if matches!(self.standing(&partition), Some(Standing::Waiting { .. })) {
-                self.set_standing(
+            if matches!(self.state(&partition), Some(PartitionState::Waiting { .. })) {
+                self.set_state(
                     &partition,
-                    Standing::InFlight {
+                    PartitionState::InFlight {
                         batch,
                         reading: false,
                     },

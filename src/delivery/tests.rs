@@ -42,11 +42,11 @@ fn intent(tables: &[&str]) -> Intent {
 }
 
 fn fetched(note: Option<Note>) -> Event {
-    let position = Position::Set {
+    let committed = CommittedOffset::Set {
         offset: 0,
         metadata: note.map_or(Metadata::Empty, Metadata::Note),
     };
-    Event::Fetched(Some([(partition(), position)].into()))
+    Event::Fetched(Some([(partition(), committed)].into()))
 }
 
 fn tell(delivery: &mut Delivery, event: Event, now: Moment) -> Vec<Command> {

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
-use super::expression::{
-    erratic_function, lookup_function, names_read, reads_clock, unrepeatable_function,
-};
 use super::layout::Layout;
 use crate::sql::Table;
+use crate::sql::expression::{
+    erratic_function, lookup_function, names_read, reads_clock, unrepeatable_function,
+};
 
 /// The numbers are indexes into the table's columns.
 #[derive(Debug)]

@@ -23,7 +23,6 @@ mod decoded;
 mod derived;
 mod dictionary;
 mod encoder;
-mod expression;
 mod fault;
 mod file_origin;
 mod fingerprint;
@@ -65,7 +64,6 @@ pub use block::Block;
 pub use chunk::Chunk;
 pub use column_map::{MappedColumn, mapped_path};
 pub use encoder::Encoder;
-pub use expression::{lookup_function, names_read, unrepeatable_function};
 pub use marks::is_own_column;
 pub use old_rows::{Completed, Found, Incomplete, Lookup};
 pub use options::{

@@ -6,7 +6,6 @@ use rustc_hash::FxHashSet;
 use super::UnusableTable;
 use super::bad_record::excerpt;
 use super::derived::Derived;
-use super::expression::{lookup_function, unrepeatable_function};
 use super::fault::Outcome;
 use super::layout::{Layout, Target};
 use super::lineage::Lineage;
@@ -14,6 +13,7 @@ use super::marks::Mark;
 use super::refusal::Refusal;
 use crate::format::{Encoding, Image, Json, Key, KeyNames, Part, Path, PlainKey, is_filler};
 use crate::sql::Table;
+use crate::sql::expression::{lookup_function, unrepeatable_function};
 
 #[derive(Debug, Default)]
 pub struct Placement {

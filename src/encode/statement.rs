@@ -14,9 +14,9 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::Plan;
 use super::derived::Derived;
-use super::expression::with_fixed_clock;
 use super::layout::{Input, Layout};
 use super::node::Node;
+use crate::sql::expression::with_fixed_clock;
 use crate::sql::{ColumnType, quote_name, quote_text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,9 +9,9 @@ use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::KafkaError;
 use rdkafka::{ClientConfig, ClientContext};
 
-use super::Cluster;
-use super::raw::Enrolled;
-use super::security::Security;
+use super::MetadataClient;
+use super::auth::Auth;
+use super::ffi::Registered;
 use crate::secrets::Sources;
 
 /// Name, value and reason.
@@ -90,7 +90,7 @@ pub struct Kafka {
     pub group: String,
     /// As given, without those that come from files.
     pub options: BTreeMap<String, String>,
-    pub security: Arc<Security>,
+    pub auth: Arc<Auth>,
 }
 
 impl Kafka {
@@ -102,27 +102,27 @@ impl Kafka {
         files: Sources,
     ) -> Result<Self, String> {
         let given = options.clone();
-        let with = move |security| Self {
+        let with = move |auth| Self {
             brokers: brokers.clone(),
             group: group.clone(),
             options: options.clone(),
-            security,
+            auth,
         };
         let on_trial = with.clone();
         let passes = move |candidate| {
-            let answer = Cluster::new(&on_trial(candidate)).and_then(|it| it.ping());
+            let answer = MetadataClient::new(&on_trial(candidate)).and_then(|it| it.ping());
             answer.map_err(|error| format!("{error:#}"))
         };
-        Security::follow(given, files, passes).map(with)
+        Auth::follow(given, files, passes).map(with)
     }
 
     /// The context for a new client. Of several clients, one speaks for the connection.
     pub(super) fn logging(&self, speaks: bool) -> Logging {
         Logging {
             speaks,
-            asker: None,
-            security: self.security.clone(),
-            tls_generation: self.security.tls_generation(),
+            client_id: None,
+            auth: self.auth.clone(),
+            tls_generation: self.auth.tls_generation(),
         }
     }
 
@@ -146,7 +146,7 @@ impl Kafka {
                 .iter()
                 .map(|(name, value)| (name.to_string(), value.clone())),
         );
-        config.extend(self.security.properties());
+        config.extend(self.auth.properties());
         config.extend(FIXED.iter().map(|it| (it.0.to_owned(), it.1.to_owned())));
         // The client that asks for high watermarks sets this, and it fetches nothing.
         if let Some((name, level)) = defaults.iter().find(|it| it.0 == "isolation.level") {
@@ -169,10 +169,10 @@ impl Kafka {
         &self,
         defaults: &[(&str, String)],
         context: Context,
-    ) -> Result<Enrolled<BaseConsumer<Context>>, BadOptions> {
+    ) -> Result<Registered<BaseConsumer<Context>>, BadOptions> {
         self.config(defaults)
             .create_with_context(context)
-            .map(|consumer| self.security.roster.enrol(consumer))
+            .map(|consumer| self.auth.registry.register(consumer))
             .map_err(|error| match error {
                 KafkaError::ClientCreation(reason) => BadOptions(reason),
                 // This one would repeat the value.
@@ -208,14 +208,14 @@ impl Kafka {
 pub(super) struct Logging {
     speaks: bool,
     /// Set for a client that reports its answers.
-    pub asker: Option<u64>,
-    security: Arc<Security>,
-    tls_generation: u64,
+    pub client_id: Option<u64>,
+    auth: Arc<Auth>,
+    pub tls_generation: u64,
 }
 
 impl ClientContext for Logging {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        let is_explained = || self.security.hear(message, self.tls_generation, self.asker);
+        let is_explained = || self.auth.hear(message, self.tls_generation, self.client_id);
         match level {
             RDKafkaLogLevel::Debug => tracing::info!(facility, "Kafka: {message}"),
             _ if is_explained() => tracing::debug!(facility, "Kafka: {message}"),

@@ -1,14 +1,10 @@
 //! Whether Kafka may remove records from the middle of a topic.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result};
 use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
 
-use super::Kafka;
-use super::hang_up::HangUps;
-
-const TIMEOUT: Duration = Duration::from_secs(5);
+use super::disconnect::DisconnectRetry;
+use super::{Kafka, REQUEST_TIMEOUT};
 
 pub async fn is_compacted(kafka: &Kafka, topic: &str) -> Result<bool> {
     let admin: AdminClient<_> = (kafka.config(&[]))
@@ -16,13 +12,13 @@ pub async fn is_compacted(kafka: &Kafka, topic: &str) -> Result<bool> {
         // The error may repeat a secret.
         .ok()
         .context("the Kafka options do not suit an admin client")?;
-    let admin = kafka.security.roster.enrol(admin);
-    let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
+    let admin = kafka.auth.registry.register(admin);
+    let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
     let topic = [ResourceSpecifier::Topic(topic)];
     let describe = || async { Ok(admin.describe_configs(&topic, &options).await?) };
-    let mut hang_ups = HangUps::new();
+    let mut retry = DisconnectRetry::new();
     let mut described = describe().await;
-    while hang_ups.calls_for_repeat(&described) {
+    while retry.is_due(&described) {
         described = describe().await;
     }
     let settings = described?.pop().context("Kafka's answer is empty")??;

@@ -15,8 +15,8 @@ use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
 use super::client::Logging;
-use super::cluster::{committed, list_of};
-use super::{Commit, Kafka, raw};
+use super::offsets::{committed, list_of};
+use super::{Commit, Kafka, ffi};
 use crate::record::Partition;
 
 /// librdkafka resends a commit without telling, but no sooner than this less a fifth. So an
@@ -45,7 +45,7 @@ pub enum CommitError {
 }
 
 pub struct Member {
-    consumer: Arc<raw::Enrolled<BaseConsumer<Rebalances>>>,
+    consumer: Arc<ffi::Registered<BaseConsumer<Rebalances>>>,
 }
 
 struct Rebalances {
@@ -90,7 +90,7 @@ impl Member {
     }
 
     pub fn poll(&self) -> Result<Vec<Rebalance>> {
-        for error in raw::serve_events(&self.consumer) {
+        for error in ffi::serve_events(&self.consumer) {
             match error.rdkafka_error_code() {
                 Some(
                     RDKafkaErrorCode::GroupAuthorizationFailed

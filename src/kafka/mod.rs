@@ -1,25 +1,31 @@
-//! Where records come from.
+//! Reads records from Kafka, and commits offsets to it.
 //!
-//! Kafka is reached through three clients. The [`Member`] holds the place in the group and
-//! commits, but fetches nothing. A [`Reader`] fetches what it is told to and is in no group, so
-//! it may go unpolled for as long as ClickHouse is slow. The [`Cluster`] answers questions.
+//! There are three clients. The [`Member`] holds this process's place in the group and commits,
+//! but fetches nothing. A [`Reader`] fetches what it is told to and is in no group, so it may go
+//! unpolled for as long as ClickHouse is slow. The [`MetadataClient`] asks about topics and offsets.
 
-mod asker;
+mod auth;
 mod client;
-mod cluster;
 mod compaction;
-mod hang_up;
+mod disconnect;
+mod ffi;
 mod member;
-mod raw;
+mod metadata;
+mod offsets;
 mod reader;
-mod security;
 mod topics;
 
+use std::time::Duration;
+
+pub use auth::{VARIABLE_PREFIX, is_own_property, variable_of};
 pub use client::{BadOptions, Kafka, refusal_of_option};
-pub use cluster::{Cluster, Commit, Leaders, Offsets};
 pub use compaction::is_compacted;
+pub use ffi::{Item, Message};
 pub use member::{CommitError, Member, Rebalance};
-pub use raw::{Item, Message};
+pub use metadata::{Leaders, MetadataClient};
+pub use offsets::{Commit, Offsets};
 pub use reader::{BEGINNING, Reader};
-pub use security::{VARIABLE_PREFIX, is_own_property, variable_of};
 pub use topics::{Topics, list_entries};
+
+/// How long a request for metadata, offsets or settings may take.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);

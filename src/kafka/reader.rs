@@ -9,8 +9,8 @@ use anyhow::{Context, Result, bail};
 use rdkafka::consumer::Consumer;
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::cluster::list_of;
-use super::raw::{self, Fetcher};
+use super::ffi::{self, Fetcher};
+use super::offsets::list_of;
 use super::{Item, Kafka, Message};
 use crate::record::{Partition, Record};
 
@@ -147,7 +147,7 @@ impl Reader {
 
     /// Call now and then, or the client's log lines pile up.
     pub fn serve_logs(&self) {
-        raw::serve_events(&self.fetcher.consumer);
+        ffi::serve_events(&self.fetcher.consumer);
     }
 
     /// Visits every committed record of the ranges, in order within each partition. It fails

@@ -272,9 +272,9 @@ impl Pipeline {
         let members = self
             .delivery
             .partitions()
-            .filter(|(.., batch)| *batch == Some(id));
+            .filter(|owned| owned.batch == Some(id));
         self.holds
-            .extend(members.map(|(partition, ..)| (partition.clone(), blocked.clone())));
+            .extend(members.map(|owned| (owned.partition.clone(), blocked.clone())));
         if let Some(topic) = self.topics.get_mut(name) {
             topic.setback = None;
         }

@@ -172,7 +172,7 @@ impl Pipeline {
                 self.survey = survey;
                 // The member or the reader may be refused while the survey's connection lasts.
                 let failure = wholeness.err().map(|error| format!("{error:#}"));
-                match failure.or_else(|| self.context.config.kafka.security.fault()) {
+                match failure.or_else(|| self.context.config.kafka.auth.failure()) {
                     Some(message) => self.kafka_failed(Trouble::Survey, message),
                     None => self.reporter.kafka_error = None,
                 }

@@ -5,10 +5,9 @@ use super::driver::Pipeline;
 use super::jobs::blank_intent;
 use super::stops;
 use crate::batch::Stop;
-use crate::config::Place;
 use crate::delivery::Range;
 use crate::observe::Blocked;
-use crate::record::Partition;
+use crate::record::{Partition, RecordId};
 
 enum Gap {
     /// Kafka has the offset after all, as after a change of leader.
@@ -22,7 +21,7 @@ enum Gap {
 impl Pipeline {
     pub(super) fn pass_gaps(&mut self) {
         for (place, gap) in self.gaps() {
-            let Place { partition, offset } = &place;
+            let RecordId { partition, offset } = &place;
             match gap {
                 Gap::Closed => {
                     if let Some(topic) = self.topics.get_mut(&partition.topic) {
@@ -50,17 +49,24 @@ impl Pipeline {
     }
 
     /// Whether all before the place is committed, and its topic is free for a batch.
-    pub(super) fn stands_at(&self, Place { partition, offset }: &Place) -> bool {
+    pub(super) fn stands_at(&self, RecordId { partition, offset }: &RecordId) -> bool {
         let is_waiting =
             (self.topics.get(&partition.topic)).is_none_or(|it| it.waiting().is_some());
         let mut owned = self.delivery.partitions();
         !is_waiting
             && !self.delivery.is_busy(&partition.topic)
-            && owned.any(|standing| standing == (partition, Some(*offset), None))
+            && owned.any(|it| {
+                it.partition == partition && it.committed == Some(*offset) && it.batch.is_none()
+            })
     }
 
     /// Commits `to` as a batch of its own, and reads on from there.
-    pub(super) fn jump(&mut self, Place { partition, offset }: Place, to: i64, records: usize) {
+    pub(super) fn jump(
+        &mut self,
+        RecordId { partition, offset }: RecordId,
+        to: i64,
+        records: usize,
+    ) {
         let range = Range {
             partition: partition.index,
             start: offset,
@@ -76,7 +82,7 @@ impl Pipeline {
     }
 
     /// A gap is measured by the first survey after the reader has met it.
-    fn gaps(&self) -> Vec<(Place, Gap)> {
+    fn gaps(&self) -> Vec<(RecordId, Gap)> {
         let stops = self.topics.iter().flat_map(|(name, topic)| {
             (topic.batcher.stopped())
                 .filter(|(index, it)| {
@@ -84,7 +90,7 @@ impl Pipeline {
                     matches!(it.stop, Stop::OutOfRange)
                         && self.survey.is_newer_than(&partition, it.since)
                 })
-                .map(|(index, stopped)| Place {
+                .map(|(index, stopped)| RecordId {
                     partition: Partition::new(name.clone(), index),
                     offset: stopped.offset,
                 })
@@ -94,8 +100,8 @@ impl Pipeline {
             .collect()
     }
 
-    fn measure(&self, place: &Place) -> Option<Gap> {
-        let Place { partition, offset } = place;
+    fn measure(&self, place: &RecordId) -> Option<Gap> {
+        let RecordId { partition, offset } = place;
         let beginning = *self.survey.beginnings.get(partition)?;
         let end = *self.survey.ends.get(partition)?;
         Some(if !self.survey.committed.contains_key(partition) {

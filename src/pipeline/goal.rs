@@ -57,9 +57,9 @@ impl Pipeline {
         }
         let goal = self.goal.as_mut()?;
         let survey = &self.survey;
-        let owned: BTreeSet<_> = self.delivery.partitions().map(|(it, ..)| it).collect();
+        let owned: BTreeSet<_> = self.delivery.partitions().map(|it| it.partition).collect();
         let own_offsets = (self.delivery.partitions())
-            .filter_map(|(partition, offset, _)| Some((partition.clone(), offset?)));
+            .filter_map(|it| Some((it.partition.clone(), it.committed?)));
         let committed: Offsets = survey
             .committed
             .clone()

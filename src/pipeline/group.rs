@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::driver::Pipeline;
 use super::topic::Topic;
-use crate::delivery::{Checkpoint, CommitResult, Event, Metadata, Moment, Note, Position};
+use crate::delivery::{Checkpoint, CommitResult, CommittedOffset, Event, Metadata, Moment, Note};
 use crate::kafka::{Commit, CommitError, Kafka, Member, Rebalance};
 use crate::observe::Trouble;
 use crate::record::Partition;
@@ -139,7 +139,7 @@ impl Pipeline {
         let owned = self
             .delivery
             .partitions()
-            .map(|(it, ..)| it.clone())
+            .map(|it| it.partition.clone())
             .collect();
         self.tell(Event::Revoked(owned));
         self.obey()?;
@@ -155,7 +155,7 @@ impl Pipeline {
     }
 
     fn forget_what_is_not_owned(&mut self) {
-        let owned: BTreeSet<_> = self.delivery.partitions().map(|(it, ..)| it).collect();
+        let owned: BTreeSet<_> = self.delivery.partitions().map(|it| it.partition).collect();
         let topics: BTreeSet<_> = owned.iter().map(|partition| &partition.topic).collect();
         self.holds.retain(|partition, _| owned.contains(partition));
         self.topics.retain(|topic, _| topics.contains(topic));
@@ -189,7 +189,7 @@ impl Pipeline {
         &self,
         partitions: &[Partition],
         commits: &BTreeMap<Partition, Commit>,
-    ) -> Result<BTreeMap<Partition, Position>> {
+    ) -> Result<BTreeMap<Partition, CommittedOffset>> {
         let unset: Vec<_> = partitions
             .iter()
             // One with no leader would fail the question for all. Left out, it backs off alone.
@@ -198,16 +198,16 @@ impl Pipeline {
             .collect();
         let starts =
             self.context
-                .cluster
+                .metadata
                 .beginnings(&unset)?
                 .into_iter()
                 .map(|(partition, first)| {
                     let start = self.starts.get(&partition).copied().unwrap_or(first);
-                    (partition, Position::Unset { start })
+                    (partition, CommittedOffset::Unset { start })
                 });
         let set = commits.iter().map(|(partition, commit)| {
             let (offset, metadata) = (commit.offset, Metadata::decode(&commit.metadata));
-            (partition.clone(), Position::Set { offset, metadata })
+            (partition.clone(), CommittedOffset::Set { offset, metadata })
         });
         Ok(set.chain(starts).collect())
     }

@@ -141,13 +141,13 @@ impl Ledger {
     /// Closes the entries of batches that have ended without a notice.
     pub fn close_lost(&mut self, delivery: &Delivery, is_held: impl Fn(&BatchId) -> bool) {
         let standings = || delivery.partitions();
-        let is_lost = |id: &&BatchId| !is_held(id) && standings().all(|it| it.2 != Some(**id));
+        let is_lost = |id: &&BatchId| !is_held(id) && standings().all(|it| it.batch != Some(**id));
         for id in Vec::from_iter(self.entries.keys().filter(is_lost).copied()) {
             let entry = self.entries.get_mut(&id).expect("it was just listed");
             let anchor = entry.ranges.first().and_then(|range| {
-                let mut of_topic = standings().filter(|(it, ..)| it.topic == entry.topic);
-                let (_, committed, _) = of_topic.find(|(it, ..)| it.index == range.partition)?;
-                Some(committed == Some(range.end))
+                let mut of_topic = standings().filter(|it| it.partition.topic == entry.topic);
+                let anchor = of_topic.find(|it| it.partition.index == range.partition)?;
+                Some(anchor.committed == Some(range.end))
             });
             match anchor {
                 // The last commit has landed, though its answer was lost.

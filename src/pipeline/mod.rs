@@ -45,7 +45,7 @@ use crate::backfill::Splits;
 use crate::clickhouse::Server;
 use crate::config::{BadSetting, Config, Listen};
 use crate::delivery::Moment;
-use crate::kafka::Cluster;
+use crate::kafka::MetadataClient;
 use crate::observe::{self, Memory, Metrics, Shared, Status, Trouble};
 
 pub enum Ending {
@@ -58,7 +58,7 @@ pub enum Ending {
 struct Context {
     config: Config,
     clickhouse: Server,
-    cluster: Cluster,
+    metadata: MetadataClient,
     shared: Arc<Shared>,
     runtime: Handle,
     epoch: Instant,
@@ -98,7 +98,7 @@ impl Context {
 pub fn run(config: Config, runtime: &Handle) -> Result<Ending> {
     let clickhouse = Server::new(config.clickhouse.clone());
     let context = Arc::new(Context {
-        cluster: Cluster::new(&config.kafka)?,
+        metadata: MetadataClient::new(&config.kafka)?,
         shared: Arc::new(Shared::new(Metrics::new()?, clickhouse.clone())),
         clickhouse,
         config,

@@ -20,7 +20,7 @@ impl Renewal {
     /// Call before the clients are made.
     pub fn new(kafka: &Kafka) -> Self {
         Self {
-            tls_generation: kafka.security.tls_generation(),
+            tls_generation: kafka.auth.tls_generation(),
             deadline: None,
         }
     }
@@ -40,7 +40,8 @@ impl Pipeline {
         }
         let now = self.context.now();
         let deadline = *(self.renewal.deadline).get_or_insert(now + HANDOVER_TIMEOUT);
-        let is_in_flight = (self.delivery.partitions()).any(|it| self.delivery.is_in_flight(it.0));
+        let is_in_flight =
+            (self.delivery.partitions()).any(|it| self.delivery.is_in_flight(it.partition));
         if is_in_flight && now < deadline {
             return Ok(());
         }

@@ -10,7 +10,7 @@ use super::lag::{Lags, Probe};
 use super::stops;
 use super::truncate::truncation_of;
 use crate::batch::{Head, Stop, Stopped};
-use crate::delivery::Moment;
+use crate::delivery::{Moment, OwnedPartition};
 use crate::format::Passed;
 use crate::kafka::is_compacted;
 use crate::observe::{Blocked, PartitionStatus, Progress, Reason, Trouble};
@@ -173,7 +173,12 @@ impl Pipeline {
         let mut stops = self.reading_stops(now);
         let mut status = self.context.blank_status();
         let mut changes = Vec::new();
-        for (partition, committed, batch) in self.delivery.partitions() {
+        for OwnedPartition {
+            partition,
+            committed,
+            batch,
+        } in self.delivery.partitions()
+        {
             let whole_topic = || self.topics.get(&partition.topic)?.blocked();
             let (refusal, hold) = match self.holds.get(partition).cloned() {
                 Some(hold) if hold.reason == Reason::InsertRefused => (Some(hold), None),

@@ -52,7 +52,7 @@ pub(super) async fn look_and_reshape(
     let mut targets = look_at_all(clickhouse, config, known.clone()).await?;
     for Waiter { table, record, .. } in waiters.iter().map(Arc::as_ref) {
         let is_missing = matches!(targets.get(table), Some(Err(TargetError::Missing(_))));
-        let design = || CreateTable::for_record(table, &record.record(topic), &settings);
+        let design = || CreateTable::for_record(table, &record.as_record(topic), &settings);
         if config.args.create_tables
             && is_missing
             && let Ok(Some(blueprint)) = design()

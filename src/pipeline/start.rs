@@ -54,7 +54,7 @@ pub fn survey_and_check(context: &Context) -> Result<Option<Beginning>> {
 }
 
 fn attempt(context: &Context) -> Result<Beginning> {
-    let (config, cluster) = (&context.config, &context.cluster);
+    let (config, metadata) = (&context.config, &context.metadata);
     let (survey, commits, wholeness) = Survey::first(context)?;
     let (partitions, topics) = (
         Vec::from_iter(survey.partitions.keys().cloned()),
@@ -69,7 +69,7 @@ fn attempt(context: &Context) -> Result<Beginning> {
     let guards_rows = is_new_group && config.args.start.is_none();
     if let Some(table) = context.runtime.block_on(check_targets(context, &routes, guards_rows))?
         // Another process may have begun meanwhile, and written those rows.
-        && cluster.committed(&partitions)?.is_empty()
+        && metadata.committed(&partitions)?.is_empty()
     {
         return Err(BadSetting(format!(
             "WEIR_START is required: group {:?} has no offsets and {table} already has rows, so \
@@ -82,7 +82,7 @@ fn attempt(context: &Context) -> Result<Beginning> {
     let starts = match config.args.start.filter(|_| is_new_group) {
         None | Some(Start::Earliest) => Offsets::new(),
         Some(Start::Latest) => survey.ends.clone(),
-        Some(Start::Time(time_ms)) => cluster.offsets_at(&partitions, time_ms)?,
+        Some(Start::Time(time_ms)) => metadata.offsets_at(&partitions, time_ms)?,
     };
     for name in config
         .topics

@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow};
 use super::Context;
 use super::jobs::{Mailbox, Report};
 use crate::delivery::Moment;
-use crate::kafka::{Cluster, Commit, Leaders, Offsets};
+use crate::kafka::{Commit, Leaders, MetadataClient, Offsets};
 use crate::record::Partition;
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -52,7 +52,7 @@ impl Survey {
     /// Also gives the whole commits, and the reason if some partitions have no end.
     pub fn first(context: &Context) -> Result<(Self, Commits, Result<()>)> {
         let mut survey = Self {
-            partitions: context.cluster.leaders(&context.config.topics)?,
+            partitions: context.metadata.leaders(&context.config.topics)?,
             ..Self::default()
         };
         let commits = survey.read_commits(context)?;
@@ -66,7 +66,7 @@ impl Survey {
 
     fn read_commits(&mut self, context: &Context) -> Result<Commits> {
         let (taken, partitions) = (context.now(), self.partitions.keys().cloned());
-        let commits = context.cluster.committed(&Vec::from_iter(partitions))?;
+        let commits = context.metadata.committed(&Vec::from_iter(partitions))?;
         let offsets = commits.iter().map(|(key, it)| (key.clone(), it.offset));
         (self.taken, self.committed) = (taken, offsets.collect());
         Ok(commits)
@@ -74,7 +74,7 @@ impl Survey {
 
     /// Each leader is asked apart, because one partition that cannot be reached fails a whole
     /// question. Gives the first failure.
-    fn read_ends(&mut self, context: &Context, uncommitted: Option<&Cluster>) -> Result<()> {
+    fn read_ends(&mut self, context: &Context, uncommitted: Option<&MetadataClient>) -> Result<()> {
         let mut by_leader = BTreeMap::<_, Vec<_>>::new();
         for (partition, leader) in &self.partitions {
             by_leader
@@ -88,8 +88,8 @@ impl Survey {
             let watermarks = uncommitted.map(|it| it.ends(&partitions)).transpose();
             anyhow::Ok(Answer {
                 watermarks: watermarks.map(Option::unwrap_or_default),
-                beginnings: context.cluster.beginnings(&partitions)?,
-                ends: context.cluster.ends(&partitions)?,
+                beginnings: context.metadata.beginnings(&partitions)?,
+                ends: context.metadata.ends(&partitions)?,
             })
         };
         let answers: Vec<_> = thread::scope(|scope| {
@@ -135,7 +135,7 @@ impl Survey {
 }
 
 pub fn keep_surveying(context: Arc<Context>, mut survey: Survey, mailbox: Mailbox) -> Result<()> {
-    let uncommitted = Cluster::uncommitted(&context.config.kafka)?;
+    let uncommitted = MetadataClient::uncommitted(&context.config.kafka)?;
     let discovery = context.config.kafka.discovery();
     let mut listed = context.now();
     let mut failed = false;
@@ -145,7 +145,7 @@ pub fn keep_surveying(context: Arc<Context>, mut survey: Survey, mailbox: Mailbo
             // A deleted topic, or a new leader, fails the survey until the list is read again.
             if failed || context.now() >= listed + discovery {
                 listed = context.now();
-                if let Ok(found) = context.cluster.leaders(&context.config.topics) {
+                if let Ok(found) = context.metadata.leaders(&context.config.topics) {
                     // A client learns of a new partition only when it lists the topics itself.
                     if failed || found != survey.partitions {
                         uncommitted.leaders(&context.config.topics).ok();

@@ -12,18 +12,17 @@ use super::jobs::{Job, JobId, Report};
 use super::stops;
 use crate::batch::{Rejection, Stop};
 use crate::clickhouse::TargetError;
-use crate::config::Place;
 use crate::delivery::Moment;
 use crate::encode::Plan;
 use crate::observe::{Blocked, Trouble};
-use crate::record::Partition;
+use crate::record::{Partition, RecordId};
 use crate::target::look;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(3);
 
 /// The truncate at which a topic stands.
 pub struct Truncate {
-    place: Place,
+    place: RecordId,
     job: Option<Job>,
     retry_at: Moment,
     blocked: Option<Blocked>,
@@ -73,7 +72,7 @@ impl Pipeline {
                 let plan = topic.batcher.plan(&stopped.waiter.as_ref()?.table)?.clone();
                 let partition = Partition::new(name.clone(), index);
                 let offset = stopped.offset;
-                Some((Place { partition, offset }, plan, condition))
+                Some((RecordId { partition, offset }, plan, condition))
             });
             topic
                 .truncate
@@ -150,7 +149,7 @@ async fn apply(
     // Asked now, since a partition may have been added just before the record was produced.
     let asking = context.clone();
     let partitions =
-        tokio::task::spawn_blocking(move || asking.cluster.partitions(&asking.config.topics));
+        tokio::task::spawn_blocking(move || asking.metadata.partitions(&asking.config.topics));
     let partitions = partitions.await.unwrap_or_else(|error| Err(error.into()));
     let partitions = partitions.map_err(TruncateError::Passing)?;
     let (own, others): (Vec<_>, Vec<_>) = partitions.iter().partition(|it| it.topic == topic);

@@ -137,7 +137,7 @@ impl World {
         self.begin_work(pid, batch, blocks);
         self.tell(pid, Event::Offered(offer));
         let delivery = &self.process(pid).delivery;
-        if delivery.partitions().all(|(.., its)| its != Some(batch)) {
+        if delivery.partitions().all(|it| it.batch != Some(batch)) {
             self.marks.hit(Reached::OfferRefused);
         }
     }

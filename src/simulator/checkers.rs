@@ -8,7 +8,7 @@ use super::coordinator::MemberId;
 use super::log::Kind;
 use super::marks::Reached;
 use super::world::World;
-use crate::delivery::{BatchId, Digest, Doubt, Hold, Intent, Mark, Outcome, Range};
+use crate::delivery::{BatchId, DedupWatermark, Digest, Doubt, Hold, Intent, Outcome, Range};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Violation {
@@ -42,7 +42,7 @@ pub type Checked = Result<(), Violation>;
 struct Snapshot {
     at: Millis,
     schema_version: u64,
-    marks: Vec<Mark>,
+    marks: Vec<DedupWatermark>,
 }
 
 /// What has happened that could justify a stop.
@@ -194,7 +194,7 @@ impl World {
         let then = &self.history.snapshots[&batch];
         let may_have_left = self.history.may_have_left.contains(&(batch, table));
         let could_double = may_have_left && !self.clickhouse.is_idempotent(table);
-        let any_store = |changed: &dyn Fn(&Store, Mark) -> bool| {
+        let any_store = |changed: &dyn Fn(&Store, DedupWatermark) -> bool| {
             let mut stores = self.clickhouse.fed_by(table);
             could_double && stores.any(|it| changed(&self.clickhouse.stores[it], then.marks[it]))
         };

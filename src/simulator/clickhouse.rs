@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::plan::Plan;
 use super::{Millis, RECEIVE_TIMEOUT, VERDICT_LIFE};
-use crate::delivery::{BatchId, Digest, Mark, StoreState, TargetState};
+use crate::delivery::{BatchId, DedupWatermark, Digest, StoreState, TargetState};
 use crate::sql::TableName;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,7 +65,7 @@ pub enum Written {
 /// One MergeTree table.
 pub struct Store {
     name: TableName,
-    pub mark: Mark,
+    pub mark: DedupWatermark,
     pub window_seconds: Option<u64>,
     pub rows: Vec<Row>,
     has_other_rows: bool,
@@ -82,7 +82,7 @@ pub struct Store {
 impl Store {
     fn new(name: TableName, plan: &Plan) -> Self {
         Self {
-            mark: Mark {
+            mark: DedupWatermark {
                 identity: Digest::of(&name.name),
                 route: Digest(0),
                 window: plan.window,

@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use super::files::index_of;
 use crate::backfill::{Bookmark, Stored};
-use crate::delivery::{Metadata, Note, Position};
+use crate::delivery::{CommittedOffset, Metadata, Note};
 use crate::kafka::Commit;
 
 pub type MemberId = u32;
@@ -150,11 +150,11 @@ impl Coordinator {
         (slot.bookmark, slot.metadata) = (stored.bookmark, Some(stored.metadata));
     }
 
-    pub fn position(&self, partition: usize) -> Position {
+    pub fn position(&self, partition: usize) -> CommittedOffset {
         let offset = self.slots[partition].offset;
         match self.slots[partition].metadata.clone() {
-            Some(metadata) => Position::Set { offset, metadata },
-            None => Position::Unset { start: offset },
+            Some(metadata) => CommittedOffset::Set { offset, metadata },
+            None => CommittedOffset::Unset { start: offset },
         }
     }
 

@@ -10,7 +10,7 @@ use super::plan::Removal;
 use super::process::Pid;
 use super::world::World;
 use crate::backfill::{Course, Need, Stored, Tracker};
-use crate::delivery::{Digest, Position};
+use crate::delivery::{CommittedOffset, Digest, OwnedPartition};
 use crate::record::{FIRST_POSITION, Partition, is_position};
 
 pub const TOPIC: &str = "a";
@@ -46,7 +46,11 @@ impl World {
         (0..self.logs.len()).filter_map(stored).collect()
     }
 
-    pub fn add_file_positions(&mut self, pid: Pid, positions: &mut BTreeMap<Partition, Position>) {
+    pub fn add_file_positions(
+        &mut self,
+        pid: Pid,
+        positions: &mut BTreeMap<Partition, CommittedOffset>,
+    ) {
         let commits = self.commits_of_topic();
         let Some(tracker) = self
             .processes
@@ -58,7 +62,7 @@ impl World {
         let of_topic = positions.keys().filter(|it| *it.topic == *TOPIC);
         let asked = Vec::from_iter(of_topic.map(|it| it.index));
         for (index, position) in tracker.positions(&asked, &commits) {
-            if position == Position::Pending {
+            if position == CommittedOffset::Pending {
                 self.marks.hit(Reached::WaitedForLoad);
             }
             positions.insert(Partition::new(TOPIC, index), position);
@@ -75,7 +79,12 @@ impl World {
         };
         tracker.observe(&commits.unwrap_or_default());
         let mut owns_first = false;
-        for (partition, committed, _) in process.delivery.partitions() {
+        for OwnedPartition {
+            partition,
+            committed,
+            ..
+        } in process.delivery.partitions()
+        {
             if *partition.topic == *TOPIC {
                 owns_first |= partition.index == 0;
                 (committed.iter()).for_each(|it| tracker.observe_own(partition.index, *it));

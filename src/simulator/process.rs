@@ -200,7 +200,7 @@ impl World {
             }
             Some(News::Lost) => {
                 let owned = self.process(pid).delivery.partitions();
-                let owned = owned.map(|(partition, ..)| partition.clone()).collect();
+                let owned = owned.map(|it| it.partition.clone()).collect();
                 self.tell(pid, Event::Revoked(owned));
                 self.join_anew(pid);
             }

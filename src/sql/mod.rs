@@ -4,6 +4,7 @@ mod column_type;
 mod column_type_parser;
 mod column_type_quotes;
 pub mod definition;
+pub mod expression;
 mod name;
 mod schema;
 pub mod sql_text;

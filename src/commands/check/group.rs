@@ -6,8 +6,9 @@ use super::Report;
 use crate::backfill::Stored;
 use crate::commands::Positions;
 use crate::commands::output::counted;
-use crate::config::{Config, Place};
+use crate::config::Config;
 use crate::delivery::{Metadata, Note};
+use crate::record::RecordId;
 
 pub fn check(report: &mut Report, config: &Config, positions: &Positions) -> Result<()> {
     report.ok(format!("connected to {}", config.kafka.brokers))?;
@@ -50,7 +51,7 @@ pub fn check(report: &mut Report, config: &Config, positions: &Positions) -> Res
             Metadata::Empty | Metadata::Note(_) => {}
         }
         let (beginning, end) = (positions.beginnings[partition], positions.ends[partition]);
-        let place = Place {
+        let place = RecordId {
             partition: partition.clone(),
             offset: commit.offset,
         };

@@ -16,7 +16,7 @@ use self::topics::check_topics;
 use super::output::{counted, say};
 use super::{Outcome, Positions};
 use crate::config::Config;
-use crate::kafka::Cluster;
+use crate::kafka::MetadataClient;
 
 /// Prints each finding as it is made.
 #[derive(Default)]
@@ -49,9 +49,9 @@ impl Report {
 
 pub async fn check(config: &Config) -> Result<Outcome> {
     let mut report = Report::default();
-    let cluster = Cluster::new(&config.kafka)?;
+    let metadata = MetadataClient::new(&config.kafka)?;
     report.heading("Kafka")?;
-    let positions = match Positions::read(&cluster, config) {
+    let positions = match Positions::read(&metadata, config) {
         Ok(positions) => {
             group::check(&mut report, config, &positions)?;
             Some(positions)
@@ -63,7 +63,7 @@ pub async fn check(config: &Config) -> Result<Outcome> {
     };
     report.heading("ClickHouse")?;
     if let Some(tables) = Tables::connect(&mut report, config).await? {
-        check_topics(&mut report, config, &tables, &cluster, positions.as_ref()).await?;
+        check_topics(&mut report, config, &tables, &metadata, positions.as_ref()).await?;
         clusters::stand_ins(&mut report, &tables).await?;
     }
     history::check(&mut report, config, positions.as_ref())?;

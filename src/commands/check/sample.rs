@@ -6,15 +6,15 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::Report;
-use crate::batch::{DeadLetter, Rejection, Sealed, Slice, without_identity};
+use crate::batch::{Rejection, Sealed, Slice, without_identity};
 use crate::clickhouse::Server;
 use crate::commands::Positions;
 use crate::commands::output::counted;
-use crate::config::{Config, OnError, Place, Start};
+use crate::config::{Config, OnError, Start};
 use crate::encode::{Encoder, Plan};
 use crate::format::{Format, looks_like};
-use crate::kafka::{Cluster, Offsets, Reader};
-use crate::record::Partition;
+use crate::kafka::{MetadataClient, Offsets, Reader};
+use crate::record::{OwnedRecord, Partition, RecordId};
 use crate::route::{Aim, BadRoute, Route, Router};
 use crate::sql::{DefaultKind, TableName};
 use crate::target::violations;
@@ -36,30 +36,30 @@ pub struct Sample {
     fields: BTreeSet<(String, Option<String>)>,
     /// The first other format than the configured one that a record looked like.
     other_format: Option<Format>,
-    rejections: Vec<(Place, Rejection)>,
+    rejections: Vec<(RecordId, Rejection)>,
 }
 
 /// Copies of some of a topic's records, sorted by where they go.
 #[derive(Default)]
 pub struct Records {
     is_past: bool,
-    pub by_table: BTreeMap<TableName, Vec<DeadLetter>>,
+    pub by_table: BTreeMap<TableName, Vec<OwnedRecord>>,
     /// How many of each kind need no table.
     pub passed: BTreeMap<&'static str, usize>,
-    unroutable: Vec<(Place, BadRoute)>,
+    unroutable: Vec<(RecordId, BadRoute)>,
 }
 
 /// Takes the records that the group would read next, or else the last that it has read. If the
 /// topic's only table `exists`, it gets them all, as it does in `weir run`.
 pub fn read(
     config: &Config,
-    (cluster, positions, partitions): (&Cluster, &Positions, &[Partition]),
+    (metadata, positions, partitions): (&MetadataClient, &Positions, &[Partition]),
     (route, exists): (&Route, bool),
 ) -> Result<Records> {
     let starts = match config.args.start.filter(|_| positions.commits.is_empty()) {
         None | Some(Start::Earliest) => Offsets::new(),
         Some(Start::Latest) => positions.ends.clone(),
-        Some(Start::Time(time_ms)) => cluster.offsets_at(partitions, time_ms)?,
+        Some(Start::Time(time_ms)) => metadata.offsets_at(partitions, time_ms)?,
     };
     let held = |partition| positions.beginnings[partition]..positions.ends[partition];
     let unread = |partition| {
@@ -98,8 +98,8 @@ pub fn read(
         };
         match aim {
             Ok(Aim::Known(table) | Aim::New(table)) => {
-                let copy = DeadLetter::new(record, String::new(), String::new());
-                bytes += copy.bytes();
+                let copy = OwnedRecord::from(record);
+                bytes += size_of::<OwnedRecord>() + copy.heap_bytes();
                 records.by_table.entry(table).or_default().push(copy);
             }
             Ok(Aim::Passed(kind)) => *records.passed.entry(kind).or_default() += 1,
@@ -113,9 +113,9 @@ pub fn read(
     Ok(records)
 }
 
-fn place(topic: &str, (index, offset): (i32, i64)) -> Place {
+fn place(topic: &str, (index, offset): (i32, i64)) -> RecordId {
     let partition = Partition::new(topic, index);
-    Place { partition, offset }
+    RecordId { partition, offset }
 }
 
 impl Records {
@@ -134,7 +134,7 @@ impl Records {
             report.ok(format!("passed over {records} of the kind {kind}"))?;
         }
         let rejection =
-            |(at, bad): &(Place, BadRoute)| (at.clone(), Rejection::Unroutable(bad.clone()));
+            |(at, bad): &(RecordId, BadRoute)| (at.clone(), Rejection::Unroutable(bad.clone()));
         let sample = Sample {
             is_past: self.is_past,
             records: self.len(),
@@ -163,7 +163,7 @@ impl Records {
             if slices.values().map(Slice::bytes).sum::<usize>() >= config.batch_limits().bytes {
                 break;
             }
-            let record = &copy.record(topic);
+            let record = &copy.as_record(topic);
             sample.records += 1;
             let other_format = || looks_like(record).filter(|it| *it != config.args.format);
             sample.other_format = sample.other_format.or_else(other_format);

@@ -6,9 +6,9 @@ use anyhow::Result;
 
 use super::Report;
 use super::tables::Tables;
-use crate::batch::DeadLetter;
 use crate::config::Config;
 use crate::encode::{Plan, UnknownFields};
+use crate::record::OwnedRecord;
 use crate::schema::{CreateTable, Rehearsal};
 use crate::sql::TableName;
 
@@ -20,7 +20,7 @@ pub struct Forecast<'a> {
     pub tables: &'a Tables<'a>,
     pub topic: &'a str,
     pub table: &'a TableName,
-    pub records: &'a [DeadLetter],
+    pub records: &'a [OwnedRecord],
 }
 
 impl Forecast<'_> {
@@ -29,7 +29,7 @@ impl Forecast<'_> {
         let (table, settings) = (self.table, self.config.design_settings(self.topic));
         report.heading(format!("Table {table}"))?;
         let mut designs = (self.records.iter())
-            .map(|copy| CreateTable::for_record(table, &copy.record(self.topic), &settings));
+            .map(|copy| CreateTable::for_record(table, &copy.as_record(self.topic), &settings));
         let mut first_fault = None;
         let blueprint = designs.find_map(|design| {
             design.unwrap_or_else(|bad| {
@@ -67,7 +67,7 @@ impl Forecast<'_> {
         let settings = Arc::new(self.config.design_settings(self.topic));
         let mut rehearsal = Rehearsal::new(plan, settings);
         let faults = self.records.iter().filter_map(|copy| {
-            let bad = rehearsal.take(&copy.record(self.topic)).err()?;
+            let bad = rehearsal.take(&copy.as_record(self.topic)).err()?;
             let place = format!("{}/{}/{}", self.topic, copy.partition, copy.offset);
             (!bad.cure().is_empty()).then(|| {
                 format!(

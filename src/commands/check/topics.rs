@@ -12,7 +12,7 @@ use crate::clickhouse::{ClickHouseError, Server, TargetError};
 use crate::commands::Positions;
 use crate::config::{Config, OnError};
 use crate::encode::Plan;
-use crate::kafka::{Cluster, is_compacted};
+use crate::kafka::{MetadataClient, is_compacted};
 use crate::record::Partition;
 use crate::route::{LOST_TOMBSTONES, Route};
 use crate::sql::TableName;
@@ -33,7 +33,7 @@ pub async fn check_topics(
     report: &mut Report,
     config: &Config,
     tables: &Tables<'_>,
-    cluster: &Cluster,
+    metadata: &MetadataClient,
     positions: Option<&Positions>,
 ) -> Result<()> {
     let existing: BTreeMap<_, _> = positions.iter().flat_map(|it| it.by_topic()).collect();
@@ -60,7 +60,7 @@ pub async fn check_topics(
     };
     for topic in topics {
         let kafka = positions.zip(existing.get(topic));
-        let kafka = kafka.map(|(positions, partitions)| (cluster, positions, *partitions));
+        let kafka = kafka.map(|(positions, partitions)| (metadata, positions, *partitions));
         checker.topic(topic, kafka).await?;
     }
     Ok(())
@@ -78,7 +78,7 @@ impl Checker<'_> {
     async fn topic(
         &mut self,
         topic: &str,
-        kafka: Option<(&Cluster, &Positions, &[Partition])>,
+        kafka: Option<(&MetadataClient, &Positions, &[Partition])>,
     ) -> Result<()> {
         let (config, clickhouse) = (self.config, self.tables.clickhouse());
         let route = config.route_of(topic);

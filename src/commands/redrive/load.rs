@@ -83,7 +83,7 @@ fn sort_out(
             return (fitting, refused, last);
         }
         last = Some(letter.position());
-        match encoder.encode(&letter.content.record(topic), &mut rows) {
+        match encoder.encode(&letter.content.record.as_record(topic), &mut rows) {
             Ok(_) => fitting.push(letter),
             Err(bad) => refused.push((letter.position(), Rejection::Misfit(bad))),
         }
@@ -108,7 +108,7 @@ pub fn seal(plan: &Arc<Plan>, topic: &str, letters: &[Letter]) -> Result<Traced,
             number += 1;
             slices.push(std::mem::replace(&mut slice, Slice::new(number, 0)));
         }
-        let added = slice.add(&mut encoder, &letter.content.record(topic));
+        let added = slice.add(&mut encoder, &letter.content.record.as_record(topic));
         added.map_err(|bad| Misfit { position, bad })?;
         indexes.insert((number, offset), index);
     }

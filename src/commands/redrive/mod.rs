@@ -32,7 +32,7 @@ use super::output::{escape, say};
 use super::{Outcome, kafka_failure};
 use crate::clickhouse::{Server, TargetError};
 use crate::config::Config;
-use crate::kafka::Cluster;
+use crate::kafka::MetadataClient;
 use crate::sql::quote_text;
 
 pub async fn redrive(config: &Config) -> Result<Outcome> {
@@ -92,7 +92,7 @@ async fn topics(clickhouse: &Server, config: &Config) -> Result<BTreeSet<String>
     }
     let table = config.dead_letter_table_of("one");
     if table != config.dead_letter_table_of("another") {
-        let partitions = Cluster::new(&config.kafka)?.partitions(&config.topics);
+        let partitions = MetadataClient::new(&config.kafka)?.partitions(&config.topics);
         let partitions = partitions.with_context(|| kafka_failure(config))?;
         topics.extend(partitions.iter().map(|it| it.topic.to_string()));
     } else if !matches!(

@@ -91,7 +91,7 @@ fn choose(route: &Route, topic: &str, offered: Vec<Letter>) -> Choice {
     for letter in offered {
         let position = letter.position();
         let sole = |table: &TableName| route.table().map(|_| table.clone());
-        match router.aim(&letter.content.record(topic), sole) {
+        match router.aim(&letter.content.record.as_record(topic), sole) {
             Ok(Aim::Known(table) | Aim::New(table)) => {
                 if *choice.table.get_or_insert_with(|| table.clone()) == table {
                     choice.letters.push(letter);

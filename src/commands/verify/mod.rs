@@ -19,7 +19,7 @@ use crate::backfill::Stored as Commit;
 use crate::clickhouse::Server;
 use crate::config::{AuditStart, BadSetting, Config};
 use crate::delivery::Metadata;
-use crate::kafka::{Cluster, Reader, is_compacted};
+use crate::kafka::{MetadataClient, Reader, is_compacted};
 use crate::observe::Progress;
 use crate::record::Partition;
 use crate::resent::Sifted;
@@ -35,13 +35,13 @@ struct Audit<'a> {
     config: &'a Config,
     from: &'a AuditStart,
     clickhouse: Server,
-    cluster: Cluster,
+    metadata: MetadataClient,
     positions: Positions,
 }
 
 pub async fn verify(config: &Config, from: &AuditStart) -> Result<Outcome> {
-    let cluster = Cluster::new(&config.kafka)?;
-    let positions = Positions::read(&cluster, config)?;
+    let metadata = MetadataClient::new(&config.kafka)?;
+    let positions = Positions::read(&metadata, config)?;
     if let AuditStart::Places(places) = from
         && let Some(place) = places
             .iter()
@@ -73,7 +73,7 @@ pub async fn verify(config: &Config, from: &AuditStart) -> Result<Outcome> {
         config,
         from,
         clickhouse,
-        cluster,
+        metadata,
         positions,
     };
     for (topic, partitions) in audit.positions.by_topic() {
@@ -134,7 +134,7 @@ impl Audit<'_> {
         let first_rows = stored.first_offsets().await?;
         let chosen: BTreeMap<_, _> = match self.from {
             AuditStart::Earliest | AuditStart::FirstRow => BTreeMap::new(),
-            AuditStart::Time(time_ms) => self.cluster.offsets_at(partitions, *time_ms)?,
+            AuditStart::Time(time_ms) => self.metadata.offsets_at(partitions, *time_ms)?,
             AuditStart::Places(places) => places
                 .iter()
                 .map(|it| (it.partition.clone(), it.offset))
@@ -192,8 +192,8 @@ impl Audit<'_> {
         chunk: &Ranges,
     ) -> Result<BTreeMap<i32, Vec<Expected>>> {
         let partitions: Vec<_> = chunk.keys().cloned().collect();
-        let mut beginnings = self.cluster.beginnings(&partitions)?;
-        let sifted = Sifted::read(self.config, &self.cluster, chunk)?;
+        let mut beginnings = self.metadata.beginnings(&partitions)?;
+        let sifted = Sifted::read(self.config, &self.metadata, chunk)?;
         loop {
             let (mut expected, mut readable) = (BTreeMap::new(), Ranges::new());
             for (partition, range) in chunk {
@@ -226,7 +226,7 @@ impl Audit<'_> {
                 return Ok(expected);
             };
             // Retention may have overtaken the reader.
-            let before = std::mem::replace(&mut beginnings, self.cluster.beginnings(&partitions)?);
+            let before = std::mem::replace(&mut beginnings, self.metadata.beginnings(&partitions)?);
             if !readable
                 .iter()
                 .any(|(it, at)| !at.is_empty() && beginnings[it] > before[it])

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use crate::backfill::stored_of;
-use crate::delivery::{Checkpoint, Metadata, Position};
+use crate::delivery::{Checkpoint, CommittedOffset, Metadata};
 use crate::kafka::Commit;
 use crate::pipeline::driver::Pipeline;
 use crate::record::Partition;
@@ -15,7 +15,7 @@ impl Pipeline {
     pub(in crate::pipeline) fn add_history_positions(
         &mut self,
         commits: &BTreeMap<Partition, Commit>,
-        positions: &mut BTreeMap<Partition, Position>,
+        positions: &mut BTreeMap<Partition, CommittedOffset>,
     ) -> Result<()> {
         let Some(history) = &mut self.history else {
             return Ok(());

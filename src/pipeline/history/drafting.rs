@@ -11,11 +11,12 @@ use crate::backfill::{
     show_time,
 };
 use crate::clickhouse::TargetError;
-use crate::config::{Place, Start};
+use crate::config::Start;
 use crate::format::{Format, TimeField};
 use crate::kafka::{Reader, is_compacted};
 use crate::observe::Blocked;
 use crate::pipeline::start::check_targets;
+use crate::record::RecordId;
 
 /// A time that is further ahead is a mistake, and a cut there would pass over the whole topic.
 const MAX_AHEAD: jiff::SignedDuration = jiff::SignedDuration::from_hours(24);
@@ -37,7 +38,7 @@ struct Engine {
 
 impl Planner {
     pub(super) fn draft(&self, findings: &mut Findings) -> Result<News, Holdup> {
-        let (config, cluster) = (&self.context.config, &self.context.cluster);
+        let (config, metadata) = (&self.context.config, &self.context.metadata);
         if self.was_loaded()? {
             return Ok(News::LoadedBefore);
         }
@@ -52,8 +53,8 @@ impl Planner {
         let engine = self.engine()?;
         let lists = self.lister().list(entries)?;
         let listed_at_ms = jiff::Timestamp::now().as_millisecond();
-        let partitions = cluster.partitions(&config.topics);
-        let topic_ends = (partitions.and_then(|it| cluster.ends(&it))).map_err(PlanError::from)?;
+        let partitions = metadata.partitions(&config.topics);
+        let topic_ends = (partitions.and_then(|it| metadata.ends(&it))).map_err(PlanError::from)?;
         if lists != findings.lists {
             let minds_order = engine.minds_order && config.args.format == Format::Json;
             let files = (self.lister()).describe(entries, &lists, split_bytes, minds_order)?;
@@ -79,7 +80,7 @@ impl Planner {
             (Basis::Offsets(_) | Basis::Timestamp(_), _) | (Basis::Field(_, Some(_)), true) => {}
             _ => self.find_ends(findings, basis)?,
         }
-        let topic = Topic::look(cluster, &topic_ends).map_err(PlanError::from)?;
+        let topic = Topic::look(metadata, &topic_ends).map_err(PlanError::from)?;
         let draft = match basis {
             Basis::Offsets(starts) => topic.at_offsets(starts),
             Basis::Timestamp(time_ms) => topic.at_timestamp(time_ms).map_err(PlanError::from)?,
@@ -148,7 +149,7 @@ impl Planner {
         let gaps = topic.held().filter_map(|(partition, held)| {
             let (index, partition) = (partition.index, partition.clone());
             let offset = draft.seam.starts[index as usize];
-            let place = Place { partition, offset };
+            let place = RecordId { partition, offset };
             let gap = stops::gap(&place, held.clone(), draft.doubts.get(&index), false)?;
             (!self.context.config.accepts_gap(&place)).then_some((index, gap))
         });

@@ -22,11 +22,11 @@ use super::driver::Pipeline;
 use crate::backfill::{
     Bookmark, Feed, Load, Need, Reading, Splits, Stored, Tracker, stored_of, topic_with_history,
 };
-use crate::config::{BadSetting, Place};
-use crate::delivery::Moment;
+use crate::config::BadSetting;
+use crate::delivery::{Moment, OwnedPartition};
 use crate::kafka::Commit;
 use crate::observe::{HistoryStatus, Phase};
-use crate::record::{Partition, is_position};
+use crate::record::{Partition, RecordId, is_position};
 
 pub enum News {
     Load(Box<Load>),
@@ -186,13 +186,18 @@ impl Pipeline {
         let topic = self.topics.get(&history.reading.topic);
         history.has_own_in_files = topic.is_some_and(|it| !it.batcher.in_history().is_empty());
         if history.is_under_way() {
-            for (partition, committed, batch) in self.delivery.partitions() {
+            for OwnedPartition {
+                partition,
+                committed,
+                batch,
+            } in self.delivery.partitions()
+            {
                 let Some(offset) = committed.filter(|_| history.is_of(partition)) else {
                     owns_first |= *partition == history.partition(0);
                     continue;
                 };
                 history.tracker.observe_own(partition.index, offset);
-                let place = Place {
+                let place = RecordId {
                     partition: partition.clone(),
                     offset,
                 };
@@ -204,7 +209,7 @@ impl Pipeline {
         }
         self.open_history();
         self.send_errand(owns_first);
-        for (Place { partition, .. }, _) in &in_files {
+        for (RecordId { partition, .. }, _) in &in_files {
             let last = self.limit_of(partition);
             if let Some(topic) = self.topics.get_mut(&partition.topic) {
                 topic.batcher.set_last(partition.index, last);

@@ -84,7 +84,7 @@ impl Planner {
     }
 
     fn tell_commits(&self, partitions: &[Partition]) {
-        if let Ok(commits) = self.context.cluster.committed(partitions) {
+        if let Ok(commits) = self.context.metadata.committed(partitions) {
             self.tell(News::Commits(stored_of(&commits, &self.reading.topic)));
         }
     }

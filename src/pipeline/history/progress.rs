@@ -7,12 +7,11 @@ use tokio::task::JoinHandle;
 use super::History;
 use super::stops::{self, Holdup};
 use crate::backfill::HistoryTable;
-use crate::config::Place;
 use crate::delivery::Moment;
 use crate::observe::{Blocked, HistoryStatus, Phase};
 use crate::pipeline::driver::Pipeline;
 use crate::pipeline::stops::locate;
-use crate::record::{Partition, is_position};
+use crate::record::{Partition, RecordId, is_position};
 
 const UPDATE_INTERVAL: Duration = Duration::from_millis(200);
 const NOTING_TIMEOUT: Duration = Duration::from_secs(2);
@@ -242,7 +241,7 @@ impl Pipeline {
             }
             (_, Some(offset)) if is_position(offset) => self.seam_gap(partition).or_else(|| {
                 let partition = partition.clone();
-                let place = Place { partition, offset };
+                let place = RecordId { partition, offset };
                 let is_accepted = self.context.config.accepts_gap(&place);
                 let failure = self.failure_at(&place).filter(|_| !is_accepted)?;
                 Some(stops::file(failure, Some(&place)))

@@ -55,7 +55,7 @@ impl Context {
         let Some(splits) = self.history.get().filter(|_| !letters.is_empty()) else {
             return;
         };
-        let places = letters.iter().map(|it| it.offset);
+        let places = letters.iter().map(|it| it.record.offset);
         let (splits, places) = (splits.clone(), Vec::from_iter(places));
         let name = move |at| is_position(at).then(|| splits.name_exactly(at));
         let names = spawn_blocking(|| Vec::from_iter(places.into_iter().map(name))).await;

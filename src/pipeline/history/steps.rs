@@ -2,13 +2,12 @@
 
 use super::stops::{self, Holdup};
 use crate::backfill::{Failure, position};
-use crate::config::Place;
-use crate::delivery::{Moment, Range};
+use crate::delivery::{Moment, OwnedPartition, Range};
 use crate::observe::Blocked;
 use crate::pipeline::batches::Load;
 use crate::pipeline::driver::Pipeline;
 use crate::pipeline::jobs::blank_intent;
-use crate::record::Partition;
+use crate::record::{Partition, RecordId};
 
 impl Pipeline {
     /// A partition that has lost its seam stands still, and with it the switch.
@@ -19,7 +18,7 @@ impl Pipeline {
     }
 
     pub(super) fn seam_gap(&self, partition: &Partition) -> Option<Blocked> {
-        let seam = Place {
+        let seam = RecordId {
             partition: partition.clone(),
             offset: self
                 .history_of(partition)?
@@ -33,7 +32,7 @@ impl Pipeline {
     }
 
     /// Switches the partitions to the topic, or takes one past a split that is given up.
-    pub(super) fn move_on(&mut self, places: Vec<Place>, now: Moment) {
+    pub(super) fn move_on(&mut self, places: Vec<RecordId>, now: Moment) {
         let Some(history) = &mut self.history else {
             return;
         };
@@ -48,7 +47,7 @@ impl Pipeline {
         if !history.may_switch() {
             return;
         }
-        let to_seam = |place: &Place| Range {
+        let to_seam = |place: &RecordId| Range {
             partition: place.partition.index,
             start: place.offset,
             end: course.start_of(place.partition.index),
@@ -72,7 +71,7 @@ impl Pipeline {
         }
     }
 
-    fn pass_failures(&mut self, places: Vec<Place>) {
+    fn pass_failures(&mut self, places: Vec<RecordId>) {
         for place in places {
             if self.context.config.accepts_gap(&place)
                 && let Some(failure) = self.failure_at(&place).cloned()
@@ -84,7 +83,7 @@ impl Pipeline {
         }
     }
 
-    pub(super) fn failure_at(&self, Place { partition, offset }: &Place) -> Option<&Failure> {
+    pub(super) fn failure_at(&self, RecordId { partition, offset }: &RecordId) -> Option<&Failure> {
         let feed = self.history_of(partition)?.feed.as_ref()?;
         feed.failure_at(partition.index, *offset)
     }
@@ -94,7 +93,12 @@ impl Pipeline {
         let history = self.history.as_ref()?;
         let tracker = &history.tracker;
         let mut first = None;
-        for (partition, committed, _) in self.delivery.partitions() {
+        for OwnedPartition {
+            partition,
+            committed,
+            ..
+        } in self.delivery.partitions()
+        {
             let blocked = self.reporter.blocked(partition);
             let has_work = committed.is_some_and(|it| it < tracker.limit());
             if has_work && blocked.is_none() {

@@ -6,10 +6,10 @@ use std::ops::Range;
 use crate::backfill::files::FileError;
 use crate::backfill::{Failure, PlanError};
 use crate::clickhouse::TargetError;
-use crate::config::Place;
 use crate::delivery::Digest;
 use crate::observe::{Blocked, Reason};
 use crate::pipeline::stops::explain_target_error;
+use crate::record::RecordId;
 
 /// Why the group's load is not known yet.
 pub enum Holdup {
@@ -55,7 +55,7 @@ impl From<TargetError> for Holdup {
 
 /// `None` if the partition holds the seam. `doubt` is why a seam by time cannot be shown to be there.
 pub fn gap(
-    seam: &Place,
+    seam: &RecordId,
     held: Range<i64>,
     doubt: Option<&String>,
     is_fixed: bool,
@@ -99,7 +99,7 @@ pub fn gap(
 }
 
 /// `place` is where its partition stands, unless a batch in flight needs the file.
-pub fn file(failure: &Failure, place: Option<&Place>) -> Blocked {
+pub fn file(failure: &Failure, place: Option<&RecordId>) -> Blocked {
     let accept = failure.tag.map(|tag| format!("WEIR_HISTORY_ACCEPT={tag}"));
     let pass = place.map(|place| format!("WEIR_ACCEPT_GAP={place}"));
     let cause = failure.cause.trim_end_matches('.');

@@ -18,7 +18,11 @@ impl Pipeline {
         let (reporter, survey) = (&mut self.reporter, &self.survey);
         let now_ms = jiff::Timestamp::now().as_millisecond();
         while let Some((partition, head)) = reporter.probe.next_answer() {
-            if self.delivery.partitions().any(|(it, ..)| *it == partition) {
+            if self
+                .delivery
+                .partitions()
+                .any(|it| *it.partition == partition)
+            {
                 reporter.lags.learn(partition, head, now_ms);
             }
         }
@@ -26,7 +30,8 @@ impl Pipeline {
             reporter.learn(name, topic.batcher.heads());
         }
         let mut questions = BTreeMap::new();
-        for ((partition, ..), status) in self.delivery.partitions().zip(statuses) {
+        for (owned, status) in self.delivery.partitions().zip(statuses) {
+            let partition = owned.partition;
             let is_paused = self.topics.get(&partition.topic).is_none_or(|it| it.paused);
             let committed = status
                 .committed

@@ -42,7 +42,7 @@ impl Reading {
             };
             let of_kafka = self.ranges.iter().filter(|it| !is_position(it.start));
             let ranges = of_kafka.map(offsets).collect();
-            let sifted = Sifted::read(&self.context.config, &self.context.cluster, &ranges);
+            let sifted = Sifted::read(&self.context.config, &self.context.metadata, &ranges);
             let sifted = Arc::new(sifted.map_err(RebuildError::Kafka)?);
             Ok(Self { sifted, ..self })
         })
@@ -178,7 +178,7 @@ impl Reading {
         }
         let partition = |it: &Range| Partition::new(self.topic.clone(), it.partition);
         let partitions: Vec<_> = ranges.iter().map(partition).collect();
-        let beginnings = self.context.cluster.beginnings(&partitions);
+        let beginnings = self.context.metadata.beginnings(&partitions);
         let beginnings = beginnings.map_err(RebuildError::Kafka)?;
         let (mut records_gone, mut wanted) = (false, BTreeMap::new());
         for (partition, range) in partitions.into_iter().zip(&ranges) {

@@ -9,7 +9,7 @@ use url::Url;
 use super::oidc::{self, Endpoint};
 use super::token::{self, Token};
 use super::variable_of;
-use crate::kafka::raw::Login;
+use crate::kafka::ffi::Login;
 use crate::secrets::{self, Contents, Identity, Source, Sources};
 
 pub type Properties = BTreeMap<String, String>;

@@ -14,7 +14,7 @@ use crate::secrets::TlsFault;
 const LOOK_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Fault {
+pub enum Refusal {
     Login,
     /// With those that the broker has.
     Mechanism(String),
@@ -25,7 +25,7 @@ pub enum Fault {
     HangsUp,
 }
 
-impl Fault {
+impl Refusal {
     pub fn of(line: &str) -> Option<Self> {
         const HANGING_UP: [&str; 3] = [
             "Disconnected",
@@ -154,7 +154,7 @@ mod tests {
             "SASL PLAIN mechanism handshake failed: Local: Broker transport failure: broker's \
              supported mechanisms: (n/a)",
         ] {
-            assert_eq!(Fault::of(line), None, "{line}");
+            assert_eq!(Refusal::of(line), None, "{line}");
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::sql::unquote;
+use super::unquote;
 
 /// Names are compared in lower case and without underscores.
 const UNREPEATABLE_PREFIXES: [&str; 4] = ["rand", "generateuuid", "generaterandom", "nowinblock"];

@@ -30,15 +30,15 @@ pub enum Login {
 }
 
 #[derive(Default)]
-pub struct Roster(Mutex<Entries>);
+pub struct ClientRegistry(Mutex<Clients>);
 
 #[derive(Default)]
-struct Entries {
+struct Clients {
     clients: Vec<Handle>,
     login: Option<Login>,
 }
 
-/// Its client is alive for as long as it is in [`Entries`].
+/// Its client is alive for as long as it is in [`Clients`].
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Handle(*mut sys::rd_kafka_t);
 
@@ -46,8 +46,8 @@ pub struct Handle(*mut sys::rd_kafka_t);
 unsafe impl Send for Handle {}
 
 /// A client that is on the roster. It gives out no `&mut`, through which it could be swapped.
-pub struct Enrolled<Client: Native> {
-    roster: Arc<Roster>,
+pub struct Registered<Client: Native> {
+    registry: Arc<ClientRegistry>,
     client: Client,
 }
 
@@ -67,16 +67,16 @@ impl<Context: ClientContext> Native for AdminClient<Context> {
     }
 }
 
-impl Roster {
-    pub fn enrol<Client: Native>(self: &Arc<Self>, client: Client) -> Enrolled<Client> {
+impl ClientRegistry {
+    pub fn register<Client: Native>(self: &Arc<Self>, client: Client) -> Registered<Client> {
         let mut entries = self.0.lock();
         entries.clients.push(client.handle());
         if let Some(login) = &entries.login {
             // SAFETY: the client is owned here.
             unsafe { hand_over(login, client.handle()) };
         }
-        let roster = self.clone();
-        Enrolled { roster, client }
+        let registry = self.clone();
+        Registered { registry, client }
     }
 
     /// For the clients that are there, and for those to come.
@@ -130,13 +130,13 @@ unsafe fn hand_over(login: &Login, Handle(client): Handle) {
     }
 }
 
-impl<Context: ConsumerContext> Enrolled<BaseConsumer<Context>> {
+impl<Context: ConsumerContext> Registered<BaseConsumer<Context>> {
     pub fn set_nonempty_callback(&mut self, callback: impl Fn() + Send + Sync + 'static) {
         self.client.set_nonempty_callback(callback);
     }
 }
 
-impl<Client: Native> Deref for Enrolled<Client> {
+impl<Client: Native> Deref for Registered<Client> {
     type Target = Client;
 
     fn deref(&self) -> &Client {
@@ -144,9 +144,9 @@ impl<Client: Native> Deref for Enrolled<Client> {
     }
 }
 
-impl<Client: Native> Drop for Enrolled<Client> {
+impl<Client: Native> Drop for Registered<Client> {
     fn drop(&mut self) {
         let own = self.client.handle();
-        self.roster.0.lock().clients.retain(|it| *it != own);
+        self.registry.0.lock().clients.retain(|it| *it != own);
     }
 }

@@ -7,7 +7,7 @@
 //! `poll`, and 0.8 to 1.1 µs with the batch call that is used here (three runs of a million).
 #![allow(unsafe_code)]
 
-mod roster;
+mod registry;
 
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::{self, NonNull};
@@ -22,7 +22,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaRespErr;
 
-pub use self::roster::{Enrolled, Login, Roster};
+pub use self::registry::{ClientRegistry, Login, Registered};
 use super::client::Logging;
 use crate::record::HeaderVisitor;
 use crate::record::{Headers, Partition, Record};
@@ -36,7 +36,7 @@ pub struct Fetcher {
     queue: NonNull<sys::rd_kafka_queue_t>,
     /// Boxed, because librdkafka keeps its address.
     _owner: Box<Thread>,
-    pub(super) consumer: Arc<Enrolled<BaseConsumer<Logging>>>,
+    pub(super) consumer: Arc<Registered<BaseConsumer<Logging>>>,
 }
 
 /// It only ever lives in [`Fetcher::messages`].
@@ -54,7 +54,7 @@ pub enum Item<'a> {
 
 impl Fetcher {
     /// The calling thread is unparked when the queue stops being empty.
-    pub(super) fn new(consumer: Enrolled<BaseConsumer<Logging>>) -> Result<Self> {
+    pub(super) fn new(consumer: Registered<BaseConsumer<Logging>>) -> Result<Self> {
         unsafe extern "C" fn wake(_: *mut sys::rd_kafka_t, owner: *mut c_void) {
             // SAFETY: `drop` removes this callback before the box goes.
             unsafe { &*owner.cast::<Thread>() }.unpark();

@@ -17,12 +17,12 @@ const MAX_REPEATS: u32 = 3;
 const PATIENCE: Duration = Duration::from_secs(4);
 
 /// Of one question.
-pub(super) struct HangUps {
+pub(super) struct DisconnectRetry {
     first_asked: Instant,
     repeats: u32,
 }
 
-impl HangUps {
+impl DisconnectRetry {
     pub fn new() -> Self {
         Self {
             first_asked: Instant::now(),
@@ -30,7 +30,7 @@ impl HangUps {
         }
     }
 
-    pub fn calls_for_repeat<T>(&mut self, answer: &anyhow::Result<T>) -> bool {
+    pub fn is_due<T>(&mut self, answer: &anyhow::Result<T>) -> bool {
         let code = match answer.as_ref().err().and_then(|it| it.downcast_ref()) {
             Some(KafkaError::AdminOp(code)) => Some(*code),
             other => other.and_then(KafkaError::rdkafka_error_code),
@@ -59,15 +59,15 @@ mod tests {
     #[test]
     fn only_a_prompt_hang_up_is_asked_again_and_not_for_ever() {
         let hang_up = failed(RDKafkaErrorCode::BrokerTransportFailure);
-        let mut hang_ups = HangUps::new();
-        let repeats = [(); 4].map(|()| hang_ups.calls_for_repeat(&hang_up));
+        let mut retry = DisconnectRetry::new();
+        let repeats = [(); 4].map(|()| retry.is_due(&hang_up));
         assert_eq!(repeats, [true, true, true, false]);
 
         for answer in [Ok(()), failed(RDKafkaErrorCode::TopicAuthorizationFailed)] {
-            assert!(!HangUps::new().calls_for_repeat(&answer));
+            assert!(!DisconnectRetry::new().is_due(&answer));
         }
-        let mut late = HangUps::new();
+        let mut late = DisconnectRetry::new();
         late.first_asked -= PATIENCE;
-        assert!(!late.calls_for_repeat(&hang_up));
+        assert!(!late.is_due(&hang_up));
     }
 }

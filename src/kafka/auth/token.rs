@@ -7,7 +7,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde_json::Value;
 
 use super::variable_of;
-use crate::kafka::raw::Login;
+use crate::kafka::ffi::Login;
 
 pub const EXTENSIONS: &str = "sasl.oauthbearer.extensions";
 /// librdkafka counts microseconds in 64 bits.

@@ -5,8 +5,8 @@
 //!                                                └──► TLS: a new generation; owners remake theirs
 //! ```
 
-mod fault;
 mod oidc;
+mod refusal;
 mod setup;
 mod token;
 
@@ -17,11 +17,11 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use self::fault::Fault;
+use self::refusal::Refusal;
 pub use self::setup::{Properties, is_own_property};
 use self::setup::{Setup, Tokens};
 use self::token::{Token, now_ms};
-use super::raw::Roster;
+use super::ffi::ClientRegistry;
 use crate::secrets::{self, Sources};
 
 /// librdkafka repeats a lasting error every 30 s, and a log may be served some seconds late.
@@ -39,8 +39,8 @@ pub fn variable_of(property: &str) -> String {
     format!("{VARIABLE_PREFIX}{name}")
 }
 
-pub struct Security {
-    pub(super) roster: Arc<Roster>,
+pub struct Auth {
+    pub(super) registry: Arc<ClientRegistry>,
     state: Mutex<State>,
 }
 
@@ -57,14 +57,14 @@ struct State {
 
 struct Sighting {
     /// As librdkafka put it.
-    fault: Fault,
+    fault: Refusal,
     message: String,
     at: Instant,
     /// The next answer to one of these shows that it is over. Other clients give no such sign.
-    askers: BTreeSet<u64>,
+    client_ids: BTreeSet<u64>,
 }
 
-impl Security {
+impl Auth {
     /// `passes` tries a client of the candidate on the brokers, before any other gets new secrets.
     pub fn follow(
         given: Properties,
@@ -76,24 +76,24 @@ impl Security {
         }
         setup::add_files(&given, &mut files);
         let contents = files.read()?;
-        let security = Self::new(Setup::new(&given, &contents)?);
-        let follower = security.clone();
+        let auth = Self::new(Setup::new(&given, &contents)?);
+        let follower = auth.clone();
         secrets::watch(files, contents, move |contents| {
             let candidate = Self::new(Setup::new(&given, contents)?);
             // A certificate that stays wrong is tried every few seconds, which needs no new token.
             if !follower.lends_token(&candidate) {
                 candidate.fetch_token()?;
             }
-            candidate.fault().map_or(Ok(()), Err)?;
+            candidate.failure().map_or(Ok(()), Err)?;
             passes(candidate.clone())?;
             follower.adopt(&candidate.state.lock());
             Ok(())
         });
-        if matches!(security.state.lock().setup.tokens, Tokens::Endpoint(_)) {
-            let security = security.clone();
-            thread::spawn(move || security.keep_fetching_tokens());
+        if matches!(auth.state.lock().setup.tokens, Tokens::Endpoint(_)) {
+            let auth = auth.clone();
+            thread::spawn(move || auth.keep_fetching_tokens());
         }
-        Ok(security)
+        Ok(auth)
     }
 
     fn new(setup: Setup) -> Arc<Self> {
@@ -111,10 +111,10 @@ impl Security {
             adopted: None,
             has_connected: false,
         };
-        let roster = Arc::default();
-        state.log_in(token, &roster);
+        let registry = Arc::default();
+        state.log_in(token, &registry);
         let state = Mutex::new(state);
-        Arc::new(Self { roster, state })
+        Arc::new(Self { registry, state })
     }
 
     fn adopt(&self, candidate: &State) {
@@ -122,7 +122,7 @@ impl Security {
         state.tls_generation += u64::from(state.setup.tls != candidate.setup.tls);
         state.setup = candidate.setup.clone();
         (state.sighting, state.adopted) = (None, Some(Instant::now()));
-        state.log_in(candidate.token.clone(), &self.roster);
+        state.log_in(candidate.token.clone(), &self.registry);
     }
 
     fn lends_token(&self, candidate: &Self) -> bool {
@@ -133,7 +133,7 @@ impl Security {
                 (Tokens::Endpoint(one), Tokens::Endpoint(another)) if one == another
             );
         if lends {
-            other.log_in(own.token.clone(), &candidate.roster);
+            other.log_in(own.token.clone(), &candidate.registry);
         }
         lends
     }
@@ -142,7 +142,7 @@ impl Security {
         let tokens = self.state.lock().setup.tokens.clone();
         if let Tokens::Endpoint(endpoint) = tokens {
             let token = endpoint.fetch()?;
-            self.state.lock().log_in(Some(token), &self.roster);
+            self.state.lock().log_in(Some(token), &self.registry);
         }
         Ok(())
     }
@@ -178,28 +178,28 @@ impl Security {
         self.state.lock().tls_generation
     }
 
-    /// Takes a line of a client's log. Returns whether [`Self::fault`] speaks for it.
-    pub(super) fn hear(&self, line: &str, tls_generation: u64, asker: Option<u64>) -> bool {
-        let Some(fault) = Fault::of(line) else {
+    /// Takes a line of a client's log. Returns whether [`Self::failure`] speaks for it.
+    pub(super) fn hear(&self, line: &str, tls_generation: u64, client_id: Option<u64>) -> bool {
+        let Some(fault) = Refusal::of(line) else {
             return false;
         };
         let mut state = self.state.lock();
-        if fault == Fault::HangsUp && state.has_connected {
+        if fault == Refusal::HangsUp && state.has_connected {
             return false;
         }
-        let may_be_old = asker.is_none() && state.adopted.is_some_and(|at| at.elapsed() < ECHO);
+        let may_be_old = client_id.is_none() && state.adopted.is_some_and(|at| at.elapsed() < ECHO);
         if may_be_old || tls_generation != state.tls_generation {
             return true;
         }
         // A refusal may end in a hang-up too, which says less.
         let is_same = |it: &&mut Sighting| {
-            (it.fault == fault || fault == Fault::HangsUp) && it.at.elapsed() < FAULT_LIFE
+            (it.fault == fault || fault == Refusal::HangsUp) && it.at.elapsed() < FAULT_LIFE
         };
         if let Some(known) = state.sighting.as_mut().filter(is_same) {
             if known.fault == fault {
                 known.at = Instant::now();
             }
-            known.askers.extend(asker);
+            known.client_ids.extend(client_id);
             return true;
         }
         let properties = state.setup.properties.clone();
@@ -209,22 +209,22 @@ impl Security {
             fault,
             message: refined.explain(&properties),
             at: Instant::now(),
-            askers: asker.into_iter().collect(),
+            client_ids: client_id.into_iter().collect(),
         });
         true
     }
 
     /// Call when a client that asks questions has had an answer.
-    pub(super) fn note_answer(&self, asker: Option<u64>) {
+    pub(super) fn note_answer(&self, client_id: Option<u64>) {
         let mut state = self.state.lock();
         state.has_connected = true;
         state.sighting.take_if(|it| {
-            it.fault == Fault::HangsUp || asker.is_some_and(|id| it.askers.contains(&id))
+            it.fault == Refusal::HangsUp || client_id.is_some_and(|id| it.client_ids.contains(&id))
         });
     }
 
     /// Why a client cannot connect, if security is the cause, with the setting to fix.
-    pub fn fault(&self) -> Option<String> {
+    pub fn failure(&self) -> Option<String> {
         let state = self.state.lock();
         let url = || variable_of(oidc::URL);
         match &state.setup.tokens {
@@ -248,7 +248,7 @@ impl State {
         self.token.as_ref().is_some_and(|it| !it.is_expired())
     }
 
-    fn log_in(&mut self, token: Option<Token>, roster: &Arc<Roster>) {
+    fn log_in(&mut self, token: Option<Token>, registry: &Arc<ClientRegistry>) {
         let login = match &token {
             Some(token) => {
                 // A broker asks for a new token late in the life of the old one.
@@ -260,7 +260,7 @@ impl State {
         };
         (self.token, self.token_error) = (token, None);
         if let Some(login) = login {
-            roster.set_login(login);
+            registry.set_login(login);
         }
     }
 }

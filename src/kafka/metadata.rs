@@ -1,0 +1,197 @@
+//! Asks Kafka about topics, offsets and groups, without joining the group.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use anyhow::{Context, Result, anyhow, bail};
+use parking_lot::Mutex;
+use rdkafka::Offset;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+
+use super::client::Logging;
+use super::disconnect::DisconnectRetry;
+use super::ffi::{self, Registered};
+use super::offsets::{Commit, Offsets, committed, list_of};
+use super::{Kafka, REQUEST_TIMEOUT, Topics};
+use crate::record::Partition;
+
+/// The broker that leads each partition, if one does.
+pub type Leaders = BTreeMap<Partition, Option<i32>>;
+
+type Client = BaseConsumer<Logging>;
+
+/// A long-lived client. It follows rotated certificates, and explains a refused login.
+pub struct MetadataClient {
+    kafka: Kafka,
+    reads_uncommitted: bool,
+    client: Mutex<Arc<Registered<Client>>>,
+    /// librdkafka reports a denied group once, and then lets each request about it time out.
+    is_group_denied: AtomicBool,
+}
+
+impl MetadataClient {
+    /// Fails only on a bad option, because the client connects later.
+    pub fn new(kafka: &Kafka) -> Result<Self> {
+        Self::with_isolation(kafka, false)
+    }
+
+    /// A client whose [`ends`](Self::ends) are the high watermarks, past any open transaction.
+    pub fn uncommitted(kafka: &Kafka) -> Result<Self> {
+        Self::with_isolation(kafka, true)
+    }
+
+    fn with_isolation(kafka: &Kafka, reads_uncommitted: bool) -> Result<Self> {
+        Ok(Self {
+            kafka: kafka.clone(),
+            reads_uncommitted,
+            client: Mutex::new(create_client(kafka, reads_uncommitted)?),
+            is_group_denied: AtomicBool::new(false),
+        })
+    }
+
+    /// Succeeds if a broker answers this client.
+    pub(super) fn ping(&self) -> Result<()> {
+        self.request(|client| Ok(client.fetch_metadata(None, REQUEST_TIMEOUT)?))?;
+        Ok(())
+    }
+
+    /// The partitions of the matching topics that exist.
+    pub fn partitions(&self, topics: &Topics) -> Result<Vec<Partition>> {
+        Ok(self.leaders(topics)?.into_keys().collect())
+    }
+
+    pub fn leaders(&self, topics: &Topics) -> Result<Leaders> {
+        let metadata = self.request(|client| {
+            (client.fetch_metadata(None, REQUEST_TIMEOUT)).context("cannot list the topics")
+        })?;
+        let mut leaders = Leaders::new();
+        for topic in metadata.topics() {
+            if topics.matches(topic.name()) {
+                let first = Partition::new(topic.name(), 0);
+                leaders.extend(topic.partitions().iter().map(|partition| {
+                    let leader = Some(partition.leader()).filter(|id| *id >= 0);
+                    (first.sibling(partition.id()), leader)
+                }));
+            }
+        }
+        Ok(leaders)
+    }
+
+    /// The first offset that each partition still has.
+    pub fn beginnings(&self, partitions: &[Partition]) -> Result<Offsets> {
+        self.all_offsets(partitions, Offset::Beginning)
+    }
+
+    /// Where `read_committed` ends, which is at the first open transaction if there is one.
+    pub fn ends(&self, partitions: &[Partition]) -> Result<Offsets> {
+        self.all_offsets(partitions, Offset::End)
+    }
+
+    /// The first offset at or after a time, or else the end.
+    pub fn offsets_at(&self, partitions: &[Partition], time_ms: i64) -> Result<Offsets> {
+        let mut offsets = self.ends(partitions)?;
+        offsets.extend(self.offsets(partitions, Offset::Offset(time_ms.max(0)))?);
+        Ok(offsets)
+    }
+
+    /// The group's commits. Partitions that have none are left out.
+    pub fn committed(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, Commit>> {
+        if partitions.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let answer = self.request(|client| committed(client, partitions));
+        let was_denied = (self.is_group_denied).fetch_and(answer.is_err(), Ordering::Relaxed);
+        if answer.is_err() && was_denied {
+            bail!(
+                "Kafka denies this user the group {:?}. Allow it Read on that group, or correct \
+                 WEIR_GROUP",
+                self.kafka.group
+            );
+        }
+        answer
+    }
+
+    /// The group's state, such as `Empty`, and how many members it has. It is `None` if no
+    /// broker lists the group.
+    pub fn group_state(&self, group: &str) -> Result<Option<(String, usize)>> {
+        let listed = self.request(|client| {
+            (client.fetch_group_list(Some(group), REQUEST_TIMEOUT)).context("cannot list the group")
+        })?;
+        let group = listed.groups().first();
+        Ok(group.map(|group| (group.state().to_owned(), group.members().len())))
+    }
+
+    fn all_offsets(&self, partitions: &[Partition], which: Offset) -> Result<Offsets> {
+        let offsets = self.offsets(partitions, which)?;
+        if let Some(partition) = partitions.iter().find(|it| !offsets.contains_key(it)) {
+            bail!("Kafka gave no offsets for {partition}");
+        }
+        Ok(offsets)
+    }
+
+    fn offsets(&self, partitions: &[Partition], which: Offset) -> Result<Offsets> {
+        let mut offsets = Offsets::new();
+        if partitions.is_empty() {
+            return Ok(offsets);
+        }
+        let found = self.request(|client| {
+            (client.offsets_for_times(list_of(partitions, which), REQUEST_TIMEOUT))
+                .context("cannot read the partitions' offsets")
+        })?;
+        for element in found.elements() {
+            let partition = Partition::new(element.topic(), element.partition());
+            (element.error()).with_context(|| format!("cannot read the offsets of {partition}"))?;
+            if let Offset::Offset(offset) = element.offset() {
+                offsets.insert(partition, offset);
+            }
+        }
+        Ok(offsets)
+    }
+
+    /// A refused login or certificate shows only as a time-out, so its cause replaces the error.
+    fn request<T>(&self, send: impl Fn(&Client) -> Result<T>) -> Result<T> {
+        let client = self.current_client()?;
+        let mut retry = DisconnectRetry::new();
+        let mut answer = send(&client);
+        // The metadata arrives once a broker is back, and it names the leaders again.
+        while retry.is_due(&answer) && client.fetch_metadata(None, retry.time_left()).is_ok() {
+            answer = send(&client);
+        }
+        let denies_group = |error: &KafkaError| {
+            error.rdkafka_error_code() == Some(RDKafkaErrorCode::GroupAuthorizationFailed)
+        };
+        if ffi::serve_events(&client).iter().any(denies_group) {
+            self.is_group_denied.store(true, Ordering::Relaxed);
+        }
+        if answer.is_err() && !Arc::ptr_eq(&client, &self.current_client()?) {
+            return self.request(send);
+        }
+        let auth = &self.kafka.auth;
+        answer
+            .inspect(|_| auth.note_answer(client.context().client_id))
+            .map_err(|error| auth.failure().map_or(error, |cause| anyhow!(cause)))
+    }
+
+    /// Replaces the client first if the certificates have changed since it was created.
+    fn current_client(&self) -> Result<Arc<Registered<Client>>> {
+        let mut client = self.client.lock();
+        if client.context().tls_generation != self.kafka.auth.tls_generation() {
+            let new = create_client(&self.kafka, self.reads_uncommitted)?;
+            let old = std::mem::replace(&mut *client, new);
+            // Closing a client may wait for a broker.
+            thread::spawn(move || drop(old));
+        }
+        Ok(client.clone())
+    }
+}
+
+fn create_client(kafka: &Kafka, reads_uncommitted: bool) -> Result<Arc<Registered<Client>>> {
+    let isolation = reads_uncommitted.then(|| ("isolation.level", "read_uncommitted".into()));
+    // The ordinary client is the one that warns of connection errors for the whole process.
+    let mut logging = kafka.logging(!reads_uncommitted);
+    logging.client_id = Some(fastrand::u64(..));
+    Ok(Arc::new(kafka.create(isolation.as_slice(), logging)?))
+}
