@@ -12,7 +12,7 @@ use crate::backfill::Stored;
 use crate::config::Config;
 use crate::delivery::{self, BatchId, Intent, Metadata, Note};
 use crate::kafka::MetadataClient;
-use crate::observe::{Blocked, HistoryStatus, Phase, Status};
+use crate::observe::{HistoryStatus, Phase, Status, BlockedStatus};
 use crate::record::{Partition, is_position};
 
 #[derive(Serialize)]
@@ -47,7 +47,7 @@ struct PartitionReport<'a> {
     batch: Option<BatchId>,
     /// What the offsets and the metadata show.
     note: Option<String>,
-    blocked: Option<Blocked>,
+    blocked: Option<BlockedStatus>,
 }
 
 #[derive(Serialize)]

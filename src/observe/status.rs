@@ -36,7 +36,7 @@ pub struct PartitionStatus {
     pub end: Option<i64>,
     pub lag: Option<i64>,
     pub batch: Option<String>,
-    pub blocked: Option<Blocked>,
+    pub blocked: Option<BlockedStatus>,
     #[serde(skip)]
     pub freshness: Freshness,
 }
@@ -53,16 +53,16 @@ pub struct Freshness {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Blocked {
+pub struct BlockedStatus {
     pub reason: Reason,
     pub offset: Option<i64>,
-    /// The place, the cause and the cure.
+    /// The place, the cause and the hint.
     pub message: String,
     pub field: Option<String>,
     pub value: Option<String>,
     pub column: Option<String>,
     pub column_type: Option<String>,
-    /// Assignments that would end the stop, ready to copy.
+    /// Assignments that would end the block, ready to copy.
     pub settings: Vec<String>,
 }
 
@@ -92,20 +92,5 @@ impl Reason {
     pub fn name(self) -> String {
         let name = serde_json::to_value(self).unwrap_or_default();
         name.as_str().unwrap_or_default().to_owned()
-    }
-}
-
-impl Blocked {
-    pub fn new(reason: Reason, message: impl ToString) -> Self {
-        Self {
-            reason,
-            offset: None,
-            message: message.to_string(),
-            field: None,
-            value: None,
-            column: None,
-            column_type: None,
-            settings: Vec::new(),
-        }
     }
 }

@@ -11,9 +11,9 @@ use super::jobs::{Cargo, Job, JobId, Report};
 use super::ledger::Origin;
 use super::rebuild::{RebuildError, Rebuilding, rebuild};
 use super::restart::Resent;
-use super::stops;
 use crate::clickhouse::InsertFailure;
 use crate::delivery::{BatchId, Event, InsertResult, Intent, Moment, Notice, Offer, Outcome};
+use crate::observe::messages;
 use crate::observe::{Blocked, Reason, Trouble};
 use crate::record::Partition;
 use crate::sql::TableName;
@@ -134,10 +134,10 @@ impl Pipeline {
             Err(error) => error,
         };
         let blocked = match &error {
-            RebuildError::Target(error) => stops::explain_target_error(error),
+            RebuildError::Target(error) => messages::explain_target_error(error),
             RebuildError::Misfit { rejection, .. } => {
                 let message = format!("{error}. Change the table back and weir resumes by itself");
-                Some(stops::with_field(
+                Some(messages::with_field(
                     rejection,
                     Blocked::new(Reason::BadRecord, message),
                 ))
@@ -147,7 +147,7 @@ impl Pipeline {
             }
             RebuildError::Rerouted => {
                 pending = None;
-                Some(stops::rerouted(id))
+                Some(messages::rerouted(id))
             }
             RebuildError::Kafka(_) | RebuildError::Later(_) => None,
         };
@@ -225,7 +225,7 @@ impl Pipeline {
                 return self.tell(Event::Inserted(id, InsertResult::Stored));
             }
             Ok(Resent::Short(found)) => {
-                let blocked = stops::swallowed(&table, found, part.fingerprint.rows);
+                let blocked = messages::swallowed(&table, found, part.fingerprint.rows);
                 self.hold_batch(id, &name, pending, blocked);
                 return self.tell(Event::Inserted(id, InsertResult::Unknown));
             }
@@ -246,7 +246,7 @@ impl Pipeline {
         });
         // One refusal may only mean that the table changed a moment ago.
         if refusals > 1 {
-            let blocked = stops::insert_refused(&table, &failure.error);
+            let blocked = messages::insert_refused(&table, &failure.error);
             self.hold_batch(id, &name, pending, blocked);
         } else {
             self.set_back(
@@ -266,7 +266,7 @@ impl Pipeline {
 
     fn hold_batch(&mut self, id: BatchId, name: &str, pending: Option<String>, blocked: Blocked) {
         let blocked = match pending {
-            Some(insert) => stops::holding(&insert, blocked),
+            Some(insert) => messages::holding(&insert, blocked),
             None => blocked,
         };
         let members = self
@@ -314,7 +314,7 @@ impl Pipeline {
                     let evidence =
                         |id, table: &TableName| topic.evidence.get(&(id, table.clone())).cloned();
                     let blocked =
-                        stops::held(&hold, self.survey.ends.get(&partition).copied(), evidence);
+                        messages::held(&hold, self.survey.ends.get(&partition).copied(), evidence);
                     self.holds.insert(partition, blocked);
                 }
             }

@@ -3,11 +3,11 @@
 use super::batches::Load;
 use super::driver::Pipeline;
 use super::jobs::blank_intent;
-use super::stops;
 use crate::batch::Stop;
 use crate::delivery::Range;
 use crate::observe::Blocked;
 use crate::record::{Partition, RecordId};
+use crate::observe::messages;
 
 enum Gap {
     /// Kafka has the offset after all, as after a change of leader.
@@ -105,13 +105,13 @@ impl Pipeline {
         let beginning = *self.survey.beginnings.get(partition)?;
         let end = *self.survey.ends.get(partition)?;
         Some(if !self.survey.committed.contains_key(partition) {
-            Gap::Blocks(stops::recreated_topic(*offset, Some(end)).into())
+            Gap::Blocks(messages::recreated_topic(*offset, Some(end)).into())
         } else if (beginning..=end).contains(offset) {
             Gap::Closed
         } else if self.context.config.accepts_gap(place) {
             Gap::Accepted { beginning }
         } else {
-            Gap::Blocks(stops::gap(partition, *offset, beginning, end).into())
+            Gap::Blocks(messages::gap(partition, *offset, beginning, end).into())
         })
     }
 }

@@ -26,7 +26,6 @@ mod report;
 mod restart;
 mod shape;
 mod start;
-mod stops;
 mod survey;
 mod topic;
 mod truncate;

@@ -7,13 +7,13 @@ use std::time::Duration;
 use super::Context;
 use super::driver::Pipeline;
 use super::lag::{Lags, Probe};
-use super::stops;
 use super::truncate::truncation_of;
 use crate::batch::{Head, Stop, Stopped};
 use crate::delivery::{Moment, OwnedPartition};
 use crate::format::Passed;
 use crate::kafka::is_compacted;
-use crate::observe::{Blocked, PartitionStatus, Progress, Reason, Trouble};
+use crate::observe::messages;
+use crate::observe::{Blocked, BlockedStatus, PartitionStatus, Progress, Reason, Trouble};
 use crate::record::{Partition, is_position};
 use crate::route::LOST_TOMBSTONES;
 use crate::sql::TableName;
@@ -26,7 +26,7 @@ pub struct Reporter {
     /// Until Kafka next answers a survey.
     pub kafka_error: Option<String>,
     /// What was last logged of each blocked partition, and when.
-    blocked: BTreeMap<Partition, (Blocked, Moment)>,
+    blocked: BTreeMap<Partition, (BlockedStatus, Moment)>,
     /// Fetch errors, which recur while the partition stays at this offset.
     unreadable: BTreeMap<Partition, Unreadable>,
     pub lags: Lags,
@@ -55,7 +55,7 @@ impl Reporter {
         }
     }
 
-    pub fn blocked(&self, partition: &Partition) -> Option<&Blocked> {
+    pub fn blocked(&self, partition: &Partition) -> Option<&BlockedStatus> {
         self.blocked.get(partition).map(|(blocked, _)| blocked)
     }
 
@@ -100,10 +100,11 @@ impl Reporter {
             .unreadable
             .iter()
             .filter(|(_, it)| it.last > it.first + SPAN);
-        lasting.map(|(partition, it)| (partition.clone(), stops::unreadable_partition(&it.error)))
+        lasting
+            .map(|(partition, it)| (partition.clone(), messages::unreadable_partition(&it.error)))
     }
 
-    fn log_changes(&mut self, partitions: &[(Partition, Option<Blocked>)], now: Moment) {
+    fn log_changes(&mut self, partitions: &[(Partition, Option<BlockedStatus>)], now: Moment) {
         let mut before = std::mem::take(&mut self.blocked);
         // Of partitions that one cause has just blocked, the first stands for all.
         let mut last_cause = None;
@@ -144,7 +145,7 @@ impl Reporter {
 }
 
 /// The cause without the place, if ClickHouse has refused a query.
-fn refusal_in(blocked: &Blocked) -> Option<String> {
+fn refusal_in(blocked: &BlockedStatus) -> Option<String> {
     let (_, cause) = blocked.message.split_once(": ")?;
     (blocked.reason == Reason::QueryRefused).then(|| cause.to_owned())
 }
@@ -189,7 +190,7 @@ impl Pipeline {
                 .or_else(|| self.history_stop(partition, committed))
                 .or(stops.remove(partition))
                 .or(refusal);
-            let blocked = blocked.map(|it| self.locate(it, partition, committed));
+            let blocked = blocked.map(|it| self.locate(&it, partition, committed));
             let committed = committed.map(|it| self.kafka_offset(partition, it));
             let end = self.survey.ends.get(partition).copied();
             // The end is up to a second older than the commit.
@@ -264,7 +265,7 @@ impl Pipeline {
         for (name, topic) in &self.topics {
             for (index, offset, rejection) in topic.batcher.lasting_waits(now) {
                 let partition = Partition::new(name.clone(), index);
-                let blocked = stops::bad_record(&partition, offset, rejection);
+                let blocked = messages::bad_record(&partition, offset, rejection);
                 stops.insert(partition, blocked);
             }
             for (index, stopped) in topic.batcher.stopped() {
@@ -275,19 +276,22 @@ impl Pipeline {
                         self.reporter.fetch_failed(&partition, stopped, error);
                         None
                     }
-                    Stop::WindowsFull => Some(stops::windows_full(offset, &self.context.config)),
+                    Stop::WindowsFull => Some(messages::windows_full(
+                        offset,
+                        self.context.config.window_memory(),
+                    )),
                     stop if truncation_of(stop).is_some() => topic
                         .truncate
                         .as_ref()
                         .and_then(|it| it.blocked_at(&partition, offset)),
                     Stop::BadRecord(rejection) if rejection.awaits_row() => None,
                     Stop::BadRecord(rejection) if stopped.since <= topic.verified => {
-                        Some(stops::bad_record(&partition, offset, rejection))
+                        Some(messages::bad_record(&partition, offset, rejection))
                     }
                     Stop::TooManyBadRecords { last, bad, records }
                         if stopped.since <= topic.verified =>
                     {
-                        Some(stops::too_many_bad_records(offset, last, *bad, *records))
+                        Some(messages::too_many_bad_records(offset, last, *bad, *records))
                     }
                     Stop::NoTable if stopped.since <= topic.verified => {
                         let waiter = stopped.waiter.as_ref();

@@ -7,13 +7,13 @@ use std::time::Duration;
 use super::jobs::{Job, Look};
 use super::ledger::Origin;
 use super::shape::Refusals;
-use super::stops::explain_target_error;
 use super::truncate::Truncate;
 use crate::batch::{Batcher, Evolver, Policy, Sealed, Stop};
 use crate::clickhouse::TargetError;
 use crate::config::{Config, OnError};
 use crate::delivery::{BatchId, Metadata, Moment, Range};
 use crate::observe::Blocked;
+use crate::observe::messages::explain_target_error;
 use crate::sql::TableName;
 use crate::target::{Target, Targets};
 

@@ -9,11 +9,11 @@ use std::time::Duration;
 use super::Context;
 use super::driver::Pipeline;
 use super::jobs::{Job, JobId, Report};
-use super::stops;
 use crate::batch::{Rejection, Stop};
 use crate::clickhouse::TargetError;
 use crate::delivery::Moment;
 use crate::encode::Plan;
+use crate::observe::messages;
 use crate::observe::{Blocked, Trouble};
 use crate::record::{Partition, RecordId};
 use crate::target::look;
@@ -42,7 +42,7 @@ impl TruncateError {
     fn passes(&self) -> bool {
         match self {
             Self::Uncertain(_) => false,
-            Self::Target(error) => stops::explain_target_error(error).is_none(),
+            Self::Target(error) => messages::explain_target_error(error).is_none(),
             Self::Passing(_) => true,
         }
     }
@@ -116,7 +116,7 @@ impl Pipeline {
         let place = truncate.place.clone();
         truncate.blocked = match &result {
             Err(error) if !error.passes() => {
-                Some(stops::truncate(&place.partition, place.offset, error))
+                Some(messages::truncate(&place.partition, place.offset, error))
             }
             _ => None,
         };

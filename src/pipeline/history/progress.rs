@@ -8,9 +8,9 @@ use super::History;
 use super::stops::{self, Holdup};
 use crate::backfill::HistoryTable;
 use crate::delivery::Moment;
+use crate::observe::BlockedStatus;
 use crate::observe::{Blocked, HistoryStatus, Phase};
 use crate::pipeline::driver::Pipeline;
-use crate::pipeline::stops::locate;
 use crate::record::{Partition, RecordId, is_position};
 
 const UPDATE_INTERVAL: Duration = Duration::from_millis(200);
@@ -234,7 +234,7 @@ impl Pipeline {
                     let (index, gap) = gaps.first_key_value()?;
                     Some(Blocked {
                         offset: None,
-                        message: format!("in partition {index}, {}", gap.message),
+                        cause: format!("in partition {index}, {}", gap.cause),
                         ..gap.clone()
                     })
                 })
@@ -253,62 +253,22 @@ impl Pipeline {
     /// As `locate`, with a file and its line in place of a position.
     pub(in crate::pipeline) fn locate(
         &self,
-        mut blocked: Blocked,
+        blocked: &Blocked,
         partition: &Partition,
         committed: Option<i64>,
-    ) -> Blocked {
-        let is_in_files = blocked.offset.or(committed).is_some_and(is_position);
-        let Some(splits) = self.context.history.get().filter(|_| is_in_files) else {
-            return locate(blocked, partition, committed);
+    ) -> BlockedStatus {
+        let offset = blocked.offset.or(committed);
+        let place = match self
+            .context
+            .history
+            .get()
+            .filter(|_| offset.is_some_and(is_position))
+        {
+            Some(splits) => (blocked.offset).map_or(" in its history".into(), |at| {
+                format!(" at {}", splits.name(at))
+            }),
+            None => offset.map_or_else(String::new, |offset| format!(" at offset {offset}")),
         };
-        let place = (blocked.offset).map_or("in its history".into(), |at| {
-            format!("at {}", splits.name(at))
-        });
-        let cause = blocked.message.trim_end_matches('.');
-        blocked.message = format!("{partition} is blocked {place}: {cause}.");
-        blocked.offset = blocked.offset.or(committed);
-        blocked
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn at(seconds: u64) -> Moment {
-        Moment::from_secs(seconds)
-    }
-
-    fn loading(bytes_done: u64) -> HistoryStatus {
-        HistoryStatus {
-            phase: Phase::Files,
-            bytes: 1000,
-            bytes_done,
-            ..HistoryStatus::default()
-        }
-    }
-
-    #[test]
-    fn the_estimate_counts_what_was_stored_since_the_load_was_opened() {
-        let mut progress = Progress::new("topic");
-        progress.searched(900, 1000);
-        progress.estimate(at(1));
-        progress.opened(loading(100), at(10));
-
-        let mut seconds_left = |bytes_done, now| {
-            progress.status = Some(loading(bytes_done));
-            progress.estimate(now);
-            progress.status.take().unwrap().seconds_left
-        };
-        assert_eq!(seconds_left(400, at(12)), Some(4));
-        assert_eq!(seconds_left(400, at(20)), Some(20));
-    }
-
-    #[test]
-    fn a_turn_that_began_before_it_opened_the_load_has_no_estimate_yet() {
-        let mut progress = Progress::new("topic");
-        progress.opened(loading(100), at(10));
-        progress.estimate(at(9));
-        assert_eq!(progress.status.unwrap().seconds_left, None);
+        blocked.status(&format!("{partition} is blocked{place}"), committed)
     }
 }

@@ -89,7 +89,7 @@ impl Pipeline {
     }
 
     /// With `WEIR_STOP_AT_END`, what blocks the load once nothing else of it can go on here.
-    pub(in crate::pipeline) fn history_deadlock(&self) -> Option<&Blocked> {
+    pub(in crate::pipeline) fn history_deadlock(&self) -> Option<&crate::observe::BlockedStatus> {
         let history = self.history.as_ref()?;
         let tracker = &history.tracker;
         let mut first = None;

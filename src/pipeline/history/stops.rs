@@ -7,8 +7,8 @@ use crate::backfill::files::FileError;
 use crate::backfill::{Failure, PlanError};
 use crate::clickhouse::TargetError;
 use crate::delivery::Digest;
+use crate::observe::messages::explain_target_error;
 use crate::observe::{Blocked, Reason};
-use crate::pipeline::stops::explain_target_error;
 use crate::record::RecordId;
 
 /// Why the group's load is not known yet.

@@ -1,0 +1,73 @@
+//! Why a partition is blocked, and what the operator can do about it.
+
+use std::fmt;
+
+use super::{BlockedStatus, Reason};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Blocked {
+    pub reason: Reason,
+    /// `None` stands for the partition's committed offset.
+    pub offset: Option<i64>,
+    pub cause: String,
+    /// What ends the block. It is `None` if the cause already says so.
+    pub hint: Option<String>,
+    pub field: Option<String>,
+    pub value: Option<String>,
+    pub column: Option<String>,
+    pub column_type: Option<String>,
+    /// Assignments that would end the block, ready to copy.
+    pub settings: Vec<String>,
+}
+
+impl Blocked {
+    pub fn new(reason: Reason, cause: impl ToString) -> Self {
+        Self {
+            reason,
+            offset: None,
+            cause: cause.to_string(),
+            hint: None,
+            field: None,
+            value: None,
+            column: None,
+            column_type: None,
+            settings: Vec::new(),
+        }
+    }
+
+    pub fn with_hint(mut self, hint: impl ToString) -> Self {
+        self.hint = Some(hint.to_string());
+        self
+    }
+
+    pub fn with_settings(mut self, settings: impl IntoIterator<Item = String>) -> Self {
+        self.settings = settings.into_iter().collect();
+        self
+    }
+
+    pub fn at(mut self, offset: i64) -> Self {
+        self.offset = Some(offset);
+        self
+    }
+
+    /// The form that /status shows. `heading` names the partition and the place in it.
+    pub fn status(&self, heading: &str, committed: Option<i64>) -> BlockedStatus {
+        BlockedStatus {
+            reason: self.reason,
+            offset: self.offset.or(committed),
+            message: format!("{heading}: {}.", self.to_string().trim_end_matches('.')),
+            field: self.field.clone(),
+            value: self.value.clone(),
+            column: self.column.clone(),
+            column_type: self.column_type.clone(),
+            settings: self.settings.clone(),
+        }
+    }
+}
+
+impl fmt::Display for Blocked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)?;
+        self.hint.iter().try_for_each(|hint| write!(f, ". {hint}"))
+    }
+}
