@@ -66,7 +66,7 @@ fn act(args: Args, environment: &BTreeMap<String, String>) -> Result<ExitCode> {
             let connection = config::connection(&args, environment)?;
             runtime.block_on(commands::import(&args, connection, &request))
         }
-        Action::Health => commands::health(&args),
+        Action::Health => commands::health(args.http_addr),
         Action::Completions { shell } => commands::completions(shell),
     };
     runtime.shutdown_background();

@@ -33,9 +33,9 @@ impl Sifted {
             return Ok(Self::default());
         };
         // The batchers' windows may have taken their whole share, and could be waiting for this.
-        let at_once = config.window_memory() / 2 / Window::most_bytes(resends.dedup.window);
+        let at_once = config.memory.dedup / 2 / Window::most_bytes(resends.dedup.window);
         let partitions = Vec::from_iter(ranges.keys().cloned());
-        let mut reader = Reader::new(&config.kafka, config.reader_memory() / 4)?;
+        let mut reader = Reader::new(&config.kafka, config.memory.reader / 4)?;
         let mut sifted = Self::default();
         for partitions in partitions.chunks(at_once.max(1)) {
             let beginnings = metadata.beginnings(partitions)?;

@@ -28,7 +28,7 @@ pub async fn look(
     known: Option<Arc<Plan>>,
 ) -> Result<Target, TargetError> {
     plan_for(
-        clickhouse.ready(table, config.args.alter_tables).await?,
+        clickhouse.ready(table, config.tables.may_alter).await?,
         config,
         known,
     )
@@ -49,14 +49,14 @@ pub async fn look_at_all(
         let ready = match inspection {
             Ok(found) => {
                 clickhouse
-                    .give_windows(found, config.args.alter_tables)
+                    .give_windows(found, config.tables.may_alter)
                     .await
             }
             Err(TargetError::Missing(_))
                 if config.routing.transaction_table().as_ref() == Some(&name) =>
             {
                 clickhouse
-                    .ready_or_create(&name, &TRANSACTIONS, config.args.alter_tables)
+                    .ready_or_create(&name, &TRANSACTIONS, config.tables.may_alter)
                     .await
             }
             Err(error) => Err(error),

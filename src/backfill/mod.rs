@@ -25,7 +25,7 @@ mod tracker;
 
 pub use bookmark::{Bookmark, Stored, stored_of, topic_with_history};
 pub use ends::{Basis, Ends, ends_in_snapshot};
-pub use entry::{Content, Entries, SwitchAt};
+pub use entry::{Content, Entries, Entry, SwitchAt};
 pub use feed::Feed;
 pub use listing::{Lister, PlanError};
 pub use load::{Listed, Load, position, split_and_line};

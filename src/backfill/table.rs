@@ -45,7 +45,7 @@ impl<'a> HistoryTable<'a> {
     pub fn new(clickhouse: &'a Server, config: &'a Config, topic: &'a str) -> Self {
         Self {
             clickhouse,
-            name: TableName::new(&config.args.clickhouse_database, HISTORY.name_in_ddl),
+            name: TableName::new(&config.tables.database, HISTORY.name_in_ddl),
             group: &config.kafka.group,
             topic,
         }

@@ -29,7 +29,7 @@ struct Sample {
 pub fn ddl(config: &Config) -> Result<Outcome> {
     let metadata = MetadataClient::new(&config.kafka)?;
     let positions = Positions::read(&metadata, config)?;
-    let mut reader = Reader::new(&config.kafka, config.reader_memory() / 4)?;
+    let mut reader = Reader::new(&config.kafka, config.memory.reader / 4)?;
     let (mut samples, mut faults) = (BTreeMap::new(), positions.absent_topics(config));
     for (topic, partitions) in positions.by_topic() {
         let route = config.route_of(topic);
@@ -43,7 +43,7 @@ pub fn ddl(config: &Config) -> Result<Outcome> {
         };
         let mut sampling = Sampling {
             router: Router::new(route),
-            settings: config.design_settings(topic),
+            settings: config.schema_settings(topic),
             samples: &mut samples,
             taken: BTreeMap::new(),
             fault: None,

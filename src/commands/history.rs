@@ -13,7 +13,8 @@ use crate::record::Partition;
 
 /// `None` if the group has had no load, as far as the settings and the commits suggest.
 pub async fn status(config: &Config, positions: &Positions) -> Result<Option<HistoryStatus>> {
-    let Some(topic) = topic_with_history(config.history_topic(), &positions.commits) else {
+    let Some(topic) = topic_with_history(config.backfill.topic.as_deref(), &positions.commits)
+    else {
         return Ok(None);
     };
     let clickhouse = Server::new(config.clickhouse.clone());
@@ -62,7 +63,7 @@ pub async fn own_starts(
 }
 
 fn tracker(config: &Config, positions: &Positions, topic: &str) -> Tracker {
-    let mut tracker = Tracker::new(config.history_topic().is_some());
+    let mut tracker = Tracker::new(config.backfill.topic.is_some());
     tracker.observe(&stored_of(&positions.commits, topic));
     tracker
 }

@@ -123,7 +123,7 @@ impl<'a> Journal<'a> {
 
     /// Creates the table if need be, and makes sure that it keeps tokens.
     pub async fn ready(&mut self) -> Result<()> {
-        let (table, alter) = (&self.table, self.config.args.alter_tables);
+        let (table, alter) = (&self.table, self.config.tables.may_alter);
         let found = self
             .clickhouse
             .ready_or_create(table, &DEFINITION, alter)

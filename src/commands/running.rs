@@ -7,23 +7,23 @@ use anyhow::{Result, anyhow};
 
 use super::Outcome;
 use super::output::say;
-use crate::config::{Args, BadSetting, Listen};
+use crate::config::{BadSetting, Listen};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 const LARGEST_ANSWER: u64 = 64 << 20;
 pub const NO_PORT: &str = "WEIR_HTTP_ADDR names no port to ask";
 
 /// `weir health`, for an image that has no HTTP client.
-pub fn health(args: &Args) -> Result<Outcome> {
-    let address = address(args).ok_or_else(|| BadSetting(NO_PORT.into()))?;
+pub fn health(listen: Option<Listen>) -> Result<Outcome> {
+    let address = address(listen).ok_or_else(|| BadSetting(NO_PORT.into()))?;
     get(address, "/healthz")
         .map_err(|error| anyhow!("no healthy weir is at {address} ({error})"))?;
     say("ok")?;
     Ok(Outcome::Fine)
 }
 
-pub fn address(args: &Args) -> Option<SocketAddr> {
-    let mut address = match args.http_addr.unwrap_or(Listen::On(Listen::DEFAULT)) {
+pub fn address(listen: Option<Listen>) -> Option<SocketAddr> {
+    let mut address = match listen.unwrap_or(Listen::On(Listen::DEFAULT)) {
         Listen::On(address) if address.port() != 0 => address,
         _ => return None,
     };

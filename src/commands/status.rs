@@ -12,7 +12,7 @@ use crate::backfill::Stored;
 use crate::config::Config;
 use crate::delivery::{self, BatchId, Intent, Metadata, Note};
 use crate::kafka::MetadataClient;
-use crate::observe::{HistoryStatus, Phase, Status, BlockedStatus};
+use crate::observe::{BlockedStatus, HistoryStatus, Phase, Status};
 use crate::record::{Partition, is_position};
 
 #[derive(Serialize)]
@@ -115,7 +115,7 @@ pub fn status(config: &Config, json: bool, runtime: &Handle) -> Result<Outcome> 
 
 /// The error completes a sentence.
 fn running_weir(config: &Config) -> Result<(SocketAddr, Status), String> {
-    let address = running::address(&config.args).ok_or(running::NO_PORT)?;
+    let address = running::address(config.http_addr).ok_or(running::NO_PORT)?;
     let body = running::get(address, "/status")
         .map_err(|error| format!("none answers at {address} ({error})"))?;
     match serde_json::from_slice::<Status>(&body) {

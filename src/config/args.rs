@@ -7,7 +7,7 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 use super::BadSetting;
-use super::history::HistoryArgs;
+use super::backfill::HistoryArgs;
 use super::values::{self, AuditStart, List, Listen, Start};
 use crate::delivery::Resolution;
 use crate::encode::{
@@ -87,7 +87,7 @@ pub struct Args {
     pub clickhouse_password_file: Option<String>,
 
     #[command(flatten)]
-    pub tls: super::access::TlsArgs,
+    pub tls: super::clickhouse::TlsArgs,
 
     /// The database of tables that name none
     #[arg(long, help_heading = CLICKHOUSE, value_name = "NAME", default_value = "default")]
@@ -141,6 +141,7 @@ pub struct Args {
 
     /// Targets of single topics, with commas. They win over the template for all
     #[arg(long, help_heading = ROUTING, value_name = "TOPIC=TEMPLATE")]
+    #[arg(value_parser = values::list::<Mapping>)]
     pub table_map: Option<List<Mapping>>,
 
     /// Topics that a regex matches but that are not to be read: names or ^regexes, with commas
@@ -170,6 +171,7 @@ pub struct Args {
 
     /// Columns to fill from paths inside the row, with commas, as in city=address.city
     #[arg(long, help_heading = RECORDS, value_name = "[TABLE.]COLUMN=PATH")]
+    #[arg(value_parser = values::list::<MappedColumn>)]
     pub column_map: Option<List<MappedColumn>>,
 
     /// Seal a batch at this many rows
@@ -190,11 +192,13 @@ pub struct Args {
     /// How columns are written where no schema tells, with commas: days, seconds, millis, micros,
     /// nanos, decimal:SCALE, base64, hex, bits, unsigned or plain
     #[arg(long, help_heading = CHANGELOGS, value_name = "[TABLE.]COLUMN=ENCODING")]
+    #[arg(value_parser = values::list::<ColumnEncoding>)]
     pub column_encodings: Option<List<ColumnEncoding>>,
 
     /// The columns that tell the source's rows apart, with commas, in place of those that each
     /// record names
     #[arg(long, help_heading = CHANGELOGS, value_name = "LIST")]
+    #[arg(value_parser = values::list::<String>)]
     pub primary_key: Option<List<String>>,
 
     /// What a truncate, drop or rename at the source does
@@ -260,6 +264,7 @@ pub struct Args {
 
     /// Records to set aside as dead letters, with commas
     #[arg(long, help_heading = STOPS, value_name = "TOPIC/PARTITION/OFFSET")]
+    #[arg(value_parser = values::list::<RecordId>)]
     pub skip: Option<List<RecordId>>,
 
     /// Answers for batches in doubt, with commas
@@ -269,6 +274,7 @@ pub struct Args {
 
     /// Gaps to pass over, each named by the offset at which it starts, with commas
     #[arg(long, help_heading = STOPS, value_name = "TOPIC/PARTITION/OFFSET")]
+    #[arg(value_parser = values::list::<RecordId>)]
     pub accept_gap: Option<List<RecordId>>,
 
     /// The bound on batches and Kafka's queues together
@@ -327,11 +333,25 @@ pub enum Action {
     /// Store the dead letters that now fit their table, once each
     Redrive,
     /// Print the settings and the steps that replace a Kafka table of ClickHouse's, and write nothing
-    Import(super::Import),
+    Import(Import),
     /// Ask the weir at WEIR_HTTP_ADDR whether it is healthy. Exits 1 if not
     Health,
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Import {
+    /// The Kafka table: name or db.name
+    pub kafka_table: String,
+
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+
+    /// Print only the settings, as a file for a shell, systemd or Compose
+    #[arg(long, conflicts_with = "json")]
+    pub env: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

@@ -1,34 +1,34 @@
-//! Settings: each an environment variable and a flag.
+//! The settings. [`Args`] holds them as given, as flags or variables, and [`Config`] as checked.
 
-mod access;
 mod args;
-mod history;
-mod import;
+mod backfill;
+mod clickhouse;
+mod dedup;
 mod passthrough;
 mod quorum;
-mod resends;
 mod values;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use access::connection;
-pub use args::{Action, Args, LogFormat, OnError, parse, variables};
-pub use import::Import;
+pub use args::{Action, Args, Import, LogFormat, OnError, parse, variables};
+pub use backfill::BackfillConfig;
+pub use clickhouse::connection;
 pub use values::{AuditStart, Listen, Start};
 
-use crate::batch::{Allowance, Limits};
+use crate::batch::Limits;
 use crate::clickhouse::Connection;
+use crate::delivery::Resolution;
 use crate::encode::{ChangelogOptions, Options, Truncate, UnknownFields, VersionSource};
-use crate::format::Format;
+use crate::format::{Dedup, Format};
 use crate::kafka::{Kafka, Topics};
 use crate::record::RecordId;
 use crate::route::{Filter, Route, Routing, Rules};
 use crate::schema;
 use crate::sql::TableName;
 
-/// Exits with 2. The text names the variable and what it accepts, and never holds a secret.
+/// weir exits with code 2 on it. The text names the variable and what it accepts, and never holds a secret.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct BadSetting(pub String);
@@ -37,11 +37,80 @@ pub struct BadSetting(pub String);
 pub struct Config {
     pub kafka: Kafka,
     pub topics: Topics,
+    /// Where a group with no offsets starts, if the user has chosen.
+    pub start: Option<Start>,
+    pub stop_at_end: bool,
+    pub backfill: BackfillConfig,
+    pub format: Format,
+    /// How records become rows. [`Self::options_for`] adapts it to one table.
+    pub encode_options: Options,
+    pub dedup: Option<Dedup>,
     pub routing: Arc<Routing>,
-    /// What the windows of resent events have taken.
-    pub windows: Arc<Allowance>,
     pub clickhouse: Connection,
-    pub args: Args,
+    pub tables: TableConfig,
+    pub bad_records: BadRecordConfig,
+    /// The operator's answers for batches in doubt.
+    pub resolutions: Vec<Resolution>,
+    /// The gaps to pass over, each named by its first offset.
+    pub accepted_gaps: Vec<RecordId>,
+    pub batch_limits: Limits,
+    pub memory: MemoryBudget,
+    /// How many threads may decode at once.
+    pub workers: usize,
+    /// `None` if the user has chosen no address, so that the default may be taken already.
+    pub http_addr: Option<Listen>,
+}
+
+/// Where tables are, and what weir may do to them.
+pub struct TableConfig {
+    /// The database of the tables that name none.
+    pub database: String,
+    pub may_alter: bool,
+    pub may_create: bool,
+    pub creates_replicated: bool,
+    /// The cluster for `ON CLUSTER`.
+    pub cluster: Option<String>,
+    /// How many tables records may name.
+    pub max_count: usize,
+}
+
+/// What becomes of a record that does not fit its table.
+pub struct BadRecordConfig {
+    pub on_error: OnError,
+    /// A topic blocks once its recent bad records exceed both the count and the share.
+    pub max_count: usize,
+    pub max_share: f64,
+    /// The records that become dead letters whatever the policy is.
+    pub skip: Vec<RecordId>,
+}
+
+/// How `WEIR_MEMORY_LIMIT` is shared out, in bytes. The remainder is for the allocator's slack
+/// and the program itself.
+pub struct MemoryBudget {
+    pub limit: usize,
+    /// For all batches together, open and in flight. One rebuilt batch may come on top.
+    pub batches: usize,
+    /// For one reader's queue. A rebuild has a second reader with a quarter as much.
+    pub reader: usize,
+    /// For the rows that one lookup makes. A batch that needs more is halved.
+    pub lookup: usize,
+    /// For the dedup windows of all partitions. A rebuild may take half as much on top.
+    pub dedup: usize,
+    /// For the pieces of files that are read ahead. The readers' buffers may take as much again.
+    pub backfill: usize,
+}
+
+impl MemoryBudget {
+    fn new(limit: usize) -> Self {
+        Self {
+            limit,
+            batches: limit / 4,
+            reader: limit / 4,
+            lookup: limit / 8,
+            dedup: limit / 8,
+            backfill: limit / 8,
+        }
+    }
 }
 
 impl Config {
@@ -57,18 +126,43 @@ impl Config {
             .ok_or_else(|| required("WEIR_TOPICS", "topic names or ^regexes, with commas"))?
             .without(args.exclude_topics.clone());
         let (options, files) = passthrough::kafka_options(&args.kafka_opt, environment)?;
-        let kafka = Kafka::new(brokers, args.group.clone(), options, files).map_err(BadSetting)?;
-        check_changelog(&args)?;
-        resends::check(&args, &topics)?;
-        history::check(&args, &topics)?;
-        let clickhouse = connection(&args, environment)?;
+        let memory = MemoryBudget::new(args.memory_limit);
         Ok(Self {
-            kafka,
+            kafka: Kafka::new(brokers, args.group.clone(), options, files).map_err(BadSetting)?,
+            encode_options: encode_options(&args)?,
+            dedup: dedup::check(&args, &topics, &memory)?,
+            backfill: BackfillConfig::new(&args, &topics)?,
+            clickhouse: connection(&args, environment)?,
             routing: routing(&args, &topics)?,
-            windows: Allowance::new(resends::window_memory(&args)),
             topics,
-            clickhouse,
-            args,
+            start: args.start,
+            stop_at_end: args.stop_at_end,
+            format: args.format,
+            tables: TableConfig {
+                database: args.clickhouse_database,
+                may_alter: args.alter_tables,
+                may_create: args.create_tables,
+                creates_replicated: args.create_replicated,
+                cluster: args.clickhouse_cluster,
+                max_count: args.max_tables,
+            },
+            bad_records: BadRecordConfig {
+                on_error: args.on_error,
+                max_count: args.dead_letter_max_count,
+                max_share: args.dead_letter_max_share,
+                skip: args.skip.unwrap_or_default(),
+            },
+            resolutions: args.resolve.unwrap_or_default(),
+            accepted_gaps: args.accept_gap.unwrap_or_default(),
+            batch_limits: Limits {
+                rows: args.batch_max_rows,
+                // One batch fills while another is in flight.
+                bytes: args.batch_max_bytes.min(memory.batches / 2),
+                wait: args.batch_max_wait,
+            },
+            memory,
+            workers: args.workers.map_or_else(default_workers, usize::from),
+            http_addr: args.http_addr,
         })
     }
 
@@ -76,128 +170,70 @@ impl Config {
         self.routing.route_of(topic)
     }
 
-    /// A regex easily takes in a connector's heartbeats and schema changes, which need no table.
-    pub fn may_be_side_topic(&self, topic: &str) -> bool {
-        let is_named = self.topics.names.iter().any(|name| name == topic);
-        // A table that weir creates is missing until a record needs it.
-        (self.args.format != Format::Json && !is_named) || self.args.create_tables
-    }
-
     pub fn dead_letter_table_of(&self, topic: &str) -> TableName {
         self.routing.dead_letter_table_of(topic)
     }
 
-    /// A digest of the settings that drop records before any plan sees them. 0 if none is set.
+    /// Whether the topic may need no table. A regex easily takes in a connector's heartbeats and
+    /// schema changes, and a table that weir creates is missing until a record needs it.
+    pub fn may_be_side_topic(&self, topic: &str) -> bool {
+        let is_named = self.topics.names.iter().any(|name| name == topic);
+        (self.format != Format::Json && !is_named) || self.tables.may_create
+    }
+
+    /// A digest of the settings that drop records before any plan sees them, or 0 if none is set.
+    /// It is part of each insert's stored fingerprint.
     pub fn selection(&self) -> u64 {
         self.routing.filter_digest() ^ self.dedup_digest()
     }
 
     pub fn old_rows_table(&self) -> TableName {
         TableName::new(
-            &self.args.clickhouse_database,
+            &self.tables.database,
             crate::clickhouse::OLD_ROWS.name_in_ddl,
         )
     }
 
-    pub fn accepts_gap(&self, place: &RecordId) -> bool {
-        (self.args.accept_gap.as_ref()).is_some_and(|list| list.0.contains(place))
-    }
-
+    /// The transaction table takes plain rows, whatever the format of the other topics is.
     pub fn options_for(&self, table: &TableName) -> Options {
-        let options = self.encode_options();
-        match self.routing.transaction_table().as_ref() == Some(table) {
-            true => Options {
-                format: Format::Json,
-                unknown_fields: UnknownFields::Ignore,
-                column_map: Vec::new(),
-                ..options
-            },
-            false => options,
+        let mut options = self.encode_options.clone();
+        if self.routing.transaction_table().as_ref() == Some(table) {
+            options.format = Format::Json;
+            options.unknown_fields = UnknownFields::Ignore;
+            options.column_map.clear();
         }
+        options
     }
 
     /// Whether weir may create the topic's tables, or change their columns.
-    pub fn reshapes(&self, topic: &str) -> bool {
-        (self.args.create_tables || self.args.unknown_fields == Some(UnknownFields::Add))
+    pub fn evolves_tables(&self, topic: &str) -> bool {
+        (self.tables.may_create || self.encode_options.unknown_fields == UnknownFields::Add)
             && !self.route_of(topic).is_of_transactions()
     }
 
-    pub fn design_settings(&self, topic: &str) -> schema::Settings {
+    pub fn schema_settings(&self, topic: &str) -> schema::Settings {
         let route = self.route_of(topic);
         schema::Settings {
-            options: self.encode_options(),
-            is_replicated: self.args.create_replicated,
-            cluster: self.args.clickhouse_cluster.clone(),
+            options: self.encode_options.clone(),
+            is_replicated: self.tables.creates_replicated,
+            cluster: self.tables.cluster.clone(),
             topic: topic.to_owned(),
             routes_by_database: route.names_source_database(),
             routes_by_table: route.names_source_table(),
         }
     }
 
-    pub fn encode_options(&self) -> Options {
-        let args = &self.args;
-        Options {
-            format: args.format,
-            unknown_fields: args.unknown_fields.unwrap_or(match args.create_tables {
-                // A field that the first record lacks would be lost.
-                true => UnknownFields::Add,
-                false => UnknownFields::Ignore,
-            }),
-            column_map: (args.column_map.clone()).map_or_else(Vec::new, |list| list.0),
-            changelog: ChangelogOptions {
-                truncate: args.truncate,
-                version_source: args.version_source,
-                version_epoch: args.version_epoch,
-                old_rows: args.old_rows,
-                missing_documents: args.missing_documents,
-                primary_key: args
-                    .primary_key
-                    .clone()
-                    .map_or_else(Vec::new, |list| list.0),
-                column_encodings: args
-                    .column_encodings
-                    .clone()
-                    .map_or_else(Vec::new, |list| list.0),
-            },
-        }
-    }
-
-    /// For all batches together, open and in flight. One rebuilt batch may come on top, and
-    /// the rest of the limit is for Kafka's queues, the allocator's slack and the program itself.
-    pub fn batch_memory(&self) -> usize {
-        self.args.memory_limit / 4
-    }
-
-    /// For one reader's queue. A rebuild has a second one, a quarter as large.
-    pub fn reader_memory(&self) -> usize {
-        self.args.memory_limit / 4
-    }
-
-    /// For the rows that one lookup makes. A batch that needs more is halved.
-    pub fn lookup_memory(&self) -> usize {
-        self.args.memory_limit / 8
-    }
-
-    /// One core is left to librdkafka, which unpacks on a thread of its own.
-    pub fn workers(&self) -> usize {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        (self.args.workers).map_or((cores - 1).clamp(1, 8), usize::from)
-    }
-
-    pub fn batch_limits(&self) -> Limits {
-        Limits {
-            rows: self.args.batch_max_rows,
-            // One batch fills while another is in flight.
-            bytes: self.args.batch_max_bytes.min(self.batch_memory() / 2),
-            wait: self.args.batch_max_wait,
-        }
-    }
-
-    /// At most a third of the time in which the group replaces a silent member. A KIP-848
-    /// group's session is the broker's setting, so the upper bound suits its shortest too.
+    /// A lease lasts at most a third of the time in which the group replaces a silent member. A
+    /// KIP-848 group's session is the broker's setting, so 2 s suits its shortest too.
     pub fn lease(&self) -> Duration {
         Duration::from_secs(2).min(self.kafka.session_timeout() / 3)
     }
+}
+
+/// One core is left to librdkafka, which decompresses on a thread of its own.
+fn default_workers() -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    (cores - 1).clamp(1, 8)
 }
 
 fn routing(args: &Args, topics: &Topics) -> Result<Arc<Routing>, BadSetting> {
@@ -211,7 +247,7 @@ fn routing(args: &Args, topics: &Topics) -> Result<Arc<Routing>, BadSetting> {
         topics: topics.clone(),
         database: args.clickhouse_database.clone(),
         table: args.table.clone(),
-        map: args.table_map.clone().map_or_else(Vec::new, |list| list.0),
+        map: args.table_map.clone().unwrap_or_default(),
         dead_letters: args.dead_letter_table.clone(),
         transactions: (args.transaction_topic.clone())
             .map(|topic| (topic, args.transaction_table.clone())),
@@ -226,7 +262,7 @@ fn routing(args: &Args, topics: &Topics) -> Result<Arc<Routing>, BadSetting> {
     Routing::new(rules).map_err(BadSetting)
 }
 
-fn check_changelog(args: &Args) -> Result<(), BadSetting> {
+fn encode_options(args: &Args) -> Result<Options, BadSetting> {
     let format = args.format.name();
     if args.format == Format::Json && args.column_encodings.is_some() {
         return Err(BadSetting(format!(
@@ -239,10 +275,29 @@ fn check_changelog(args: &Args) -> Result<(), BadSetting> {
              that orders a row's changes"
         )));
     }
-    Ok(())
+    // A created table has the fields of its first record, so a later field would be lost.
+    let unknown_fields = if args.create_tables {
+        UnknownFields::Add
+    } else {
+        UnknownFields::Ignore
+    };
+    Ok(Options {
+        format: args.format,
+        unknown_fields: args.unknown_fields.unwrap_or(unknown_fields),
+        column_map: args.column_map.clone().unwrap_or_default(),
+        changelog: ChangelogOptions {
+            truncate: args.truncate,
+            version_source: args.version_source,
+            version_epoch: args.version_epoch,
+            old_rows: args.old_rows,
+            missing_documents: args.missing_documents,
+            primary_key: args.primary_key.clone().unwrap_or_default(),
+            column_encodings: args.column_encodings.clone().unwrap_or_default(),
+        },
+    })
 }
 
-/// One warning for each `WEIR_` variable that means nothing. Kubernetes injects some.
+/// One warning for each unknown `WEIR_` variable. It is no error, because Kubernetes injects some.
 pub fn unknown_variables(environment: &BTreeMap<String, String>) -> Vec<String> {
     let known = variables();
     let passed_through = [passthrough::KAFKA_PREFIX, passthrough::CLICKHOUSE_PREFIX];
@@ -261,7 +316,7 @@ pub fn unknown_variables(environment: &BTreeMap<String, String>) -> Vec<String> 
     unknown.filter_map(warn).collect()
 }
 
-/// The `WEIR_` variables. An empty one counts as unset, as templates leave them.
+/// The `WEIR_` variables. An empty one counts as unset, because templates often leave one empty.
 pub fn environment() -> BTreeMap<String, String> {
     let text = |it: std::ffi::OsString| it.to_string_lossy().into_owned();
     let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value)));

@@ -53,18 +53,18 @@ pub enum AuditStart {
     /// Milliseconds since the epoch.
     Time(i64),
     /// Other partitions are audited whole.
-    Places(Vec<RecordId>),
+    Records(Vec<RecordId>),
 }
 
 impl FromStr for AuditStart {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match (text.parse(), text.parse()) {
+        match (text.parse(), list(text)) {
             _ if text == "first-row" => Ok(Self::FirstRow),
             (Ok(Start::Earliest), _) => Ok(Self::Earliest),
             (Ok(Start::Time(time_ms)), _) => Ok(Self::Time(time_ms)),
-            (_, Ok(List(places))) => Ok(Self::Places(places)),
+            (_, Ok(records)) => Ok(Self::Records(records)),
             _ => Err(
                 "expected earliest, first-row, a time such as 2026-01-31T12:00:00Z, or \
                  topic/partition/offset with commas",
@@ -73,20 +73,15 @@ impl FromStr for AuditStart {
     }
 }
 
-/// Entries separated by commas.
-#[derive(Clone, Debug)]
-pub struct List<T>(pub Vec<T>);
+/// One value that has entries with commas. clap would take a field typed `Vec` for a repeated flag.
+pub type List<T> = Vec<T>;
 
-impl<T: FromStr> FromStr for List<T> {
-    type Err = T::Err;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let entries = text
-            .split(',')
-            .map(str::trim)
-            .filter(|entry| !entry.is_empty());
-        entries.map(str::parse).collect::<Result<_, _>>().map(Self)
-    }
+pub fn list<T: FromStr>(text: &str) -> Result<List<T>, T::Err> {
+    let entries = text.split(',').map(str::trim);
+    entries
+        .filter(|entry| !entry.is_empty())
+        .map(str::parse)
+        .collect()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -143,7 +138,7 @@ pub fn resolutions(text: &str) -> Result<List<Resolution>, &'static str> {
         }
     }
     entries.extend((!entry.is_empty()).then(|| entry.parse()));
-    entries.into_iter().collect::<Result<_, _>>().map(List)
+    entries.into_iter().collect()
 }
 
 pub fn name(text: &str) -> Result<String, &'static str> {
@@ -244,8 +239,7 @@ mod tests {
     #[test]
     fn an_answer_may_name_a_table_with_a_comma() {
         let names = ["000000000000feed/d.a, b", "000000000000feed.1/d.c"];
-        let List(found) =
-            resolutions(&format!("{}=applied,, {}=resend,", names[0], names[1])).unwrap();
+        let found = resolutions(&format!("{}=applied,, {}=resend,", names[0], names[1])).unwrap();
         assert_eq!(Vec::from_iter(found.iter().map(|it| &it.subject)), names);
         assert!(resolutions("000000000000feed/d.a=applied,000000000000feed/d.b").is_err());
     }

@@ -74,15 +74,10 @@ impl Pipeline {
         let delivery = Delivery::new(Settings {
             lease: config.lease(),
             verdict_life: VERDICT_LIFE,
-            resolutions: config
-                .args
-                .resolve
-                .clone()
-                .map(|list| list.0)
-                .unwrap_or_default(),
+            resolutions: config.resolutions.clone(),
         });
         keep_surveying(context.clone(), survey.clone(), mailbox.clone())?;
-        let workers = Workers::new(config.workers());
+        let workers = Workers::new(config.workers);
         Ok(Self {
             delivery,
             renewal: Renewal::new(&config.kafka),
@@ -95,11 +90,8 @@ impl Pipeline {
             most_plan_bytes: 0,
             holds: BTreeMap::new(),
             halted: Vec::new(),
-            goal: config
-                .args
-                .stop_at_end
-                .then(|| Goal::new(survey.ends.clone())),
-            reporter: Reporter::new(config.args.stop_at_end),
+            goal: config.stop_at_end.then(|| Goal::new(survey.ends.clone())),
+            reporter: Reporter::new(config.stop_at_end),
             ledger: Ledger::new(context.clone()),
             survey,
             starts,
@@ -111,8 +103,8 @@ impl Pipeline {
     }
 
     pub(super) fn new_reader(config: &Config, workers: &Workers) -> Result<Reader> {
-        let prefetch_bytes = workers.prefetch_bytes().min(config.reader_memory() / 16);
-        Ok(Reader::new(&config.kafka, config.reader_memory())?.with_prefetch_bytes(prefetch_bytes))
+        let prefetch_bytes = workers.prefetch_bytes().min(config.memory.reader / 16);
+        Ok(Reader::new(&config.kafka, config.memory.reader)?.with_prefetch_bytes(prefetch_bytes))
     }
 
     pub fn run(mut self) -> Result<Ending> {

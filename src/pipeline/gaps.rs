@@ -6,8 +6,8 @@ use super::jobs::blank_intent;
 use crate::batch::Stop;
 use crate::delivery::Range;
 use crate::observe::Blocked;
-use crate::record::{Partition, RecordId};
 use crate::observe::messages;
+use crate::record::{Partition, RecordId};
 
 enum Gap {
     /// Kafka has the offset after all, as after a change of leader.
@@ -108,7 +108,7 @@ impl Pipeline {
             Gap::Blocks(messages::recreated_topic(*offset, Some(end)).into())
         } else if (beginning..=end).contains(offset) {
             Gap::Closed
-        } else if self.context.config.accepts_gap(place) {
+        } else if self.context.config.accepted_gaps.contains(place) {
             Gap::Accepted { beginning }
         } else {
             Gap::Blocks(messages::gap(partition, *offset, beginning, end).into())

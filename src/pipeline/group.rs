@@ -128,7 +128,7 @@ impl Pipeline {
             tracing::info!("taking on {}", list(&partitions));
         }
         for Partition { topic, .. } in &partitions {
-            let new = || Topic::new(&self.context.config, topic);
+            let new = || Topic::new(&self.context.config, topic, &self.context.dedup_memory);
             self.topics.entry(topic.clone()).or_insert_with(new);
         }
         self.ledger.follow_topics(&self.topics);

@@ -157,7 +157,7 @@ impl Pipeline {
         let free = CONCURRENT_BATCHES.saturating_sub(waiting + self.batches.len());
         let is_small = |name| self.topics[name].batcher.bytes() < SMALL_BATCH;
         let small_is_due = due.iter().any(|(at, name)| *at <= now && is_small(name));
-        let (early, mut next) = (self.context.config.args.batch_max_wait / 2, None);
+        let (early, mut next) = (self.context.config.batch_limits.wait / 2, None);
         for (due, name) in due.into_iter().take(free) {
             let topic = self.topics.get_mut(&name)?;
             // Small batches that leave together share the queries of their looks.
@@ -193,12 +193,12 @@ impl Pipeline {
     /// Plans may take a quarter of the memory for batches, and beyond that idle ones are dropped.
     /// What that frees stays with the threads that made them, so batches do not get it back.
     pub(super) fn room_for_batches(&self) -> usize {
-        let (memory, plans) = (self.context.config.batch_memory(), self.plan_bytes());
+        let (memory, plans) = (self.context.config.memory.batches, self.plan_bytes());
         (memory - self.most_plan_bytes.min(memory / 2)).saturating_sub(self.memory_used() - plans)
     }
 
     fn has_room_for_plans(&self) -> bool {
-        self.plan_bytes() <= self.context.config.batch_memory() / 4
+        self.plan_bytes() <= self.context.config.memory.batches / 4
     }
 
     fn look(&mut self, name: Arc<str>, sealed: Option<Sealed>) {

@@ -222,7 +222,7 @@ async fn prepare(
             )));
         }
         let found = clickhouse
-            .ready_for_dead_letters(&table, config.args.alter_tables)
+            .ready_for_dead_letters(&table, config.tables.may_alter)
             .await?;
         context.name_lines(&mut sealed.letters).await;
         let part = sealed.letters_part(table, [topic, &config.kafka.group], batch, time_ms);

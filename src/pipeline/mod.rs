@@ -41,6 +41,7 @@ use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::backfill::Splits;
+use crate::batch::Allowance;
 use crate::clickhouse::Server;
 use crate::config::{BadSetting, Config, Listen};
 use crate::delivery::Moment;
@@ -58,6 +59,8 @@ struct Context {
     config: Config,
     clickhouse: Server,
     metadata: MetadataClient,
+    /// What the dedup windows of all topics have taken.
+    dedup_memory: Arc<Allowance>,
     shared: Arc<Shared>,
     runtime: Handle,
     epoch: Instant,
@@ -87,7 +90,7 @@ impl Context {
             clickhouse: self.clickhouse.url().to_owned(),
             memory: Memory {
                 used_bytes: 0,
-                limit_bytes: self.config.args.memory_limit,
+                limit_bytes: self.config.memory.limit,
             },
             ..Status::default()
         }
@@ -99,6 +102,7 @@ pub fn run(config: Config, runtime: &Handle) -> Result<Ending> {
     let context = Arc::new(Context {
         metadata: MetadataClient::new(&config.kafka)?,
         shared: Arc::new(Shared::new(Metrics::new()?, clickhouse.clone())),
+        dedup_memory: Allowance::new(config.memory.dedup),
         clickhouse,
         config,
         runtime: runtime.clone(),
@@ -149,7 +153,7 @@ fn watch_signals(context: Arc<Context>) -> Result<()> {
 }
 
 async fn listen(context: &Context) -> Result<()> {
-    let chosen = context.config.args.http_addr;
+    let chosen = context.config.http_addr;
     let Listen::On(address) = chosen.unwrap_or(Listen::On(Listen::DEFAULT)) else {
         return Ok(());
     };

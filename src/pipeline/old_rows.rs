@@ -113,7 +113,7 @@ impl<'a> Completer<'a> {
             context,
             topic,
             batch,
-            bytes_left: is_new.then(|| context.config.lookup_memory()),
+            bytes_left: is_new.then(|| context.config.memory.lookup),
             turn: None,
             written: Vec::new(),
         }
@@ -122,7 +122,7 @@ impl<'a> Completer<'a> {
     /// For a batch that will be offered. One that has grown large keeps its turn while it is sent.
     pub fn finish(mut self) -> Option<Arc<OwnedSemaphorePermit>> {
         self.written.clear();
-        let is_large = |left| left < self.context.config.lookup_memory() / 8 * 7;
+        let is_large = |left| left < self.context.config.memory.lookup / 8 * 7;
         self.turn
             .take()
             .filter(|_| self.bytes_left.is_some_and(is_large))

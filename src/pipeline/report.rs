@@ -222,7 +222,7 @@ impl Pipeline {
             status.history = history.status();
         }
         status.ready = self.group.is_joined();
-        status.memory.used_bytes = self.memory_used() + self.context.config.windows.used();
+        status.memory.used_bytes = self.memory_used() + self.context.dedup_memory.used();
         self.context.shared.publish(status);
     }
 
@@ -278,7 +278,7 @@ impl Pipeline {
                     }
                     Stop::WindowsFull => Some(messages::windows_full(
                         offset,
-                        self.context.config.window_memory(),
+                        self.context.config.memory.dedup,
                     )),
                     stop if truncation_of(stop).is_some() => topic
                         .truncate

@@ -38,10 +38,10 @@ pub(super) async fn look_and_reshape(
 ) -> Result<(Targets, Refusals), ClickHouseError> {
     let (clickhouse, config) = (&context.clickhouse, &context.config);
     let mut refusals = Refusals::new();
-    if !config.reshapes(topic) {
+    if !config.evolves_tables(topic) {
         return Ok((look_at_all(clickhouse, config, known).await?, refusals));
     }
-    let settings = config.design_settings(topic);
+    let settings = config.schema_settings(topic);
     let alterations = waiters.iter().filter_map(|it| it.alteration.as_ref());
     let alterations: BTreeMap<_, _> = alterations.map(|it| (&it.table.name, it)).collect();
     for (table, alteration) in alterations {
@@ -53,7 +53,7 @@ pub(super) async fn look_and_reshape(
     for Waiter { table, record, .. } in waiters.iter().map(Arc::as_ref) {
         let is_missing = matches!(targets.get(table), Some(Err(TargetError::Missing(_))));
         let design = || CreateTable::for_record(table, &record.as_record(topic), &settings);
-        if config.args.create_tables
+        if config.tables.may_create
             && is_missing
             && let Ok(Some(blueprint)) = design()
         {
@@ -167,7 +167,7 @@ async fn alter(context: &Context, alteration: &Alteration) -> Result<(), TargetE
         );
         return Err(by_hand(&cause, &statement));
     }
-    if !context.config.args.alter_tables {
+    if !context.config.tables.may_alter {
         let cause = format!("the record needs a change to {name}, and WEIR_ALTER_TABLES is false");
         return Err(by_hand(&cause, &statement));
     }

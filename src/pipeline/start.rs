@@ -62,11 +62,11 @@ fn attempt(context: &Context) -> Result<Beginning> {
     );
     let is_new_group = survey.committed.is_empty();
     // Otherwise a partition with no leader holds up no other.
-    if is_new_group || config.args.stop_at_end {
+    if is_new_group || config.stop_at_end {
         wholeness?;
     }
     let routes: Vec<_> = topics.iter().map(|topic| config.route_of(topic)).collect();
-    let guards_rows = is_new_group && config.args.start.is_none();
+    let guards_rows = is_new_group && config.start.is_none();
     if let Some(table) = context.runtime.block_on(check_targets(context, &routes, guards_rows))?
         // Another process may have begun meanwhile, and written those rows.
         && metadata.committed(&partitions)?.is_empty()
@@ -79,7 +79,7 @@ fn attempt(context: &Context) -> Result<Beginning> {
         ))
         .into());
     }
-    let starts = match config.args.start.filter(|_| is_new_group) {
+    let starts = match config.start.filter(|_| is_new_group) {
         None | Some(Start::Earliest) => Offsets::new(),
         Some(Start::Latest) => survey.ends.clone(),
         Some(Start::Time(time_ms)) => metadata.offsets_at(&partitions, time_ms)?,
@@ -91,7 +91,7 @@ fn attempt(context: &Context) -> Result<Beginning> {
         .filter(|name| !topics.contains(name.as_str()))
     {
         let absent = format!("topic {name} does not exist, or this user cannot see it");
-        if config.args.stop_at_end {
+        if config.stop_at_end {
             return Err(BadSetting(format!("WEIR_TOPICS: {absent}, so it has no end")).into());
         }
         tracing::warn!("{absent}; it is read from its beginning once it is there");

@@ -8,7 +8,7 @@ use super::jobs::{Job, Look};
 use super::ledger::Origin;
 use super::shape::Refusals;
 use super::truncate::Truncate;
-use crate::batch::{Batcher, Evolver, Policy, Sealed, Stop};
+use crate::batch::{Allowance, Batcher, Evolver, Policy, Sealed, Stop};
 use crate::clickhouse::TargetError;
 use crate::config::{Config, OnError};
 use crate::delivery::{BatchId, Metadata, Moment, Range};
@@ -72,21 +72,21 @@ pub struct Waiting {
 }
 
 impl Topic {
-    pub fn new(config: &Config, name: &str) -> Self {
-        let args = &config.args;
-        let skipped = args.skip.iter().flat_map(|list| &list.0);
+    pub fn new(config: &Config, name: &str, dedup_memory: &Arc<Allowance>) -> Self {
+        let bad_records = &config.bad_records;
+        let skipped = bad_records.skip.iter();
         let policy = Policy {
-            dead_letters: (args.on_error == OnError::DeadLetter)
-                .then_some((args.dead_letter_max_count, args.dead_letter_max_share)),
+            dead_letters: (bad_records.on_error == OnError::DeadLetter)
+                .then_some((bad_records.max_count, bad_records.max_share)),
             skipped: (skipped.filter(|place| *place.partition.topic == *name))
                 .map(|place| (place.partition.index, place.offset))
                 .collect(),
         };
         let letters = config.dead_letter_table_of(name);
-        let mut batcher = Batcher::new(config.route_of(name), config.batch_limits(), policy)
-            .with_resends(config.resends_of(name, config.windows.clone()));
-        batcher.evolver = (config.reshapes(name))
-            .then(|| Evolver::new(config.design_settings(name), args.create_tables));
+        let mut batcher = Batcher::new(config.route_of(name), config.batch_limits, policy)
+            .with_resends(config.resends_of(name, dedup_memory.clone()));
+        batcher.evolver = (config.evolves_tables(name))
+            .then(|| Evolver::new(config.schema_settings(name), config.tables.may_create));
         Self {
             batcher,
             looking: None,

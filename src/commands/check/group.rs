@@ -61,7 +61,7 @@ pub fn check(report: &mut Report, config: &Config, positions: &Positions) -> Res
                  at {end}",
                 place.offset
             );
-            match config.accepts_gap(&place) {
+            match config.accepted_gaps.contains(&place) {
                 true => report.warn(format!("{gap}, which WEIR_ACCEPT_GAP accepts"))?,
                 false => report.fail(format!("{gap}. Go on with WEIR_ACCEPT_GAP={place}"))?,
             }

@@ -13,8 +13,8 @@ use crate::commands::output::counted;
 use crate::config::Config;
 
 pub fn check(report: &mut Report, config: &Config, positions: Option<&Positions>) -> Result<()> {
-    let settings = &config.args.history;
-    let (Some(topic), Some(entries)) = (config.history_topic(), &settings.entries) else {
+    let settings = &config.backfill;
+    let Some(topic) = &settings.topic else {
         return Ok(());
     };
     report.heading("History")?;
@@ -22,17 +22,12 @@ pub fn check(report: &mut Report, config: &Config, positions: Option<&Positions>
         return report.ok("the group has offsets, so WEIR_HISTORY is not listed again");
     }
     let lister = Lister {
-        reading: &config.history_reading(topic, &Handle::current()),
+        reading: &config.backfill_reading(topic, &Handle::current()),
         is_cancelled: &AtomicBool::new(false),
     };
     let describe = || -> Result<Vec<Listed>, PlanError> {
-        let lists = lister.list(&entries.0)?;
-        lister.describe(
-            &entries.0,
-            &lists,
-            settings.history_split_bytes as u64,
-            false,
-        )
+        let lists = lister.list(&settings.entries)?;
+        lister.describe(&settings.entries, &lists, settings.split_bytes, false)
     };
     // The stores block, which a thread of the runtime must not.
     let described = std::thread::scope(|scope| scope.spawn(describe).join());
@@ -40,8 +35,7 @@ pub fn check(report: &mut Report, config: &Config, positions: Option<&Positions>
         Ok(files) => files,
         Err(error) => return report.fail(error.to_string()),
     };
-    for (entry, files) in entries
-        .0
+    for (entry, files) in (settings.entries)
         .iter()
         .zip(files.chunk_by(|one, next| one.entry == next.entry))
     {
@@ -62,7 +56,7 @@ pub fn check(report: &mut Report, config: &Config, positions: Option<&Positions>
         ))?;
     }
     let (field, count) = (
-        settings.history_time_field.as_ref(),
+        settings.time_field.as_ref(),
         positions.map(|it| it.partitions.len()),
     );
     match count.map(|count| Basis::of(&settings.switch_at, field, &files, count)) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::Report;
-use crate::batch::{Rejection, Sealed, Slice, without_identity};
+use crate::batch::{Allowance, Rejection, Sealed, Slice, without_identity};
 use crate::clickhouse::Server;
 use crate::commands::Positions;
 use crate::commands::output::counted;
@@ -56,7 +56,7 @@ pub fn read(
     (metadata, positions, partitions): (&MetadataClient, &Positions, &[Partition]),
     (route, exists): (&Route, bool),
 ) -> Result<Records> {
-    let starts = match config.args.start.filter(|_| positions.commits.is_empty()) {
+    let starts = match config.start.filter(|_| positions.commits.is_empty()) {
         None | Some(Start::Earliest) => Offsets::new(),
         Some(Start::Latest) => positions.ends.clone(),
         Some(Start::Time(time_ms)) => metadata.offsets_at(partitions, time_ms)?,
@@ -87,9 +87,9 @@ pub fn read(
         ..Records::default()
     };
     let (mut router, mut bytes) = (Router::new(route.clone()), 0);
-    let mut reader = Reader::new(&config.kafka, config.reader_memory() / 4)?;
+    let mut reader = Reader::new(&config.kafka, config.memory.reader / 4)?;
     reader.read_ranges(&ranges, |record| {
-        if bytes >= config.batch_limits().bytes {
+        if bytes >= config.batch_limits.bytes {
             return Ok(());
         }
         let aim = match router.aim(record, |table| exists.then(|| table.clone())) {
@@ -157,15 +157,15 @@ impl Records {
             ..Sample::default()
         };
         let mut encoder = Encoder::with_lookups(plan.clone());
-        let mut resends = config.resends_of(topic, config.windows.clone());
+        let mut resends = config.resends_of(topic, Allowance::new(config.memory.dedup));
         let mut slices = BTreeMap::new();
         for copy in self.by_table.get(&plan.table().name).into_iter().flatten() {
-            if slices.values().map(Slice::bytes).sum::<usize>() >= config.batch_limits().bytes {
+            if slices.values().map(Slice::bytes).sum::<usize>() >= config.batch_limits.bytes {
                 break;
             }
             let record = &copy.as_record(topic);
             sample.records += 1;
-            let other_format = || looks_like(record).filter(|it| *it != config.args.format);
+            let other_format = || looks_like(record).filter(|it| *it != config.format);
             sample.other_format = sample.other_format.or_else(other_format);
             let room = MAX_FIELDS.saturating_sub(sample.fields.len());
             let fields = plan.field_report(record).into_iter().enumerate();
@@ -266,8 +266,8 @@ impl Sample {
     }
 
     fn show_rejections(&self, report: &mut Report, config: &Config) -> Result<()> {
-        let args = &config.args;
-        let is_skipped = |place| args.skip.as_ref().is_some_and(|it| it.0.contains(place));
+        let policy = &config.bad_records;
+        let is_skipped = |place| policy.skip.contains(place);
         let (skipped, others): (Vec<_>, Vec<_>) = self
             .rejections
             .iter()
@@ -288,7 +288,7 @@ impl Sample {
                 Rejection::NoIdentity { .. } => (Rejection::IDENTITY_CURE.into(), false),
                 _ => ("Change the table".into(), false),
             };
-            match args.on_error {
+            match policy.on_error {
                 _ if is_applied_truncate => {
                     report.warn(format!("{place} is to be applied: {rejection}"))?
                 }
@@ -309,9 +309,9 @@ impl Sample {
             others.len(),
             self.records
         );
-        let is_over_limit = others.len() > args.dead_letter_max_count
-            && others.len() as f64 > args.dead_letter_max_share * self.records as f64;
-        if is_over_limit && args.on_error == OnError::DeadLetter && !self.is_past {
+        let is_over_limit = others.len() > policy.max_count
+            && others.len() as f64 > policy.max_share * self.records as f64;
+        if is_over_limit && policy.on_error == OnError::DeadLetter && !self.is_past {
             report.fail(format!(
                 "{share}, which is above WEIR_DEAD_LETTER_MAX_COUNT and \
                  WEIR_DEAD_LETTER_MAX_SHARE, so the topic would block"

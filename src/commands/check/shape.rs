@@ -26,7 +26,7 @@ pub struct Forecast<'a> {
 impl Forecast<'_> {
     /// The plan of the table that the first usable record would create.
     pub async fn creation(&self, report: &mut Report) -> Result<Option<Arc<Plan>>> {
-        let (table, settings) = (self.table, self.config.design_settings(self.topic));
+        let (table, settings) = (self.table, self.config.schema_settings(self.topic));
         report.heading(format!("Table {table}"))?;
         let mut designs = (self.records.iter())
             .map(|copy| CreateTable::for_record(table, &copy.as_record(self.topic), &settings));
@@ -64,7 +64,7 @@ impl Forecast<'_> {
         if plan.options().unknown_fields != UnknownFields::Add {
             return Ok(plan);
         }
-        let settings = Arc::new(self.config.design_settings(self.topic));
+        let settings = Arc::new(self.config.schema_settings(self.topic));
         let mut rehearsal = Rehearsal::new(plan, settings);
         let faults = self.records.iter().filter_map(|copy| {
             let bad = rehearsal.take(&copy.as_record(self.topic)).err()?;
@@ -80,12 +80,12 @@ impl Forecast<'_> {
             report.warn(fault)?;
         }
         for statement in rehearsal.alterations.iter().map(|it| it.statement()) {
-            match self.config.args.alter_tables {
+            match self.config.tables.may_alter {
                 true => report.ok(format!("weir would run {statement}"))?,
                 false => report.fail(format!("WEIR_ALTER_TABLES is false. Run {statement}"))?,
             }
         }
-        if self.config.args.alter_tables {
+        if self.config.tables.may_alter {
             for grant in [
                 "ALTER ADD COLUMN",
                 "ALTER MODIFY COLUMN",

@@ -232,7 +232,7 @@ impl<'a> Tables<'a> {
             };
             let has = format!("{subject} has a deduplication window of {window}");
             match inspection.windowless.iter().find(|(name, _)| name == table) {
-                Some((_, alter)) if self.config.args.alter_tables => {
+                Some((_, alter)) if self.config.tables.may_alter => {
                     report.warn(format!(
                         "{subject} has no deduplication window. weir will run: {alter}"
                     ))?;

@@ -39,7 +39,7 @@ pub async fn check_topics(
     let existing: BTreeMap<_, _> = positions.iter().flat_map(|it| it.by_topic()).collect();
     let named = config.topics.names.iter().map(String::as_str);
     let topics: BTreeSet<_> = named.chain(existing.keys().copied()).collect();
-    let needs_start = config.args.start.is_none()
+    let needs_start = config.start.is_none()
         && positions.is_some_and(|it| it.commits.is_empty() && !it.partitions.is_empty());
     let mut routes: Vec<_> = topics.iter().map(|topic| config.route_of(topic)).collect();
     routes.retain(|route| route.table().is_none());
@@ -83,7 +83,7 @@ impl Checker<'_> {
         let (config, clickhouse) = (self.config, self.tables.clickhouse());
         let route = config.route_of(topic);
         let mut sole = route.table();
-        let creates_tables = config.args.create_tables && config.reshapes(topic);
+        let creates_tables = config.tables.may_create && config.evolves_tables(topic);
         if let Some(table) = sole.filter(|_| config.may_be_side_topic(topic))
             && let Err(TargetError::Missing(_)) = clickhouse.inspect(table).await
         {
@@ -158,10 +158,10 @@ impl Checker<'_> {
     }
 
     async fn dead_letters(&mut self, topic: &str, target: &TableName) -> Result<()> {
-        let args = &self.config.args;
-        let mut skipped = args.skip.iter().flat_map(|list| &list.0);
+        let policy = &self.config.bad_records;
+        let mut skipped = policy.skip.iter();
         let letters = self.config.dead_letter_table_of(topic);
-        if (args.on_error == OnError::DeadLetter
+        if (policy.on_error == OnError::DeadLetter
             || skipped.any(|place| *place.partition.topic == *topic))
             && (self.letter_tables.insert(letters.clone()) || letters == *target)
         {

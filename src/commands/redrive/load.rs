@@ -38,7 +38,7 @@ pub async fn load(
     (topic, time_ms): (&str, i64),
     offered: Vec<Letter>,
 ) -> Result<Load> {
-    let (mut letters, mut refused, last) = sort_out(plan, topic, offered, config.batch_limits());
+    let (mut letters, mut refused, last) = sort_out(plan, topic, offered, config.batch_limits);
     loop {
         let (block, indexes) = seal(plan, topic, &letters)?;
         let broken = violations(clickhouse, config, &block, time_ms).await?;

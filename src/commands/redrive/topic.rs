@@ -144,7 +144,7 @@ impl<'a> Redrive<'a> {
     }
 
     async fn next_page(&self) -> Result<Vec<LetterId>> {
-        let limits = self.config.batch_limits();
+        let limits = self.config.batch_limits;
         // Letters arrive as base64 in JSON, and are held in several forms at once.
         let most = (limits.rows.min(MAX_LETTERS), limits.bytes / 2);
         self.letters.page(&self.journal, self.cursor, most).await
@@ -219,12 +219,7 @@ impl<'a> Redrive<'a> {
             time_ms,
             insert,
         } = &entry.intent;
-        let resolutions = self
-            .config
-            .args
-            .resolve
-            .as_ref()
-            .map_or(&[][..], |it| &it.0);
+        let resolutions = self.config.resolutions.as_slice();
         let answer = Resolution::for_insert(resolutions, *batch, insert);
         if self.acknowledged == Some(entry.intent.token()) || answer == Some(Answer::Applied) {
             return self.conclude(head, entry, State::Applied).await;

@@ -42,7 +42,7 @@ struct Audit<'a> {
 pub async fn verify(config: &Config, from: &AuditStart) -> Result<Outcome> {
     let metadata = MetadataClient::new(&config.kafka)?;
     let positions = Positions::read(&metadata, config)?;
-    if let AuditStart::Places(places) = from
+    if let AuditStart::Records(places) = from
         && let Some(place) = places
             .iter()
             .find(|it| !positions.ends.contains_key(&it.partition))
@@ -107,7 +107,7 @@ impl Audit<'_> {
         let remaining =
             |ranges: &Ranges| ranges.values().map(|it| (it.end - it.start) as u64).sum();
         let progress = Progress::new(remaining(&ranges));
-        let mut reader = Reader::new(&config.kafka, config.reader_memory())?;
+        let mut reader = Reader::new(&config.kafka, config.memory.reader)?;
         while let Some(chunk) = take_chunk(&mut ranges) {
             let expected = self.expect(&mut reader, &mut targets, &chunk)?;
             let found = stored.read(&chunk, &expected).await?;
@@ -135,7 +135,7 @@ impl Audit<'_> {
         let chosen: BTreeMap<_, _> = match self.from {
             AuditStart::Earliest | AuditStart::FirstRow => BTreeMap::new(),
             AuditStart::Time(time_ms) => self.metadata.offsets_at(partitions, *time_ms)?,
-            AuditStart::Places(places) => places
+            AuditStart::Records(places) => places
                 .iter()
                 .map(|it| (it.partition.clone(), it.offset))
                 .collect(),

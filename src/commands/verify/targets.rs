@@ -51,7 +51,7 @@ impl Targets {
             indexes: BTreeMap::new(),
             obstacles: BTreeMap::new(),
             unaudited: BTreeMap::new(),
-            most_unaudited: config.args.max_tables,
+            most_unaudited: config.tables.max_count,
         };
         let mut scopes = Vec::new();
         let inspections = clickhouse.inspect_all(&names).await?;

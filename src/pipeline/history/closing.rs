@@ -19,8 +19,8 @@ impl Planner {
     }
 
     fn check_files(&self, load: &Load) -> Result<(), Holdup> {
-        let gaps = self.context.config.args.accept_gap.iter();
-        let positions = gaps.flat_map(|list| &list.0).map(|place| place.offset);
+        let gaps = self.context.config.accepted_gaps.iter();
+        let positions = gaps.map(|place| place.offset);
         let splits = positions.filter(|it| is_position(*it)).map(split_and_line);
         let given_up = Vec::from_iter(splits.filter_map(|(it, _)| Some(load.splits.get(it)?.file)));
         let files = (0..load.files.len()).filter(|it| !given_up.contains(it));

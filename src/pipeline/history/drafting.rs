@@ -42,34 +42,34 @@ impl Planner {
         if self.was_loaded()? {
             return Ok(News::LoadedBefore);
         }
-        if config.args.start.is_some_and(|it| it != Start::Earliest) {
+        if config.start.is_some_and(|it| it != Start::Earliest) {
             let conflict = "WEIR_START can only be earliest with WEIR_HISTORY, which begins at \
                             the files. WEIR_SWITCH_AT says where the topic is read from";
             return Err(Holdup::Setting(conflict.into()));
         }
-        let settings = &config.args.history;
-        let entries = settings.entries.as_ref().map_or(&[][..], |it| &it.0);
-        let split_bytes = settings.history_split_bytes as u64;
+        let settings = &config.backfill;
+        let entries = &settings.entries;
+        let split_bytes = settings.split_bytes;
         let engine = self.engine()?;
         let lists = self.lister().list(entries)?;
         let listed_at_ms = jiff::Timestamp::now().as_millisecond();
         let partitions = metadata.partitions(&config.topics);
         let topic_ends = (partitions.and_then(|it| metadata.ends(&it))).map_err(PlanError::from)?;
         if lists != findings.lists {
-            let minds_order = engine.minds_order && config.args.format == Format::Json;
+            let minds_order = engine.minds_order && config.format == Format::Json;
             let files = (self.lister()).describe(entries, &lists, split_bytes, minds_order)?;
             let ends = Ends::default();
             *findings = Findings { lists, files, ends };
         }
 
-        let field = settings.history_time_field.as_ref();
+        let field = settings.time_field.as_ref();
         let basis = Basis::of(
             &settings.switch_at,
             field,
             &findings.files,
             topic_ends.len(),
         )?;
-        match (basis, ends_in_snapshot(&findings.files, config.args.format)) {
+        match (basis, ends_in_snapshot(&findings.files, config.format)) {
             (Basis::Field(_, None) | Basis::ArchivedOffsets, true) if engine.sums => {
                 return Err(PlanError::of_switch(
                     "cannot be auto: a table that keeps sums would count a change again that the \
@@ -124,7 +124,7 @@ impl Planner {
                 minds_order: found.has_views || found.table.merges_rows(),
                 sums: found.table.engine.ends_with("CollapsingMergeTree"),
             }),
-            Err(TargetError::Missing(_)) if self.context.config.args.create_tables => {
+            Err(TargetError::Missing(_)) if self.context.config.tables.may_create => {
                 Ok(Engine::default())
             }
             Err(error) => Err(error),
@@ -140,7 +140,7 @@ impl Planner {
 
     fn find_ends(&self, findings: &mut Findings, basis: Basis) -> Result<(), PlanError> {
         let tell = |done, bytes| self.tell(News::Searched { done, bytes });
-        let threads = self.context.config.history_readers();
+        let threads = self.context.config.backfill_readers();
         (self.lister()).find_ends(&findings.files, basis, &mut findings.ends, threads, &tell)
     }
 
@@ -151,7 +151,7 @@ impl Planner {
             let offset = draft.seam.starts[index as usize];
             let place = RecordId { partition, offset };
             let gap = stops::gap(&place, held.clone(), draft.doubts.get(&index), false)?;
-            (!self.context.config.accepts_gap(&place)).then_some((index, gap))
+            (!self.context.config.accepted_gaps.contains(&place)).then_some((index, gap))
         });
         gaps.collect()
     }
@@ -164,13 +164,10 @@ impl Planner {
         stated: Option<i64>,
     ) -> Result<Draft, PlanError> {
         let config = &self.context.config;
-        let tolerance = config.args.history.switch_tolerance;
-        let probe = &mut Probe::new(
-            Reader::new(&config.kafka, config.reader_memory() / 4)?,
-            field,
-        );
+        let tolerance = config.backfill.switch_tolerance;
+        let probe = &mut Probe::new(Reader::new(&config.kafka, config.memory.reader / 4)?, field);
         let latest = (jiff::Timestamp::now() + MAX_AHEAD).as_microsecond();
-        let ends_in_snapshot = ends_in_snapshot(&findings.files, config.args.format);
+        let ends_in_snapshot = ends_in_snapshot(&findings.files, config.format);
         let aim = match (stated, findings.ends.time) {
             (Some(cut), Some((end, _))) if end < cut && topic.has_between(probe, end, cut)? => {
                 return Err(PlanError::of_switch(format!(
@@ -211,10 +208,8 @@ impl Planner {
                 self.wait(is_compacted(&config.kafka, &self.reading.topic))
                     .is_ok_and(|it| !it)
             };
-            cut.passes_tombstones = matches!(
-                config.args.format,
-                Format::Debezium | Format::DebeziumMongodb
-            ) && is_whole();
+            cut.passes_tombstones =
+                matches!(config.format, Format::Debezium | Format::DebeziumMongodb) && is_whole();
         }
         Ok(draft)
     }

@@ -69,12 +69,12 @@ enum Purpose {
 impl History {
     /// A load that has begun goes on, whatever `WEIR_HISTORY` says now.
     pub(super) fn of(context: &Context, commits: &BTreeMap<Partition, Commit>) -> Option<Self> {
-        let stated = context.config.history_topic();
+        let stated = context.config.backfill.topic.as_deref();
         let topic = topic_with_history(stated, commits)?;
         let mut tracker = Tracker::new(stated.is_some());
         tracker.observe(&stored_of(commits, topic));
         Some(Self {
-            reading: context.config.history_reading(topic, &context.runtime),
+            reading: context.config.backfill_reading(topic, &context.runtime),
             tracker,
             draft: None,
             feed: None,
@@ -172,8 +172,8 @@ impl Pipeline {
         let config = &self.context.config;
         history.feed = Some(Feed::new(
             splits,
-            config.history_readers(),
-            config.history_memory(),
+            config.backfill_readers(),
+            config.memory.backfill,
         ));
     }
 

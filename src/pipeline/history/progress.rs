@@ -242,7 +242,7 @@ impl Pipeline {
             (_, Some(offset)) if is_position(offset) => self.seam_gap(partition).or_else(|| {
                 let partition = partition.clone();
                 let place = RecordId { partition, offset };
-                let is_accepted = self.context.config.accepts_gap(&place);
+                let is_accepted = self.context.config.accepted_gaps.contains(&place);
                 let failure = self.failure_at(&place).filter(|_| !is_accepted)?;
                 Some(stops::file(failure, Some(&place)))
             }),

@@ -28,7 +28,8 @@ impl Pipeline {
         };
         // The survey may be older than the seam, so only its beginning counts.
         let held = *self.survey.beginnings.get(partition)?..i64::MAX;
-        stops::gap(&seam, held, None, true).filter(|_| !self.context.config.accepts_gap(&seam))
+        stops::gap(&seam, held, None, true)
+            .filter(|_| !self.context.config.accepted_gaps.contains(&seam))
     }
 
     /// Switches the partitions to the topic, or takes one past a split that is given up.
@@ -73,7 +74,7 @@ impl Pipeline {
 
     fn pass_failures(&mut self, places: Vec<RecordId>) {
         for place in places {
-            if self.context.config.accepts_gap(&place)
+            if self.context.config.accepted_gaps.contains(&place)
                 && let Some(failure) = self.failure_at(&place).cloned()
                 && self.stands_at(&place)
             {

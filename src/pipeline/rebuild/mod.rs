@@ -85,7 +85,7 @@ pub(super) async fn rebuild(
             }
             // Its records may all have been passed for want of it, which the reading tells.
             (Err(TargetError::Missing(_)), true)
-                if config.args.create_tables
+                if config.tables.may_create
                     && intent.inserts.iter().all(|it| it.table != table) => {}
             (Err(error), true) => return Err(scope.blame(&table, error.into())),
             // Dead letters need it only to say what was wrong with them.
@@ -134,7 +134,7 @@ pub(super) async fn rebuild(
         found.push((part, target.state, target.has_views, lineage, suspect));
     }
     if let Some(table) = &scope.remainder.letters {
-        let letters = clickhouse.ready_for_dead_letters(table, config.args.alter_tables);
+        let letters = clickhouse.ready_for_dead_letters(table, config.tables.may_alter);
         let letters = (letters.await).map_err(|error| scope.blame(table, error.into()))?;
         context.name_lines(&mut sealed.letters).await;
         let names = [&*topic, &config.kafka.group];
@@ -198,12 +198,7 @@ async fn complete(
     rows: &mut TableRows,
     has_views: bool,
 ) -> Result<(), RebuildError> {
-    let answers = context
-        .config
-        .args
-        .resolve
-        .as_ref()
-        .map_or(&[][..], |list| &list.0);
+    let answers = context.config.resolutions.as_slice();
     let may_have_written = |insert: &&Insert| {
         insert.table == rows.plan.table().name
             && Resolution::for_insert(answers, intent.batch, insert) != Some(Answer::Resend)

@@ -123,7 +123,7 @@ impl Reading {
             Ok(Aim::Known(encoder)) if self.scope.remainder.wants(&encoder.plan().table().name) => {
                 if let Err(bad) = slice.add(encoder, record) {
                     // A batch holds such a truncate only if its table did not exist yet.
-                    if bad.truncation().is_some() && self.context.config.args.create_tables {
+                    if bad.truncation().is_some() && self.context.config.tables.may_create {
                         slice.pass(record);
                         return Ok(());
                     }
@@ -132,9 +132,9 @@ impl Reading {
                 }
             }
             Ok(Aim::New(table))
-                if self.scope.remainder.wants(&table) && self.context.config.args.create_tables =>
+                if self.scope.remainder.wants(&table) && self.context.config.tables.may_create =>
             {
-                let settings = self.context.config.design_settings(record.topic);
+                let settings = self.context.config.schema_settings(record.topic);
                 if !matches!(CreateTable::for_record(&table, record, &settings), Ok(None)) {
                     return Err(self
                         .scope
@@ -187,7 +187,7 @@ impl Reading {
             wanted.insert(partition, start..range.end);
         }
         let by_index: BTreeMap<_, _> = ranges.iter().map(|it| (it.partition, it)).collect();
-        let memory = config.reader_memory() / 4;
+        let memory = config.memory.reader / 4;
         let mut reader = Reader::new(&config.kafka, memory).map_err(RebuildError::Kafka)?;
         let outcome = reader.read_ranges(&wanted, |record| {
             let range = by_index.get(&record.partition).context("a stray record")?;

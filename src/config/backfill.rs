@@ -1,4 +1,4 @@
-//! The settings for history files.
+//! The settings for the backfill from history files.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 use super::values::{self, List};
 use super::{Args, BadSetting, Config, Start};
 use crate::backfill::files::{Limits, Stores};
-use crate::backfill::{Entries, Reading, SwitchAt};
+use crate::backfill::{Entries, Entry, Reading, SwitchAt};
 use crate::delivery::Digest;
 use crate::format::{Format, MAX_RECORD_BYTES, TimeField};
 use crate::kafka::Topics;
@@ -16,7 +16,7 @@ use crate::record::RecordId;
 
 const HISTORY: &str = "History";
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct HistoryArgs {
     /// Files that a new group loads before it reads the topic: paths or globs in their order, with
     /// commas. rows: or records: in front of one says what its files hold
@@ -45,41 +45,60 @@ pub struct HistoryArgs {
 
     /// Go on with changed files, by the tags that the log prints, with commas
     #[arg(long, help_heading = HISTORY, value_name = "LIST")]
+    #[arg(value_parser = values::list::<Digest>)]
     pub history_accept: Option<List<Digest>>,
 }
 
+/// The files that are loaded before the topic, and where the topic takes over from them.
+pub struct BackfillConfig {
+    /// The topic that the files come before. It is `None` unless `WEIR_HISTORY` is set.
+    pub topic: Option<String>,
+    pub entries: Vec<Entry>,
+    pub switch_at: SwitchAt,
+    pub time_field: Option<TimeField>,
+    pub switch_tolerance: Option<Duration>,
+    pub split_bytes: u64,
+    /// The tags of the changed files that the operator has accepted.
+    pub accepted: Vec<Digest>,
+}
+
+impl BackfillConfig {
+    pub(super) fn new(args: &Args, topics: &Topics) -> Result<Self, BadSetting> {
+        check(args, topics)?;
+        let given = args.history.clone();
+        Ok(Self {
+            topic: given.entries.as_ref().and(topics.names.first().cloned()),
+            entries: given.entries.map_or_else(Vec::new, |entries| entries.0),
+            switch_at: given.switch_at,
+            time_field: given.history_time_field,
+            switch_tolerance: given.switch_tolerance,
+            split_bytes: given.history_split_bytes as u64,
+            accepted: given.history_accept.unwrap_or_default(),
+        })
+    }
+}
+
 impl Config {
-    /// The topic that `WEIR_HISTORY` comes before.
-    pub fn history_topic(&self) -> Option<&str> {
-        let topic = self.topics.names.first().map(String::as_str);
-        topic.filter(|_| self.args.history.entries.is_some())
+    /// There are more readers than workers, because a reader often waits for its store.
+    pub fn backfill_readers(&self) -> usize {
+        let affordable = (self.memory.limit >> 26).max(2);
+        (self.workers + 3).min(affordable)
     }
 
-    /// Reading a file is partly waiting for its store.
-    pub fn history_readers(&self) -> usize {
-        let affordable = (self.args.memory_limit >> 26).max(2);
-        (self.workers() + 3).min(affordable)
-    }
-
-    /// For pieces that are read ahead. The readers' own buffers may take as much again.
-    pub fn history_memory(&self) -> usize {
-        self.reader_memory() / 2
-    }
-
-    pub fn history_reading(&self, topic: &str, runtime: &Handle) -> Reading {
-        let memory = self.history_memory() / self.history_readers();
+    pub fn backfill_reading(&self, topic: &str, runtime: &Handle) -> Reading {
+        let memory = self.memory.backfill / self.backfill_readers();
         // Each worker's share of a piece must be worth a thread.
-        let chunk_bytes = (self.workers() << 18).min(memory / 8);
+        let chunk_bytes = (self.workers << 18).min(memory / 8);
         Reading {
             topic: topic.into(),
-            format: self.args.format,
+            format: self.format,
             stores: Stores::new(runtime.clone()),
             limits: Limits {
                 chunk_bytes,
                 line_bytes: MAX_RECORD_BYTES,
                 memory,
             },
-            accepted: (self.args.history.history_accept.clone()).map_or_else(Vec::new, |it| it.0),
+            accepted: self.backfill.accepted.clone(),
         }
     }
 }
@@ -106,7 +125,7 @@ fn switch_at(text: &str) -> Result<SwitchAt, &'static str> {
     }
 }
 
-pub fn check(args: &Args, topics: &Topics) -> Result<(), BadSetting> {
+fn check(args: &Args, topics: &Topics) -> Result<(), BadSetting> {
     let history = &args.history;
     let problem = match (&history.switch_at, &history.history_time_field) {
         _ if history.entries.is_none() => return Ok(()),

@@ -1,43 +1,34 @@
-//! The settings for resent events and source transactions.
+//! The settings for dropping duplicates and for source transactions.
 
 use std::sync::Arc;
 
-use super::{Args, BadSetting, Config};
+use super::{Args, BadSetting, Config, MemoryBudget};
 use crate::batch::{Allowance, Resends, Window};
 use crate::delivery::Digest;
 use crate::format::{Dedup, DedupBy, Format};
 use crate::kafka::Topics;
 
 impl Config {
-    /// `None` unless the topic's resent events are dropped.
+    /// It is `None` unless the topic's duplicates are dropped.
     pub fn resends_of(&self, topic: &str, allowance: Arc<Allowance>) -> Option<Resends> {
-        let is_of_transactions = self.args.transaction_topic.as_deref() == Some(topic);
-        let dedup = self.dedup().filter(|_| !is_of_transactions)?;
-        Some(Resends::new(dedup, self.args.format, allowance))
+        let dedup = self.dedup.as_ref()?;
+        let is_of_transactions = self.route_of(topic).is_of_transactions();
+        (!is_of_transactions).then(|| Resends::new(dedup.clone(), self.format, allowance))
     }
 
-    /// For the windows of all partitions. A rebuild may take half as much on top.
-    pub fn window_memory(&self) -> usize {
-        window_memory(&self.args)
-    }
-
-    /// Zero, unless resent events are dropped.
+    /// It is 0 unless duplicates are dropped. Fingerprints store it, so its text never changes.
     pub(super) fn dedup_digest(&self) -> u64 {
-        let digest = |Dedup { by, window }| Digest::of(format!("{window} offsets by {by}")).0;
-        self.dedup().map_or(0, digest)
-    }
-
-    fn dedup(&self) -> Option<Dedup> {
-        let (by, window) = (self.args.dedup_by.clone()?, self.args.dedup_window);
-        Some(Dedup { by, window })
+        let digest =
+            |Dedup { by, window }: &Dedup| Digest::of(format!("{window} offsets by {by}")).0;
+        self.dedup.as_ref().map_or(0, digest)
     }
 }
 
-pub fn window_memory(args: &Args) -> usize {
-    args.memory_limit / 8
-}
-
-pub fn check(args: &Args, topics: &Topics) -> Result<(), BadSetting> {
+pub fn check(
+    args: &Args,
+    topics: &Topics,
+    memory: &MemoryBudget,
+) -> Result<Option<Dedup>, BadSetting> {
     let format = args.format.name();
     let problem = match (&args.dedup_by, &args.transaction_topic) {
         (Some(DedupBy::SourcePosition), _) if !args.format.has_positions() => format!(
@@ -49,7 +40,7 @@ pub fn check(args: &Args, topics: &Topics) -> Result<(), BadSetting> {
              same one, and only the first would be kept. Use source-position, header:NAME or \
              field:PATH"
         ),
-        (Some(_), _) if Window::most_bytes(args.dedup_window) > window_memory(args) => format!(
+        (Some(_), _) if Window::most_bytes(args.dedup_window) > memory.dedup => format!(
             "WEIR_DEDUP_WINDOW cannot be {}: one window would take {} MiB, and all have an eighth \
              of WEIR_MEMORY_LIMIT. Lower the one or raise the other",
             args.dedup_window,
@@ -60,7 +51,10 @@ pub fn check(args: &Args, topics: &Topics) -> Result<(), BadSetting> {
                 "WEIR_TRANSACTION_TOPIC is {topic:?}, which is not among WEIR_TOPICS. Add it there"
             )
         }
-        _ => return Ok(()),
+        (by, _) => {
+            let window = args.dedup_window;
+            return Ok(by.clone().map(|by| Dedup { by, window }));
+        }
     };
     Err(BadSetting(problem))
 }
