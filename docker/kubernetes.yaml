@@ -1,6 +1,6 @@
 # weir beside ClickHouse, in one pod. It needs Kubernetes 1.29 or later, and first:
 #   kubectl create secret generic clickhouse --from-file=password=./password
-# Then set the image and the settings, and apply it. docs/deployment.md explains the choices.
+# Then set the image and the settings, and apply it. docs/operate/deployment.md explains the choices.
 apiVersion: v1
 kind: ConfigMap
 metadata:

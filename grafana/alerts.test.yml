@@ -22,7 +22,7 @@ tests:
           - exp_labels: {job: weir, instance: a, severity: warning}
             exp_annotations:
               summary: "a does not answer."
-              runbook_url: docs/runbook.md#weirdown
+              runbook_url: docs/operate/runbook.md#weirdown
 
   - name: a process that another replaces is not missed
     interval: 1m
@@ -40,7 +40,7 @@ tests:
           - exp_labels: {job: weir, severity: critical}
             exp_annotations:
               summary: "No process of weir is left."
-              runbook_url: docs/runbook.md#weirabsent
+              runbook_url: docs/operate/runbook.md#weirabsent
 
   - name: joining may take a while
     interval: 1m
@@ -57,7 +57,7 @@ tests:
           - exp_labels: {job: weir, instance: a, severity: critical}
             exp_annotations:
               summary: "a has not joined its group."
-              runbook_url: docs/runbook.md#weirnotingroup
+              runbook_url: docs/operate/runbook.md#weirnotingroup
 
   - name: blocked partitions are summed over processes, and doubt has its own alert
     interval: 1m
@@ -76,7 +76,7 @@ tests:
           - exp_labels: {job: weir, topic: orders, reason: bad_record, severity: critical}
             exp_annotations:
               summary: "orders is blocked by bad_record in 3 of its partitions."
-              runbook_url: docs/runbook.md#bad_record
+              runbook_url: docs/operate/runbook.md#bad_record
       - {alertname: WeirPartitionBlocked, eval_time: 8m, exp_alerts: []}
 
   - name: a doubt that clears by itself wakes no one
@@ -93,7 +93,7 @@ tests:
           - exp_labels: {job: weir, topic: orders, severity: critical}
             exp_annotations:
               summary: "A batch of orders may or may not be stored."
-              runbook_url: docs/runbook.md#in_doubt
+              runbook_url: docs/operate/runbook.md#in_doubt
 
   - name: one partition that stands still is enough, and a short backlog or a history load is not
     interval: 1m
@@ -119,7 +119,7 @@ tests:
           - exp_labels: {job: weir, topic: orders, severity: critical}
             exp_annotations:
               summary: "orders is 12m 0s behind."
-              runbook_url: docs/runbook.md#weirdatastale
+              runbook_url: docs/operate/runbook.md#weirdatastale
 
   - name: a load must move, and a topic that is live need not
     interval: 1m
@@ -141,7 +141,7 @@ tests:
           - exp_labels: {job: weir, topic: orders, severity: warning}
             exp_annotations:
               summary: "The history load of orders stands still."
-              runbook_url: docs/runbook.md#weirhistorystalled
+              runbook_url: docs/operate/runbook.md#weirhistorystalled
 
   - name: an election of a leader is no outage
     interval: 1m
@@ -157,7 +157,7 @@ tests:
           - exp_labels: {job: weir, topic: orders, severity: critical}
             exp_annotations:
               summary: "Kafka does not answer for a partition of orders."
-              runbook_url: docs/runbook.md#weirkafkaunreachable
+              runbook_url: docs/operate/runbook.md#weirkafkaunreachable
 
   - name: only failures that last, and are the server's, count
     interval: 1m
@@ -179,7 +179,7 @@ tests:
           - exp_labels: {job: weir, error: too_many_parts, severity: warning}
             exp_annotations:
               summary: "Requests to ClickHouse keep failing: too_many_parts."
-              runbook_url: docs/runbook.md#weirclickhousefailing
+              runbook_url: docs/operate/runbook.md#weirclickhousefailing
 
   - name: transactions that keep ending hold nothing back for long
     interval: 1m
@@ -196,7 +196,7 @@ tests:
           - exp_labels: {job: weir, topic: orders, severity: warning}
             exp_annotations:
               summary: "An open transaction holds orders back."
-              runbook_url: docs/runbook.md#weiropentransaction
+              runbook_url: docs/operate/runbook.md#weiropentransaction
       - {alertname: WeirOpenTransaction, eval_time: 8m, exp_alerts: []}
 
   - name: the first dead letter shows, and a restart is none
@@ -214,7 +214,7 @@ tests:
           - exp_labels: {job: weir, topic: orders, severity: warning}
             exp_annotations:
               summary: "Records of orders were set aside."
-              runbook_url: docs/runbook.md#weirdeadletters
+              runbook_url: docs/operate/runbook.md#weirdeadletters
       - {alertname: WeirDeadLetters, eval_time: 25m, exp_alerts: []}
 
   - name: unknown fields show until the column is added
@@ -230,7 +230,7 @@ tests:
           - exp_labels: {job: weir, topic: orders, severity: info}
             exp_annotations:
               summary: "orders has fields that match no column."
-              runbook_url: docs/runbook.md#weirunknownfields
+              runbook_url: docs/operate/runbook.md#weirunknownfields
       - {alertname: WeirUnknownFields, eval_time: 25m, exp_alerts: []}
 
   - name: a rolling restart ends, and a restless group does not
@@ -247,7 +247,7 @@ tests:
           - exp_labels: {job: weir, severity: warning}
             exp_annotations:
               summary: "The group of weir does not settle."
-              runbook_url: docs/runbook.md#weirrebalancing
+              runbook_url: docs/operate/runbook.md#weirrebalancing
 
   - name: memory may touch the limit for a while
     interval: 1m
@@ -267,4 +267,4 @@ tests:
           - exp_labels: {job: weir, instance: a, severity: warning}
             exp_annotations:
               summary: "a holds more memory than WEIR_MEMORY_LIMIT."
-              runbook_url: docs/runbook.md#weirmemoryabovelimit
+              runbook_url: docs/operate/runbook.md#weirmemoryabovelimit

@@ -11,7 +11,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.instance }} does not answer."
-          runbook_url: docs/runbook.md#weirdown
+          runbook_url: docs/operate/runbook.md#weirdown
 
       - alert: WeirAbsent
         expr: max by (job) (max_over_time(weir_build_info[1d])) unless max by (job) (weir_build_info)
@@ -20,7 +20,7 @@ groups:
           severity: critical
         annotations:
           summary: "No process of {{ $labels.job }} is left."
-          runbook_url: docs/runbook.md#weirabsent
+          runbook_url: docs/operate/runbook.md#weirabsent
 
       - alert: WeirNotInGroup
         expr: weir_in_group == 0
@@ -29,7 +29,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.instance }} has not joined its group."
-          runbook_url: docs/runbook.md#weirnotingroup
+          runbook_url: docs/operate/runbook.md#weirnotingroup
 
       - alert: WeirPartitionBlocked
         expr: sum by (job, topic, reason) (weir_blocked_partitions{reason!="in_doubt"}) > 0
@@ -38,7 +38,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.topic }} is blocked by {{ $labels.reason }} in {{ $value }} of its partitions."
-          runbook_url: docs/runbook.md#{{ $labels.reason }}
+          runbook_url: docs/operate/runbook.md#{{ $labels.reason }}
 
       - alert: WeirBatchInDoubt
         expr: max by (job, topic) (weir_batches_in_doubt) > 0
@@ -48,7 +48,7 @@ groups:
           severity: critical
         annotations:
           summary: "A batch of {{ $labels.topic }} may or may not be stored."
-          runbook_url: docs/runbook.md#in_doubt
+          runbook_url: docs/operate/runbook.md#in_doubt
 
       - alert: WeirDataStale
         # While history files are loaded, the topic waits on purpose.
@@ -60,7 +60,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.topic }} is {{ $value | humanizeDuration }} behind."
-          runbook_url: docs/runbook.md#weirdatastale
+          runbook_url: docs/operate/runbook.md#weirdatastale
 
       - alert: WeirHistoryStalled
         expr: >-
@@ -71,7 +71,7 @@ groups:
           severity: warning
         annotations:
           summary: "The history load of {{ $labels.topic }} stands still."
-          runbook_url: docs/runbook.md#weirhistorystalled
+          runbook_url: docs/operate/runbook.md#weirhistorystalled
 
       - alert: WeirKafkaUnreachable
         expr: max by (job, topic) (weir_lag_staleness_seconds) > 60
@@ -80,7 +80,7 @@ groups:
           severity: critical
         annotations:
           summary: "Kafka does not answer for a partition of {{ $labels.topic }}."
-          runbook_url: docs/runbook.md#weirkafkaunreachable
+          runbook_url: docs/operate/runbook.md#weirkafkaunreachable
 
       - alert: WeirClickHouseFailing
         # A table that is missing or unusable blocks its partitions, or is about to be created.
@@ -90,7 +90,7 @@ groups:
           severity: warning
         annotations:
           summary: "Requests to ClickHouse keep failing: {{ $labels.error }}."
-          runbook_url: docs/runbook.md#weirclickhousefailing
+          runbook_url: docs/operate/runbook.md#weirclickhousefailing
 
       - alert: WeirOpenTransaction
         expr: max by (job, topic) (weir_open_transaction_seconds) > 300
@@ -98,7 +98,7 @@ groups:
           severity: warning
         annotations:
           summary: "An open transaction holds {{ $labels.topic }} back."
-          runbook_url: docs/runbook.md#weiropentransaction
+          runbook_url: docs/operate/runbook.md#weiropentransaction
 
       - alert: WeirDeadLetters
         expr: sum by (job, topic) (increase(weir_dead_letters_total[15m])) > 0
@@ -106,7 +106,7 @@ groups:
           severity: warning
         annotations:
           summary: "Records of {{ $labels.topic }} were set aside."
-          runbook_url: docs/runbook.md#weirdeadletters
+          runbook_url: docs/operate/runbook.md#weirdeadletters
 
       - alert: WeirUnknownFields
         expr: sum by (job, topic) (increase(weir_unknown_fields_total[15m])) > 0
@@ -114,7 +114,7 @@ groups:
           severity: info
         annotations:
           summary: "{{ $labels.topic }} has fields that match no column."
-          runbook_url: docs/runbook.md#weirunknownfields
+          runbook_url: docs/operate/runbook.md#weirunknownfields
 
       - alert: WeirRebalancing
         expr: max by (job) (increase(weir_rebalances_total[10m])) > 10
@@ -124,7 +124,7 @@ groups:
           severity: warning
         annotations:
           summary: "The group of {{ $labels.job }} does not settle."
-          runbook_url: docs/runbook.md#weirrebalancing
+          runbook_url: docs/operate/runbook.md#weirrebalancing
 
       - alert: WeirMemoryAboveLimit
         expr: process_resident_memory_bytes > weir_memory_limit_bytes
@@ -133,4 +133,4 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.instance }} holds more memory than WEIR_MEMORY_LIMIT."
-          runbook_url: docs/runbook.md#weirmemoryabovelimit
+          runbook_url: docs/operate/runbook.md#weirmemoryabovelimit

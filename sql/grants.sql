@@ -17,7 +17,7 @@ GRANT SELECT ON shop.* TO weir;
 GRANT SHOW ON shop.* TO weir;
 
 -- input: for targets that weir fills through input(): those with an Enum or a Tuple, or with certain
--- DEFAULTs (docs/types.md). READ ON FILE also opens the server's user_files, so grant it only if the
+-- DEFAULTs (docs/reference/types.md). READ ON FILE also opens the server's user_files, so grant it only if the
 -- server asks for it. Servers before 26.5 ask for CREATE TEMPORARY TABLE ON *.*.
 GRANT READ ON FILE TO weir;
 

@@ -1,4 +1,4 @@
--- The tables of the worked example in docs/history.md: a snapshot and an archive of a source table
+-- The tables of the worked example in docs/guides/history.md: a snapshot and an archive of a source table
 -- are loaded from files, and Debezium's topic takes over. Read `orders` with FINAL.
 --   {"id": 1, "status": "new", "amount": "39.00", "placed_at": "2026-01-05T09:30:00Z"}
 CREATE TABLE orders

@@ -42,16 +42,83 @@ fn matches_in(file: &str, pattern: &str) -> BTreeSet<String> {
     found
 }
 
+/// The page without its fenced code, in which `#` starts no heading and `](` no link.
+fn prose(page: &str) -> String {
+    read(page).split("```").step_by(2).collect()
+}
+
+/// The anchors that GitHub gives to the page's headings.
+fn anchors(page: &str) -> BTreeSet<String> {
+    let is_kept = |letter: &char| letter.is_alphanumeric() || "-_".contains(*letter);
+    let anchor = |heading: &String| {
+        let words = heading.to_lowercase().replace(' ', "-");
+        words.chars().filter(is_kept).collect()
+    };
+    let headings = matches(&prose(page), r"(?m)^#+ (.+)$");
+    headings.iter().map(anchor).collect()
+}
+
+/// Whether `link`, which is relative to `folder`, names a file and one of its headings, if any.
+fn resolves(folder: &Path, link: &str) -> bool {
+    let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+    let file = root().join(folder).join(file);
+    file.exists() && (anchor.is_empty() || anchors(file.to_str().unwrap()).contains(anchor))
+}
+
+#[test]
+fn every_relative_link_and_anchor_resolves() {
+    let mut broken = Vec::new();
+    for page in pages() {
+        let path = Path::new(&page);
+        let (folder, name) = (path.parent().unwrap(), path.file_name().unwrap());
+        for mut link in matches(&prose(&page), r"\]\(([^):]+)\)") {
+            if link.starts_with('#') {
+                link.insert_str(0, name.to_str().unwrap());
+            }
+            if !resolves(folder, &link) {
+                broken.push(format!("{page}: {link}"));
+            }
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
+    assert!(!resolves(Path::new("docs"), "README.md"));
+    assert!(!resolves(Path::new("docs"), "../README.md#no-such-heading"));
+}
+
+#[test]
+fn every_page_that_a_message_or_a_comment_names_exists() {
+    let folders = ["src", "sql", "docker", "grafana", "tests"];
+    let mut broken = Vec::new();
+    for file in folders.into_iter().flat_map(files_in) {
+        // Files that are not text, such as a fuzzer's findings, name no page.
+        let text = std::fs::read_to_string(&file).unwrap_or_default();
+        if !text.contains("docs/") {
+            continue;
+        }
+        for page in matches(&text, r"\b(docs/[\w/-]+\.md(?:#[\w-]+)?)") {
+            if !resolves(Path::new(""), &page) {
+                broken.push(format!("{file}: {page}"));
+            }
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
+}
+
 #[test]
 fn settings() {
-    let mut documented = matches_in("docs/settings.md", r"`(WEIR_[A-Z0-9_]*[A-Z0-9])[`=]");
+    let mut documented = matches_in(
+        "docs/reference/settings.md",
+        r"`(WEIR_[A-Z0-9_]*[A-Z0-9])[`=]",
+    );
     documented.retain(|name| !name.contains("_OPT_") && !name.contains("_SETTING_"));
     assert_eq!(documented, crate::config::variables().into_iter().collect());
 }
 
 #[test]
 fn defaults() {
-    let (page, plain) = (read("docs/settings.md"), |it: &str| it.replace('`', ""));
+    let (page, plain) = (read("docs/reference/settings.md"), |it: &str| {
+        it.replace('`', "")
+    });
     let row = Regex::new(r"(?m)^\| `(WEIR_\w+)` \|([^|]*)\|").unwrap();
     let rows = row.captures_iter(&page);
     let documented =
@@ -91,7 +158,7 @@ const METRIC: &str = r#""(weir_[a-z_]+)""#;
 
 #[test]
 fn metrics() {
-    let documented = matches_in("docs/monitoring.md", r"`(weir_[a-z_]+)`");
+    let documented = matches_in("docs/operate/monitoring.md", r"`(weir_[a-z_]+)`");
     assert_eq!(documented, in_observe(METRIC));
 }
 
@@ -141,7 +208,7 @@ fn panels_have_a_unit_a_description_and_queries_that_can_be_empty() {
 }
 
 fn reasons_in_runbook() -> BTreeSet<String> {
-    matches_in("docs/runbook.md", r"(?m)^## ([a-z_]+)$")
+    matches_in("docs/operate/runbook.md", r"(?m)^## ([a-z_]+)$")
 }
 
 #[test]
@@ -155,10 +222,10 @@ fn reasons() {
 
 #[test]
 fn each_alert_links_to_its_entry_in_the_runbook() {
-    let entries = matches_in("docs/runbook.md", r"(?m)^### (Weir\w+)$");
+    let entries = matches_in("docs/operate/runbook.md", r"(?m)^### (Weir\w+)$");
     let mut unlinked = BTreeSet::from_iter(entries.iter().map(|it| it.to_lowercase()));
     for rule in read(ALERTS).split("- alert: ").skip(1) {
-        let anchor = matches(rule, r"runbook_url: docs/runbook\.md#(.+)").pop_first();
+        let anchor = matches(rule, r"runbook_url: docs/operate/runbook\.md#(.+)").pop_first();
         let anchor = anchor.expect(rule);
         let is_a_reason =
             anchor == "{{ $labels.reason }}" || reasons_in_runbook().contains(&anchor);

@@ -1,4 +1,4 @@
-//! Where the topic takes over from the files. docs/history.md has the rule and its reasons.
+//! Where the topic takes over from the files. docs/guides/history.md has the rule and its reasons.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -11,7 +11,7 @@ use crate::delivery::{DedupWatermark, Digest, METADATA_LIMIT, Metadata, Shard, S
 use crate::sql::expression::names_read;
 use crate::sql::{TableName, definition, quote_name};
 
-/// Set where a table has none. Half of it must outlast a restart; see docs/delivery.md.
+/// Set where a table has none. Half of it must outlast a restart; see docs/start/delivery.md.
 const WINDOW: u64 = 10_000;
 const WINDOW_SECONDS: u64 = 3_600;
 /// A token is trusted for half of it, and the other half must cover the 90 s of a resend.

@@ -1,4 +1,4 @@
-//! The counters and histograms. Their names are a promise to users; docs/monitoring.md lists them.
+//! The counters and histograms. Their names are a promise to users; docs/operate/monitoring.md lists them.
 
 use std::collections::HashMap;
 

@@ -66,7 +66,7 @@ pub struct BlockedStatus {
     pub settings: Vec<String>,
 }
 
-/// Each has an entry in docs/runbook.md.
+/// Each has an entry in docs/operate/runbook.md.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {

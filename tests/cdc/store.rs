@@ -6,7 +6,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tempfile::{NamedTempFile, TempDir};
 
 use crate::support::process::Process;
-use crate::support::server::free_port;
+use crate::support::servers::server::free_port;
 use crate::support::wait_until;
 
 #[derive(Clone, Copy)]

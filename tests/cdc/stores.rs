@@ -3,7 +3,7 @@
 use crate::store::{SECRET, Service, Store};
 use crate::support::Side::Answer;
 use crate::support::Step::Advance;
-use crate::support::history::{
+use crate::support::workloads::history::{
     BOUNDARY, PARTITIONS, PRODUCED, assert_each_arrives_once, files, lines, overlapping,
 };
 use crate::support::{Network, Sandbox, assert_mentions, wait_for};

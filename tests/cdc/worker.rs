@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use crate::connect::{Wrapper, complete};
 use crate::support::process::Process;
-use crate::support::server::free_port;
+use crate::support::servers::server::free_port;
 use crate::support::{http_client, wait_until};
 
 /// It stores offsets only when told to, so after a kill it sends again all that came since.

@@ -5,8 +5,8 @@ use std::process::Command;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use crate::support::events::{self, Audit, Tally};
 use crate::support::process::Process;
+use crate::support::workloads::events::{self, Audit, Tally};
 use crate::support::{
     ClickHouse, Fault, Network, Sandbox, Server, Side, Step, wait_for, wait_until_equal,
 };

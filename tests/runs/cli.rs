@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Parser};
 use support::chaos::{self, GroupProtocol, Plan, Workload};
-use support::events::Audit;
+use support::workloads::events::Audit;
 
 #[derive(Parser)]
 enum Run {

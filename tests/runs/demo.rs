@@ -1,6 +1,6 @@
 //! Kills weir at the moment when a sink that only commits after writing would double rows.
 
-use crate::support::events::{self, Audit};
+use crate::support::workloads::events::{self, Audit};
 use crate::support::{Network, Sandbox, Side, Step};
 
 const RECORDS: u64 = 300_000;

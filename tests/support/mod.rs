@@ -3,36 +3,25 @@
 //! Everything here drives the `weir` binary from outside, and panics when a server misbehaves.
 
 pub mod chaos;
-pub mod clickhouse;
+pub mod clients;
 pub mod deployed;
-pub mod events;
-pub mod history;
-pub mod kafka;
-pub mod kafka_engine;
-pub mod orders;
+pub mod network;
 pub mod process;
-pub mod producer;
-pub mod prometheus;
-pub mod proxy;
-pub mod routed;
 pub mod sandbox;
 pub mod scene;
 pub mod security;
-pub mod server;
-pub mod shards;
-pub mod token_log;
-pub mod upserts;
+pub mod servers;
 pub mod wait;
 pub mod weir;
-pub mod wire;
+pub mod workloads;
 
-pub use clickhouse::ClickHouse;
-pub use kafka::Topic;
-pub use producer::Producer;
-pub use proxy::{Fault, Network, Proxy, Side, Step, Trap};
+pub use clients::clickhouse::ClickHouse;
+pub use clients::kafka::Topic;
+pub use clients::producer::Producer;
+pub use network::proxy::{Fault, Network, Proxy, Side, Step, Trap};
 pub use sandbox::Sandbox;
 pub use scene::Scene;
-pub use server::Server;
+pub use servers::server::Server;
 pub use wait::{wait_for, wait_until, wait_until_equal};
 pub use weir::{Blocked, Exit, Launch, Weir};
 

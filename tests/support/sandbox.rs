@@ -2,10 +2,10 @@
 
 use std::ops::Deref;
 
-use super::clickhouse::ClickHouse;
-use super::events::{self, Audit, Tally};
-use super::kafka::Topic;
+use super::clients::clickhouse::ClickHouse;
+use super::clients::kafka::Topic;
 use super::weir::Launch;
+use super::workloads::events::{self, Audit, Tally};
 
 /// Dereferences to its database, which is dropped with it.
 pub struct Sandbox {

@@ -7,9 +7,9 @@ use std::process::Command;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use super::kafka::Topic;
+use super::clients::kafka::Topic;
+use super::network::proxy::Network;
 use super::process::Process;
-use super::proxy::Network;
 use super::wait::{wait_for, wait_until};
 
 /// The whole environment and command line of a process that is yet to start.

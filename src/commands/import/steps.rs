@@ -1,4 +1,4 @@
-//! The switch and the way back. docs/migration.md says why they lose and double nothing.
+//! The switch and the way back. docs/guides/migration.md says why they lose and double nothing.
 
 use std::collections::BTreeSet;
 
@@ -114,8 +114,7 @@ fn judge_targets(pipeline: &Pipeline, cluster: Option<&str>, report: &mut Report
         }
         (false, None) => return,
     };
-    let writes =
-        "weir writes through one server, where the engine wrote on each; see docs/clusters.md.";
+    let writes = "weir writes through one server, where the engine wrote on each; see docs/guides/clusters.md.";
     report.find(Level::Decide, format!("{text} {writes}"));
 }
 

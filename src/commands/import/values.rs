@@ -151,7 +151,9 @@ fn format_settings(pipeline: &Pipeline, report: &mut Report) {
             && !LENIENT.iter().any(|it| it.0 == *name)
     });
     for name in others {
-        let text = format!("weir does not apply {name}. docs/types.md says how it reads values.");
+        let text = format!(
+            "weir does not apply {name}. docs/reference/types.md says how it reads values."
+        );
         report.find(Level::Decide, text);
     }
 }

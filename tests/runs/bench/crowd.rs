@@ -10,7 +10,7 @@ use rdkafka::client::DefaultClientContext;
 use super::figures::Figures;
 use super::trial::Trial;
 use crate::support::Producer;
-use crate::support::kafka::{block_on, client_config, patiently};
+use crate::support::clients::kafka::{block_on, client_config, patiently};
 
 pub const QUIET_TOPICS: usize = 100;
 

@@ -11,7 +11,7 @@ use super::report::{self, Table};
 use super::trial::Trial;
 use super::workloads::{Name, Workload};
 use super::{Bench, attempt, name_of};
-use crate::support::kafka_engine::{Parsing, View};
+use crate::support::servers::kafka_engine::{Parsing, View};
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Setup {

@@ -10,8 +10,8 @@ use rdkafka::{Offset, TopicPartitionList, bindings as sys};
 
 use super::figures::{Figures, per_record};
 use super::trial::Trial;
+use crate::support::clients::kafka::client_config;
 use crate::support::http_client;
-use crate::support::kafka::client_config;
 use crate::support::process::own_cpu_time;
 use crate::support::wait::PATIENCE;
 

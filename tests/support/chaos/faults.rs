@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::super::token_log::forget_tokens_without_parts;
 use super::super::wait::wait_until;
 use super::super::{Fault, Launch, Network, Sandbox, Server, Side, Step, Weir};
 use super::{GroupProtocol, Progress};
+use crate::support::servers::token_log::forget_tokens_without_parts;
 
 /// The five below and the kills of the two servers. A run has each at least once.
 pub const KINDS: usize = 7;

@@ -15,10 +15,10 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::events::{self, Audit};
-use super::kafka_engine::{self, Parsing};
-use super::upserts::Upserts;
+use super::servers::kafka_engine::{self, Parsing};
 use super::wait::{PATIENCE, within};
+use super::workloads::events::{self, Audit};
+use super::workloads::upserts::Upserts;
 use super::{Sandbox, Server, Topic};
 
 const PROCESSES: usize = 3;

@@ -11,8 +11,8 @@ use openssl::hash::MessageDigest;
 use openssl::pkcs5::pbkdf2_hmac;
 
 use super::{Authority, write};
-use crate::support::server::{Server, free_port};
-use crate::support::wire::Protocol;
+use crate::support::network::wire::Protocol;
+use crate::support::servers::server::{Server, free_port};
 use crate::support::{Sandbox, Topic, wait_for};
 
 /// A SASL client must log in again within this time, or lose its connection.
@@ -33,7 +33,7 @@ pub enum Acl {
 }
 
 impl Acl {
-    /// Those that docs/security.md gives.
+    /// Those that docs/operate/security.md gives.
     pub const ALL: [Self; 3] = [
         Self::ReadTopics,
         Self::ReadGroups,

@@ -8,7 +8,7 @@ use std::thread;
 use openssl::ssl::{SslAcceptor, SslMethod, SslVerifyMode};
 
 use super::{Authority, Holder};
-use crate::support::wire::Protocol;
+use crate::support::network::wire::Protocol;
 
 pub struct TlsFront {
     pub url: String,

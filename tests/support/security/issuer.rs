@@ -9,7 +9,7 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use serde_json::json;
 
-use crate::support::wire::Protocol;
+use crate::support::network::wire::Protocol;
 
 /// Unsigned, as the broker's unsecured validator takes it.
 pub fn jwt(subject: &str, seconds: i64) -> String {

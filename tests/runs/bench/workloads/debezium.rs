@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{COUNTRIES, Place, Record, Stream, Target, Workload, pick, put};
 use crate::bench::engine::Setup;
-use crate::support::kafka_engine::{Parsing, View};
+use crate::support::servers::kafka_engine::{Parsing, View};
 
 pub const HEADERS: &[(&str, &str)] = &[
     ("__debezium.context.connectorLogicalName", "shop"),

@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::{COUNTRIES, Place, Record, Stream, Target, Workload, float, pick, put, time_text};
 use crate::bench::engine::Setup;
-use crate::support::kafka_engine::Parsing;
+use crate::support::servers::kafka_engine::Parsing;
 
 pub fn workload() -> Workload {
     Workload {

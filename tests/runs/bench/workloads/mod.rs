@@ -7,7 +7,7 @@ mod wide;
 use fastrand::Rng;
 
 use super::engine::Setup;
-use crate::support::kafka_engine::View;
+use crate::support::servers::kafka_engine::View;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Name {

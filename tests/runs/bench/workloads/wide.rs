@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::{COUNTRIES, Record, Stream, Target, Workload, float, pick, put, time_text};
 use crate::bench::engine::Setup;
-use crate::support::kafka_engine::Parsing;
+use crate::support::servers::kafka_engine::Parsing;
 
 /// A name, a type, and a writer of a value as JSON.
 type Kind = (&'static str, &'static str, fn(&mut Rng, &mut String));

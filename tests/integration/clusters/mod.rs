@@ -1,0 +1,4 @@
+//! Several ClickHouse servers.
+
+mod failover;
+mod shards;

@@ -1,0 +1,8 @@
+//! The commands other than `weir run`.
+
+mod check;
+mod import;
+mod redrive;
+mod routed;
+mod status;
+mod verify;

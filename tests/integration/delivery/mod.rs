@@ -1,0 +1,15 @@
+//! Each record is stored once, whatever fails.
+
+mod batches;
+mod chaos;
+mod commit_metadata;
+mod crashes;
+mod gaps;
+mod in_doubt;
+mod outages;
+mod rebalances;
+mod rolling_intents;
+mod rolling_restarts;
+mod server_crashes;
+mod targets;
+mod transactions;

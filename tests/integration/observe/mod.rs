@@ -1,0 +1,6 @@
+//! What weir shows to its operator.
+
+mod grafana;
+mod metrics;
+mod routes;
+mod spans;

@@ -1,0 +1,12 @@
+//! What becomes of a record, and which table it goes to.
+
+mod blocking;
+mod dead_letters;
+mod duplicates;
+mod old_rows;
+mod records;
+mod routing;
+mod source_transactions;
+mod tables;
+mod topics;
+mod truncates;

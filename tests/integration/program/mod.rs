@@ -1,0 +1,5 @@
+//! How weir is shipped, configured, started and stopped.
+
+mod packaging;
+mod settings;
+mod start_and_stop;

@@ -1,0 +1,5 @@
+//! TLS, logins and permissions.
+
+mod clickhouse;
+mod grants;
+mod kafka;

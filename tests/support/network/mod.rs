@@ -1,0 +1,4 @@
+//! Faults between weir and its servers.
+
+pub mod proxy;
+pub mod wire;

@@ -1,0 +1,359 @@
+//! Proxies that hold, delay, swallow or cut a chosen request or its answer.
+//!
+//! weir has no fail points. To stop it between two steps, hold one here and then signal it.
+
+use std::collections::HashMap;
+use std::io::{self, BufReader, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
+use std::thread;
+use std::time::Duration;
+
+use crate::support::network::wire::Protocol;
+use crate::support::sandbox::Sandbox;
+use crate::support::wait::{wait_until, within};
+
+/// What a request does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Step {
+    /// Any request to ClickHouse but an insert with a token.
+    Query,
+    Insert,
+    /// Metadata and FindCoordinator.
+    Discover,
+    Fetch,
+    ListOffsets,
+    DescribeConfigs,
+    /// JoinGroup. Under the consumer protocol, the first heartbeat joins.
+    Join,
+    Heartbeat,
+    /// An OffsetFetch that does not follow an announce.
+    ReadOffsets,
+    /// An OffsetCommit with an intent.
+    Announce,
+    /// The OffsetFetch after an announce.
+    Confirm,
+    /// An OffsetCommit with no intent, which a group's very first commit is too.
+    Advance,
+    Other,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    /// Before the server has seen the request.
+    Request,
+    /// After the server has acted on it.
+    Answer,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Fault {
+    /// Keeps the message until [`Trap::release`]. Dropping the trap cuts the connection instead.
+    Hold,
+    Delay(Duration),
+    /// Loses the message, and leaves the connection silent for this long before cutting it.
+    Swallow(Duration),
+    Cut,
+    /// Passes on the first half of the message, then cuts.
+    CutHalfway,
+}
+
+/// A fault that strikes once.
+struct Armed {
+    step: Step,
+    side: Side,
+    fault: Fault,
+    sprung: AtomicBool,
+    answered: AtomicBool,
+    pass_on: OnceLock<bool>,
+}
+
+/// Dropping a trap that has not sprung disarms it.
+pub struct Trap(Arc<Armed>);
+
+impl Trap {
+    pub fn springs_within(&self, limit: Duration) -> bool {
+        within(limit, || self.has_sprung().then_some(())).is_some()
+    }
+
+    pub fn has_sprung(&self) -> bool {
+        self.0.sprung.load(Ordering::SeqCst)
+    }
+
+    #[track_caller]
+    pub fn wait(&self) {
+        let what = format!("the {:?} of {:?}", self.0.side, self.0.step);
+        wait_until(&what, || self.has_sprung());
+    }
+
+    /// Lets a held message go on, even if its sender has died meanwhile.
+    pub fn release(&self) {
+        self.0.pass_on.get_or_init(|| true);
+    }
+
+    /// Waits until the server has answered the trapped request, or has hung up.
+    #[track_caller]
+    pub fn wait_for_answer(&self) {
+        wait_until("the server to answer", || {
+            self.0.answered.load(Ordering::SeqCst)
+        });
+    }
+}
+
+impl Drop for Trap {
+    fn drop(&mut self) {
+        self.0.pass_on.get_or_init(|| false);
+    }
+}
+
+impl Armed {
+    fn strike(&self, message: &[u8], to: &mut TcpStream) -> io::Result<()> {
+        self.sprung.store(true, Ordering::SeqCst);
+        match self.fault {
+            Fault::Hold if *self.pass_on.wait() => return to.write_all(message),
+            Fault::Delay(time) => {
+                thread::sleep(time);
+                return to.write_all(message);
+            }
+            Fault::Swallow(time) => thread::sleep(time),
+            Fault::CutHalfway => to.write_all(&message[..message.len() / 2])?,
+            Fault::Hold | Fault::Cut => {}
+        }
+        to.shutdown(Shutdown::Both)?;
+        Err(io::ErrorKind::ConnectionAborted.into())
+    }
+}
+
+struct Rewrite {
+    step: Step,
+    from: Vec<u8>,
+    to: Vec<u8>,
+}
+
+#[derive(Default)]
+struct Rules {
+    traps: Vec<Weak<Armed>>,
+    rewrites: Vec<Rewrite>,
+    seen: HashMap<Step, u64>,
+}
+
+struct Shared {
+    protocol: Protocol,
+    upstream: String,
+    rules: Mutex<Rules>,
+}
+
+/// A request whose answer is due. Both protocols answer in order.
+type Pending = (Step, Option<Arc<Armed>>);
+
+impl Shared {
+    fn rules(&self) -> MutexGuard<'_, Rules> {
+        self.rules.lock().expect("no proxy thread panics")
+    }
+
+    fn take_trap(&self, step: Step) -> Option<Arc<Armed>> {
+        let mut rules = self.rules();
+        *rules.seen.entry(step).or_default() += 1;
+        rules.traps.retain(|trap| trap.strong_count() > 0);
+        let is_for_step = |trap: &Weak<Armed>| trap.upgrade().is_some_and(|it| it.step == step);
+        let index = rules.traps.iter().position(is_for_step)?;
+        rules.traps.remove(index).upgrade()
+    }
+
+    fn serve(&self, client: &TcpStream) -> io::Result<()> {
+        let server = TcpStream::connect(&self.upstream)?;
+        client.set_nodelay(true)?;
+        server.set_nodelay(true)?;
+        let (asked, due) = channel();
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                let _ = self.pass_requests(client, &server, asked);
+                // Only one direction, so that the server still acts on what it was sent.
+                let _ = server.shutdown(Shutdown::Write);
+            });
+            let _ = self.pass_answers(&server, client, &due);
+            // ClickHouse hangs up on a connection whose request is held for long.
+            for trap in due.try_iter().filter_map(|(_, trap)| trap) {
+                trap.answered.store(true, Ordering::SeqCst);
+            }
+            let _ = server.shutdown(Shutdown::Both);
+            client.shutdown(Shutdown::Both)
+        })
+    }
+
+    fn pass_requests(
+        &self,
+        client: &TcpStream,
+        server: &TcpStream,
+        asked: Sender<Pending>,
+    ) -> io::Result<()> {
+        let (mut from, mut to) = (BufReader::new(client), server.try_clone()?);
+        let mut announced = false;
+        loop {
+            let mut request = Vec::new();
+            if let Err(error) = self.protocol.read(&mut from, &mut request) {
+                to.write_all(&request)?;
+                return Err(error);
+            }
+            let step = self.protocol.step(&request, &mut announced);
+            let trap = self.take_trap(step);
+            asked.send((step, trap.clone())).map_err(io::Error::other)?;
+            match trap.filter(|trap| trap.side == Side::Request) {
+                Some(trap) => trap.strike(&request, &mut to)?,
+                None => to.write_all(&request)?,
+            }
+        }
+    }
+
+    fn pass_answers(
+        &self,
+        server: &TcpStream,
+        client: &TcpStream,
+        due: &Receiver<Pending>,
+    ) -> io::Result<()> {
+        let (mut from, mut to) = (BufReader::new(server), client.try_clone()?);
+        loop {
+            let mut answer = Vec::new();
+            if let Err(error) = self.protocol.read(&mut from, &mut answer) {
+                to.write_all(&answer)?;
+                return Err(error);
+            }
+            let (step, trap) = due.try_recv().unwrap_or((Step::Other, None));
+            for rewrite in self.rules().rewrites.iter().filter(|it| it.step == step) {
+                let places = Vec::from_iter(memchr::memmem::find_iter(&answer, &rewrite.from));
+                for place in places {
+                    answer[place..][..rewrite.to.len()].copy_from_slice(&rewrite.to);
+                }
+            }
+            if let Some(trap) = &trap {
+                trap.answered.store(true, Ordering::SeqCst);
+            }
+            match trap.filter(|trap| trap.side == Side::Answer) {
+                Some(trap) => trap.strike(&answer, &mut to)?,
+                None => to.write_all(&answer)?,
+            }
+        }
+    }
+}
+
+pub struct Proxy {
+    pub address: SocketAddr,
+    shared: Arc<Shared>,
+    closed: Arc<AtomicBool>,
+}
+
+impl Proxy {
+    fn new(protocol: Protocol, upstream: &str) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
+        let proxy = Self {
+            address: listener.local_addr().expect("a bound address"),
+            shared: Arc::new(Shared {
+                protocol,
+                upstream: upstream.to_owned(),
+                rules: Mutex::default(),
+            }),
+            closed: Arc::default(),
+        };
+        let (shared, closed) = (proxy.shared.clone(), proxy.closed.clone());
+        thread::spawn(move || {
+            let clients = listener.incoming().flatten();
+            for client in clients.take_while(|_| !closed.load(Ordering::SeqCst)) {
+                let shared = shared.clone();
+                thread::spawn(move || shared.serve(&client));
+            }
+        });
+        proxy
+    }
+
+    pub fn clickhouse(url: &str) -> Self {
+        let address = url.trim_start_matches("http://").trim_end_matches('/');
+        Self::new(Protocol::Http, address)
+    }
+
+    /// A client goes where the broker says it is, so the proxy puts its own port in those answers.
+    pub fn kafka(broker: &str) -> Self {
+        let proxy = Self::new(Protocol::Kafka, broker);
+        let (host, port) = broker.split_once(':').expect("one broker, as host:port");
+        let encoded = |port: u16| [host.as_bytes(), &i32::from(port).to_be_bytes()].concat();
+        let port = port.parse().expect("one broker, as host:port");
+        let (real, own) = (encoded(port), encoded(proxy.address.port()));
+        proxy.rewrite_answers(Step::Discover, &real, &own);
+        proxy
+    }
+
+    /// Strikes the next request for `step` that no earlier trap takes.
+    pub fn trap(&self, step: Step, side: Side, fault: Fault) -> Trap {
+        let armed = Arc::new(Armed {
+            step,
+            side,
+            fault,
+            sprung: AtomicBool::new(false),
+            answered: AtomicBool::new(false),
+            pass_on: OnceLock::new(),
+        });
+        self.shared.rules().traps.push(Arc::downgrade(&armed));
+        Trap(armed)
+    }
+
+    pub fn rewrite_answers(&self, step: Step, from: &[u8], to: &[u8]) {
+        assert_eq!(from.len(), to.len(), "a message keeps its size");
+        let (from, to) = (from.to_vec(), to.to_vec());
+        let rewrite = Rewrite { step, from, to };
+        self.shared.rules().rewrites.push(rewrite);
+    }
+
+    /// How many requests for `step` have arrived.
+    pub fn seen(&self, step: Step) -> u64 {
+        self.shared.rules().seen.get(&step).copied().unwrap_or(0)
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.closed.store(true, Ordering::SeqCst);
+        // Wakes the listener, which then sees the flag.
+        let _ = TcpStream::connect(self.address);
+    }
+}
+
+/// A proxy in front of each of a sandbox's servers. See [`crate::support::Launch::through`].
+pub struct Network {
+    pub kafka: Proxy,
+    pub clickhouse: Proxy,
+}
+
+impl Network {
+    pub fn new(sandbox: &Sandbox) -> Self {
+        Self {
+            kafka: Proxy::kafka(&sandbox.brokers),
+            clickhouse: Proxy::clickhouse(&sandbox.url),
+        }
+    }
+
+    fn proxy(&self, step: Step) -> &Proxy {
+        match step {
+            Step::Query | Step::Insert => &self.clickhouse,
+            _ => &self.kafka,
+        }
+    }
+
+    pub fn trap(&self, step: Step, side: Side, fault: Fault) -> Trap {
+        self.proxy(step).trap(step, side, fault)
+    }
+
+    pub fn hold(&self, step: Step, side: Side) -> Trap {
+        self.trap(step, side, Fault::Hold)
+    }
+
+    /// Cuts every query until the traps are dropped, for longer than a test may take.
+    pub fn cut_clickhouse(&self) -> Vec<Trap> {
+        let cut = |_| self.trap(Step::Query, Side::Request, Fault::Cut);
+        (0..1000).map(cut).collect()
+    }
+
+    pub fn seen(&self, step: Step) -> u64 {
+        self.proxy(step).seen(step)
+    }
+}

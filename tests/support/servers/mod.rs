@@ -1,0 +1,7 @@
+//! Servers that one test starts for itself, and the parts of ClickHouse that tests drive.
+
+pub mod kafka_engine;
+pub mod prometheus;
+pub mod server;
+pub mod shards;
+pub mod token_log;

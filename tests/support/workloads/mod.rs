@@ -1,0 +1,7 @@
+//! Records that tests produce, and checks of the tables that they fill.
+
+pub mod events;
+pub mod history;
+pub mod orders;
+pub mod routed;
+pub mod upserts;
