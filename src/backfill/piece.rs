@@ -8,7 +8,8 @@ use super::entry::Content;
 use super::files::Chunk;
 use super::load::{Listed, Seam, position};
 use super::shape::{Shape, Wrapping, is_envelope};
-use crate::format::{Format, Json, TimeReader, micros_of};
+use crate::format::{Format, TimeReader, micros_of};
+use crate::json::Json;
 use crate::record::{FIRST_POSITION, FileOrigin, Header, LineError, Record};
 
 static NO_HEADERS: Vec<Header> = Vec::new();

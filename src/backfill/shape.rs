@@ -4,7 +4,8 @@ use jiter::Peek;
 use serde::{Deserialize, Serialize};
 
 use super::entry::Content;
-use crate::format::{Format, Json, looks_like};
+use crate::format::{Format, looks_like};
+use crate::json::Json;
 use crate::record::{FileOrigin, Header, Record};
 
 /// What kcat and other archivers put around a record.

@@ -19,7 +19,7 @@ use super::{
     Tables, Waiter,
 };
 use crate::delivery::{Moment, Range};
-use crate::encode::{Plan, UnknownSeen};
+use crate::encode::{Plan, UnknownFieldCounts};
 use crate::record::is_position;
 use crate::route::Route;
 use crate::sql::TableName;
@@ -372,7 +372,7 @@ impl Batcher {
         slices.filter(|it| !it.is_empty()).map(|it| it.head())
     }
 
-    pub fn take_unknown_fields(&mut self, table: &TableName) -> Option<UnknownSeen> {
+    pub fn take_unknown_fields(&mut self, table: &TableName) -> Option<UnknownFieldCounts> {
         self.tables.take_unknown_fields(table)
     }
 

@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 
+use crate::columns::{push_string, push_varint};
 use crate::delivery::BatchId;
-use crate::encode::{push_string, push_varint};
 use crate::record::{FileOrigin, Header, LineError, OwnedRecord, Record, is_position};
 use crate::sql::TableName;
 

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use super::DeadLetter;
 use crate::delivery::{Metadata, Range};
-use crate::encode::{BadRecord, Chunk, Encoder, Plan, Rows};
+use crate::encode::{BadRecord, EncodedChunk, Encoder, Plan, Rows};
 use crate::record::Record;
 use crate::route::BadRoute;
 use crate::sql::TableName;
@@ -179,7 +179,7 @@ impl Slice {
         &mut self,
         plan: &Arc<Plan>,
         records: impl Iterator<Item = Record<'a>>,
-        chunk: Chunk,
+        chunk: EncodedChunk,
     ) {
         let mut records = records.peekable();
         if self.records == 0 {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::encode::{Chunk, Encoder, Plan, UnknownSeen};
+use crate::encode::{EncodedChunk, Encoder, Plan, UnknownFieldCounts};
 use crate::record::Record;
 use crate::route::{Aim, BadRoute, Route, Router};
 use crate::sql::TableName;
@@ -74,7 +74,7 @@ impl Tables {
     }
 
     /// As [`Encoder::count_in`], for a chunk of the sole encoder's plan.
-    pub fn count_in(&mut self, chunk: &Chunk) -> bool {
+    pub fn count_in(&mut self, chunk: &EncodedChunk) -> bool {
         self.encoders[0].count_in(chunk)
     }
 
@@ -125,7 +125,7 @@ impl Tables {
             .collect()
     }
 
-    pub fn take_unknown_fields(&mut self, table: &TableName) -> Option<UnknownSeen> {
+    pub fn take_unknown_fields(&mut self, table: &TableName) -> Option<UnknownFieldCounts> {
         Some(self.encoders[*self.index.get(table)?].take_unknown_fields())
     }
 }

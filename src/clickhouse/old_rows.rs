@@ -3,8 +3,9 @@
 use serde::Deserialize;
 
 use super::{ClickHouseError, OwnTable, Server, TargetError};
+use crate::columns::{push_string, push_varint};
 use crate::delivery::{BatchId, Digest};
-use crate::encode::{Found, push_string, push_varint};
+use crate::encode::StoredRows;
 use crate::sql::TableName;
 
 pub const OLD_ROWS: OwnTable = OwnTable {
@@ -28,13 +29,13 @@ impl Server {
         &self,
         table: &TableName,
         receipt: Receipt,
-        found: &Found,
+        found: &StoredRows,
         spent: &[Receipt],
     ) -> Result<(), TargetError> {
         let (batch, mut rows) = (receipt.batch, Vec::new());
         push_row(&mut rows, receipt, found, false);
         for receipt in spent {
-            push_row(&mut rows, *receipt, &Found::default(), true);
+            push_row(&mut rows, *receipt, &StoredRows::default(), true);
         }
         let statement = format!(
             "INSERT INTO {} (batch, digest, format, columns, rows, is_spent) FORMAT RowBinary",
@@ -49,7 +50,7 @@ impl Server {
         &self,
         table: &TableName,
         Receipt { batch, digest }: Receipt,
-    ) -> Result<Option<Found>, ClickHouseError> {
+    ) -> Result<Option<StoredRows>, ClickHouseError> {
         #[derive(Deserialize)]
         struct Heading {
             names: Vec<String>,
@@ -69,7 +70,7 @@ impl Server {
             return Ok(None);
         };
         let rows = format!("SELECT rows {entry}");
-        let found = Found {
+        let found = StoredRows {
             columns: names.into_iter().zip(types).collect(),
             rows: (self.query_bytes(&rows, "RawBLOB", usize::MAX).await?).unwrap_or_default(),
         };
@@ -77,7 +78,12 @@ impl Server {
     }
 }
 
-fn push_row(out: &mut Vec<u8>, Receipt { batch, digest }: Receipt, found: &Found, is_spent: bool) {
+fn push_row(
+    out: &mut Vec<u8>,
+    Receipt { batch, digest }: Receipt,
+    found: &StoredRows,
+    is_spent: bool,
+) {
     for id in [batch, digest] {
         push_string(out, id.to_string().as_bytes());
     }

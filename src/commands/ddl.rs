@@ -80,7 +80,7 @@ pub fn ddl(config: &Config) -> Result<Outcome> {
             Ok(None) => faults.push(format!(
                 "no record for {table} has a row that weir can read"
             )),
-            Err(bad) => faults.push(format!("{bad}. {}", bad.cure())),
+            Err(bad) => faults.push(format!("{bad}. {}", bad.hint())),
         }
     }
     for fault in &faults {

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use super::unknown::UnknownLog;
+use super::unknown::UnknownFieldLog;
 use super::{Encoder, Rows};
 use crate::format::Passed;
 use crate::record::Record;
 
-pub struct Chunk {
+pub struct EncodedChunk {
     pub rows: Rows,
     /// How many rows each record gave.
     pub counts: Vec<usize>,
-    unknown: UnknownLog,
+    unknown: UnknownFieldLog,
     passed: BTreeMap<Passed, u64>,
 }
 
@@ -21,7 +21,7 @@ impl Encoder {
         &mut self,
         records: impl Iterator<Item = Record<'a>>,
         most_bytes: usize,
-    ) -> Option<Chunk> {
+    ) -> Option<EncodedChunk> {
         let mut rows = Rows::new(self.plan());
         let encode = |record| {
             let count = self.encode(&record, &mut rows).ok();
@@ -30,7 +30,7 @@ impl Encoder {
         let counts: Option<_> = records.map(encode).collect();
         let unknown = std::mem::take(&mut self.scratch.unknown);
         let passed = std::mem::take(&mut self.passed);
-        Some(Chunk {
+        Some(EncodedChunk {
             rows,
             counts: counts?,
             unknown,
@@ -39,7 +39,7 @@ impl Encoder {
     }
 
     /// Adds the chunk's counts to its own, unless the chunk has an unknown field to report.
-    pub fn count_in(&mut self, chunk: &Chunk) -> bool {
+    pub fn count_in(&mut self, chunk: &EncodedChunk) -> bool {
         let is_counted = self.scratch.unknown.count_in(&chunk.unknown);
         for (kind, count) in chunk.passed.iter().filter(|_| is_counted) {
             *self.passed.entry(*kind).or_default() += count;

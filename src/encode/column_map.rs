@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use super::fault::{Fault, Outcome};
+use super::error::{EncodeError, EncodeResult};
 use super::layout::Slot;
 use crate::format::{Image, Part, Path, Step, is_placeholder};
 use crate::sql::TableName;
@@ -59,7 +59,7 @@ struct Branch {
     steps: Vec<(Step, Branch)>,
 }
 
-type Fill<'f> = dyn FnMut(usize, Part) -> Outcome + 'f;
+type Fill<'f> = dyn FnMut(usize, Part) -> EncodeResult + 'f;
 
 impl ColumnMap {
     pub fn add(&mut self, slot: usize, path: &Path) {
@@ -86,8 +86,8 @@ impl ColumnMap {
         slots: &[Slot],
         row: Image,
         may_have_placeholders: bool,
-        mut fill: impl FnMut(usize, Part) -> Outcome,
-    ) -> Outcome<bool> {
+        mut fill: impl FnMut(usize, Part) -> EncodeResult,
+    ) -> EncodeResult<bool> {
         let mut has_match = false;
         for (name, branch) in &self.roots {
             let Some(root) = row.member(name)? else {
@@ -95,7 +95,7 @@ impl ColumnMap {
             };
             let mut fill = |slot: usize, value: Part| {
                 has_match = true;
-                fill(slot, value).map_err(|fault| fault.in_field(&slots[slot].path.to_string()))
+                fill(slot, value).map_err(|error| error.in_field(&slots[slot].path.to_string()))
             };
             match may_have_placeholders && is_placeholder(root.json.raw().as_bytes()) {
                 true => branch.each_slot(&mut |slot| fill(slot, root))?,
@@ -107,7 +107,7 @@ impl ColumnMap {
 }
 
 impl Branch {
-    fn walk(&self, slots: &[Slot], value: Part, fill: &mut Fill) -> Outcome {
+    fn walk(&self, slots: &[Slot], value: Part, fill: &mut Fill) -> EncodeResult {
         self.slots.iter().try_for_each(|slot| fill(*slot, value))?;
         let Some((_, first)) = self.steps.first() else {
             return Ok(());
@@ -117,9 +117,9 @@ impl Branch {
             Ok(inside) => inside,
             Err(broken) => {
                 let slot = &slots[first.first_slot()];
-                let fault = Box::<Fault>::from(broken).in_embedded_json();
-                let fault = fault.with_value(value.json.raw().as_bytes());
-                return Err(fault.in_column(slot.column).in_field(&slot.path.root));
+                let error = Box::<EncodeError>::from(broken).in_embedded_json();
+                let error = error.with_value(value.json.raw().as_bytes());
+                return Err(error.in_column(slot.column).in_field(&slot.path.root));
             }
         };
         for (step, branch) in &self.steps {
@@ -130,7 +130,7 @@ impl Branch {
         Ok(())
     }
 
-    fn each_slot(&self, call: &mut dyn FnMut(usize) -> Outcome) -> Outcome {
+    fn each_slot(&self, call: &mut dyn FnMut(usize) -> EncodeResult) -> EncodeResult {
         self.slots.iter().try_for_each(|slot| call(*slot))?;
         let mut branches = self.steps.iter();
         branches.try_for_each(|(_, branch)| branch.each_slot(call))

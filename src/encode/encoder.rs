@@ -1,13 +1,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::changes::Application;
-use super::fault::{Fault, Kind, Outcome};
-use super::refusal::Refusal;
+use super::cdc::changes::ChangeWriter;
+use super::error::refusal::Refusal;
+use super::error::{EncodeError, EncodeResult, Problem};
+use super::json::writer::{RowWriter, Scratch};
 use super::tally::Operation;
-use super::writer::{Scratch, Writer};
-use super::{BadRecord, MAX_ROWS_OF_RECORD, Plan, Rows, UnknownSeen};
-use crate::format::{Decoder, Event, Format, Malformed, Objects, Passed, Tape, Unit, looks_like};
+use super::{BadRecord, MAX_ROWS_OF_RECORD, Plan, Rows, UnknownFieldCounts};
+use crate::columns::Unit;
+use crate::format::{Decoder, Event, Format, Malformed, Objects, Passed, looks_like};
+use crate::json::{JsonError, ReaderScratch};
 use crate::record::Record;
 
 /// Scratch space that a larger record needed is freed again.
@@ -17,7 +19,7 @@ const LARGEST_USUAL_RECORD: usize = 1 << 20;
 pub struct Encoder {
     plan: Arc<Plan>,
     pub(super) scratch: Scratch,
-    tape: Tape,
+    tape: ReaderScratch,
     decoder: Box<Decoder>,
     pub(super) passed: BTreeMap<Passed, u64>,
     looks_up: bool,
@@ -39,7 +41,7 @@ impl Encoder {
             scratch: Scratch::new(&plan.layout),
             plan,
             looks_up: false,
-            tape: Tape::default(),
+            tape: ReaderScratch::default(),
             decoder: Box::default(),
             passed: BTreeMap::new(),
         }
@@ -96,14 +98,14 @@ impl Encoder {
                 rows.keep(progress.rows);
                 Ok(progress.rows)
             }
-            Err(fault) => {
+            Err(error) => {
                 rows.roll_back();
                 self.scratch.seen.clear();
                 self.scratch.postponed.clear();
                 self.scratch.unchanged = Default::default();
                 self.scratch.unknown.restore_count(unknown_before);
-                let fault = self.blame_format(fault, record);
-                Err(BadRecord::new(*fault, &self.plan, value, progress.items))
+                let error = self.blame_format(error, record);
+                Err(BadRecord::new(*error, &self.plan, value, progress.items))
             }
         }
     }
@@ -125,7 +127,7 @@ impl Encoder {
     }
 
     /// The fields without a column since the last call. Each name is given once.
-    pub fn take_unknown_fields(&mut self) -> UnknownSeen {
+    pub fn take_unknown_fields(&mut self) -> UnknownFieldCounts {
         self.scratch.unknown.take()
     }
 
@@ -141,16 +143,16 @@ impl Encoder {
         record: &Record,
         rows: &mut Rows,
         progress: &mut Progress,
-    ) -> Outcome<Option<Passed>> {
+    ) -> EncodeResult<Option<Passed>> {
         let plan = &*self.plan;
         if let Some(file_origin) = record.file_origin {
             plan.admit_line(file_origin, record)?;
         }
-        let mut writer = Writer::new(&mut rows.buffers, &mut self.scratch, plan);
+        let mut writer = RowWriter::new(&mut rows.buffers, &mut self.scratch, plan);
         writer.spent_bytes = record.value.map_or(0, <[u8]>::len);
         let passed = match (&plan.rules, record.value) {
             (Some(rules), _) => {
-                let application = Application {
+                let change_writer = ChangeWriter {
                     writer: &mut writer,
                     needs: &mut rows.needs,
                     looks_up: self.looks_up,
@@ -161,7 +163,7 @@ impl Encoder {
                     changes: 0,
                     operation: Operation::Truncate,
                 };
-                write_changes(application, &mut self.decoder, progress)?
+                write_changes(change_writer, &mut self.decoder, progress)?
             }
             (None, None) => Some(Passed::Tombstone),
             (None, Some(value)) => {
@@ -170,7 +172,7 @@ impl Encoder {
                 let mut objects = Objects::open(value, std::mem::take(&mut self.tape))?;
                 while let Some(reader) = objects.next_row()? {
                     if progress.rows == MAX_ROWS_OF_RECORD {
-                        return Err(Fault::new(Kind::TooManyRows));
+                        return Err(EncodeError::new(Problem::TooManyRows));
                     }
                     writer.row(&plan.layout, record, reader)?;
                     progress.rows += 1;
@@ -190,28 +192,28 @@ impl Encoder {
 
     /// A record of another format fails in many ways, and its format explains them best.
     #[cold]
-    fn blame_format(&self, fault: Box<Fault>, record: &Record) -> Box<Fault> {
+    fn blame_format(&self, error: Box<EncodeError>, record: &Record) -> Box<EncodeError> {
         let is_foreign = matches!(
-            fault.kind,
-            Kind::Malformed(
+            error.kind,
+            Problem::Malformed(
                 Malformed::Envelope(_)
                     | Malformed::NoEnvelope
-                    | Malformed::NotAnObject(_)
+                    | Malformed::Json(JsonError::NotAnObject(_))
                     | Malformed::Key(_)
-            ) | Kind::NoFieldMatches
-                | Kind::UnknownField
-                | Kind::Refused(
+            ) | Problem::NoFieldMatches
+                | Problem::UnknownField
+                | Problem::Refused(
                     Refusal::Keyless
                         | Refusal::OpaqueKey
                         | Refusal::KeyNotSorted(_)
                         | Refusal::NoOldRow
                 )
         );
-        let has_no_envelope = matches!(fault.kind, Kind::Malformed(Malformed::NoEnvelope));
+        let has_no_envelope = matches!(error.kind, Problem::Malformed(Malformed::NoEnvelope));
         match other_format(&self.plan, record) {
             Some(found) if is_foreign => Refusal::OtherFormat(found).into(),
             None if has_no_envelope => Refusal::OtherFormat(Format::Json).into(),
-            _ => fault,
+            _ => error,
         }
     }
 
@@ -229,27 +231,27 @@ impl Encoder {
             unknown,
             ..Scratch::default()
         };
-        self.tape = Tape::default();
+        self.tape = ReaderScratch::default();
         *self.decoder = Decoder::default();
     }
 }
 
 #[inline(never)]
 fn write_changes(
-    mut application: Application,
+    mut change_writer: ChangeWriter,
     decoder: &mut Decoder,
     progress: &mut Progress,
-) -> Outcome<Option<Passed>> {
-    let plan = application.plan;
-    let event = plan.decode(decoder, application.record)?;
+) -> EncodeResult<Option<Passed>> {
+    let plan = change_writer.plan;
+    let event = plan.decode(decoder, change_writer.record)?;
     if let Event::Changes { source, .. } = &event {
         progress.source_time = source.time;
     }
-    let outcome = application.event(event);
-    progress.operation = application.operation;
-    (progress.rows, progress.items) = (application.rows, application.changes);
+    let outcome = change_writer.event(event);
+    progress.operation = change_writer.operation;
+    (progress.rows, progress.items) = (change_writer.rows, change_writer.changes);
     // The fields of a row that came out of an envelope may have any name.
-    application.writer.may_be_envelope &= matches!(
+    change_writer.writer.may_be_envelope &= matches!(
         plan.options.format,
         Format::Upsert | Format::DebeziumFlat | Format::Mongodb
     );

@@ -1,29 +1,29 @@
 //! What a line of a history file may lack that a table depends on.
 
 use super::Plan;
-use super::fault::{Fault, Outcome};
+use super::cdc::column::CdcColumn;
+use super::cdc::table_mode::TableMode;
+use super::error::refusal::Refusal;
+use super::error::{EncodeError, EncodeResult};
 use super::lineage::Lineage;
-use super::marks::Mark;
-use super::meaning::Meaning;
-use super::refusal::Refusal;
 use crate::format::Malformed;
 use crate::record::{FileOrigin, Record};
 
 impl Plan {
-    pub(super) fn admit_line(&self, file_origin: &FileOrigin, record: &Record) -> Outcome {
+    pub(super) fn admit_line(&self, file_origin: &FileOrigin, record: &Record) -> EncodeResult {
         if let Some(line_error) = file_origin.line_error {
             return Err(Malformed::Line(line_error).into());
         }
         if let Some(column) = self.untold_key_column(file_origin, record) {
-            return Err(Box::<Fault>::from(Refusal::LineLacksKey).in_column(column));
+            return Err(Box::<EncodeError>::from(Refusal::LineLacksKey).in_column(column));
         }
-        let is_log = (self.rules.as_ref()).is_some_and(|it| it.meaning == Meaning::History);
-        let version = Mark::Version(self.options.changelog.version_source);
-        let loses_order = is_log
+        let is_append = (self.rules.as_ref()).is_some_and(|it| it.mode == TableMode::Append);
+        let version = CdcColumn::Version(self.options.changelog.version_source);
+        let loses_order = is_append
             && !file_origin.is_row
             && file_origin.place.is_none()
-            && self.layout.slot_of(Lineage::Offset).is_some()
-            && !self.layout.has_mark(version);
+            && self.layout.lineage_slot(Lineage::Offset).is_some()
+            && !self.layout.has_cdc_column(version);
         match loses_order {
             true => Err(Refusal::LineLacksOrder.into()),
             false => Ok(()),

@@ -7,8 +7,8 @@ use jiff::tz::TimeZone;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::layout::Layout;
-use super::scalar::push_string;
 use super::{ChangelogOptions, Options};
+use crate::columns::push_string;
 use crate::format::Format;
 use crate::sql::{Check, Column, DefaultKind, Table};
 
@@ -37,12 +37,12 @@ pub fn fingerprint(table: &Table, options: &Options, layout: &Layout) -> u64 {
         column_map: _,
         changelog,
     } = options;
-    let mut facts = Facts(Vec::new());
-    facts.number(ENCODER_REVISION);
-    facts.choice(format);
-    facts.choice(unknown_fields);
+    let mut input = FingerprintInput(Vec::new());
+    input.number(ENCODER_REVISION);
+    input.choice(format);
+    input.choice(unknown_fields);
     if *format != Format::Json {
-        facts.changelog(changelog);
+        input.changelog(changelog);
     }
     for text in [
         &name.database,
@@ -51,32 +51,32 @@ pub fn fingerprint(table: &Table, options: &Options, layout: &Layout) -> u64 {
         partition_key,
         server_timezone,
     ] {
-        facts.text(text);
+        input.text(text);
     }
-    facts.number((*feeds_partitioned_view).into());
-    facts.list(engine_arguments.iter(), |facts, argument| {
-        facts.text(argument)
+    input.number((*feeds_partitioned_view).into());
+    input.list(engine_arguments.iter(), |input, argument| {
+        input.text(argument)
     });
-    facts.list(columns.iter(), Facts::column);
-    facts.list(checks.iter(), |facts, Check { name, expression }| {
-        facts.text(name);
-        facts.text(expression);
+    input.list(columns.iter(), FingerprintInput::column);
+    input.list(checks.iter(), |input, Check { name, expression }| {
+        input.text(name);
+        input.text(expression);
     });
-    facts.list(layout.zones.values(), Facts::zone);
+    input.list(layout.zones.values(), FingerprintInput::zone);
     // What follows adds nothing unless it is set, so that stored fingerprints stay valid.
     for slot in layout.slots.iter().filter(|slot| slot.is_mapped) {
-        facts.text(&slot.name);
-        facts.text(&slot.path.to_string());
+        input.text(&slot.name);
+        input.text(&slot.path.to_string());
     }
     if let Some(sharding) = sharding {
-        facts.text(&sharding.key);
+        input.text(&sharding.key);
     }
-    xxh3_64(&facts.0)
+    xxh3_64(&input.0)
 }
 
-struct Facts(Vec<u8>);
+struct FingerprintInput(Vec<u8>);
 
-impl Facts {
+impl FingerprintInput {
     fn changelog(&mut self, options: &ChangelogOptions) {
         let ChangelogOptions {
             truncate,
@@ -92,10 +92,10 @@ impl Facts {
         self.number((*version_epoch).into());
         self.choice(old_rows);
         self.choice(missing_documents);
-        self.list(primary_key.iter(), |facts, name| facts.text(name));
-        self.list(column_encodings.iter(), |facts, entry| {
-            facts.text(&entry.column);
-            facts.text(&entry.encoding.to_string());
+        self.list(primary_key.iter(), |input, name| input.text(name));
+        self.list(column_encodings.iter(), |input, entry| {
+            input.text(&entry.column);
+            input.text(&entry.encoding.to_string());
         });
     }
 
@@ -142,9 +142,9 @@ impl Facts {
                 changes.push((second, offset));
             }
         }
-        self.list(changes.into_iter(), |facts, (second, offset)| {
-            facts.number(second);
-            facts.number(offset.seconds().into());
+        self.list(changes.into_iter(), |input, (second, offset)| {
+            input.number(second);
+            input.number(offset.seconds().into());
         });
     }
 

@@ -6,29 +6,28 @@ use std::ops::Range;
 use jiff::tz::TimeZone;
 
 use super::UnusableTable;
+use super::cdc::column::CdcColumn;
 use super::column_map::{ColumnMap, MappedColumn, mapped_path};
+use super::json::shortcut::Shortcut;
 use super::lineage::Lineage;
-use super::marks::Mark;
-use super::names::Names;
-use super::node::{Compiler, Node, UnknownZone};
-use super::shortcut::Shortcut;
+use crate::columns::{ColumnNode, FieldNames, NodeCompiler, UnknownZone};
 use crate::format::Path;
 use crate::sql::{Column, ColumnType, DefaultKind, Table};
 
 #[derive(Debug)]
 pub struct Layout {
-    pub inputs: Vec<Input>,
+    pub inputs: Vec<InsertColumn>,
     pub slots: Vec<Slot>,
-    pub groups: Vec<Group>,
+    pub groups: Vec<NestedGroup>,
     /// Each with its slot.
     pub lineage: Vec<(Lineage, usize)>,
     /// Each with its slot.
-    pub marks: Vec<(Mark, usize)>,
+    pub cdc_columns: Vec<(CdcColumn, usize)>,
     /// Indexes into the table's columns.
     pub unsupported: Vec<usize>,
-    pub fields: Names,
+    pub fields: FieldNames,
     /// For each of `fields`, as are `shortcuts`.
-    pub targets: Vec<Target>,
+    pub targets: Vec<FieldTarget>,
     pub shortcuts: Vec<Option<Shortcut>>,
     pub column_map: ColumnMap,
     pub least_row_bytes: usize,
@@ -40,7 +39,7 @@ pub struct Layout {
 
 /// A column that the insert names.
 #[derive(Debug)]
-pub struct Input {
+pub struct InsertColumn {
     pub column: usize,
     pub column_type: ColumnType,
     /// The buffer that flags the rows that get the column's DEFAULT.
@@ -55,7 +54,7 @@ pub struct Input {
 pub struct Slot {
     pub name: String,
     pub column: usize,
-    pub node: Node,
+    pub node: ColumnNode,
     pub missing: Option<usize>,
     /// Where a row has its value: the field of its name, unless it is mapped.
     pub path: Path,
@@ -64,14 +63,14 @@ pub struct Slot {
 
 /// Arrays named `n.a`, `n.b` and so on, which ClickHouse requires to be equally long.
 #[derive(Debug)]
-pub struct Group {
-    pub names: Names,
+pub struct NestedGroup {
+    pub names: FieldNames,
     /// For each of `names`.
-    pub members: Vec<Target>,
+    pub members: Vec<FieldTarget>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Target {
+pub enum FieldTarget {
     Slot(usize),
     Group(usize),
     /// A column whose type weir cannot write.
@@ -81,25 +80,25 @@ pub enum Target {
 }
 
 impl Layout {
-    /// `marks` has an entry for each column, or none at all. `envelope_fields` need no column.
+    /// `cdc_columns` has an entry for each column, or none at all. `envelope_fields` need no column.
     pub fn new(
         table: &Table,
-        marks: &[Option<Mark>],
+        cdc_columns: &[Option<CdcColumn>],
         envelope_fields: &[&str],
         column_map: &[MappedColumn],
     ) -> Result<Self, UnusableTable> {
         let server_zone = table.server_timezone.clone();
-        let compiler = Compiler {
+        let compiler = NodeCompiler {
             server_zone,
-            ..Compiler::default()
+            ..NodeCompiler::default()
         };
-        let mut builder = Builder {
+        let mut builder = LayoutBuilder {
             compiler,
-            ..Builder::default()
+            ..LayoutBuilder::default()
         };
         for (index, column) in table.columns.iter().enumerate() {
             let place = || format!("{}.{}", table.name, column.name);
-            let mark = marks.get(index).copied().flatten();
+            let mark = cdc_columns.get(index).copied().flatten();
             builder
                 .add_column(index, column, mark.is_some())
                 .map_err(|UnknownZone(zone)| UnusableTable::UnknownZone {
@@ -115,7 +114,7 @@ impl Layout {
                         wanted: mark.usual_type(),
                     });
                 }
-                builder.marks.push((mark, builder.slots.len() - 1));
+                builder.cdc_columns.push((mark, builder.slots.len() - 1));
             } else if let Some(lineage) = lineage_of(column) {
                 if !slot.is_some_and(|slot| lineage.fits(&slot.node)) {
                     let (found, wanted) = (column.type_name.clone(), lineage.usual_type());
@@ -133,10 +132,11 @@ impl Layout {
             }
         }
         let has_document = builder
-            .marks
+            .cdc_columns
             .iter()
-            .any(|(mark, _)| *mark == Mark::Document);
-        if builder.slots.len() == builder.lineage.len() + builder.marks.len() && !has_document {
+            .any(|(mark, _)| *mark == CdcColumn::Document);
+        if builder.slots.len() == builder.lineage.len() + builder.cdc_columns.len() && !has_document
+        {
             return Err(
                 match builder
                     .unsupported
@@ -155,34 +155,42 @@ impl Layout {
         }
         for name in envelope_fields {
             if builder.fields.iter().all(|(field, _)| field != name) {
-                builder.fields.push(((*name).to_owned(), Target::Taken));
+                builder
+                    .fields
+                    .push(((*name).to_owned(), FieldTarget::Taken));
             }
         }
         Ok(builder.finish())
     }
 
-    pub fn has_mark(&self, mark: Mark) -> bool {
-        self.slot_with(mark).is_some()
+    pub fn has_cdc_column(&self, mark: CdcColumn) -> bool {
+        self.cdc_slot(mark).is_some()
     }
 
-    pub fn slot_with(&self, mark: Mark) -> Option<usize> {
-        self.marks.iter().find(|it| it.0 == mark).map(|it| it.1)
+    pub fn cdc_slot(&self, mark: CdcColumn) -> Option<usize> {
+        self.cdc_columns
+            .iter()
+            .find(|it| it.0 == mark)
+            .map(|it| it.1)
     }
 
-    pub fn slot_of(&self, lineage: Lineage) -> Option<usize> {
+    pub fn lineage_slot(&self, lineage: Lineage) -> Option<usize> {
         self.lineage
             .iter()
             .find(|it| it.0 == lineage)
             .map(|it| it.1)
     }
 
-    pub fn mark_of(&self, slot: usize) -> Option<Mark> {
-        self.marks.iter().find(|it| it.1 == slot).map(|it| it.0)
+    pub fn cdc_column_of(&self, slot: usize) -> Option<CdcColumn> {
+        self.cdc_columns
+            .iter()
+            .find(|it| it.1 == slot)
+            .map(|it| it.0)
     }
 
     /// Whether the slot holds some of the source's row, and not a fact about a change.
     pub fn holds_row_value(&self, slot: usize) -> bool {
-        matches!(self.mark_of(slot), None | Some(Mark::Document))
+        matches!(self.cdc_column_of(slot), None | Some(CdcColumn::Document))
             && self.lineage.iter().all(|it| it.1 != slot)
     }
 
@@ -196,7 +204,7 @@ impl Layout {
         mapped.filter(move |slot| self.fields.find_either(&slot.path.root) == Some(field))
     }
 
-    pub fn input_of(&self, column: usize) -> Option<&Input> {
+    pub fn input_of(&self, column: usize) -> Option<&InsertColumn> {
         let position = self
             .inputs
             .binary_search_by_key(&column, |input| input.column);
@@ -205,35 +213,35 @@ impl Layout {
 }
 
 #[derive(Default)]
-struct Builder {
-    compiler: Compiler,
-    inputs: Vec<Input>,
+struct LayoutBuilder {
+    compiler: NodeCompiler,
+    inputs: Vec<InsertColumn>,
     slots: Vec<Slot>,
     lineage: Vec<(Lineage, usize)>,
-    marks: Vec<(Mark, usize)>,
+    cdc_columns: Vec<(CdcColumn, usize)>,
     unsupported: Vec<usize>,
-    fields: Vec<(String, Target)>,
-    groups: BTreeMap<String, Vec<(String, Target)>>,
+    fields: Vec<(String, FieldTarget)>,
+    groups: BTreeMap<String, Vec<(String, FieldTarget)>>,
     column_map: ColumnMap,
 }
 
-impl Builder {
+impl LayoutBuilder {
     fn add_column(
         &mut self,
         index: usize,
         column: &Column,
-        is_marked: bool,
+        is_cdc_column: bool,
     ) -> Result<(), UnknownZone> {
         let name = &column.name;
         let column_type = ColumnType::parse(&column.type_name);
         let is_array = column.type_name.starts_with("Array(")
             || matches!(column_type, Some(ColumnType::Array(_)));
-        let is_lineage = is_marked || lineage_of(column).is_some();
+        let is_lineage = is_cdc_column || lineage_of(column).is_some();
         let target = match column_type {
-            _ if is_computed(column) => Target::Taken,
+            _ if is_computed(column) => FieldTarget::Taken,
             None => {
                 self.unsupported.push(index);
-                Target::Unsupported(index)
+                FieldTarget::Unsupported(index)
             }
             Some(ColumnType::Nested(members)) if !has_default(column) && !is_lineage => {
                 return self.add_nested(index, name, members);
@@ -241,9 +249,9 @@ impl Builder {
             Some(column_type) => {
                 let slot = self.add_input(index, column, column_type)?;
                 if is_lineage {
-                    Target::Taken
+                    FieldTarget::Taken
                 } else {
-                    Target::Slot(slot)
+                    FieldTarget::Slot(slot)
                 }
             }
         };
@@ -255,7 +263,7 @@ impl Builder {
         {
             // Lineage arrays take part in the check of lengths.
             let target = if is_lineage {
-                Target::Slot(self.slots.len().saturating_sub(1))
+                FieldTarget::Slot(self.slots.len().saturating_sub(1))
             } else {
                 target
             };
@@ -270,13 +278,14 @@ impl Builder {
     /// For the column that was added last, if it is one that a field would fill by itself.
     fn map_column(&mut self, column: usize, path: &Path) -> Option<()> {
         let (_, target) = self.fields.last_mut()?;
-        let Target::Slot(index) = *target else {
+        let FieldTarget::Slot(index) = *target else {
             return None;
         };
         let mut members = self.groups.values().flatten();
-        let is_member = members.any(|(_, it)| matches!(it, Target::Slot(own) if *own == index));
+        let is_member =
+            members.any(|(_, it)| matches!(it, FieldTarget::Slot(own) if *own == index));
         let slot = Some(&mut self.slots[index]).filter(|it| it.column == column && !is_member)?;
-        (*target, slot.path, slot.is_mapped) = (Target::Taken, path.clone(), true);
+        (*target, slot.path, slot.is_mapped) = (FieldTarget::Taken, path.clone(), true);
         self.column_map.add(index, path);
         Some(())
     }
@@ -300,7 +309,7 @@ impl Builder {
             path: Path::of_field(&column.name),
             is_mapped: false,
         });
-        self.inputs.push(Input {
+        self.inputs.push(InsertColumn {
             column: index,
             column_type,
             missing,
@@ -324,7 +333,7 @@ impl Builder {
             let array = self.compiler.array(member_type, &name)?;
             let first_sent = array.offsets + usize::from(!buffers.is_empty());
             buffers.extend(first_sent..self.compiler.holds_offsets.len());
-            let target = Target::Slot(self.slots.len());
+            let target = FieldTarget::Slot(self.slots.len());
             self.fields.push((name.clone(), target));
             self.groups
                 .entry(group.to_owned())
@@ -335,12 +344,12 @@ impl Builder {
                 is_mapped: false,
                 name,
                 column,
-                node: Node::Array(array),
+                node: ColumnNode::Array(array),
                 missing: None,
             });
         }
         let (column_type, slots) = (ColumnType::Nested(members), first_slot..self.slots.len());
-        self.inputs.push(Input {
+        self.inputs.push(InsertColumn {
             column,
             column_type,
             missing: None,
@@ -354,15 +363,17 @@ impl Builder {
         let mut groups = Vec::new();
         for (name, members) in self.groups {
             let (list, members): (_, Vec<_>) = members.into_iter().unzip();
-            let is_lineage = |target: &Target| matches!(target, Target::Slot(slot) if self.lineage.iter().any(|(_, own)| own == slot));
+            let is_lineage = |target: &FieldTarget| matches!(target, FieldTarget::Slot(slot) if self.lineage.iter().any(|(_, own)| own == slot));
             let is_taken = members.iter().any(is_lineage)
-                || members.iter().all(|member| matches!(member, Target::Taken));
+                || members
+                    .iter()
+                    .all(|member| matches!(member, FieldTarget::Taken));
             let target = if is_taken {
-                Target::Taken
+                FieldTarget::Taken
             } else {
-                Target::Group(groups.len())
+                FieldTarget::Group(groups.len())
             };
-            groups.push(Group {
+            groups.push(NestedGroup {
                 names: self.compiler.names(format!("{name}."), list),
                 members,
             });
@@ -374,7 +385,7 @@ impl Builder {
             let lower = root.to_lowercase();
             let mut known = self.fields.iter();
             if known.all(|(field, _)| field.to_lowercase() != lower) {
-                self.fields.push((root.to_owned(), Target::Taken));
+                self.fields.push((root.to_owned(), FieldTarget::Taken));
             }
         }
         let (list, targets): (_, Vec<_>) = self.fields.into_iter().unzip();
@@ -392,7 +403,7 @@ impl Builder {
             slots: self.slots,
             groups,
             lineage: self.lineage,
-            marks: self.marks,
+            cdc_columns: self.cdc_columns,
             unsupported: self.unsupported,
             fields,
             targets,

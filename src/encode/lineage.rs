@@ -1,11 +1,9 @@
 //! Columns that tell which Kafka record a row came from.
 
-use super::fault::{Fault, Kind, Misfit, Outcome};
-use super::node::{Array, Node};
-use super::number::push_integer;
-use super::scalar::{Scalar, Token};
-use super::writer::Writer;
-use crate::format::{Reader, Unit};
+use super::error::{EncodeError, EncodeResult, Problem};
+use super::json::writer::RowWriter;
+use crate::columns::{Array, BadValue, ColumnNode, Literal, Scalar, Unit, push_integer};
+use crate::json::JsonReader;
 use crate::record::Record;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,9 +46,10 @@ impl Lineage {
         }
     }
 
-    pub fn fits(self, node: &Node) -> bool {
-        let is_text =
-            |node: &Node| matches!(node.scalar(), Some(Scalar::String | Scalar::FixedString(_)));
+    pub fn fits(self, node: &ColumnNode) -> bool {
+        let is_text = |node: &ColumnNode| {
+            matches!(node.scalar(), Some(Scalar::String | Scalar::FixedString(_)))
+        };
         let is_count = matches!(node.scalar(), Some(Scalar::FixedPoint(_) | Scalar::String));
         match (self, node) {
             (Self::Key, _) => true,
@@ -59,10 +58,12 @@ impl Lineage {
             (Self::Timestamp | Self::TimestampMs, _) => {
                 is_count || matches!(node.scalar(), Some(Scalar::Instant(_)))
             }
-            (Self::Headers, Node::Map(array) | Node::Array(array)) => array
+            (Self::Headers, ColumnNode::Map(array) | ColumnNode::Array(array)) => array
                 .pair()
                 .is_some_and(|(name, value)| is_text(name) && is_text(value)),
-            (Self::HeaderNames | Self::HeaderValues, Node::Array(array)) => is_text(&array.element),
+            (Self::HeaderNames | Self::HeaderValues, ColumnNode::Array(array)) => {
+                is_text(&array.element)
+            }
             _ => false,
         }
     }
@@ -79,10 +80,15 @@ impl Lineage {
     }
 }
 
-impl Writer<'_> {
+impl RowWriter<'_> {
     /// Tells whether the record has this part.
     #[inline]
-    pub fn lineage(&mut self, lineage: Lineage, node: &Node, record: &Record) -> Outcome<bool> {
+    pub fn lineage(
+        &mut self,
+        lineage: Lineage,
+        node: &ColumnNode,
+        record: &Record,
+    ) -> EncodeResult<bool> {
         let outcome = match (lineage, record.timestamp_ms, record.key) {
             (Lineage::Topic, ..) => self.bytes(node, record.topic.as_bytes()),
             (Lineage::Partition | Lineage::Offset, ..) => match (lineage, record.place()) {
@@ -95,26 +101,30 @@ impl Writer<'_> {
             (Lineage::Key, _, Some(key)) => self.key(node, key),
             (Lineage::Timestamp | Lineage::TimestampMs | Lineage::Key, ..) => return Ok(false),
             _ => match node {
-                Node::Map(array) | Node::Array(array) => self.headers(lineage, array, record),
+                ColumnNode::Map(array) | ColumnNode::Array(array) => {
+                    self.headers(lineage, array, record)
+                }
                 _ => return Ok(false),
             },
         };
-        outcome.map(|()| true).map_err(|mut fault| {
-            if let Kind::Misfit(misfit) = fault.kind {
-                fault.kind = Kind::LineageMisfit(lineage.part(), misfit);
+        outcome.map(|()| true).map_err(|mut error| {
+            if let Problem::BadValue(bad_value) = error.kind {
+                error.kind = Problem::BadMetadata(lineage.part(), bad_value);
             }
-            fault
+            error
         })
     }
 
-    pub fn count(&mut self, node: &Node, count: i64) -> Outcome {
+    pub fn count(&mut self, node: &ColumnNode, count: i64) -> EncodeResult {
         let mut digits = itoa::Buffer::new();
         let digits = digits.format(count).as_bytes();
-        self.with_scalar(node, |scalar, out| scalar.write(Token::Number(digits), out))
-            .map_err(|misfit| Box::<Fault>::from(misfit).with_value(digits))
+        self.with_scalar(node, |scalar, out| {
+            scalar.write(Literal::Number(digits), out)
+        })
+        .map_err(|bad_value| Box::<EncodeError>::from(bad_value).with_value(digits))
     }
 
-    fn timestamp(&mut self, node: &Node, milliseconds: i64, unit: i64) -> Outcome {
+    fn timestamp(&mut self, node: &ColumnNode, milliseconds: i64, unit: i64) -> EncodeResult {
         let Some(Scalar::Instant(instants)) = node.scalar() else {
             return self.count(node, milliseconds.div_euclid(unit));
         };
@@ -126,32 +136,32 @@ impl Writer<'_> {
             );
             Ok(())
         })
-        .map_err(|misfit| {
-            Box::<Fault>::from(misfit).with_value(milliseconds.to_string().as_bytes())
+        .map_err(|bad_value| {
+            Box::<EncodeError>::from(bad_value).with_value(milliseconds.to_string().as_bytes())
         })
     }
 
-    pub fn bytes(&mut self, node: &Node, bytes: &[u8]) -> Outcome {
+    pub fn bytes(&mut self, node: &ColumnNode, bytes: &[u8]) -> EncodeResult {
         self.spend(bytes.len())?;
         self.with_scalar(node, |scalar, out| scalar.write_bytes(bytes, out))
-            .map_err(|misfit| Box::<Fault>::from(misfit).with_value(bytes))
+            .map_err(|bad_value| Box::<EncodeError>::from(bad_value).with_value(bytes))
     }
 
     /// A string column gets the key's bytes. For other types the key is text or JSON.
-    fn key(&mut self, node: &Node, key: &[u8]) -> Outcome {
+    fn key(&mut self, node: &ColumnNode, key: &[u8]) -> EncodeResult {
         match node.scalar() {
             Some(Scalar::String | Scalar::FixedString(_)) => self.bytes(node, key),
             Some(_) if !key.starts_with(b"\"") => self.bytes(node, key),
             _ => self
                 .json_key(node, key)
-                .map_err(|fault| fault.in_embedded_json().with_value(key)),
+                .map_err(|error| error.in_embedded_json().with_value(key)),
         }
     }
 
-    fn json_key(&mut self, node: &Node, key: &[u8]) -> Outcome {
+    fn json_key(&mut self, node: &ColumnNode, key: &[u8]) -> EncodeResult {
         self.spend(key.len())?;
-        let text = str::from_utf8(key).map_err(|_| Misfit::WRONG_KIND)?;
-        let mut reader = Reader::new(text, std::mem::take(&mut self.scratch.spare_tape));
+        let text = str::from_utf8(key).map_err(|_| BadValue::WRONG_KIND)?;
+        let mut reader = JsonReader::new(text, std::mem::take(&mut self.scratch.spare_tape));
         let peek = reader.peek()?;
         self.value(node, &mut reader, peek)?;
         reader.finish()?;
@@ -159,13 +169,13 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn headers(&mut self, lineage: Lineage, array: &Array, record: &Record) -> Outcome {
+    fn headers(&mut self, lineage: Lineage, array: &Array, record: &Record) -> EncodeResult {
         let (names, values) = match (lineage, array.pair()) {
             (Lineage::Headers, Some((names, values))) => (Some(names), Some(values)),
             (Lineage::HeaderNames, _) => (Some(&*array.element), None),
             _ => (None, Some(&*array.element)),
         };
-        let mut write = |name: &[u8], value: Option<&[u8]>| -> Outcome {
+        let mut write = |name: &[u8], value: Option<&[u8]>| -> EncodeResult {
             self.spend(array.least_element_bytes)?;
             for (node, bytes) in [(names, Some(name)), (values, value)] {
                 match (node, bytes) {

@@ -8,73 +8,44 @@
 //! it: values, null flags or array offsets. The encoder appends to those buffers while it parses.
 //! Sealing puts them end to end.
 //!
-//! For a changelog, the table's engine gives the changes their meaning (`meaning`), its keys decide
+//! For a changelog, the table's engine gives the changes their meaning (`mode`), its keys decide
 //! when a change needs its old row (`placement`), and `changes` writes the rows that follow.
 
-mod bad_record;
-mod before;
-mod block;
-mod buffer;
-mod changes;
-mod check_query;
+mod cdc;
 mod chunk;
 mod column_map;
-mod decoded;
-mod derived;
-mod dictionary;
 mod encoder;
-mod fault;
+pub mod error;
 mod file_origin;
 mod fingerprint;
-mod image_row;
-mod json_column;
-mod json_text;
+mod json;
 mod layout;
 mod lineage;
-mod marks;
-mod meaning;
-mod names;
-mod nested;
-mod node;
-mod number;
-mod object;
-mod old_rows;
+mod lookup;
 mod options;
-mod placement;
 mod plan;
-mod refusal;
-mod row;
 mod rows;
-mod scalar;
-mod shortcut;
 mod statement;
 mod tally;
 #[cfg(test)]
-pub mod tests;
-mod time;
-mod time_text;
-mod truncate;
+pub mod testing;
 mod unknown;
-mod usual_time;
-mod version;
-mod writer;
 
-pub use bad_record::{BadRecord, excerpt};
-pub use block::Block;
-pub use chunk::Chunk;
+pub use cdc::column::is_own_column;
+pub use chunk::EncodedChunk;
 pub use column_map::{MappedColumn, mapped_path};
 pub use encoder::Encoder;
-pub use marks::is_own_column;
-pub use old_rows::{Completed, Found, Incomplete, Lookup};
+pub use error::bad_record::{BadRecord, excerpt};
+pub use lookup::{CompletedRows, CompletionError, Lookup, StoredRows};
 pub use options::{
     ChangelogOptions, ColumnEncoding, MissingDocuments, OldRows, Options, Truncate, UnknownFields,
     VersionSource,
 };
 pub use plan::{Plan, UnusableTable};
 pub use rows::Rows;
-pub use scalar::{push_string, push_varint};
+pub use statement::seal::Block;
 pub use tally::Tally;
-pub use unknown::UnknownSeen;
+pub use unknown::UnknownFieldCounts;
 
 /// What one record may expand to. Small input can ask for much: `[null, null, …]` for an array of
 /// wide values, or many objects that each repeat a large key.

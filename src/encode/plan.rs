@@ -3,15 +3,15 @@ use std::sync::Arc;
 use jiter::Peek;
 use rustc_hash::FxHashSet;
 
-use super::Options;
-use super::bad_record::excerpt;
-use super::derived::Derived;
-use super::fault::Outcome;
+use super::cdc::table_mode::{CdcRules, TableMode};
+use super::error::EncodeResult;
 use super::fingerprint::fingerprint;
-use super::layout::{Layout, Target};
-use super::meaning::{Meaning, Rules};
-use super::statement::{Form, list};
-use crate::format::{Decoder, Event, FLAT_FIELDS, Format, Image, Objects, Reader, Tape};
+use super::layout::{FieldTarget, Layout};
+use super::statement::derived::DerivedColumns;
+use super::statement::insert::{InsertForm, list};
+use super::{Options, excerpt};
+use crate::format::{Decoder, Event, FLAT_FIELDS, Format, Image, Objects};
+use crate::json::{JsonReader, ReaderScratch};
 use crate::record::Record;
 use crate::sql::Table;
 
@@ -24,10 +24,10 @@ pub struct Plan {
     fingerprint: u64,
     pub(super) options: Options,
     pub(super) layout: Layout,
-    pub(super) derived: Derived,
-    pub(super) form: Form,
+    pub(super) derived: DerivedColumns,
+    pub(super) form: InsertForm,
     /// `None` for the `json` format.
-    pub(super) rules: Option<Rules>,
+    pub(super) rules: Option<CdcRules>,
     /// Starts the names that weir's queries add. No column's name starts with it.
     pub(super) own_prefix: String,
     stores_wrapper: bool,
@@ -74,17 +74,19 @@ pub enum UnusableTable {
 impl Plan {
     pub fn new(table: Arc<Table>, options: &Options) -> Result<Self, UnusableTable> {
         let engine = (options.format != Format::Json)
-            .then(|| Meaning::of(&table, options.changelog.version_source))
+            .then(|| TableMode::of(&table, options.changelog.version_source))
             .transpose()?;
-        let marks = engine.as_ref().map_or(&[][..], |(_, marks)| marks);
+        let cdc_columns = engine
+            .as_ref()
+            .map_or(&[][..], |(_, cdc_columns)| cdc_columns);
         let envelope_fields = match options.format {
             Format::DebeziumFlat => &FLAT_FIELDS[..],
             _ => &[],
         };
-        let layout = Layout::new(&table, marks, envelope_fields, &options.column_map)?;
-        let derived = Derived::new(&table, &layout);
+        let layout = Layout::new(&table, cdc_columns, envelope_fields, &options.column_map)?;
+        let derived = DerivedColumns::new(&table, &layout);
         let rules = engine
-            .map(|(meaning, _)| Rules::new(meaning, &table, &layout, &derived, &options.changelog))
+            .map(|(mode, _)| CdcRules::new(mode, &table, &layout, &derived, &options.changelog))
             .transpose()?;
         let mut own_prefix = "weir_".to_owned();
         while table
@@ -96,7 +98,7 @@ impl Plan {
         }
         Ok(Self {
             fingerprint: fingerprint(&table, options, &layout),
-            form: Form::choose(&layout, &derived),
+            form: InsertForm::choose(&layout, &derived),
             stores_wrapper: ["schema", "payload"]
                 .iter()
                 .any(|name| layout.fields.find_either(name).is_some()),
@@ -137,7 +139,7 @@ impl Plan {
     /// The columns that say which record a row came from.
     pub fn lineage_columns(&self) -> Vec<&str> {
         let lineage = self.layout.lineage.iter().map(|(_, slot)| slot);
-        let slots = lineage.chain(self.layout.marks.iter().map(|(_, slot)| slot));
+        let slots = lineage.chain(self.layout.cdc_columns.iter().map(|(_, slot)| slot));
         slots.map(|slot| &*self.layout.slots[*slot].name).collect()
     }
 
@@ -169,9 +171,9 @@ impl Plan {
         report.collect()
     }
 
-    fn collect_keys(&self, record: &Record, keys: &mut Vec<String>) -> Outcome {
+    fn collect_keys(&self, record: &Record, keys: &mut Vec<String>) -> EncodeResult {
         let mut known = FxHashSet::default();
-        let mut collect = |reader: &mut Reader| -> Outcome {
+        let mut collect = |reader: &mut JsonReader| -> EncodeResult {
             let mut next = reader.known_object()?;
             while let Some(key) = next {
                 if keys.len() < MAX_REPORTED_FIELDS && known.insert(key.to_owned()) {
@@ -187,7 +189,7 @@ impl Plan {
         if self.rules.is_none() {
             let value =
                 self.objects_of(&mut decoder, record.value.unwrap_or_default(), &mut inside);
-            let mut objects = Objects::open(value, Tape::default())?;
+            let mut objects = Objects::open(value, ReaderScratch::default())?;
             while let Some(reader) = objects.next_row()? {
                 collect(reader)?;
             }
@@ -222,19 +224,19 @@ impl Plan {
         &self,
         decoder: &'a mut Decoder,
         record: &Record<'a>,
-    ) -> Outcome<Event<'a>> {
+    ) -> EncodeResult<Event<'a>> {
         let key_field = self.options.changelog.key_field();
         Ok(decoder.decode(self.options.format, key_field, record)?)
     }
 
-    fn filled_by(&self, target: Target) -> Option<String> {
+    fn filled_by(&self, target: FieldTarget) -> Option<String> {
         match target {
-            Target::Slot(slot) => Some(self.layout.slots[slot].name.clone()),
-            Target::Group(group) => {
+            FieldTarget::Slot(slot) => Some(self.layout.slots[slot].name.clone()),
+            FieldTarget::Group(group) => {
                 let members = self.layout.groups[group].members.iter();
                 Some(list(members.filter_map(|member| self.filled_by(*member))))
             }
-            Target::Unsupported(_) | Target::Taken => None,
+            FieldTarget::Unsupported(_) | FieldTarget::Taken => None,
         }
     }
 }

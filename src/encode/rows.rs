@@ -1,6 +1,6 @@
-use super::buffer::Buffer;
-use super::old_rows::Needs;
+use super::lookup::Needs;
 use super::{Plan, Tally};
+use crate::columns::Buffer;
 
 const COPIES_IN_LOOKUP: usize = 3;
 

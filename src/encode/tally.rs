@@ -1,7 +1,8 @@
 //! What a run of rows was made from, for the metrics. It has no part in any fingerprint.
 
-use super::marks::Op;
-use crate::format::{Change, Unit};
+use super::cdc::column::RowKind;
+use crate::columns::Unit;
+use crate::format::Change;
 
 /// What a record did at its source. All the changes of one record are of one kind.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,18 +36,18 @@ impl Operation {
         }
     }
 
-    pub(super) fn of_row(op: Op) -> Self {
+    pub(super) fn of_row(op: RowKind) -> Self {
         match op {
-            Op::Insert => Self::Insert,
-            Op::UpdateBefore | Op::UpdateAfter => Self::Update,
-            Op::Delete => Self::Delete,
-            Op::Truncate => Self::Truncate,
+            RowKind::Insert => Self::Insert,
+            RowKind::UpdateBefore | RowKind::UpdateAfter => Self::Update,
+            RowKind::Delete => Self::Delete,
+            RowKind::Truncate => Self::Truncate,
         }
     }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Count {
+pub struct OperationCount {
     pub records: u64,
     pub rows: u64,
     /// Of the records' keys and values.
@@ -55,16 +56,16 @@ pub struct Count {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
-    counts: [Count; 4],
+    counts: [OperationCount; 4],
     /// Of the first change that has one.
     source_time: Option<(i64, Unit)>,
 }
 
 impl Tally {
     /// The operations that occur.
-    pub fn counts(&self) -> impl Iterator<Item = (Operation, Count)> {
+    pub fn counts(&self) -> impl Iterator<Item = (Operation, OperationCount)> {
         let all = Operation::ALL.into_iter().zip(self.counts);
-        all.filter(|(_, count)| *count != Count::default())
+        all.filter(|(_, count)| *count != OperationCount::default())
     }
 
     /// When the source made the first change that says so, in seconds since 1970.
@@ -100,7 +101,7 @@ impl Tally {
     /// For a lookup, which writes the rows of the same records anew.
     pub(super) fn without_rows(&self) -> Self {
         Self {
-            counts: self.counts.map(|count| Count { rows: 0, ..count }),
+            counts: self.counts.map(|count| OperationCount { rows: 0, ..count }),
             source_time: self.source_time,
         }
     }

@@ -1,26 +1,26 @@
 use rustc_hash::FxHashSet;
 
-use super::bad_record::excerpt;
+use super::excerpt;
 
 const MAX_NAMES: usize = 1000;
 const MAX_NAME_BYTES: usize = 256;
 
 /// Fields that had no column.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct UnknownSeen {
+pub struct UnknownFieldCounts {
     pub count: u64,
     pub new_names: Vec<String>,
 }
 
 #[derive(Default)]
-pub struct UnknownLog {
+pub struct UnknownFieldLog {
     pub most_names: Option<usize>,
-    seen: UnknownSeen,
+    seen: UnknownFieldCounts,
     reported: FxHashSet<Vec<u8>>,
     name: Vec<u8>,
 }
 
-impl UnknownLog {
+impl UnknownFieldLog {
     pub fn note(&mut self, prefix: &str, key: &str) {
         self.seen.count += 1;
         if self.reported.len() == self.most_names.unwrap_or(MAX_NAMES) {
@@ -56,7 +56,7 @@ impl UnknownLog {
         self.seen.count = count;
     }
 
-    pub fn take(&mut self) -> UnknownSeen {
+    pub fn take(&mut self) -> UnknownFieldCounts {
         std::mem::take(&mut self.seen)
     }
 }

@@ -6,7 +6,9 @@ use super::encoding::{Field, Fields};
 use super::event::Action;
 use super::objects::json_text;
 use super::schemas::Schemas;
-use super::{Changes, Encoding, Event, Json, Key, KeyNames, Malformed, Passed, Source, Unit};
+use super::{Changes, Encoding, Event, Key, KeyNames, Malformed, Passed, Source};
+use crate::columns::Unit;
+use crate::json::Json;
 
 pub fn decode<'a>(
     value: Option<&'a [u8]>,

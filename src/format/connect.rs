@@ -5,7 +5,9 @@ use jiter::Peek;
 use super::encoding::{Field, Fields, MAX_SCALE};
 use super::objects::json_text;
 use super::schemas::Schemas;
-use super::{Encoding, Json, MAX_RECORD_BYTES, Malformed, Part, Unit, plain_string, skim};
+use super::{Encoding, MAX_RECORD_BYTES, Malformed, Part};
+use crate::columns::Unit;
+use crate::json::{Json, plain_string, skim};
 
 /// The payload with its schema, or else all of the text with `undeclared`. `None` is a tombstone.
 pub fn unwrap<'a>(

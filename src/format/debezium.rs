@@ -6,9 +6,11 @@ use super::decoder::{KeySource, Texts};
 use super::outline::Outline;
 use super::source::Position;
 use super::{
-    Change, Delta, Encoding, Event, Image, Json, Key, KeyNames, Malformed, Old, Part, Passed,
-    Snapshot, Source, Unit,
+    Change, Delta, Encoding, Event, Image, Key, KeyNames, Malformed, Old, Part, Passed, Snapshot,
+    Source,
 };
+use crate::columns::Unit;
+use crate::json::Json;
 
 const NO_NEW_ROW: Malformed = Malformed::Envelope("its \"after\" has no row");
 

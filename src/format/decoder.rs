@@ -1,9 +1,12 @@
 use jiter::Peek;
 
-use super::outline::{Habits, Outline};
+use super::outline::{EnvelopeCache, Outline};
 use super::schemas::Schemas;
-use super::{Encoding, Event, Format, Json, Malformed, Part};
-use super::{canal, connect, debezium, maxwell, mongodb, snapshot, upsert};
+use super::{
+    Encoding, Event, Format, Malformed, Part, canal, connect, debezium, maxwell, mongodb, snapshot,
+    upsert,
+};
+use crate::json::{Json, JsonError};
 use crate::record::Record;
 
 /// More than any format has strings that hold JSON.
@@ -14,7 +17,7 @@ const TEXT_BUFFERS: usize = 14;
 pub struct Decoder {
     value_schemas: Schemas,
     key_schemas: Schemas,
-    habits: Habits,
+    caches: EnvelopeCache,
     texts: [String; TEXT_BUFFERS],
 }
 
@@ -52,10 +55,10 @@ impl Decoder {
         };
         if let Format::Debezium | Format::DebeziumMongodb = format {
             let outline = &mut Outline::default();
-            let skim = |payload| outline.skim(payload, &mut self.habits);
+            let skim = |payload| outline.skim(payload, &mut self.caches);
             let value = connect::unwrap_skimming(record.value, schemas, undeclared, skim)?;
             if let Some(value) = value {
-                outline.read(value.json, &mut self.habits)?;
+                outline.read(value.json, &mut self.caches)?;
             }
             return match format {
                 Format::Debezium => debezium::relational(value, outline, key),
@@ -105,7 +108,7 @@ impl<'a> Texts<'a> {
     /// The JSON that a string holds, or the value itself if it is no string.
     pub fn inside(&mut self, json: Json<'a>) -> Result<Json<'a>, Malformed> {
         match json.peek() {
-            Peek::String => json.text_in(self.buffer()?).map(Json::new),
+            Peek::String => Ok(Json::new(json.text_in(self.buffer()?)?)),
             _ => Ok(json),
         }
     }
@@ -126,7 +129,7 @@ impl<'a> Texts<'a> {
     }
 
     pub fn buffer(&mut self) -> Result<&'a mut String, Malformed> {
-        let buffer = self.0.next().ok_or(Malformed::TooDeep)?;
+        let buffer = self.0.next().ok_or(JsonError::TooDeep)?;
         buffer.clear();
         Ok(buffer)
     }

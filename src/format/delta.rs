@@ -4,7 +4,8 @@ use jiter::Peek;
 
 use super::decoder::Texts;
 use super::render::push_quoted;
-use super::{Encoding, Json, MAX_NESTING, Malformed, Part};
+use super::{Encoding, Malformed, Part};
+use crate::json::{Json, JsonError, MAX_NESTING};
 
 const BROKEN: Malformed = Malformed::Envelope("its \"updateDescription\" cannot be read");
 
@@ -115,7 +116,7 @@ impl<'a> Delta<'a> {
 impl Lists<'_> {
     fn path_of(self, name: &str) -> Result<Vec<String>, Malformed> {
         let steps = self.spelled_out.map(|it| it.pick([name])).transpose()?;
-        let step = |step: Result<Json, Malformed>| match step? {
+        let step = |step: Result<Json, JsonError>| match step? {
             step if step.peek() == Peek::String => step.text().map(String::from).ok_or(BROKEN),
             index => (super::extended_json::integer(index).map(|it| it.to_string())).ok_or(BROKEN),
         };
@@ -126,7 +127,7 @@ impl Lists<'_> {
         match path.len() {
             0 => Err(BROKEN),
             1..=MAX_NESTING => Ok(path),
-            _ => Err(Malformed::TooDeep),
+            _ => Err(JsonError::TooDeep.into()),
         }
     }
 }

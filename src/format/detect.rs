@@ -4,7 +4,8 @@ use jiter::Peek;
 use memchr::memmem;
 
 use super::schemas::Schemas;
-use super::{Encoding, Format, Json, connect};
+use super::{Encoding, Format, connect};
+use crate::json::Json;
 use crate::record::Record;
 
 /// The changelog format that the record is plainly in. `upsert` has no marks, so it is never given.

@@ -5,23 +5,10 @@ use std::str::FromStr;
 
 use rustc_hash::FxHashMap;
 
+use crate::columns::Unit;
+
 /// Keeps the text of one decimal short.
 pub const MAX_SCALE: i32 = 1000;
-
-/// A second's fraction, by its number of digits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unit {
-    Seconds = 0,
-    Millis = 3,
-    Micros = 6,
-    Nanos = 9,
-}
-
-impl Unit {
-    pub fn per_second(self) -> i64 {
-        10_i64.pow(self as u32)
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Encoding {

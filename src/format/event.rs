@@ -2,8 +2,9 @@
 
 use jiter::Peek;
 
-use super::json::Elements;
-use super::{Delta, Encoding, Image, Json, Malformed, Part, Source};
+use super::{Delta, Encoding, Image, Malformed, Part, Source};
+use crate::json::Elements;
+use crate::json::Json;
 
 #[expect(
     clippy::large_enum_variant,
@@ -174,7 +175,7 @@ impl KeyNames<'_> {
             }),
             Self::List(names) => names.elements().try_for_each(|name| {
                 let problem = Malformed::Envelope("a key column's name is not a string");
-                visitor(&name?.text().ok_or(problem)?)
+                visitor(&name.map_err(Malformed::from)?.text().ok_or(problem)?)
             }),
             Self::Id => visitor("_id"),
             Self::Opaque | Self::Keyless | Self::Untold => Ok(()),

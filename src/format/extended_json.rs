@@ -3,7 +3,9 @@
 use jiter::Peek;
 
 use super::value::Decoded;
-use super::{Json, Unit, Unreadable, Value, ValueScratch};
+use super::{Unreadable, ValueScratch};
+use crate::columns::{Unit, Value};
+use crate::json::Json;
 
 const BROKEN: Unreadable = Unreadable("it is not valid Extended JSON");
 

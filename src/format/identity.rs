@@ -7,9 +7,9 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::source::Position;
 use super::{
-    Change, Decoder, Event, Format, Image, Json, Key, Malformed, Objects, Old, Path, Snapshot,
-    Source, Tape,
+    Change, Decoder, Event, Format, Image, Key, Malformed, Objects, Old, Path, Snapshot, Source,
 };
+use crate::json::{Json, ReaderScratch};
 use crate::record::Record;
 
 /// Recent Debezium gives this header a new value at each start of a connector.
@@ -104,7 +104,8 @@ impl Identifier {
             (DedupBy::Header(name), _) => facts.add_header(record, name.as_bytes()),
             (DedupBy::Field(_), None) => false,
             (DedupBy::Field(path), Some(value)) if *format == Format::Json => {
-                let mut objects = Objects::open(decoder.unwrapped(value, text), Tape::default())?;
+                let mut objects =
+                    Objects::open(decoder.unwrapped(value, text), ReaderScratch::default())?;
                 let mut is_named = None;
                 while let Some(reader) = objects.next_row()? {
                     let row = Image::plain(Json::take(reader, jiter::Peek::Object)?);
@@ -125,7 +126,8 @@ impl Identifier {
             (Format::Json, None) => false,
             (_, None) if is_debezium => false,
             (Format::Json, Some(value)) => {
-                let mut objects = Objects::open(decoder.unwrapped(value, text), Tape::default())?;
+                let mut objects =
+                    Objects::open(decoder.unwrapped(value, text), ReaderScratch::default())?;
                 objects.next_row()?.is_some()
             }
             _ => !matches!(decoder.decode(*format, None, record)?, Event::Passed(_)),

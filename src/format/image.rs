@@ -1,4 +1,5 @@
-use super::{Encoding, Json, Malformed};
+use super::{Encoding, Malformed};
+use crate::json::Json;
 
 /// An object in a record, with the way in which its members are written.
 #[derive(Clone, Copy)]

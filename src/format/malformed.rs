@@ -1,6 +1,7 @@
-use jiter::{JiterError, JiterErrorType, JsonErrorType, Peek};
+use jiter::JiterError;
 
-use super::{MAX_NESTING, MAX_RECORD_BYTES};
+use super::MAX_RECORD_BYTES;
+use crate::json::JsonError;
 use crate::record::LineError;
 
 /// Why a record has no rows for any table.
@@ -8,18 +9,14 @@ use crate::record::LineError;
 pub enum Malformed {
     #[error("the record has {0} bytes, over the limit of {limit} MiB", limit = MAX_RECORD_BYTES >> 20)]
     TooLarge(usize),
-    #[error("the record nests arrays and objects more than {MAX_NESTING} deep")]
-    TooDeep,
     #[error(
         "the record is not JSON: it starts with a zero byte, as a schema registry's framing does"
     )]
     Framed,
     #[error("the record is not JSON: it is not UTF-8 at byte {at}")]
     NotUtf8 { at: usize },
-    #[error("the record is not valid JSON: {problem} at byte {at}")]
-    Syntax { problem: JiterErrorType, at: usize },
-    #[error("the record holds {0} where a JSON object is expected")]
-    NotAnObject(&'static str),
+    #[error(transparent)]
+    Json(JsonError),
     #[error("the record is not in the format that WEIR_FORMAT names: {0}")]
     Envelope(&'static str),
     #[error("the record is a plain object, with no envelope")]
@@ -32,31 +29,24 @@ pub enum Malformed {
 
 impl Malformed {
     #[cold]
-    pub fn not_an_object(found: Peek) -> Self {
-        Self::NotAnObject(match found {
-            Peek::Null => "null",
-            Peek::True | Peek::False => "a boolean",
-            Peek::String => "a string",
-            Peek::Array => "an array",
-            _ => "a number",
-        })
+    pub(super) fn in_key(error: impl Into<Self>) -> Self {
+        Self::Key(Box::new(error.into()))
     }
+}
 
+impl From<JsonError> for Malformed {
     #[cold]
-    pub(super) fn in_key(self) -> Self {
-        Self::Key(Box::new(self))
+    fn from(error: JsonError) -> Self {
+        match error {
+            JsonError::WrongKind(problem) => Self::Envelope(problem),
+            error => Self::Json(error),
+        }
     }
 }
 
 impl From<JiterError> for Malformed {
     #[cold]
     fn from(error: JiterError) -> Self {
-        match error.error_type {
-            JiterErrorType::JsonError(JsonErrorType::RecursionLimitExceeded) => Self::TooDeep,
-            problem => Self::Syntax {
-                problem,
-                at: error.index,
-            },
-        }
+        Self::Json(error.into())
     }
 }

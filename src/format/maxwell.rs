@@ -5,7 +5,9 @@ use jiter::Peek;
 use super::event::Action;
 use super::objects::json_text;
 use super::source::Position;
-use super::{Encoding, Event, Json, Key, KeyNames, Malformed, Passed, Snapshot, Source, Unit};
+use super::{Encoding, Event, Key, KeyNames, Malformed, Passed, Snapshot, Source};
+use crate::columns::Unit;
+use crate::json::Json;
 
 pub fn decode<'a>(value: Option<&'a [u8]>, key: Option<&'a [u8]>) -> Result<Event<'a>, Malformed> {
     let Some(value) = value else {

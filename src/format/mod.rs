@@ -19,24 +19,18 @@ mod event;
 mod extended_json;
 mod identity;
 mod image;
-mod json;
 mod malformed;
 mod maxwell;
 mod mongodb;
 mod objects;
 mod outline;
 mod path;
-mod plain;
-mod plain_key;
-mod reader;
 mod render;
-mod roster;
 mod schemas;
-mod skim;
 mod snapshot;
 mod source;
+mod source_block;
 mod stand_ins;
-mod stencil;
 mod time_field;
 mod upsert;
 mod value;
@@ -45,27 +39,21 @@ pub use canal::labels as mysql_labels;
 pub use decoder::Decoder;
 pub use delta::{Delta, Edit, EditKind};
 pub use detect::{carries_row, looks_like};
-pub use encoding::{Encoding, Unit};
+pub use encoding::Encoding;
 pub use event::{Change, Changes, Event, Key, KeyNames, Old, Passed};
 pub use identity::{Dedup, DedupBy, Identifier, Identity};
 pub use image::{Image, Part};
-pub use json::Json;
 pub use malformed::Malformed;
 pub use objects::Objects;
 pub use path::{Path, Step, follow};
-pub use plain::{PlainNumber, plain_string};
-pub use plain_key::PlainKey;
-pub use reader::{Reader, Tape};
 pub use render::Renderer;
 pub use source::{Snapshot, Source};
 pub use stand_ins::{could_be_base64, is_filler, is_placeholder};
 pub use time_field::{TimeField, TimeReader, micros_of};
 pub use upsert::FLAT_FIELDS;
-pub use value::{Unreadable, Value, ValueScratch};
+pub use value::{Unreadable, ValueScratch};
 
 pub const MAX_RECORD_BYTES: usize = 64 << 20;
-/// The parser's own limit on arrays and objects inside one value.
-pub const MAX_NESTING: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum)]
 pub enum Format {

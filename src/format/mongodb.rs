@@ -7,9 +7,11 @@ use super::decoder::{KeySource, Texts};
 use super::extended_json::timestamp;
 use super::source::Position;
 use super::{
-    Change, Delta, Encoding, Event, Image, Json, Key, KeyNames, Malformed, Old, Part, Passed,
-    Snapshot, Source, Unit,
+    Change, Delta, Encoding, Event, Image, Key, KeyNames, Malformed, Old, Part, Passed, Snapshot,
+    Source,
 };
+use crate::columns::Unit;
+use crate::json::Json;
 
 pub fn decode<'a>(
     value: Option<Part<'a>>,

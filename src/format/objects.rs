@@ -1,26 +1,27 @@
 use jiter::Peek;
 
-use super::{MAX_RECORD_BYTES, Malformed, Reader, Tape};
+use super::{MAX_RECORD_BYTES, Malformed};
+use crate::json::{JsonError, JsonReader, ReaderScratch};
 
 /// Walks the objects in a record of the `json` format. It leaves each unread, so that the encoder
 /// takes its fields straight from the record's bytes.
 pub struct Objects<'j> {
-    reader: Reader<'j>,
+    reader: JsonReader<'j>,
     in_array: bool,
 }
 
 impl<'j> Objects<'j> {
     #[inline(always)]
-    pub fn open(value: &'j [u8], tape: Tape) -> Result<Self, Malformed> {
+    pub fn open(value: &'j [u8], tape: ReaderScratch) -> Result<Self, Malformed> {
         Ok(Self {
-            reader: Reader::new(json_text(value)?, tape),
+            reader: JsonReader::new(json_text(value)?, tape),
             in_array: false,
         })
     }
 
     /// A reader that stands at the next row's object. The caller reads that object to its end.
     #[inline]
-    pub fn next_row(&mut self) -> Result<Option<&mut Reader<'j>>, Malformed> {
+    pub fn next_row(&mut self) -> Result<Option<&mut JsonReader<'j>>, Malformed> {
         loop {
             let reader = &mut self.reader;
             let element = if self.in_array {
@@ -49,7 +50,7 @@ impl<'j> Objects<'j> {
     }
 
     #[inline]
-    pub fn into_tape(self) -> Tape {
+    pub fn into_tape(self) -> ReaderScratch {
         self.reader.into_tape()
     }
 
@@ -58,7 +59,7 @@ impl<'j> Objects<'j> {
         if let Err(error) = self.reader.skip(peek) {
             return error.into();
         }
-        Malformed::not_an_object(peek)
+        JsonError::not_an_object(peek).into()
     }
 }
 

@@ -1,16 +1,16 @@
 //! The members of Debezium's envelope that weir reads, found in one pass if they are plainly written.
 
 use super::debezium::SourceFields;
-use super::roster::{Role, Roster};
-use super::stencil::Stencil;
-use super::{Json, Malformed, Source, skim};
+use super::source_block::SourceBlockCache;
+use super::{Malformed, Source};
+use crate::json::{Json, KeyOrderCache, KeyRole, skim};
 
 /// What earlier envelopes were like, which makes the next quicker to skim.
 #[derive(Default)]
-pub struct Habits {
-    envelope: Roster<Member>,
-    row: Roster<()>,
-    source: Stencil,
+pub struct EnvelopeCache {
+    envelope: KeyOrderCache<Member>,
+    row: KeyOrderCache<()>,
+    source: SourceBlockCache,
 }
 
 #[derive(Clone, Copy)]
@@ -23,7 +23,7 @@ enum Member {
     Other,
 }
 
-impl Role for Member {
+impl KeyRole for Member {
     fn of(key: &[u8]) -> Self {
         match key {
             b"before" => Self::Before,
@@ -51,20 +51,24 @@ pub struct Outline<'a> {
 impl<'a> Outline<'a> {
     /// Makes this the outline of `envelope`, which it may be already.
     #[inline]
-    pub fn read(&mut self, envelope: Json<'a>, habits: &mut Habits) -> Result<(), Malformed> {
+    pub fn read(
+        &mut self,
+        envelope: Json<'a>,
+        caches: &mut EnvelopeCache,
+    ) -> Result<(), Malformed> {
         let text = envelope.raw();
         let is_known = self.skimmed.is_some_and(|it| std::ptr::eq(it, text));
-        if is_known || self.skim(text, habits) == Some(text.len()) {
+        if is_known || self.skim(text, caches) == Some(text.len()) {
             return Ok(());
         }
         self.parse(envelope)
     }
 
     /// Gives the length of the envelope that the text starts with, if that is plain and valid.
-    pub fn skim(&mut self, text: &'a str, habits: &mut Habits) -> Option<usize> {
+    pub fn skim(&mut self, text: &'a str, caches: &mut EnvelopeCache) -> Option<usize> {
         *self = Self::default();
         let bytes = text.as_bytes();
-        let length = habits.envelope.object(
+        let length = caches.envelope.object(
             bytes,
             0,
             #[inline(always)]
@@ -72,13 +76,13 @@ impl<'a> Outline<'a> {
                 let (found, end) = match member {
                     Member::Other => return skim::value(bytes, start),
                     _ if bytes.get(start..)?.starts_with(b"null") => return Some(start + 4),
-                    Member::Before => (&mut self.before, habits.row.value(bytes, start)?),
-                    Member::After => (&mut self.after, habits.row.value(bytes, start)?),
+                    Member::Before => (&mut self.before, caches.row.value(bytes, start)?),
+                    Member::After => (&mut self.after, caches.row.value(bytes, start)?),
                     Member::Op => (&mut self.op, skim::value(bytes, start)?),
                     Member::Transaction => (&mut self.transaction, skim::value(bytes, start)?),
                     Member::Source if self.source.is_some() => return skim::value(bytes, start),
                     Member::Source => {
-                        let length = self.skim_source(text.get(start..)?, &mut habits.source)?;
+                        let length = self.skim_source(text.get(start..)?, &mut caches.source)?;
                         return Some(start + length);
                     }
                 };
@@ -100,7 +104,7 @@ impl<'a> Outline<'a> {
         }
     }
 
-    fn skim_source(&mut self, text: &'a str, stencil: &mut Stencil) -> Option<usize> {
+    fn skim_source(&mut self, text: &'a str, stencil: &mut SourceBlockCache) -> Option<usize> {
         let (bytes, source) = (text.as_bytes(), self.source.insert(SourceFields::default()));
         if let Some((length, members)) = stencil.fit(bytes) {
             for (field, value) in members {
@@ -182,12 +186,12 @@ mod tests {
             r#""source":{"table":"t","db":null,"sequence":"[\"1\",\"2\"]","snapshot":"last"}"#,
         ];
         let mut rng = fastrand::Rng::with_seed(3);
-        let (mut habits, mut compared) = (Habits::default(), 0);
+        let (mut caches, mut compared) = (EnvelopeCache::default(), 0);
         for _ in 0..5000 {
             let chosen = (0..rng.usize(..8)).map(|_| members[rng.usize(..members.len())]);
             let text = format!(r#"{{{},"op":"d"}}"#, Vec::from_iter(chosen).join(","));
             let (mut skimmed, mut parsed) = (Outline::default(), Outline::default());
-            if skimmed.skim(&text, &mut habits).is_some() {
+            if skimmed.skim(&text, &mut caches).is_some() {
                 parsed.parse(Json::new(&text)).unwrap();
                 assert_eq!(summary(&skimmed), summary(&parsed), "{text}");
                 compared += 1;

@@ -6,7 +6,8 @@ use std::str::FromStr;
 
 use jiter::Peek;
 
-use super::{Encoding, Image, Json, Malformed, Part, is_placeholder};
+use super::{Encoding, Image, Malformed, Part, is_placeholder};
+use crate::json::Json;
 
 const MAX_STEPS: usize = 32;
 

@@ -5,10 +5,9 @@ use std::fmt::Write;
 use jiter::Peek;
 use rustc_hash::FxHashMap;
 
-use super::{
-    Encoding, Image, Json, MAX_NESTING, MAX_RECORD_BYTES, Malformed, Unreadable, Value,
-    ValueScratch,
-};
+use super::{Encoding, Image, MAX_RECORD_BYTES, Unreadable, ValueScratch};
+use crate::columns::Value;
+use crate::json::{Json, MAX_NESTING};
 
 const BROKEN: Unreadable = Unreadable("its text is not valid JSON");
 
@@ -32,7 +31,7 @@ impl Renderer {
 
     /// The row as one object. Its fields keep the base's order, so that equal rows have equal text.
     pub fn image(&mut self, image: Image) -> Result<&str, Unreadable> {
-        let broken = |_: Malformed| BROKEN;
+        let broken = |_| BROKEN;
         let mut overlay = FxHashMap::default();
         if let Some(part) = image.overlay {
             for member in part.json.members() {

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use jiter::Peek;
 
-use super::{Encoding, Json, Malformed, Reader};
+use super::{Encoding, Malformed};
+use crate::json::{Json, JsonReader};
 
 /// When either is reached, the cache starts again from nothing.
 const MAX_SCHEMAS: usize = 1000;
@@ -33,13 +34,13 @@ impl Schemas {
 
     /// Passes over the announced schema, without parsing it if it is the last one again.
     #[inline]
-    pub fn take<'j>(&self, reader: &mut Reader<'j>, peek: Peek) -> Result<Json<'j>, Malformed> {
+    pub fn take<'j>(&self, reader: &mut JsonReader<'j>, peek: Peek) -> Result<Json<'j>, Malformed> {
         let start = reader.position();
         match &self.last {
             Some((text, _)) if peek == Peek::Object && reader.try_object(text) => {
                 Ok(Json::new(&reader.text[start..reader.position()]))
             }
-            _ => Json::take(reader, peek),
+            _ => Ok(Json::take(reader, peek)?),
         }
     }
 

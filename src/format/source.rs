@@ -2,7 +2,8 @@
 
 use std::fmt::Write;
 
-use super::{Json, Unit};
+use crate::columns::Unit;
+use crate::json::Json;
 
 #[derive(Clone, Copy, Default)]
 pub struct Source<'a> {

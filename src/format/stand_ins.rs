@@ -2,7 +2,7 @@
 
 use jiter::Peek;
 
-use super::Json;
+use crate::json::Json;
 
 /// `__debezium_unavailable_value` for each type of column, without white space.
 const PLACEHOLDERS: [&str; 9] = [

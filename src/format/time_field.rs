@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use jiter::Peek;
 
-use super::{Decoder, Image, Json, Path};
+use super::{Decoder, Image, Path};
+use crate::json::Json;
 
 /// As a path, the record's own timestamp.
 const TIMESTAMP: &str = "_timestamp";

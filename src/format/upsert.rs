@@ -5,6 +5,7 @@ use jiter::Peek;
 use super::debezium::{SourceFields, side_record};
 use super::decoder::{KeySource, Texts};
 use super::{Change, Encoding, Event, Image, Key, KeyNames, Malformed, Old, Part, Passed, Source};
+use crate::json::Json;
 
 /// What Debezium's flattening adds to a row. These need no column.
 pub const FLAT_FIELDS: [&str; 22] = [
@@ -73,10 +74,9 @@ fn any_key<'a>(
         (Some(_), None) => return Ok(Key::new(None, KeyNames::Opaque)),
         (Some(bytes), Some(_)) => {
             let text = str::from_utf8(bytes).map_err(|error| {
-                Malformed::NotUtf8 {
+                Malformed::in_key(Malformed::NotUtf8 {
                     at: error.valid_up_to(),
-                }
-                .in_key()
+                })
             })?;
             (texts.quoted(text)?, &Encoding::Plain)
         }
@@ -84,7 +84,7 @@ fn any_key<'a>(
     let Some(field) = field else {
         return Ok(Key::new(None, KeyNames::Opaque));
     };
-    super::Json::new(json).check().map_err(Malformed::in_key)?;
+    Json::new(json).check().map_err(Malformed::in_key)?;
     let json = texts.object(field, json)?;
     Ok(Key::of_object(
         Some(Part { json, encoding }),

@@ -5,35 +5,18 @@ use std::fmt::{self, Write};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 use ethnum::{I256, U256};
-use jiff::SignedDuration;
-use jiff::civil::Date;
 use jiter::Peek;
 
+use super::Encoding;
 use super::encoding::MAX_SCALE;
-use super::{Encoding, Json, Unit};
+use crate::columns::{Unit, Value};
+use crate::json::Json;
 
 /// Why a value is not what its encoding promises.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Unreadable(pub &'static str);
 
 pub type Decoded<'a> = Result<Option<Value<'a>>, Unreadable>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Value<'a> {
-    Null,
-    Text(&'a str),
-    /// Digits, or a word such as `NaN`.
-    Number(&'a str),
-    Bytes(&'a [u8]),
-    Uuid(uuid::Uuid),
-    Days(i64),
-    Instant(i64, Unit),
-    Duration(i64, Unit),
-    /// PostgreSQL's date or time after all others, or before them.
-    Infinity {
-        negative: bool,
-    },
-}
 
 #[derive(Default)]
 pub struct ValueScratch {
@@ -205,52 +188,5 @@ fn instant(count: i64, unit: Unit) -> Value<'static> {
             negative: count < 0,
         },
         false => Value::Instant(count, unit),
-    }
-}
-
-/// The value as text. A date beyond the year 9999 shows as its count.
-impl fmt::Display for Value<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let since_1970 = |seconds: i64| {
-            let epoch = Date::constant(1970, 1, 1).at(0, 0, 0, 0);
-            epoch.checked_add(SignedDuration::from_secs(seconds)).ok()
-        };
-        let fraction = |f: &mut fmt::Formatter<'_>, ticks: u64, unit: Unit| match unit as usize {
-            0 => Ok(()),
-            digits => write!(f, ".{ticks:0digits$}"),
-        };
-        match *self {
-            Self::Null => f.write_str("null"),
-            Self::Text(text) | Self::Number(text) => f.write_str(text),
-            Self::Bytes(bytes) => base64::display::Base64Display::new(bytes, &STANDARD).fmt(f),
-            Self::Uuid(uuid) => uuid.fmt(f),
-            Self::Infinity { negative } => {
-                f.write_str(if negative { "-infinity" } else { "infinity" })
-            }
-            Self::Days(days) => match since_1970(days.saturating_mul(86_400)) {
-                Some(time) => time.date().fmt(f),
-                None => days.fmt(f),
-            },
-            Self::Instant(count, unit) => {
-                let Some(time) = since_1970(count.div_euclid(unit.per_second())) else {
-                    return count.fmt(f);
-                };
-                time.fmt(f)?;
-                fraction(f, count.rem_euclid(unit.per_second()) as u64, unit)?;
-                f.write_char('Z')
-            }
-            Self::Duration(count, unit) => {
-                let (ticks, per_second) = (count.unsigned_abs(), unit.per_second() as u64);
-                let (sign, seconds) = (if count < 0 { "-" } else { "" }, ticks / per_second);
-                write!(
-                    f,
-                    "{sign}{:02}:{:02}:{:02}",
-                    seconds / 3600,
-                    seconds / 60 % 60,
-                    seconds % 60
-                )?;
-                fraction(f, ticks % per_second, unit)
-            }
-        }
     }
 }

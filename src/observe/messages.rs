@@ -75,7 +75,7 @@ pub fn too_many_bad_records(offset: i64, last: &Rejection, bad: usize, records: 
 /// The hint for a rejected record, and whether weir resumes by itself once it is followed.
 fn cure_of(rejection: &Rejection) -> (String, bool) {
     match rejection {
-        Rejection::Misfit(bad) => (bad.cure().into(), bad.is_cured_by_table()),
+        Rejection::Misfit(bad) => (bad.hint().into(), bad.is_cured_by_table()),
         Rejection::Unroutable(bad) => (bad.cure(), false),
         Rejection::Constraint { .. } | Rejection::Uncheckable(_) => {
             ("Change the constraint".into(), true)

@@ -17,7 +17,7 @@ use super::Context;
 use crate::batch::{Rejection, TableRows};
 use crate::clickhouse::{ClickHouseError, Receipt, TargetError};
 use crate::delivery::{BatchId, Digest, Intent};
-use crate::encode::{Completed, Found, Incomplete, Lookup, Plan, Rows};
+use crate::encode::{CompletedRows, CompletionError, Lookup, Plan, Rows, StoredRows};
 
 /// Each batch may hold its share of the memory limit.
 const CONCURRENT_BATCHES: usize = 2;
@@ -59,16 +59,16 @@ impl From<ClickHouseError> for LookupError {
     }
 }
 
-impl From<Incomplete> for LookupError {
-    fn from(incomplete: Incomplete) -> Self {
+impl From<CompletionError> for LookupError {
+    fn from(incomplete: CompletionError) -> Self {
         match incomplete {
-            Incomplete::BadRecords(found) => {
+            CompletionError::BadRecords(found) => {
                 let reject =
                     |(partition, offset, bad)| ((partition, offset), Rejection::Misfit(bad));
                 Self::Violations(found.into_iter().map(reject).collect())
             }
-            Incomplete::TooLarge => Self::TooLarge,
-            Incomplete::Unreadable => {
+            CompletionError::TooLarge => Self::TooLarge,
+            CompletionError::Unreadable => {
                 ClickHouseError::Unreachable("its old rows are not the RowBinary asked for".into())
                     .into()
             }
@@ -164,7 +164,7 @@ impl<'a> Completer<'a> {
                         "old rows for {name} are trusted, and not checked against it: {error}"
                     );
                 }
-                block_in_place(|| lookup.complete(&Found::default(), usize::MAX))?
+                block_in_place(|| lookup.complete(&StoredRows::default(), usize::MAX))?
             }
             completed => completed?,
         };
@@ -183,7 +183,7 @@ impl<'a> Completer<'a> {
         table: &mut TableRows,
         lookup: &Lookup<'_>,
         has_views: bool,
-    ) -> Result<Completed, LookupError> {
+    ) -> Result<CompletedRows, LookupError> {
         let most_bytes = self.bytes_left.filter(|_| lookup.is_divisible());
         let most_bytes = most_bytes.unwrap_or(usize::MAX);
         // Rows take several times their RowBinary once they are read.
@@ -221,9 +221,9 @@ impl<'a> Completer<'a> {
         lookup: &Lookup<'_>,
         has_views: bool,
         most_bytes: usize,
-    ) -> Result<Found, LookupError> {
+    ) -> Result<StoredRows, LookupError> {
         let Some((sql, columns)) = lookup.query(has_views) else {
-            return Ok(Found::default());
+            return Ok(StoredRows::default());
         };
         let asked = Instant::now();
         let clickhouse = &self.context.clickhouse;
@@ -239,7 +239,7 @@ impl<'a> Completer<'a> {
         metrics.lookups.with_label_values(&label).inc();
         (metrics.lookup_keys.with_label_values(&label)).inc_by(lookup.key_count() as u64);
         (metrics.lookup_seconds.with_label_values(&label)).inc_by(asked.elapsed().as_secs_f64());
-        Ok(Found { columns, rows })
+        Ok(StoredRows { columns, rows })
     }
 
     /// Completes rows as their first attempt did. With no digest, no stored row made a difference.
@@ -254,7 +254,7 @@ impl<'a> Completer<'a> {
         };
         let found = match digest {
             Some(digest) => self.load(&table.plan, digest).await?,
-            None => Found::default(),
+            None => StoredRows::default(),
         };
         let completed = block_in_place(|| {
             let lookup = Lookup::new(&table.plan, &slices)?.expect("rows with needs");
@@ -264,7 +264,7 @@ impl<'a> Completer<'a> {
         Ok(())
     }
 
-    async fn load(&self, plan: &Plan, digest: Digest) -> Result<Found, TargetError> {
+    async fn load(&self, plan: &Plan, digest: Digest) -> Result<StoredRows, TargetError> {
         let (clickhouse, batch) = (&self.context.clickhouse, self.batch);
         let keeper = self.context.config.old_rows_table();
         let kept = clickhouse
@@ -283,7 +283,7 @@ impl<'a> Completer<'a> {
         let rows = clickhouse
             .query_bytes(&sql, "RowBinary", usize::MAX)
             .await?;
-        Ok(Found {
+        Ok(StoredRows {
             columns,
             rows: rows.unwrap_or_default(),
         })
@@ -300,9 +300,9 @@ fn take_incomplete(table: &mut TableRows) -> Option<Vec<Rows>> {
 
 fn put_back(
     table: &mut TableRows,
-    Completed {
+    CompletedRows {
         slices, origins, ..
-    }: Completed,
+    }: CompletedRows,
 ) {
     for ((share, rows), origins) in table.shares.iter_mut().zip(slices).zip(origins) {
         let offsets = origins.iter().filter_map(|row| share.row_offsets.get(*row));

@@ -6,8 +6,9 @@ use super::template::Piece;
 use super::{BadRoute, Route, Rules};
 use crate::encode::excerpt;
 use crate::format::{
-    Change, Changes, Decoder, Event, Format, Json, Malformed, Passed, Source, looks_like,
+    Change, Changes, Decoder, Event, Format, Malformed, Passed, Source, looks_like,
 };
+use crate::json::Json;
 use crate::record::Record;
 use crate::sql::TableName;
 

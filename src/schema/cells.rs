@@ -6,9 +6,10 @@ use super::declared::schema_of;
 use super::shape::KeyShape;
 use crate::encode::{Options, mapped_path};
 use crate::format::{
-    Change, Decoder, Encoding, Event, FLAT_FIELDS, Format, Json, KeyNames, Malformed, Objects, Old,
-    Part, Path, Step, Tape,
+    Change, Decoder, Encoding, Event, FLAT_FIELDS, Format, KeyNames, Malformed, Objects, Old, Part,
+    Path, Step,
 };
+use crate::json::{Json, ReaderScratch};
 use crate::record::Record;
 use crate::sql::TableName;
 
@@ -89,7 +90,7 @@ impl Cells {
             {
                 return Ok(None);
             }
-            let mut objects = Objects::open(value, Tape::default())?;
+            let mut objects = Objects::open(value, ReaderScratch::default())?;
             while let Some(reader) = objects.next_row()? {
                 let (json, encoding) = (Json::take(reader, Peek::Object)?, &Encoding::Plain);
                 self.visit_row(Part { json, encoding }, true, visitor)?;

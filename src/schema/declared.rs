@@ -3,7 +3,8 @@
 use jiter::Peek;
 
 use super::widening::{decimal, instant, integer, nullable};
-use crate::format::{Format, Json};
+use crate::format::Format;
+use crate::json::Json;
 use crate::sql::ColumnType;
 
 /// Deeper arrays and maps are kept as JSON text.

@@ -12,7 +12,8 @@ use super::widening::{
 };
 use super::{Alteration, MAX_COLUMNS, Settings, Shape, Verdict};
 use crate::encode::{BadRecord, Encoder, Options, Plan, Rows, UnknownFields};
-use crate::format::{Decoder, Format, Json, ValueScratch};
+use crate::format::{Decoder, Format, ValueScratch};
+use crate::json::Json;
 use crate::record::Record;
 use crate::sql::{Column, ColumnType, DefaultKind, Table, TableName, definition, quote_name};
 
@@ -223,10 +224,10 @@ impl<'a> Evolution<'a> {
             .chain(others.into_iter().flatten().map(|it| (it, false)));
         let mut curing = candidates.filter(|(it, _)| *it != own && self.passes(index, it));
         let Some((wanted, is_lossless)) = curing.next() else {
-            return Verdict::Bad(bad.with_table_cure(None));
+            return Verdict::Bad(bad.with_table_hint(None));
         };
         let alteration = self.alteration(Vec::new(), vec![retyped(column, &wanted)]);
-        Verdict::Bad(bad.with_table_cure(Some(match self.is_key(column) {
+        Verdict::Bad(bad.with_table_hint(Some(match self.is_key(column) {
             true => format!(
                 "No ALTER can change a key column. Copy the rows to a new table that has {} \
                  {wanted}, exchange the two",

@@ -3,7 +3,9 @@
 use jiter::Peek;
 
 use super::widening::{is_scalar, without_null};
-use crate::format::{Encoding, Json, Value, ValueScratch, is_placeholder};
+use crate::columns::Value;
+use crate::format::{Encoding, ValueScratch, is_placeholder};
+use crate::json::Json;
 use crate::sql::ColumnType;
 
 pub const NULL: &str = "NULL would be stored as the column's default";

@@ -5,7 +5,9 @@ use jiter::Peek;
 use super::declared::fixed_point;
 use super::loss::survives_as_double;
 use super::widening::{WIDE_DECIMAL, instant, integer, join, nullable};
-use crate::format::{Encoding, Json, Value, ValueScratch};
+use crate::columns::Value;
+use crate::format::{Encoding, ValueScratch};
+use crate::json::Json;
 use crate::sql::ColumnType;
 
 /// `None` for a null. Text is never taken for a time or a number, nor a number for a time.

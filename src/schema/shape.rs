@@ -9,8 +9,10 @@ use super::cells::{Cell, Cells, is_mongodb};
 use super::declared::{Declared, key_fields, row_fields, schema_of};
 use super::sampled::{either, of_stated, of_value};
 use super::widening::{join, nullable};
+use crate::columns::Value;
 use crate::encode::Options;
-use crate::format::{Decoder, Encoding, Json, Value, ValueScratch};
+use crate::format::{Decoder, Encoding, ValueScratch};
+use crate::json::Json;
 use crate::record::Record;
 use crate::sql::{ColumnType, TableName};
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use clap::ValueEnum;
 
 use crate::encode::{
-    ChangelogOptions, Encoder, Found, Lookup, MissingDocuments, OldRows, Options, Plan, Rows,
+    ChangelogOptions, Encoder, Lookup, MissingDocuments, OldRows, Options, Plan, Rows, StoredRows,
     Truncate, UnknownFields, VersionSource,
 };
 use crate::format::{Format, looks_like};
@@ -91,7 +91,7 @@ impl Bench {
             Ok(count) => assert_eq!(*count, added.0),
             Err(bad) => {
                 assert_eq!(added, (0, 0), "a refused record left rows");
-                let message = format!("{bad}{}", bad.cure());
+                let message = format!("{bad}{}", bad.hint());
                 assert!(
                     message.len() < 2000 && !message.contains(char::is_control),
                     "{message}"
@@ -119,7 +119,7 @@ fn completed(plan: &Plan, rows: Rows) -> Option<Vec<Rows>> {
             lookup.query(false);
             Some(
                 lookup
-                    .complete(&Found::default(), 16 * MAX_KEPT_BYTES)
+                    .complete(&StoredRows::default(), 16 * MAX_KEPT_BYTES)
                     .ok()?
                     .slices,
             )

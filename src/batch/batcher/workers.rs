@@ -14,7 +14,7 @@ use std::thread;
 use super::Batcher;
 use crate::batch::cursor::Fetch;
 use crate::delivery::Moment;
-use crate::encode::{Chunk, Encoder};
+use crate::encode::{EncodedChunk, Encoder};
 use crate::kafka::Item;
 use crate::record::{FileOrigin, Header, HeaderVisitor, Headers, Record};
 
@@ -107,7 +107,7 @@ impl Workers {
         partition: i32,
         pieces: &[&[Parcel]],
         most_bytes: usize,
-    ) -> Vec<Option<Chunk>> {
+    ) -> Vec<Option<EncodedChunk>> {
         self.encoders
             .retain(|it| Arc::ptr_eq(it.plan(), model.plan()));
         (self.encoders).resize_with(self.count, || model.fellow());
@@ -128,7 +128,7 @@ impl Workers {
             let others = (others.into_iter()).map(|it| it.ok().and_then(|it| it.join().ok()));
             [own].into_iter().chain(others).collect()
         });
-        let take = |result: Option<(Option<Chunk>, bool)>| {
+        let take = |result: Option<(Option<EncodedChunk>, bool)>| {
             let (chunk, missed_headers) = result?;
             self.copies_headers |= missed_headers;
             chunk.filter(|_| !missed_headers)
@@ -217,7 +217,7 @@ impl Batcher {
         &mut self,
         partition: i32,
         piece: &[Parcel],
-        chunk: Chunk,
+        chunk: EncodedChunk,
         now: Moment,
     ) -> Option<()> {
         let plan = self.sole_encoder(partition)?.plan().clone();

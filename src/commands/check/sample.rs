@@ -277,8 +277,8 @@ impl Sample {
         }
         for (place, rejection) in others.iter().take(REJECTIONS_SHOWN) {
             let (cure, is_applied_truncate) = match rejection {
-                Rejection::Misfit(bad) if !bad.is_cured_by_table() && !bad.cure().is_empty() => {
-                    (bad.cure().to_owned(), false)
+                Rejection::Misfit(bad) if !bad.is_cured_by_table() && !bad.hint().is_empty() => {
+                    (bad.hint().to_owned(), false)
                 }
                 Rejection::Misfit(bad) => ("Change the table".into(), bad.truncation().is_some()),
                 Rejection::Unroutable(bad) if bad.cure().is_empty() => {

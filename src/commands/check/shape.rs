@@ -40,7 +40,7 @@ impl Forecast<'_> {
         let blueprint = match (blueprint, first_fault) {
             (Some(blueprint), _) => blueprint,
             (None, Some(bad)) => {
-                return report.fail(format!("{bad}. {}", bad.cure())).map(|()| None);
+                return report.fail(format!("{bad}. {}", bad.hint())).map(|()| None);
             }
             (None, None) => return report.ok("no record needs it yet").map(|()| None),
         };
@@ -69,10 +69,10 @@ impl Forecast<'_> {
         let faults = self.records.iter().filter_map(|copy| {
             let bad = rehearsal.take(&copy.as_record(self.topic)).err()?;
             let place = format!("{}/{}/{}", self.topic, copy.partition, copy.offset);
-            (!bad.cure().is_empty()).then(|| {
+            (!bad.hint().is_empty()).then(|| {
                 format!(
                     "{place} needs more than weir would alter: {bad}. {}",
-                    bad.cure()
+                    bad.hint()
                 )
             })
         });

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::encode::tests::changelogs::*;
-use crate::encode::tests::server::Database;
+use crate::encode::testing::changelogs::*;
+use crate::encode::testing::server::Database;
 use crate::encode::{Encoder, Plan, Rows, UnknownFields};
 use crate::format::Format;
 use crate::record::Record;
@@ -129,7 +129,7 @@ impl Mirror {
         let before = self.alterations.len();
         for message in messages {
             if let Err(bad) = self.try_send(message) {
-                panic!("{bad}. {}\n{message:?}", bad.cure());
+                panic!("{bad}. {}\n{message:?}", bad.hint());
             }
         }
         self.alterations[before..].to_vec()
@@ -139,16 +139,16 @@ impl Mirror {
     #[track_caller]
     fn refuse(&mut self, message: &Message, words: &str) -> String {
         let bad = self.try_send(message).expect_err(words);
-        let text = format!("{bad}. {}", bad.cure());
+        let text = format!("{bad}. {}", bad.hint());
         assert!(text.contains(words), "{text}");
-        bad.cure().to_owned()
+        bad.hint().to_owned()
     }
 
     /// Runs the ALTER that the refusal names, after which the message must pass as it is.
     #[track_caller]
     fn cure(&mut self, message: &Message, clause: &str) {
-        let cure = self.refuse(message, clause);
-        self.run(cure.strip_prefix("Run ").unwrap());
+        let hint = self.refuse(message, clause);
+        self.run(hint.strip_prefix("Run ").unwrap());
         assert_eq!(self.send(std::slice::from_ref(message)), [""; 0]);
     }
 

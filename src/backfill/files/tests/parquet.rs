@@ -10,7 +10,7 @@ use ::parquet::file::writer::SerializedFileWriter;
 use ::parquet::schema::parser::parse_message_type;
 
 use super::*;
-use crate::encode::tests::server::Database;
+use crate::encode::testing::server::Database;
 
 pub fn from_clickhouse(select: &str, settings: &str) -> Vec<u8> {
     Database::new().row_binary(&format!("{select} SETTINGS {settings} FORMAT Parquet"))

@@ -1,0 +1,82 @@
+use rustc_hash::FxHashMap;
+
+use crate::json::PlainKey;
+
+/// The keys that one kind of object may have: a row, a named tuple or a Nested element.
+#[derive(Debug)]
+pub struct FieldNames {
+    /// What goes before an unknown key when it is reported, such as `address.`.
+    pub prefix: String,
+    /// Where this object's `len() + 1` entries start in an encoder's guesses.
+    pub first_guess: usize,
+    list: Vec<PlainKey>,
+    texts: Vec<String>,
+    exact: FxHashMap<String, usize>,
+    /// `None` where two names differ only in letter case.
+    folded: FxHashMap<String, Option<usize>>,
+}
+
+impl FieldNames {
+    pub fn new(prefix: String, first_guess: usize, list: Vec<String>) -> Self {
+        let mut exact = FxHashMap::default();
+        let mut folded = FxHashMap::default();
+        for (index, name) in list.iter().enumerate() {
+            exact.insert(name.clone(), index);
+            let mut lower = String::new();
+            fold(name, &mut lower);
+            folded
+                .entry(lower)
+                .and_modify(|only| *only = None)
+                .or_insert(Some(index));
+        }
+        Self {
+            prefix,
+            first_guess,
+            list: list.iter().map(|name| PlainKey::new(name)).collect(),
+            texts: list,
+            exact,
+            folded,
+        }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.list.len()
+    }
+
+    #[inline]
+    pub fn spelling(&self, index: usize) -> Option<&PlainKey> {
+        self.list.get(index)
+    }
+
+    #[inline]
+    pub fn text(&self, index: usize) -> &str {
+        &self.texts[index]
+    }
+
+    #[inline]
+    pub fn find(&self, key: &str) -> Option<usize> {
+        self.exact.get(key).copied()
+    }
+
+    pub fn find_ignoring_case(&self, key: &str, scratch: &mut String) -> Option<usize> {
+        fold(key, scratch);
+        *self.folded.get(scratch.as_str())?
+    }
+
+    /// The name that the key would fill if its object had no other.
+    pub fn find_either(&self, key: &str) -> Option<usize> {
+        self.find(key)
+            .or_else(|| self.find_ignoring_case(key, &mut String::new()))
+    }
+}
+
+fn fold(name: &str, lower: &mut String) {
+    lower.clear();
+    if name.is_ascii() {
+        lower.push_str(name);
+        lower.make_ascii_lowercase();
+    } else {
+        lower.extend(name.chars().flat_map(char::to_lowercase));
+    }
+}

@@ -1,0 +1,324 @@
+//! One JSON string, number or boolean to the bytes of one Native value.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use jiter::Peek;
+use rustc_hash::FxHashMap;
+
+use super::BadValue;
+use super::number::{FixedPoint, Number, plain_float, push_integer};
+use super::time::{Dates, Durations, Instants};
+use crate::encode::error::{EncodeError, EncodeResult};
+use crate::json::JsonReader;
+
+#[derive(Clone, Copy)]
+pub enum Literal<'a> {
+    Text(&'a str),
+    Number(&'a [u8]),
+    Bool(bool),
+}
+
+impl<'a> Literal<'a> {
+    #[inline]
+    pub fn read(reader: &'a mut JsonReader, peek: Peek) -> EncodeResult<Self> {
+        Ok(match peek {
+            Peek::String => Self::Text(reader.known_str()?),
+            Peek::True | Peek::False => Self::Bool(reader.known_bool(peek)?),
+            Peek::Array | Peek::Object | Peek::Null => return Err(wrong_kind(reader, peek)),
+            _ => Self::Number(reader.known_number(peek)?),
+        })
+    }
+
+    #[inline]
+    fn text(self) -> &'a [u8] {
+        match self {
+            Self::Text(text) => text.as_bytes(),
+            Self::Number(text) => text,
+            Self::Bool(true) => b"true",
+            Self::Bool(false) => b"false",
+        }
+    }
+
+    #[inline]
+    fn numeral(self) -> &'a [u8] {
+        match self {
+            Self::Bool(true) | Self::Text("true") => b"1",
+            Self::Bool(false) | Self::Text("false") => b"0",
+            _ => self.text(),
+        }
+    }
+}
+
+/// Broken JSON is reported as that, since no change to the column would cure it.
+#[cold]
+pub fn wrong_kind(reader: &mut JsonReader, peek: Peek) -> Box<EncodeError> {
+    match reader.skip(peek) {
+        Ok(_) => BadValue::WRONG_KIND.into(),
+        Err(error) => error.into(),
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Scalar {
+    FixedPoint(FixedPoint),
+    BFloat16,
+    Float32,
+    Float64,
+    Bool,
+    String,
+    FixedString(usize),
+    Uuid,
+    Ipv4,
+    Ipv6,
+    Enum(Enumeration),
+    Date(Dates),
+    Instant(Instants),
+    Duration(Durations),
+}
+
+impl Scalar {
+    /// The size of every value, or of the shortest String.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Bool | Self::String => 1,
+            Self::BFloat16 => 2,
+            Self::Float32 | Self::Ipv4 => 4,
+            Self::Float64 => 8,
+            Self::Uuid | Self::Ipv6 => 16,
+            Self::FixedString(bytes)
+            | Self::FixedPoint(FixedPoint { bytes, .. })
+            | Self::Enum(Enumeration { bytes, .. })
+            | Self::Date(Dates { bytes, .. })
+            | Self::Instant(Instants { bytes, .. })
+            | Self::Duration(Durations { bytes, .. }) => *bytes,
+        }
+    }
+
+    /// Appends the announced value. The usual pairs of type and spelling take a short way.
+    #[inline(always)]
+    pub fn read(&self, reader: &mut JsonReader, peek: Peek, out: &mut Vec<u8>) -> EncodeResult {
+        match (self, peek) {
+            (Self::String, Peek::String) => push_string(out, reader.known_str()?.as_bytes()),
+            (Self::FixedPoint(numbers), _) => {
+                match reader.try_plain_number(
+                    #[inline(always)]
+                    |number| numbers.plain_units(number),
+                ) {
+                    Some(units) => push_integer(out, units, numbers.bytes),
+                    None => return self.read_any_spelling(reader, peek, out),
+                }
+            }
+            (Self::Float64, _) => match reader.try_plain_number(plain_float) {
+                Some(value) => out.extend_from_slice(&value.to_le_bytes()),
+                None => return self.read_any_spelling(reader, peek, out),
+            },
+            (Self::Instant(instants), Peek::String) => {
+                push_integer(
+                    out,
+                    instants.read(Literal::Text(reader.known_str()?))?,
+                    instants.bytes,
+                );
+            }
+            (Self::Bool, Peek::True | Peek::False) => out.push(reader.known_bool(peek)?.into()),
+            _ => return self.read_any_spelling(reader, peek, out),
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn read_any_spelling(
+        &self,
+        reader: &mut JsonReader,
+        peek: Peek,
+        out: &mut Vec<u8>,
+    ) -> EncodeResult {
+        if matches!((self, peek), (Self::String, Peek::Object | Peek::Array)) {
+            push_string(out, reader.skip(peek)?);
+            return Ok(());
+        }
+        Ok(self.write(Literal::read(reader, peek)?, out)?)
+    }
+
+    pub fn write(&self, literal: Literal, out: &mut Vec<u8>) -> Result<(), BadValue> {
+        match (self, literal) {
+            (Self::FixedPoint(numbers), _) => numbers.write(literal.numeral(), out)?,
+            (Self::String, _) => push_string(out, literal.text()),
+            (Self::Bool, _) => out.push(boolean(literal)?),
+            (Self::Instant(instants), _) => {
+                push_integer(out, instants.read(literal)?, instants.bytes)
+            }
+            (Self::Float64, _) => {
+                out.extend_from_slice(&float(literal, f64::is_infinite)?.to_le_bytes())
+            }
+            (Self::Float32, _) => {
+                out.extend_from_slice(&float(literal, f32::is_infinite)?.to_le_bytes())
+            }
+            // ClickHouse cuts a Float32 down too, without rounding.
+            (Self::BFloat16, _) => {
+                out.extend_from_slice(&float(literal, f32::is_infinite)?.to_le_bytes()[2..])
+            }
+            (Self::FixedString(length), _) => push_padded(out, literal.text(), *length)?,
+            (Self::Enum(members), _) => {
+                push_integer(out, members.read(literal)?.into(), members.bytes)
+            }
+            (Self::Date(dates), _) => push_integer(out, dates.read(literal)?, dates.bytes),
+            (Self::Duration(durations), _) => {
+                push_integer(out, durations.read(literal)?, durations.bytes)
+            }
+            (Self::Uuid, Literal::Text(text)) => {
+                let uuid = uuid::Uuid::try_parse(text).map_err(|_| BadValue::WRONG_KIND)?;
+                let (high, low) = uuid.as_u64_pair();
+                out.extend_from_slice(&high.to_le_bytes());
+                out.extend_from_slice(&low.to_le_bytes());
+            }
+            (Self::Ipv4, Literal::Text(text)) => {
+                let address: Ipv4Addr = text.parse().map_err(|_| BadValue::WRONG_KIND)?;
+                out.extend_from_slice(&address.to_bits().to_le_bytes());
+            }
+            (Self::Ipv6, Literal::Text(text)) => {
+                let address = match text.parse().map_err(|_| BadValue::WRONG_KIND)? {
+                    IpAddr::V4(address) => address.to_ipv6_mapped(),
+                    IpAddr::V6(address) => address,
+                };
+                out.extend_from_slice(&address.octets());
+            }
+            _ => return Err(BadValue::WRONG_KIND),
+        }
+        Ok(())
+    }
+
+    /// For a Kafka key or header, which need not be text.
+    pub fn write_bytes(&self, bytes: &[u8], out: &mut Vec<u8>) -> Result<(), BadValue> {
+        match self {
+            Self::String => push_string(out, bytes),
+            Self::FixedString(length) => push_padded(out, bytes, *length)?,
+            _ => self.write(
+                Literal::Text(str::from_utf8(bytes).map_err(|_| BadValue::WRONG_KIND)?),
+                out,
+            )?,
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn write_zero(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Enum(members) => push_integer(out, members.lowest().into(), members.bytes),
+            _ => match self.bytes() {
+                bytes @ (1 | 2 | 4 | 8) => push_integer(out, 0, bytes),
+                bytes => out.resize(out.len() + bytes, 0),
+            },
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Enumeration {
+    bytes: usize,
+    numbers: FxHashMap<String, i16>,
+    /// Sorted by number.
+    names: Vec<(i16, String)>,
+}
+
+impl Enumeration {
+    pub fn new(bytes: usize, members: &[(String, i16)]) -> Self {
+        let mut names: Vec<_> = members
+            .iter()
+            .map(|(name, number)| (*number, name.clone()))
+            .collect();
+        names.sort();
+        Self {
+            bytes,
+            numbers: members.iter().cloned().collect(),
+            names,
+        }
+    }
+
+    pub fn name(&self, number: i64) -> Option<&str> {
+        let index = self
+            .names
+            .binary_search_by_key(&number, |(number, _)| (*number).into());
+        Some(&self.names[index.ok()?].1)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.numbers.contains_key(name)
+    }
+
+    fn lowest(&self) -> i16 {
+        self.names.first().map_or(0, |(number, _)| *number)
+    }
+
+    fn read(&self, literal: Literal) -> Result<i16, BadValue> {
+        let by_name = match literal {
+            Literal::Text(name) => self.numbers.get(name),
+            Literal::Bool(value) => self.numbers.get(if value { "true" } else { "false" }),
+            Literal::Number(_) => None,
+        };
+        if let Some(number) = by_name {
+            return Ok(*number);
+        }
+        match Number::parse(literal.text()).and_then(|number| number.integer()) {
+            Ok(number) if self.name(number).is_some() => Ok(number as i16),
+            _ => Err(BadValue("it is not a member")),
+        }
+    }
+}
+
+#[inline]
+fn float<F: fast_float2::FastFloat>(
+    literal: Literal,
+    is_infinite: fn(F) -> bool,
+) -> Result<F, BadValue> {
+    let text = literal.numeral();
+    let value = fast_float2::parse(text).map_err(|_| BadValue::WRONG_KIND)?;
+    if is_infinite(value) && text.iter().any(u8::is_ascii_digit) {
+        return Err(BadValue::OUT_OF_RANGE);
+    }
+    Ok(value)
+}
+
+#[inline]
+fn boolean(literal: Literal) -> Result<u8, BadValue> {
+    match literal {
+        Literal::Bool(value) => Ok(value.into()),
+        Literal::Text(text) if text.eq_ignore_ascii_case("true") => Ok(1),
+        Literal::Text(text) if text.eq_ignore_ascii_case("false") => Ok(0),
+        _ => match Number::parse(literal.text())?.integer() {
+            Ok(value @ (0 | 1)) => Ok(value as u8),
+            _ => Err(BadValue::WRONG_KIND),
+        },
+    }
+}
+
+fn push_padded(out: &mut Vec<u8>, text: &[u8], length: usize) -> Result<(), BadValue> {
+    let padding = length
+        .checked_sub(text.len())
+        .ok_or(BadValue("it is too long"))?;
+    out.extend_from_slice(text);
+    out.resize(out.len() + padding, 0);
+    Ok(())
+}
+
+#[inline(always)]
+pub fn push_string(out: &mut Vec<u8>, text: &[u8]) {
+    push_varint(out, text.len());
+    out.extend_from_slice(text);
+}
+
+#[inline(always)]
+pub fn push_varint(out: &mut Vec<u8>, mut value: usize) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+/// A count, and the bytes after it.
+pub fn split_varint(bytes: &[u8]) -> Option<(usize, &[u8])> {
+    let length = bytes.iter().take(9).position(|byte| *byte < 0x80)? + 1;
+    let (digits, rest) = bytes.split_at(length);
+    let fold = |value: usize, byte: &u8| value << 7 | usize::from(byte & 0x7F);
+    Some((digits.iter().rfold(0, fold), rest))
+}

@@ -1,0 +1,287 @@
+//! The date and time types: units, zones and ranges.
+
+use std::ops::RangeInclusive;
+
+use jiff::SignedDuration;
+use jiff::tz::{AmbiguousOffset, TimeZone};
+
+use super::number::{Number, POWERS_OF_TEN, plain_digits};
+use super::scalar::Literal;
+use super::time_text::{self, DAY, EPOCH, WallClock};
+use super::{BadValue, Unit};
+
+/// 0000-01-01 to 9999-12-31.
+pub const ALL_DAYS: RangeInclusive<i64> = -719_528..=2_932_896;
+/// Too many to be days, or a date such as 20240102 that lacks its quotes.
+const MIN_EPOCH_FOR_DATE: u64 = 100_000_000;
+const AMBIGUOUS_DIGITS: BadValue = BadValue("its digits could be a date or a count since 1970");
+
+/// Date and Date32, in days.
+#[derive(Clone, Debug)]
+pub struct Dates {
+    pub bytes: usize,
+    range: RangeInclusive<i64>,
+}
+
+impl Dates {
+    pub const DATE: Self = Self {
+        bytes: 2,
+        range: 0..=u16::MAX as i64,
+    };
+    pub const DATE32: Self = Self {
+        bytes: 4,
+        range: ALL_DAYS,
+    };
+
+    pub fn read(&self, literal: Literal) -> Result<i64, BadValue> {
+        let days = match literal {
+            Literal::Number(text) => days_of_number(&Number::parse(text)?)?,
+            Literal::Text(text) => match quoted_number(text.as_bytes())? {
+                Some(_) if is_year_or_month(text.as_bytes()) => return Err(AMBIGUOUS_DIGITS),
+                Some(number) => days_of_number(&number)?,
+                None => {
+                    let clock = time_text::wall_clock(text.as_bytes())?;
+                    whole_days(clock.seconds, clock.nanoseconds == 0)?
+                }
+            },
+            Literal::Bool(_) => return Err(BadValue::WRONG_KIND),
+        };
+        self.of_days(days)
+    }
+
+    pub fn of_days(&self, days: i64) -> Result<i64, BadValue> {
+        within(days, &self.range)
+    }
+
+    pub fn of_count(&self, count: i64, unit: Unit) -> Result<i64, BadValue> {
+        let per_second = unit.per_second();
+        self.of_days(whole_days(count / per_second, count % per_second == 0)?)
+    }
+
+    pub fn bound(&self, is_first: bool) -> i64 {
+        bound(&self.range, is_first)
+    }
+}
+
+fn days_of_number(number: &Number) -> Result<i64, BadValue> {
+    if number.scaled(0)?.magnitude < u128::from(MIN_EPOCH_FOR_DATE) {
+        return number.integer();
+    }
+    let seconds = number.scaled(-epoch_scale(number)?)?;
+    whole_days(number.signed(seconds.magnitude)?, seconds.exact)
+}
+
+fn whole_days(seconds: i64, is_whole_second: bool) -> Result<i64, BadValue> {
+    match is_whole_second && seconds % DAY == 0 {
+        true => Ok(seconds / DAY),
+        false => Err(BadValue("its time of day would be lost")),
+    }
+}
+
+/// DateTime and DateTime64, in ticks of `10^-scale` seconds.
+#[derive(Clone, Debug)]
+pub struct Instants {
+    pub bytes: usize,
+    pub scale: u32,
+    /// `None` is UTC.
+    zone: Option<TimeZone>,
+    range: RangeInclusive<i64>,
+}
+
+impl Instants {
+    pub fn date_time(zone: Option<TimeZone>) -> Self {
+        Self {
+            bytes: 4,
+            scale: 0,
+            zone,
+            range: 0..=u32::MAX.into(),
+        }
+    }
+
+    pub fn date_time64(scale: u32, zone: Option<TimeZone>) -> Self {
+        let ticks_of_day = DAY * 10_i64.pow(scale);
+        let first = ALL_DAYS.start().saturating_mul(ticks_of_day);
+        let last = (ALL_DAYS.end() + 1)
+            .checked_mul(ticks_of_day)
+            .map_or(i64::MAX, |end| end - 1);
+        Self {
+            bytes: 8,
+            scale,
+            zone,
+            range: first..=last,
+        }
+    }
+
+    #[inline]
+    pub fn read(&self, literal: Literal) -> Result<i64, BadValue> {
+        match literal {
+            Literal::Number(text) => self.of_number(&Number::parse(text)?),
+            Literal::Text(text) => match quoted_number(text.as_bytes())? {
+                None => self.of_clock(time_text::wall_clock(text.as_bytes())?),
+                Some(_) if is_year_or_month(text.as_bytes()) => {
+                    self.of_year_or_month(text.as_bytes())
+                }
+                Some(number) => self.of_number(&number),
+            },
+            Literal::Bool(_) => Err(BadValue::WRONG_KIND),
+        }
+    }
+
+    #[inline]
+    pub fn of_count(&self, count: i64, unit: Unit) -> Result<i64, BadValue> {
+        if unit as u32 == self.scale {
+            return within(count, &self.range);
+        }
+        let per_second = unit.per_second();
+        let nanoseconds = count.rem_euclid(per_second) * (1_000_000_000 / per_second);
+        self.ticks(count.div_euclid(per_second), nanoseconds as u32)
+    }
+
+    pub fn bound(&self, is_first: bool) -> i64 {
+        bound(&self.range, is_first)
+    }
+
+    fn of_number(&self, number: &Number) -> Result<i64, BadValue> {
+        let unit = epoch_scale(number)?;
+        let scaled = number.scaled(i64::from(self.scale) - unit)?;
+        let mut ticks = number.signed(scaled.magnitude)?;
+        // Dropping digits of the clock's reading moves a time before 1970 away from zero.
+        // ClickHouse cuts a fraction of plain seconds towards zero instead.
+        if number.negative && !scaled.exact && (unit > 0 || self.bytes == 4) {
+            ticks -= 1;
+        }
+        within(ticks, &self.range)
+    }
+
+    #[cold]
+    fn of_year_or_month(&self, digits: &[u8]) -> Result<i64, BadValue> {
+        let mut date = *b"00000101";
+        date[..digits.len()].copy_from_slice(digits);
+        self.of_clock(time_text::wall_clock(&date)?)
+    }
+
+    #[inline]
+    pub fn of_clock(&self, clock: WallClock) -> Result<i64, BadValue> {
+        let offset = match (clock.offset, &self.zone) {
+            (Some(offset), _) => offset,
+            (None, Some(zone)) => offset_at(zone, clock.seconds)?,
+            (None, None) => 0,
+        };
+        self.ticks(clock.seconds - offset, clock.nanoseconds)
+    }
+
+    #[inline]
+    fn ticks(&self, seconds: i64, nanoseconds: u32) -> Result<i64, BadValue> {
+        let per_second = POWERS_OF_TEN[self.scale as usize];
+        let fraction = u64::from(nanoseconds) * per_second / 1_000_000_000;
+        let ticks = i128::from(seconds) * i128::from(per_second) + i128::from(fraction);
+        within(
+            ticks.try_into().map_err(|_| BadValue::OUT_OF_RANGE)?,
+            &self.range,
+        )
+    }
+}
+
+/// A reading that the clocks skip or repeat gives the earlier instant, as in ClickHouse.
+fn offset_at(zone: &TimeZone, wall_seconds: i64) -> Result<i64, BadValue> {
+    let reading = EPOCH
+        .at(0, 0, 0, 0)
+        .checked_add(SignedDuration::from_secs(wall_seconds));
+    let offset = match zone
+        .to_ambiguous_timestamp(reading.map_err(|_| BadValue::OUT_OF_RANGE)?)
+        .offset()
+    {
+        AmbiguousOffset::Unambiguous { offset } => offset,
+        AmbiguousOffset::Gap { after, .. } => after,
+        AmbiguousOffset::Fold { before, .. } => before,
+    };
+    Ok(offset.seconds().into())
+}
+
+/// The unit of a count since 1970 follows from its size: seconds (0), ms (3), µs (6) or ns (9).
+fn epoch_scale(number: &Number) -> Result<i64, BadValue> {
+    Ok(
+        match u64::try_from(number.scaled(0)?.magnitude).unwrap_or(u64::MAX) {
+            ..100_000_000_000 => 0,
+            100_000_000_000..100_000_000_000_000 => 3,
+            100_000_000_000_000..100_000_000_000_000_000 => 6,
+            _ => 9,
+        },
+    )
+}
+
+/// The number in a string, unless the string is better read as a date.
+#[inline]
+fn quoted_number(text: &[u8]) -> Result<Option<Number<'_>>, BadValue> {
+    if text.get(4) == Some(&b'-') {
+        return Ok(None);
+    }
+    let whole = text.split(|byte| *byte == b'.').next().unwrap_or(text);
+    if plain_digits(whole).is_some() {
+        let starts_with_date = |length: usize| {
+            matches!(text, [b'1', b'9', ..] | [b'2', b'0', ..])
+                && time_text::wall_clock(&text[..length]).is_ok()
+        };
+        match whole.len() {
+            8 if text.len() == 8 => return Ok(None),
+            14 => return Ok(None),
+            12 if starts_with_date(12) => return Err(AMBIGUOUS_DIGITS),
+            17 if starts_with_date(14) => return Err(AMBIGUOUS_DIGITS),
+            _ => {}
+        }
+    }
+    Ok(Number::parse(text).ok())
+}
+
+fn is_year_or_month(text: &[u8]) -> bool {
+    matches!(text.len(), 4 | 6) && plain_digits(text).is_some()
+}
+
+/// Time and Time64, in ticks of `10^-scale` seconds.
+#[derive(Clone, Debug)]
+pub struct Durations {
+    pub bytes: usize,
+    pub scale: u32,
+}
+
+impl Durations {
+    pub fn read(&self, literal: Literal) -> Result<i64, BadValue> {
+        let ticks = match literal {
+            Literal::Text(text) if text.contains(':') => {
+                time_text::duration(text.as_bytes())? / 10_i64.pow(9 - self.scale)
+            }
+            // With a finer scale, ClickHouse reads 45 as ticks and "45" as seconds.
+            Literal::Text(text) if self.scale == 0 => Number::parse(text.as_bytes())?.integer()?,
+            Literal::Number(text) => Number::parse(text)?.integer()?,
+            _ => return Err(BadValue::WRONG_KIND),
+        };
+        self.of_ticks(ticks)
+    }
+
+    pub fn of_count(&self, count: i64, unit: Unit) -> Result<i64, BadValue> {
+        let ticks = i128::from(count) * 10_i128.pow(self.scale) / i128::from(unit.per_second());
+        self.of_ticks(ticks.try_into().map_err(|_| BadValue::OUT_OF_RANGE)?)
+    }
+
+    fn of_ticks(&self, ticks: i64) -> Result<i64, BadValue> {
+        let most = 1000 * 3600 * 10_i64.pow(self.scale) - 1;
+        within(ticks, &(-most..=most))
+    }
+}
+
+fn bound(range: &RangeInclusive<i64>, is_first: bool) -> i64 {
+    if is_first {
+        *range.start()
+    } else {
+        *range.end()
+    }
+}
+
+#[inline]
+fn within(value: i64, range: &RangeInclusive<i64>) -> Result<i64, BadValue> {
+    if range.contains(&value) {
+        Ok(value)
+    } else {
+        Err(BadValue::OUT_OF_RANGE)
+    }
+}

@@ -1,0 +1,243 @@
+//! Dates and times as text, before any column's zone or range applies.
+
+use jiff::civil::Date;
+
+use super::BadValue;
+use super::number::{POWERS_OF_TEN, plain_digits, split_digits, split_sign};
+
+pub const DAY: i64 = 86_400;
+pub const EPOCH: Date = Date::constant(1970, 1, 1);
+
+pub struct WallClock {
+    /// Since 1970, as if the clock showed UTC.
+    pub seconds: i64,
+    pub nanoseconds: u32,
+    /// Seconds east of UTC, if the text says.
+    pub offset: Option<i64>,
+}
+
+/// ISO 8601 and its usual relatives, or RFC 2822.
+#[inline]
+pub fn wall_clock(text: &[u8]) -> Result<WallClock, BadValue> {
+    let mut cursor = TimeParser(text);
+    let Some(written) = cursor.date_and_time() else {
+        return rfc_2822(text);
+    };
+    let [year, month, day] = written.date;
+    let date = Date::new(year as i16, month as i8, day as i8)
+        .map_err(|_| BadValue("there is no such date"))?;
+    let [hour, minute, second] = written.time;
+    let is_end_of_day = written.time == [24, 0, 0] && written.nanoseconds == 0;
+    if (hour > 23 && !is_end_of_day) || minute > 59 || second > 60 {
+        return Err(BadValue("there is no such time"));
+    }
+    Ok(WallClock {
+        seconds: date.duration_since(EPOCH).as_secs() + hour * 3600 + minute * 60 + second,
+        nanoseconds: written.nanoseconds,
+        offset: written.offset,
+    })
+}
+
+#[cold]
+fn rfc_2822(text: &[u8]) -> Result<WallClock, BadValue> {
+    let text = str::from_utf8(text).map_err(|_| BadValue::WRONG_KIND)?;
+    // The RFC reads a zone name that it does not know, such as CEST, as UTC.
+    let zone = text.rsplit(' ').next().unwrap_or_default();
+    if !zone.starts_with(['+', '-']) && !matches!(zone, "GMT" | "UT" | "UTC" | "Z") {
+        return Err(BadValue::WRONG_KIND);
+    }
+    let zoned = jiff::fmt::rfc2822::parse(text).map_err(|_| BadValue::WRONG_KIND)?;
+    let offset = i64::from(zoned.offset().seconds());
+    Ok(WallClock {
+        seconds: zoned.timestamp().as_second() + offset,
+        nanoseconds: 0,
+        offset: Some(offset),
+    })
+}
+
+/// `[-]h:mm:ss[.fraction]`, in nanoseconds.
+pub fn duration(text: &[u8]) -> Result<i64, BadValue> {
+    let (negative, rest) = split_sign(text);
+    let mut cursor = TimeParser(rest);
+    let hours = cursor.digits(1, 4).ok_or(BadValue::WRONG_KIND)?;
+    let minutes = cursor.sixtieths().ok_or(BadValue::WRONG_KIND)?;
+    if cursor.0.is_empty() {
+        // ClickHouse reads 12:30 as minutes and seconds; most producers mean half past twelve.
+        return Err(BadValue(
+            "it could be hours and minutes or minutes and seconds",
+        ));
+    }
+    let seconds = cursor.sixtieths().ok_or(BadValue::WRONG_KIND)?;
+    let fraction = cursor.fraction().ok_or(BadValue::WRONG_KIND)?;
+    if !matches!(cursor.0, b"" | b"Z") {
+        return Err(BadValue::WRONG_KIND);
+    }
+    let total = (hours * 3600 + minutes * 60 + seconds) * 1_000_000_000 + i64::from(fraction);
+    Ok(if negative { -total } else { total })
+}
+
+#[derive(Default)]
+struct TimeParts {
+    date: [i64; 3],
+    time: [i64; 3],
+    nanoseconds: u32,
+    offset: Option<i64>,
+}
+
+struct TimeParser<'a>(&'a [u8]);
+
+impl TimeParser<'_> {
+    #[inline]
+    fn date_and_time(&mut self) -> Option<TimeParts> {
+        let mut written = TimeParts::default();
+        if !self.usual_date_and_time(&mut written) {
+            self.any_date_and_time(&mut written)?;
+        }
+        written.nanoseconds = self.fraction()?;
+        written.offset = match self.0 {
+            [] => None,
+            b"Z" => Some(0),
+            _ => Some(self.offset()?),
+        };
+        Some(written)
+    }
+
+    #[inline]
+    fn usual_date_and_time(&mut self, written: &mut TimeParts) -> bool {
+        let pair = |high: u8, low: u8| {
+            let digits = [high, low].map(|it| it.wrapping_sub(b'0'));
+            (digits[0] < 10 && digits[1] < 10).then(|| i64::from(digits[0] * 10 + digits[1]))
+        };
+        let mut read = || {
+            let [a, b, c, d, b'-', e, f, b'-', g, h, rest @ ..] = self.0 else {
+                return None;
+            };
+            let date = [
+                pair(*a, *b)? * 100 + pair(*c, *d)?,
+                pair(*e, *f)?,
+                pair(*g, *h)?,
+            ];
+            let (time, rest) = match rest {
+                [] => ([0; 3], rest),
+                [b'T' | b' ', a, b, b':', c, d, b':', e, f, rest @ ..] => {
+                    ([pair(*a, *b)?, pair(*c, *d)?, pair(*e, *f)?], rest)
+                }
+                _ => return None,
+            };
+            (written.date, written.time, self.0) = (date, time, rest);
+            Some(())
+        };
+        read().is_some()
+    }
+
+    fn any_date_and_time(&mut self, written: &mut TimeParts) -> Option<()> {
+        let is_compact = self.0.get(4)?.is_ascii_digit();
+        written.date[0] = self.digits(4, 4)?;
+        for part in &mut written.date[1..] {
+            if !is_compact && !self.eat(b"-/.") {
+                return None;
+            }
+            *part = self.digits(if is_compact { 2 } else { 1 }, 2)?;
+        }
+        let has_seconds = match self.0 {
+            [b'T' | b't' | b' ', b'0'..=b'9', ..] => {
+                self.0 = &self.0[1..];
+                self.clock(&mut written.time)?
+            }
+            [b'0'..=b'9', ..] if is_compact => self.clock(&mut written.time)?,
+            _ => false,
+        };
+        // A fraction of anything but a second is not read.
+        (has_seconds || !matches!(self.0, [b'.' | b',', ..])).then_some(())
+    }
+
+    /// Tells whether the seconds were written.
+    fn clock(&mut self, time: &mut [i64; 3]) -> Option<bool> {
+        let is_compact = split_digits(self.0).0.len() > 2;
+        let fewest = if is_compact { 2 } else { 1 };
+        time[0] = self.digits(fewest, 2)?;
+        for part in &mut time[1..] {
+            let has_more = match is_compact {
+                true => self.0.first().is_some_and(u8::is_ascii_digit),
+                false => self.eat(b":"),
+            };
+            if !has_more {
+                return Some(false);
+            }
+            *part = self.digits(2, 2)?;
+        }
+        Some(true)
+    }
+
+    #[inline]
+    fn fraction(&mut self) -> Option<u32> {
+        if !self.eat(b".,") {
+            return Some(0);
+        }
+        let (digits, rest) = split_digits(self.0);
+        self.0 = rest;
+        let kept = &digits[..digits.len().min(9)];
+        Some((plain_digits(kept)? * POWERS_OF_TEN[9 - kept.len()]) as u32)
+    }
+
+    /// Reads to the end of the text.
+    fn offset(&mut self) -> Option<i64> {
+        self.eat(b" ");
+        let utc = [&b"Z"[..], b"z", b"UTC", b"GMT"]
+            .iter()
+            .find_map(|name| self.0.strip_prefix(*name));
+        self.0 = utc.unwrap_or(self.0);
+        let mut offset = 0;
+        let is_west = self.0.first() == Some(&b'-');
+        if self.eat(b"+-") {
+            offset = self.digits(2, 2).filter(|hours| *hours < 24)? * 3600;
+            for unit in [60, 1] {
+                if self.eat(b":") || self.0.first().is_some_and(u8::is_ascii_digit) {
+                    offset += self.digits(2, 2).filter(|count| *count < 60)? * unit;
+                }
+            }
+        } else if utc.is_none() {
+            return None;
+        }
+        // Java and Go add the zone's name, which the offset makes redundant.
+        let is_end = match self.0 {
+            [] | [b'[', .., b']'] => true,
+            [b' ', name @ ..] => {
+                (3..=5).contains(&name.len()) && name.iter().all(u8::is_ascii_uppercase)
+            }
+            _ => false,
+        };
+        is_end.then_some(if is_west { -offset } else { offset })
+    }
+
+    fn sixtieths(&mut self) -> Option<i64> {
+        self.eat(b":")
+            .then(|| self.digits(2, 2))?
+            .filter(|count| *count < 60)
+    }
+
+    fn digits(&mut self, fewest: usize, most: usize) -> Option<i64> {
+        let count = self
+            .0
+            .iter()
+            .take(most)
+            .take_while(|byte| byte.is_ascii_digit())
+            .count();
+        let (digits, rest) = self.0.split_at(count);
+        self.0 = rest;
+        plain_digits(digits)
+            .filter(|_| count >= fewest)
+            .map(|value| value as i64)
+    }
+
+    #[inline]
+    fn eat(&mut self, any_of: &[u8]) -> bool {
+        match self.0 {
+            [first, rest @ ..] if any_of.iter().any(|mark| mark == first) => {
+                self.0 = rest;
+                true
+            }
+            _ => false,
+        }
+    }
+}

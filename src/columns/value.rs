@@ -1,0 +1,95 @@
+//! The typed values that a decoder hands to a column.
+
+use std::fmt::{self, Write};
+
+use base64::engine::general_purpose::STANDARD;
+use jiff::SignedDuration;
+use jiff::civil::Date;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Value<'a> {
+    Null,
+    Text(&'a str),
+    /// Digits, or a word such as `NaN`.
+    Number(&'a str),
+    Bytes(&'a [u8]),
+    Uuid(uuid::Uuid),
+    Days(i64),
+    Instant(i64, Unit),
+    Duration(i64, Unit),
+    /// PostgreSQL's date or time after all others, or before them.
+    Infinity {
+        negative: bool,
+    },
+}
+
+/// A second's fraction, by its number of digits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    Seconds = 0,
+    Millis = 3,
+    Micros = 6,
+    Nanos = 9,
+}
+
+impl Unit {
+    pub fn per_second(self) -> i64 {
+        10_i64.pow(self as u32)
+    }
+}
+
+/// A value that its type cannot hold, with the reason if value and type do not show it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BadValue(pub &'static str);
+
+impl BadValue {
+    pub const WRONG_KIND: Self = Self("");
+    pub const OUT_OF_RANGE: Self = Self("it is out of range");
+}
+
+/// The value as text. A date beyond the year 9999 shows as its count.
+impl fmt::Display for Value<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let since_1970 = |seconds: i64| {
+            let epoch = Date::constant(1970, 1, 1).at(0, 0, 0, 0);
+            epoch.checked_add(SignedDuration::from_secs(seconds)).ok()
+        };
+        let fraction = |f: &mut fmt::Formatter<'_>, ticks: u64, unit: Unit| match unit as usize {
+            0 => Ok(()),
+            digits => write!(f, ".{ticks:0digits$}"),
+        };
+        match *self {
+            Self::Null => f.write_str("null"),
+            Self::Text(text) | Self::Number(text) => f.write_str(text),
+            Self::Bytes(bytes) => base64::display::Base64Display::new(bytes, &STANDARD).fmt(f),
+            Self::Uuid(uuid) => uuid.fmt(f),
+            Self::Infinity { negative } => {
+                f.write_str(if negative { "-infinity" } else { "infinity" })
+            }
+            Self::Days(days) => match since_1970(days.saturating_mul(86_400)) {
+                Some(time) => time.date().fmt(f),
+                None => days.fmt(f),
+            },
+            Self::Instant(count, unit) => {
+                let Some(time) = since_1970(count.div_euclid(unit.per_second())) else {
+                    return count.fmt(f);
+                };
+                time.fmt(f)?;
+                fraction(f, count.rem_euclid(unit.per_second()) as u64, unit)?;
+                f.write_char('Z')
+            }
+            Self::Duration(count, unit) => {
+                let (ticks, per_second) = (count.unsigned_abs(), unit.per_second() as u64);
+                let (sign, seconds) = (if count < 0 { "-" } else { "" }, ticks / per_second);
+                write!(
+                    f,
+                    "{sign}{:02}:{:02}:{:02}",
+                    seconds / 3600,
+                    seconds / 60 % 60,
+                    seconds % 60
+                )?;
+                fraction(f, ticks % per_second, unit)
+            }
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Which old row a change gives its table, and whether the record's own can be trusted.
+
+use super::changes::ChangeWriter;
+use super::column::CdcColumn;
+use super::key_columns::{has_real_value, may_have_fillers};
+use super::table_mode::TableMode;
+use crate::encode::error::refusal::Refusal;
+use crate::encode::error::{EncodeError, EncodeResult};
+use crate::encode::lookup::moves_to_other_key;
+use crate::encode::{OldRows, VersionSource};
+use crate::format::{Encoding, Format, Image, Key, KeyNames, Malformed, Old, Source};
+
+pub enum Before<'i> {
+    /// The new row replaces it, or the table can do without.
+    Nothing,
+    Row(Image<'i>),
+    /// It stands unless a stored row shows that it has fillers.
+    Doubtful(Image<'i>),
+    /// It stands if no row is stored, and otherwise takes all that row's values.
+    Partial(Image<'i>),
+    /// It must be looked up. Where it cannot, the change is refused for this reason.
+    Lacking(Refusal, Option<usize>),
+}
+
+impl ChangeWriter<'_, '_> {
+    pub fn before_update<'i>(
+        &self,
+        old: Old<'i>,
+        new: Image,
+        key: Key,
+    ) -> EncodeResult<Before<'i>> {
+        let placement = &self.rules.placement;
+        // In the other formats, a field that the old row lacks is one that it did not have.
+        let lists_all_columns = self.plan.options.format == Format::Debezium;
+        let lacking = |column| Before::Lacking(Refusal::NoOldRow, column);
+        Ok(match (self.rules.mode, old.image()) {
+            (TableMode::Append, old) => old.map_or(Before::Nothing, Before::Row),
+            (TableMode::Collapsing, Some(old))
+                if !lists_all_columns || width(old) >= width(new) =>
+            {
+                Before::Row(old)
+            }
+            (TableMode::Collapsing, _) => lacking(None),
+            (TableMode::Replacing, Some(row)) if !placement.has_moved(row, new)? => Before::Nothing,
+            (TableMode::Replacing, Some(row)) => match (placement.left_out(row, new)?, row.base) {
+                (Some(column), _) if lists_all_columns => lacking(Some(column)),
+                // REPLICA IDENTITY USING INDEX gives an update an old row with fillers.
+                (_, Some(part))
+                    if self.doubts(old, key) && placement.filler_in(part, key)?.is_some() =>
+                {
+                    Before::Doubtful(row)
+                }
+                _ => Before::Row(row),
+            },
+            (TableMode::Replacing, None) => placement
+                .beyond_key(key, self.steady_fields(key))?
+                .map_or(Before::Nothing, |column| lacking(Some(column))),
+        })
+    }
+
+    /// With no Kafka key, the setting names the fields by which a new row finds its old one.
+    fn steady_fields(&self, key: Key) -> &[String] {
+        match key.part {
+            Some(_) => &[],
+            None => &self.plan.options.changelog.primary_key,
+        }
+    }
+
+    fn doubts(&self, old: Old, key: Key) -> bool {
+        matches!(old, Old::Doubtful(_))
+            && self.rules.mode != TableMode::Append
+            && self.plan.options.changelog.old_rows != OldRows::Complete
+            // PostgreSQL publishes the deletes of a table with no key only if it logs whole rows.
+            && key.part.is_some()
+    }
+
+    pub fn before_delete<'i>(
+        &self,
+        old: Old<'i>,
+        key: Key<'i>,
+        source: &Source,
+    ) -> EncodeResult<Before<'i>> {
+        let (placement, is_collapsing) = (
+            &self.rules.placement,
+            self.rules.mode == TableMode::Collapsing,
+        );
+        Ok(match old.image() {
+            Some(
+                image @ Image {
+                    base: Some(row), ..
+                },
+            ) if self.doubts(old, key) => {
+                // Without a schema, what seems to be a real value may be a column's default.
+                let has_schema = matches!(row.encoding, Encoding::Struct(_));
+                let filler = placement.filler_in(row, key)?;
+                let real_value = || has_real_value(row, key);
+                if filler.is_some() && !(has_schema && real_value()? == Some(true)) {
+                    Before::Lacking(Refusal::DoubtfulOldRow, filler)
+                } else if is_collapsing && real_value()? == Some(false) {
+                    Before::Lacking(Refusal::DoubtfulOldRow, None)
+                } else if self.wants_whole_row() {
+                    Before::Partial(image)
+                } else if filler.is_some()
+                    || (is_collapsing && (!has_schema || may_have_fillers(row)?))
+                    || (!has_schema && placement.beyond_key(key, &[])?.is_some())
+                {
+                    Before::Doubtful(image)
+                } else {
+                    Before::Row(image)
+                }
+            }
+            Some(image) => Before::Row(image),
+            None if is_collapsing => Before::Lacking(Refusal::NoOldRow, None),
+            None => {
+                let unknown_source = placement.source_column.filter(|_| source.table.is_none());
+                match placement.beyond_key(key, &[])?.or(unknown_source) {
+                    Some(column) => Before::Lacking(Refusal::NoOldRow, Some(column)),
+                    None if key.part.is_some() || self.stores_kafka_key() => self.by_key(key),
+                    None if matches!(key.names, KeyNames::Opaque) => {
+                        return Err(Refusal::OpaqueKey.into());
+                    }
+                    None => {
+                        let problem = "it is a delete with neither a row nor a key";
+                        return Err(Malformed::Envelope(problem).into());
+                    }
+                }
+            }
+        })
+    }
+
+    /// A second delete does no harm to the current state, and compaction may have left only this one.
+    pub fn before_tombstone<'i>(&self, key: Key<'i>) -> Before<'i> {
+        let placement = &self.rules.placement;
+        let can_delete = self.rules.mode == TableMode::Replacing
+            && self.plan.options.changelog.version_source == VersionSource::Offset
+            && placement.source_column.is_none()
+            && key.part.is_some()
+            && self.check_key(key).is_ok()
+            && matches!(placement.beyond_key(key, &[]), Ok(None));
+        match can_delete {
+            true => self.by_key(key),
+            false => Before::Nothing,
+        }
+    }
+
+    fn by_key<'i>(&self, key: Key<'i>) -> Before<'i> {
+        match self.wants_whole_row() {
+            true => Before::Partial(key_image(key)),
+            false => Before::Row(key_image(key)),
+        }
+    }
+
+    /// Whether a delete must have its row's real values: for a TTL, or because it is half of a key
+    /// change whose insert may have placeholders. The halves are paired by their position.
+    pub fn wants_whole_row(&self) -> bool {
+        let departs = || {
+            self.plan.options.changelog.old_rows != OldRows::Complete
+                && self.plan.layout.has_cdc_column(CdcColumn::Position)
+                && moves_to_other_key(self.record)
+        };
+        self.rules.mode == TableMode::Replacing && (self.plan.table().has_ttl || departs())
+    }
+}
+
+pub fn key_image(key: Key) -> Image {
+    Image {
+        overlay: key.part,
+        base: None,
+    }
+}
+
+fn width(image: Image) -> usize {
+    image.parts().map(|part| part.json.members().count()).sum()
+}
+
+#[cold]
+pub fn refuse(refusal: Refusal, column: Option<usize>) -> Box<EncodeError> {
+    let error = Box::<EncodeError>::from(refusal);
+    match column {
+        Some(column) => error.in_column(column),
+        None => error,
+    }
+}

@@ -1,0 +1,261 @@
+//! Takes the changes of one record into rows.
+//!
+//! | Change | History | State | Sums |
+//! |---|---|---|---|
+//! | Insert | +I | +I | +I |
+//! | Update | -U if known, +U | -U if the row moves, +U | -U, +U |
+//! | Delete | -D | -D | -D |
+
+use super::before::{Before, key_image, refuse};
+use super::column::RowKind;
+use super::table_mode::{CdcRules, TableMode};
+use crate::encode::error::EncodeResult;
+use crate::encode::error::refusal::Refusal;
+use crate::encode::json::writer::RowWriter;
+use crate::encode::lineage::Lineage;
+use crate::encode::lookup::{Needs, OldRow, Unchanged};
+use crate::encode::tally::Operation;
+use crate::encode::{MissingDocuments, Plan, Truncate, VersionSource};
+use crate::format::{Change, Delta, Event, Image, Key, Old, Passed, Snapshot, Source};
+use crate::record::Record;
+
+/// One record on its way into rows.
+pub struct ChangeWriter<'a, 'w> {
+    pub writer: &'a mut RowWriter<'w>,
+    pub needs: &'a mut Needs,
+    /// Whether a lookup follows, which may fill in what a change lacks.
+    pub looks_up: bool,
+    pub plan: &'a Plan,
+    pub rules: &'a CdcRules,
+    pub record: &'a Record<'a>,
+    pub rows: usize,
+    /// How many of the record's changes are done.
+    pub changes: usize,
+    /// Of its last change. A record that gives a row and has no change is a truncate.
+    pub operation: Operation,
+}
+
+/// What a change leaves of its row.
+#[derive(Clone, Copy)]
+enum After<'i> {
+    /// With the old row that the record has.
+    Deleted(Option<Image<'i>>),
+    Row(RowKind, Image<'i>),
+    Delta {
+        delta: Delta<'i>,
+        is_gone: bool,
+    },
+}
+
+impl ChangeWriter<'_, '_> {
+    /// Tells why, if the event gives no row.
+    pub fn event(&mut self, event: Event) -> EncodeResult<Option<Passed>> {
+        let (changes, key, source) = match event {
+            Event::Changes {
+                changes,
+                key,
+                source,
+            } => (changes, key, source),
+            Event::Truncate(source) => return self.truncate(&source),
+            Event::Passed(passed) => return Ok(Some(passed)),
+        };
+        let mut passed = Passed::Empty;
+        for change in changes {
+            let change = change?;
+            if self.changes == 0 && !matches!(change, Change::Tombstone) {
+                self.check_key(key)?;
+            }
+            self.operation = Operation::of_change(&change);
+            passed = self.change(change, key, &source)?.unwrap_or(passed);
+            self.changes += 1;
+        }
+        Ok((self.rows == 0).then_some(passed))
+    }
+
+    fn truncate(&mut self, source: &Source) -> EncodeResult<Option<Passed>> {
+        match (self.plan.options.changelog.truncate, self.rules.mode) {
+            (Truncate::Block, _) => Err(Refusal::Truncate.into()),
+            (Truncate::Ignore, _) => Ok(Some(Passed::TruncateIgnored)),
+            (Truncate::Apply, TableMode::Append) => self
+                .row(RowKind::Truncate, Image::default(), source)
+                .map(|()| None),
+            (Truncate::Apply, _) => {
+                let rows = self.plan.rows_before(self.record, source);
+                Err(rows
+                    .map_or(Refusal::TruncateWithoutOrder, Refusal::TruncateToApply)
+                    .into())
+            }
+        }
+    }
+
+    pub fn check_key(&self, key: Key) -> EncodeResult {
+        let options = &self.plan.options.changelog;
+        if self.rules.mode == TableMode::Append {
+            return Ok(());
+        }
+        if key.is_scattered
+            && self.record.shows_several_partitions()
+            && options.version_source == VersionSource::Offset
+        {
+            return Err(Refusal::ScatteredKey.into());
+        }
+        if !options.primary_key.is_empty()
+            && self.record.shows_several_partitions()
+            && self.splits_one_row(key)?
+        {
+            return Err(Refusal::SplitKeyChange.into());
+        }
+        self.rules
+            .placement
+            .check_key(&self.plan.layout, key, &options.primary_key)
+    }
+
+    fn change(
+        &mut self,
+        change: Change,
+        key: Key,
+        source: &Source,
+    ) -> EncodeResult<Option<Passed>> {
+        let mode = self.rules.mode;
+        let (before, after) = match change {
+            // The table may have counted the row already.
+            Change::Insert(new)
+                if mode == TableMode::Collapsing && source.snapshot == Snapshot::Incremental =>
+            {
+                let before = Before::Lacking(Refusal::IncrementalSnapshot, None);
+                (before, After::Row(RowKind::Insert, new))
+            }
+            Change::Insert(new) => (Before::Nothing, After::Row(RowKind::Insert, new)),
+            Change::Update { old, new } => (
+                self.before_update(old, new, key)?,
+                After::Row(RowKind::UpdateAfter, new),
+            ),
+            Change::Delete(old) => (
+                self.before_delete(old, key, source)?,
+                After::Deleted(old.image()),
+            ),
+            Change::Tombstone => match self.before_tombstone(key) {
+                Before::Nothing => return Ok(Some(Passed::Tombstone)),
+                before => (before, After::Deleted(None)),
+            },
+            Change::Delta {
+                old,
+                is_gone,
+                description,
+            } => {
+                let stated = self.plan.options.changelog.missing_documents;
+                let is_gone = is_gone || stated == MissingDocuments::Deleted;
+                match (description, old.image()) {
+                    (Some(delta), _) if !is_gone || mode == TableMode::Collapsing => {
+                        let known = old.image().filter(|_| mode == TableMode::Append);
+                        let old = known.map_or(Old::Unknown, Old::Row);
+                        let before = self.before_update(old, key_image(key), key)?;
+                        (before, After::Delta { delta, is_gone })
+                    }
+                    _ if !is_gone => return Err(Refusal::Delta.into()),
+                    (_, Some(_)) if mode == TableMode::Collapsing => {
+                        return Err(Refusal::NoOldRow.into());
+                    }
+                    // The delete that follows has the row as it was last, which may be in another place.
+                    (_, Some(old)) if self.rules.placement.beyond_key(key, &[])?.is_some() => {
+                        return self.row(RowKind::UpdateBefore, old, source).map(|()| None);
+                    }
+                    _ => return Ok(Some(Passed::DocumentGone)),
+                }
+            }
+        };
+        self.write(before, after, key, source).map(|()| None)
+    }
+
+    /// Writes a change's rows, and notes what they lack.
+    fn write(&mut self, before: Before, after: After, key: Key, source: &Source) -> EncodeResult {
+        let (old_op, image) = match after {
+            After::Deleted(old) => (RowKind::Delete, old.unwrap_or(key_image(key))),
+            After::Row(_, new) => (RowKind::UpdateBefore, new),
+            After::Delta { delta, .. } => {
+                let (overlay, base) = (key.part, Some(delta.fields));
+                (RowKind::UpdateBefore, Image { overlay, base })
+            }
+        };
+        let has_old_row = !matches!(before, Before::Nothing);
+        let mut old = self.old_row(before, old_op, image, key, source)?;
+        let mut kept = None;
+        match after {
+            After::Deleted(_) => {}
+            After::Row(op, new) => {
+                self.row(op, new, source)?;
+                if let Some(unchanged) = self.take_unchanged(key, new)? {
+                    kept = Some(self.keep_unchanged(unchanged, key, new, source)?);
+                }
+            }
+            After::Delta { delta, is_gone } => {
+                if !self.finds_stored_row(key, image)? {
+                    return Err(Refusal::Delta.into());
+                }
+                self.row(RowKind::UpdateAfter, image, source)?;
+                kept = Some(self.keep_unedited(&delta.edits()?, is_gone)?);
+            }
+        }
+        // Applied first, the old row would remove the one that the new row takes values from.
+        if has_old_row && kept.is_some() && self.rules.mode != TableMode::Append {
+            old = old.or(Some(OldRow::Doubtful));
+        }
+        if old.is_some() || kept.is_some() {
+            self.need(old, !matches!(after, After::Deleted(_)), kept);
+        }
+        Ok(())
+    }
+
+    /// Tells what is left for the lookup to do. `image` is the change's fullest row.
+    fn old_row(
+        &mut self,
+        before: Before,
+        op: RowKind,
+        image: Image,
+        key: Key,
+        source: &Source,
+    ) -> EncodeResult<Option<OldRow>> {
+        let (row, need) = match before {
+            Before::Nothing => return Ok(None),
+            Before::Row(row) => (row, None),
+            Before::Doubtful(row) => (row, Some(OldRow::Doubtful)),
+            Before::Partial(row) => (row, Some(OldRow::Partial)),
+            Before::Lacking(refusal, column) => {
+                // A tombstone does not say which source table it is from.
+                let is_placed =
+                    self.rules.placement.source_column.is_none() || source.table.is_some();
+                let row = match is_placed {
+                    true if self.finds_stored_row(key, key_image(key))? => key_image(key),
+                    true if self.finds_stored_row(key, image)? => image,
+                    _ => return Err(refuse(refusal, column)),
+                };
+                self.row(op, row, source)?;
+                self.writer.scratch.unchanged = Unchanged::default();
+                return Ok(Some(OldRow::Blank));
+            }
+        };
+        self.row(op, row, source)?;
+        Ok(match need {
+            _ if self.take_unchanged(key, row)?.is_some() => Some(OldRow::Blank),
+            Some(_) if self.finds_stored_row(key, row)? => need,
+            _ => None,
+        })
+    }
+
+    /// The placeholders of the row just written, which must be able to find its stored one.
+    #[inline]
+    fn take_unchanged(&mut self, key: Key, row: Image) -> EncodeResult<Option<Unchanged>> {
+        if self.writer.scratch.unchanged.is_empty() {
+            return Ok(None);
+        }
+        let unchanged = std::mem::take(&mut self.writer.scratch.unchanged);
+        match self.finds_stored_row(key, row)? {
+            true => Ok(Some(unchanged)),
+            false => Err(unchanged.refuse(Refusal::Placeholder)),
+        }
+    }
+
+    pub fn stores_kafka_key(&self) -> bool {
+        self.record.key.is_some() && self.plan.layout.lineage_slot(Lineage::Key).is_some()
+    }
+}

@@ -1,0 +1,317 @@
+//! Columns that tell what kind of change a row is, and where in the source it was made.
+
+use jiter::Peek;
+
+use super::version::Version;
+use crate::columns::{BadValue, ColumnNode, Literal, Scalar, Unit, Value};
+use crate::encode::VersionSource;
+use crate::encode::error::refusal::Refusal;
+use crate::encode::error::{EncodeError, EncodeResult, Problem};
+use crate::encode::json::writer::RowWriter;
+use crate::encode::lineage::Lineage;
+use crate::format::{Encoding, Image, Snapshot, Source, is_placeholder};
+use crate::json::Json;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RowKind {
+    Insert,
+    UpdateBefore,
+    UpdateAfter,
+    Delete,
+    Truncate,
+}
+
+impl RowKind {
+    const OF_ROWS: [Self; 4] = [
+        Self::Insert,
+        Self::UpdateBefore,
+        Self::UpdateAfter,
+        Self::Delete,
+    ];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Insert => "+I",
+            Self::UpdateBefore => "-U",
+            Self::UpdateAfter => "+U",
+            Self::Delete => "-D",
+            Self::Truncate => "T",
+        }
+    }
+
+    pub fn adds(self) -> bool {
+        matches!(self, Self::Insert | Self::UpdateAfter)
+    }
+}
+
+/// All that the marks of one row are made of.
+pub struct ChangeRow<'a> {
+    pub op: RowKind,
+    pub image: Image<'a>,
+    pub source: &'a Source<'a>,
+    pub epoch: u8,
+    pub offset: i64,
+    pub rank: Option<u64>,
+    /// For each slot, the one that a setting gives it.
+    pub encodings: &'a [Option<Encoding>],
+    pub change: usize,
+    pub may_have_placeholders: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CdcColumn {
+    Op,
+    Version(VersionSource),
+    Deleted,
+    Sign,
+    Database,
+    Table,
+    Time,
+    Position,
+    Transaction,
+    TransactionOrder,
+    Snapshot,
+    Document,
+}
+
+impl CdcColumn {
+    pub fn named(column: &str, versions: VersionSource) -> Option<Self> {
+        Some(match column {
+            "_op" => Self::Op,
+            "_version" => Self::Version(versions),
+            "_deleted" => Self::Deleted,
+            "_sign" => Self::Sign,
+            "_source_db" => Self::Database,
+            "_source_table" => Self::Table,
+            "_source_ts" => Self::Time,
+            "_source_position" => Self::Position,
+            "_tx_id" => Self::Transaction,
+            "_tx_order" => Self::TransactionOrder,
+            "_snapshot" => Self::Snapshot,
+            "_document" => Self::Document,
+            _ => return None,
+        })
+    }
+
+    pub fn usual_type(self) -> &'static str {
+        match self {
+            Self::Op | Self::Database | Self::Table => "LowCardinality(String)",
+            Self::Version(VersionSource::Offset) | Self::TransactionOrder => "UInt64",
+            Self::Version(VersionSource::SourcePosition) => "UInt256",
+            Self::Deleted => "UInt8",
+            Self::Sign => "Int8",
+            Self::Time => "DateTime64(3)",
+            Self::Snapshot => "Bool",
+            Self::Position | Self::Transaction | Self::Document => "String",
+        }
+    }
+
+    pub fn fits(self, node: &ColumnNode) -> bool {
+        let Some(scalar) = node.scalar() else {
+            return self == Self::Document
+                && matches!(node.without_null(), ColumnNode::Json { .. });
+        };
+        match (self, scalar) {
+            (Self::Version(source), Scalar::FixedPoint(numbers)) => {
+                let least_bytes = if source == VersionSource::Offset {
+                    8
+                } else {
+                    32
+                };
+                !numbers.is_signed() && numbers.bytes >= least_bytes
+            }
+            (Self::Sign, Scalar::FixedPoint(numbers)) => numbers.is_signed(),
+            (Self::Deleted | Self::Snapshot, Scalar::Bool | Scalar::FixedPoint(_)) => true,
+            (Self::Version(_) | Self::Sign | Self::Deleted | Self::Snapshot, _) => false,
+            (Self::Op, Scalar::Enum(members)) => {
+                RowKind::OF_ROWS.iter().all(|op| members.has(op.name()))
+            }
+            (Self::Op, Scalar::FixedString(length)) => *length >= 2,
+            (Self::Database | Self::Table, Scalar::Enum(_) | Scalar::FixedString(_)) => true,
+            (
+                Self::Time | Self::Position | Self::Transaction | Self::TransactionOrder,
+                Scalar::FixedPoint(_),
+            ) => true,
+            (Self::Time, Scalar::Instant(_)) => true,
+            (_, scalar) => matches!(scalar, Scalar::String),
+        }
+    }
+
+    pub fn part(self) -> &'static str {
+        match self {
+            Self::Op => "operation",
+            Self::Version(_) => "version",
+            Self::Deleted => "is_deleted",
+            Self::Sign => "sign",
+            Self::Database => "source database",
+            Self::Table => "source table",
+            Self::Time => "source time",
+            Self::Position => "source position",
+            Self::Transaction => "transaction",
+            Self::TransactionOrder => "place in its transaction",
+            Self::Snapshot => "snapshot flag",
+            Self::Document => "row",
+        }
+    }
+}
+
+/// Whether weir fills a column of this name itself, whatever fields the record has.
+pub fn is_own_column(name: &str, is_changelog: bool) -> bool {
+    Lineage::named(name).is_some()
+        || (is_changelog && CdcColumn::named(name, VersionSource::Offset).is_some())
+}
+
+impl RowWriter<'_> {
+    /// Tells whether the change has this part.
+    pub fn mark(
+        &mut self,
+        mark: CdcColumn,
+        node: &ColumnNode,
+        row: &ChangeRow,
+    ) -> EncodeResult<bool> {
+        let source = row.source;
+        let outcome = match mark {
+            CdcColumn::Op => self.bytes(node, row.op.name().as_bytes()).map(Some),
+            CdcColumn::Version(versions) => self.version(node, versions, row).map(Some),
+            CdcColumn::Deleted => self.flag(node, !row.op.adds()).map(Some),
+            CdcColumn::Sign if row.op == RowKind::Truncate => Ok(None),
+            CdcColumn::Sign => self
+                .count(node, if row.op.adds() { 1 } else { -1 })
+                .map(Some),
+            CdcColumn::Database => source
+                .database
+                .map(|it| self.as_written(node, it))
+                .transpose(),
+            CdcColumn::Table => source.table.map(|it| self.as_written(node, it)).transpose(),
+            CdcColumn::Transaction => source
+                .transaction
+                .map(|it| self.transaction(node, it))
+                .transpose(),
+            CdcColumn::TransactionOrder => {
+                let block = source.in_transaction.map(|it| it.pick(["total_order"]));
+                let order = block.transpose()?.and_then(|[order]| order);
+                order.map(|it| self.as_written(node, it)).transpose()
+            }
+            CdcColumn::Time => source
+                .time
+                .map(|(count, unit)| self.source_time(node, count, unit))
+                .transpose(),
+            CdcColumn::Position => self.position(node, source),
+            CdcColumn::Snapshot => self.flag(node, source.snapshot != Snapshot::No).map(Some),
+            CdcColumn::Document => self.document(node, row).map(Some),
+        };
+        outcome
+            .map(|written| written.is_some())
+            .map_err(|mut error| {
+                if let (Problem::BadValue(bad_value), None) = (&error.kind, &error.path) {
+                    error.kind = Problem::BadMetadata(mark.part(), *bad_value);
+                }
+                error
+            })
+    }
+
+    fn flag(&mut self, node: &ColumnNode, flag: bool) -> EncodeResult {
+        Ok(self.with_scalar(node, |scalar, out| match scalar {
+            Scalar::FixedPoint(numbers) if numbers.bytes == 1 => {
+                out.push(flag.into());
+                Ok(())
+            }
+            _ => scalar.write(Literal::Bool(flag), out),
+        })?)
+    }
+
+    fn version(
+        &mut self,
+        node: &ColumnNode,
+        versions: VersionSource,
+        row: &ChangeRow,
+    ) -> EncodeResult {
+        let version = Version {
+            epoch: row.epoch,
+            position: match versions {
+                VersionSource::Offset => 0,
+                VersionSource::SourcePosition => row.source.rank().ok_or(Refusal::NoPosition)?,
+            },
+            offset: row.offset,
+            rank: row.rank,
+            change: row.change,
+            is_new_row: row.op.adds(),
+        };
+        self.with_scalar(node, |scalar, out| {
+            if let (8, Some(number)) = (scalar.bytes(), version.number(8)) {
+                out.extend_from_slice(&number.as_u64().to_le_bytes());
+                return Ok(());
+            }
+            let number = version.number(scalar.bytes());
+            let number = number.ok_or(BadValue("a version has no room for so high an offset"))?;
+            out.extend_from_slice(&number.to_le_bytes()[..scalar.bytes()]);
+            Ok(())
+        })
+        .map_err(|bad_value| {
+            Box::<EncodeError>::from(bad_value).with_value(row.offset.to_string().as_bytes())
+        })
+    }
+
+    /// It is written once for each row of the record.
+    pub fn as_written(&mut self, node: &ColumnNode, json: Json) -> EncodeResult {
+        self.spend(json.raw().len())?;
+        let mut reader = json.reader();
+        let peek = reader.peek()?;
+        self.value(node, &mut reader, peek)?;
+        Ok(reader.finish()?)
+    }
+
+    /// MongoDB's number may be marked as a long.
+    fn transaction(&mut self, node: &ColumnNode, id: Json) -> EncodeResult {
+        let digits = (id.peek() == Peek::Object)
+            .then(|| id.pick(["$numberLong"]))
+            .transpose()?;
+        self.as_written(node, digits.and_then(|[digits]| digits).unwrap_or(id))
+    }
+
+    fn source_time(&mut self, node: &ColumnNode, count: i64, unit: Unit) -> EncodeResult {
+        let shown = |error: Box<EncodeError>| error.with_value(count.to_string().as_bytes());
+        match node.scalar() {
+            Some(Scalar::FixedPoint(_)) => {
+                let millis = i128::from(count) * 1000 / i128::from(unit.per_second());
+                self.count(
+                    node,
+                    millis
+                        .try_into()
+                        .map_err(|_| shown(BadValue::OUT_OF_RANGE.into()))?,
+                )
+            }
+            _ => self.store(node, Value::Instant(count, unit)).map_err(shown),
+        }
+    }
+
+    fn position(&mut self, node: &ColumnNode, source: &Source) -> EncodeResult<Option<()>> {
+        let mut text = std::mem::take(&mut self.scratch.text);
+        text.clear();
+        let outcome = source
+            .write_position(&mut text)
+            .then(|| self.bytes(node, text.as_bytes()));
+        self.scratch.text = text;
+        outcome.transpose()
+    }
+
+    fn document(&mut self, node: &ColumnNode, row: &ChangeRow) -> EncodeResult {
+        for part in row
+            .image
+            .parts()
+            .filter(|_| row.may_have_placeholders && row.op.adds())
+        {
+            for member in part.json.members() {
+                let (name, value) = member?;
+                if is_placeholder(value.raw().as_bytes()) {
+                    self.scratch.unchanged.add_member(&name);
+                }
+            }
+        }
+        let mut renderer = std::mem::take(&mut self.scratch.renderer);
+        let text = renderer.image(row.image)?;
+        self.as_written(node, Json::new(text))?;
+        self.scratch.renderer = renderer;
+        Ok(())
+    }
+}

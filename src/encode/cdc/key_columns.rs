@@ -1,0 +1,245 @@
+//! The columns that decide which stored row a change meets: those behind the sorting and partition
+//! keys. A row that cancels or replaces another must agree with it in all of them.
+
+use rustc_hash::FxHashSet;
+
+use super::column::CdcColumn;
+use crate::encode::error::EncodeResult;
+use crate::encode::error::refusal::Refusal;
+use crate::encode::layout::{FieldTarget, Layout};
+use crate::encode::lineage::Lineage;
+use crate::encode::statement::derived::DerivedColumns;
+use crate::encode::{UnusableTable, excerpt};
+use crate::format::{Encoding, Image, Key, KeyNames, Part, Path, is_filler};
+use crate::json::{Json, PlainKey};
+use crate::sql::Table;
+use crate::sql::expression::{lookup_function, unrepeatable_function};
+
+#[derive(Debug, Default)]
+pub struct KeyColumns {
+    /// The columns that fields fill, each with the path to its value.
+    fields: Vec<(usize, Path)>,
+    /// The mapped ones among them by name, each with whether it feeds the sorting key.
+    mapped: Vec<(usize, String, bool)>,
+    /// For each of the layout's fields, whether it feeds the sorting key.
+    is_sorted_by: Vec<bool>,
+    /// Those that do, as a Kafka key would spell them.
+    sorted_keys: Vec<PlainKey>,
+    pub is_sorted_by_kafka_key: bool,
+    /// All in which a row must agree with the one that it replaces.
+    pub slots: Vec<usize>,
+    /// A column that is filled from the envelope, which a tombstone lacks.
+    pub source_column: Option<usize>,
+}
+
+impl KeyColumns {
+    pub fn new(
+        table: &Table,
+        layout: &Layout,
+        derived: &DerivedColumns,
+    ) -> Result<Self, UnusableTable> {
+        let unsteady = |cause: String| UnusableTable::UnsteadyKey {
+            table: table.name.to_string(),
+            cause,
+        };
+        let varying_call = |sql: &str| unrepeatable_function(sql).or_else(|| lookup_function(sql));
+        if let Some(function) = varying_call(&table.partition_key) {
+            return Err(unsteady(format!("{function}()")));
+        }
+        let columns = table.columns.iter().enumerate();
+        let sorted = derived.with_sources(
+            columns
+                .filter(|(_, it)| it.in_sorting_key)
+                .map(|(index, _)| index),
+        );
+        let column_of = |slot: &usize| layout.slots[*slot].column;
+        let column_of_field = |target: &FieldTarget| match target {
+            FieldTarget::Slot(slot) => Some(column_of(slot)),
+            _ => None,
+        };
+        // A part of a field does not tell rows apart as the field does.
+        let is_sorted_by = |(field, target)| {
+            let renamed = layout
+                .mapped_from(field)
+                .filter(|it| it.path.steps.is_empty());
+            let mut columns = renamed.map(|it| it.column).chain(column_of_field(target));
+            columns.any(|it| sorted.contains(&it))
+        };
+        let mut placement = Self {
+            is_sorted_by: layout
+                .targets
+                .iter()
+                .enumerate()
+                .map(is_sorted_by)
+                .collect(),
+            ..Self::default()
+        };
+        let sorted_fields = (0..layout.fields.len()).filter(|it| placement.is_sorted_by[*it]);
+        let spell = |field| PlainKey::new(layout.fields.text(field));
+        placement.sorted_keys = sorted_fields.map(spell).collect();
+        for &index in sorted.union(&derived.keyed) {
+            let column = &table.columns[index];
+            if let Some(function) = varying_call(&column.default_expression) {
+                return Err(unsteady(format!(
+                    "{function}(), through the column {}",
+                    column.name
+                )));
+            }
+            let own_slots = layout.input_of(index).map(|input| input.slots.clone());
+            placement.slots.extend(own_slots.into_iter().flatten());
+            let lineage = layout
+                .lineage
+                .iter()
+                .find(|(_, slot)| column_of(slot) == index);
+            let mark = layout
+                .cdc_columns
+                .iter()
+                .find(|(_, slot)| column_of(slot) == index);
+            match (lineage.map(|it| it.0), mark.map(|it| it.0)) {
+                (Some(Lineage::Key), _) => {
+                    placement.is_sorted_by_kafka_key = sorted.contains(&index)
+                }
+                (Some(Lineage::Topic | Lineage::Partition), _) => {}
+                (_, Some(CdcColumn::Database | CdcColumn::Table)) => {
+                    placement.source_column = Some(index)
+                }
+                (None, None) => {
+                    let targets = layout.targets.iter().enumerate();
+                    let own = targets.filter(|(_, target)| column_of_field(target) == Some(index));
+                    placement.fields.extend(
+                        own.map(|(field, _)| (index, Path::of_field(layout.fields.text(field)))),
+                    );
+                    let mut slots = layout.slots.iter();
+                    if let Some(slot) = slots.position(|it| it.column == index && it.is_mapped) {
+                        placement.fields.push((index, layout.path_of(slot).clone()));
+                        let is_sorted = sorted.contains(&index);
+                        placement
+                            .mapped
+                            .push((index, column.name.clone(), is_sorted));
+                    }
+                }
+                _ => return Err(unsteady(format!("the column {}", column.name))),
+            }
+        }
+        Ok(placement)
+    }
+
+    pub fn is_sorted_by_field(&self, layout: &Layout, name: &str) -> bool {
+        (layout.fields.find_either(name)).is_some_and(|field| self.is_sorted_by[field])
+    }
+
+    /// Requires that two rows of the source never meet in one stored row.
+    pub fn check_key(&self, layout: &Layout, key: Key, stated: &[String]) -> EncodeResult {
+        let check = |name: &str| -> EncodeResult {
+            match self.is_sorted_by_field(layout, name) {
+                true => Ok(()),
+                false => Err(Refusal::KeyNotSorted(excerpt(name.as_bytes())).into()),
+            }
+        };
+        let is_mapped = |name: &String| {
+            self.mapped
+                .iter()
+                .any(|(_, own, is_sorted)| own == name && *is_sorted)
+        };
+        match key.names {
+            _ if !stated.is_empty() => stated
+                .iter()
+                .filter(|name| !is_mapped(name))
+                .try_for_each(|name| check(name)),
+            KeyNames::Members(_) | KeyNames::Opaque if self.is_sorted_by_kafka_key => Ok(()),
+            KeyNames::Members(object) if object.plainly_has_only(&self.sorted_keys) => Ok(()),
+            KeyNames::Opaque => Err(Refusal::OpaqueKey.into()),
+            KeyNames::Keyless => Err(Refusal::Keyless.into()),
+            names => names.visit(check),
+        }
+    }
+
+    /// The first column that the key gives no value for. `steady` names fields known not to change.
+    pub fn beyond_key(&self, key: Key, steady: &[String]) -> EncodeResult<Option<usize>> {
+        for (column, Path { root, .. }) in &self.fields {
+            let mut mapped = self.mapped.iter();
+            let is_steady = steady.contains(root)
+                || mapped.any(|(own, name, _)| own == column && steady.contains(name));
+            if !is_steady && !has_field(key, root)? {
+                return Ok(Some(*column));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether the row may have another place now. Two spellings of one value count as a move,
+    /// which does no harm.
+    pub fn has_moved(&self, old: Image, new: Image) -> EncodeResult<bool> {
+        for (_, path) in &self.fields {
+            if path.find(old)? != path.find(new)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The first column that the new row has a field for, and the old one has not.
+    pub fn left_out(&self, old: Image, new: Image) -> EncodeResult<Option<usize>> {
+        for (column, Path { root, .. }) in &self.fields {
+            if old.member(root)?.is_none() && new.member(root)?.is_some() {
+                return Ok(Some(*column));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The first column for which an old row of PostgreSQL's may have a filler.
+    pub fn filler_in(&self, old: Part, key: Key) -> EncodeResult<Option<usize>> {
+        for (column, Path { root: name, .. }) in &self.fields {
+            if !has_field(key, name)?
+                && old.get(name)?.is_none_or(|it| may_be_filler(old, name, it))
+            {
+                return Ok(Some(*column));
+            }
+        }
+        Ok(None)
+    }
+}
+
+pub fn may_have_fillers(old: Part) -> EncodeResult<bool> {
+    for member in old.json.members() {
+        let (name, value) = member?;
+        if may_be_filler(old, &name, value) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Whether any field beside the key's is surely no filler. `None` if there is no such field.
+pub fn has_real_value(old: Part, key: Key) -> EncodeResult<Option<bool>> {
+    let key_members = key
+        .part
+        .into_iter()
+        .flat_map(|part| part.json.members().flatten());
+    let key_names: FxHashSet<_> = key_members.map(|(name, _)| name).collect();
+    let mut found = None;
+    for member in old.json.members() {
+        let (name, value) = member?;
+        if !key_names.contains(&name) && !name.starts_with("__") {
+            if !may_be_filler(old, &name, value) {
+                return Ok(Some(true));
+            }
+            found = Some(false);
+        }
+    }
+    Ok(found)
+}
+
+fn may_be_filler(row: Part, name: &str, value: Json) -> bool {
+    let default = match row.encoding {
+        Encoding::Struct(fields) => fields.get(name).and_then(|it| it.default.as_deref()),
+        _ => None,
+    };
+    is_filler(value) || default == Some(value.raw())
+}
+
+fn has_field(key: Key, name: &str) -> EncodeResult<bool> {
+    let value = key.part.map(|part| part.get(name)).transpose()?;
+    Ok(value.flatten().is_some())
+}

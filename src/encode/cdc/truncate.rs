@@ -1,0 +1,79 @@
+//! A truncate at the source, as a condition on the stored rows that came before it. Deleting those
+//! can be repeated at any later time, which a TRUNCATE could not.
+
+use super::column::CdcColumn;
+use super::version::Version;
+use crate::columns::{ColumnNode, Scalar};
+use crate::encode::lineage::Lineage;
+use crate::encode::{Plan, VersionSource};
+use crate::format::Source;
+use crate::record::Record;
+use crate::sql::{quote_name, quote_text};
+
+impl Plan {
+    /// `None` if no column tells how old a row is.
+    pub fn rows_before(&self, record: &Record, source: &Source) -> Option<String> {
+        let layout = &self.layout;
+        let name = |slot: &usize| quote_name(&layout.slots[*slot].name);
+        let mut conditions = vec![
+            self.lower_version(record, source)
+                .or_else(|| self.lower_offset(record))?,
+        ];
+        for (lineage, slot) in &layout.lineage {
+            if *lineage == Lineage::Topic {
+                conditions.push(format!("{} = {}", name(slot), quote_text(record.topic)));
+            }
+        }
+        for (mark, slot) in &layout.cdc_columns {
+            let value = match mark {
+                CdcColumn::Database => source.database,
+                CdcColumn::Table => source.table,
+                _ => None,
+            };
+            let text = value.and_then(|json| json.text());
+            conditions.extend(text.map(|text| format!("{} = {}", name(slot), quote_text(&text))));
+        }
+        Some(conditions.join(" AND "))
+    }
+
+    fn lower_version(&self, record: &Record, source: &Source) -> Option<String> {
+        let options = &self.options.changelog;
+        let slot = self
+            .layout
+            .cdc_slot(CdcColumn::Version(options.version_source))?;
+        let slot = &self.layout.slots[slot];
+        let version = Version {
+            epoch: options.version_epoch,
+            position: match options.version_source {
+                VersionSource::Offset => 0,
+                VersionSource::SourcePosition => source.rank()?,
+            },
+            offset: record.offset,
+            rank: record.file_origin.map(|file_origin| file_origin.rank),
+            change: 0,
+            is_new_row: false,
+        };
+        let bytes = slot.node.scalar()?.bytes();
+        Some(format!(
+            "{} < toUInt{}('{}')",
+            or_zero(&slot.name, &slot.node),
+            8 * bytes,
+            version.number(bytes)?
+        ))
+    }
+
+    fn lower_offset(&self, record: &Record) -> Option<String> {
+        let slot = &self.layout.slots[self.layout.lineage_slot(Lineage::Offset)?];
+        let is_number = matches!(slot.node.scalar(), Some(Scalar::FixedPoint(_)));
+        let (_, offset) = record.place()?;
+        is_number.then(|| format!("{} < {offset}", or_zero(&slot.name, &slot.node)))
+    }
+}
+
+/// Rows that are older than their column have its zero, or NULL.
+fn or_zero(column: &str, node: &ColumnNode) -> String {
+    match node {
+        ColumnNode::Nullable { .. } => format!("ifNull({}, 0)", quote_name(column)),
+        _ => quote_name(column),
+    }
+}

@@ -1,0 +1,280 @@
+use std::fmt;
+
+use jiter::{JiterErrorType, JsonErrorType};
+
+use super::refusal::{Refusal, Subject};
+use super::{EncodeError, Problem};
+use crate::columns::BadValue;
+use crate::encode::{MAX_BYTES_OF_RECORD, MAX_ROWS_OF_RECORD, Plan};
+use crate::format::Malformed;
+use crate::json::JsonError;
+use crate::sql::{Column, TableName};
+
+const EXCERPT_BYTES: usize = 200;
+
+/// Why a record cannot be stored. `Display` gives the cause on one line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BadRecord {
+    /// A path such as `items[2].price`.
+    pub field: Option<String>,
+    /// The start of the value's JSON text.
+    pub value: Option<String>,
+    pub column: Option<String>,
+    pub column_type: Option<String>,
+    cause: String,
+    hint: String,
+    refusal: Option<Refusal>,
+    needs_setting: bool,
+}
+
+impl BadRecord {
+    /// A short imperative clause, or nothing if only setting the record aside can help.
+    pub fn hint(&self) -> &str {
+        &self.hint
+    }
+
+    /// Whether the cure is a change to the table, which needs no restart.
+    pub fn is_cured_by_table(&self) -> bool {
+        matches!(
+            self.refusal,
+            None | Some(
+                Refusal::TruncateWithoutOrder | Refusal::NoStoredRow | Refusal::EditOfNested
+            )
+        ) && !self.hint.is_empty()
+            && !self.needs_setting
+    }
+
+    /// Whether a row that is stored meanwhile may cure it.
+    pub fn awaits_row(&self) -> bool {
+        matches!(
+            self.refusal,
+            Some(Refusal::NoStoredRow | Refusal::NoDeparture)
+        )
+    }
+
+    /// Whether it may only be ahead of another partition.
+    pub fn awaits_other_half(&self) -> bool {
+        self.refusal == Some(Refusal::NoDeparture)
+    }
+
+    pub fn is_truncate(&self) -> bool {
+        use Refusal::{Truncate, TruncateToApply, TruncateWithoutOrder};
+        matches!(
+            self.refusal,
+            Some(Truncate | TruncateWithoutOrder | TruncateToApply(_))
+        )
+    }
+
+    /// For a truncate that is to be applied, the SQL condition for the rows that precede it.
+    pub fn truncation(&self) -> Option<&str> {
+        match &self.refusal {
+            Some(Refusal::TruncateToApply(condition)) => Some(condition),
+            _ => None,
+        }
+    }
+
+    /// `rows_before` counts the objects of the record that came before the fault.
+    #[cold]
+    pub fn new(error: EncodeError, plan: &Plan, record: &[u8], rows_before: usize) -> Box<Self> {
+        let table = plan.table();
+        let column = error.column.map(|index| &table.columns[index]);
+        let field = error.path.map(|path| excerpt(path.as_bytes()));
+        let value = match error.kind {
+            Problem::Malformed(_) | Problem::TooManyRows | Problem::TooManyBytes => excerpt(record),
+            _ => error.value.unwrap_or_else(|| excerpt(record)),
+        };
+        let table_name = excerpt(table.name.to_string().as_bytes());
+        let target = column.map_or_else(String::new, |column| {
+            let type_name = excerpt(column.type_name.as_bytes());
+            format!(
+                "{type_name} ({table_name}.{})",
+                excerpt(column.name.as_bytes())
+            )
+        });
+        let mut subject = format!("field \"{}\"", field.as_deref().unwrap_or_default());
+        let mut object = "the record".to_owned();
+        if rows_before > 0 {
+            object = format!("object {}", rows_before + 1);
+            subject = format!("{subject} of {object}");
+        }
+        let bad_value = |subject: &str, BadValue(reason)| {
+            let colon = if reason.is_empty() { "" } else { ": " };
+            let cause = format!("{subject} is {value}, which does not fit {target}{colon}{reason}");
+            (cause, "Change the column")
+        };
+        let mut refused = None;
+        let refusal_hint;
+        let (cause, hint) = match error.kind {
+            Problem::Refused(refusal) => {
+                let cause;
+                (cause, refusal_hint) = refusal.explain(&Subject {
+                    format: plan.options.format,
+                    table: &table_name,
+                    column: &column.map_or_else(String::new, |it| excerpt(it.name.as_bytes())),
+                    field: &subject,
+                    value: &value,
+                    target: &target,
+                });
+                refused = Some(refusal);
+                (cause, refusal_hint.as_str())
+            }
+            Problem::Malformed(Malformed::Json(JsonError::Syntax {
+                problem: JiterErrorType::JsonError(JsonErrorType::LoneLeadingSurrogateInHexEscape),
+                at,
+            })) => {
+                let holder = if field.is_some() { &subject } else { &object };
+                let cause = format!(
+                    "{holder} is not valid JSON: it has a lone surrogate at byte {at}. \
+                     From Parquet, that is a byte that is not UTF-8: export such a column as hex"
+                );
+                (cause, "")
+            }
+            Problem::Malformed(malformed) => (malformed.to_string(), ""),
+            Problem::BadValue(reason) => bad_value(&subject, reason),
+            Problem::BadMetadata(part, reason) => {
+                bad_value(&format!("the record's {part}"), reason)
+            }
+            Problem::UnknownField if column.is_some() => (
+                format!("{subject} has no place in {target}"),
+                "Change the column",
+            ),
+            Problem::UnknownField => (
+                format!("{subject} has no column in {table_name}"),
+                "Add the column",
+            ),
+            Problem::UnsupportedType => (
+                format!("{subject} is {value}, and weir cannot write the type {target}"),
+                "Change the column",
+            ),
+            Problem::NoFieldMatches => (
+                format!("no field of {object} matches a column of {table_name}: {value}"),
+                "Add a column for one of its fields",
+            ),
+            Problem::UnequalLengths {
+                length,
+                other,
+                other_length,
+            } => (
+                format!(
+                    "{subject} has length {length} and \"{}\" has length {other_length}, \
+                     but the arrays of one Nested column of {table_name} must be equally long",
+                    excerpt(other.as_bytes())
+                ),
+                "Rename the columns so that they share no prefix",
+            ),
+            Problem::TooManyRows => (
+                format!("the record has more than {MAX_ROWS_OF_RECORD} rows"),
+                "",
+            ),
+            Problem::TooManyBytes => {
+                let limit = MAX_BYTES_OF_RECORD >> 20;
+                (
+                    format!("the record's rows take more than {limit} MiB in {table_name}"),
+                    "",
+                )
+            }
+        };
+        Box::new(Self {
+            field,
+            value: Some(value),
+            column: column.map(|column| column.name.clone()),
+            column_type: column.map(|column| column.type_name.clone()),
+            cause,
+            hint: hint.to_owned(),
+            refusal: refused,
+            needs_setting: false,
+        })
+    }
+}
+
+/// What `design` finds, and the cures that it works out.
+impl BadRecord {
+    /// A field that no change to the table can make room for.
+    pub fn of_setting(cause: String, hint: &str, field: &str) -> Box<Self> {
+        Box::new(Self {
+            field: Some(excerpt(field.as_bytes())),
+            value: None,
+            column: None,
+            column_type: None,
+            cause,
+            hint: hint.to_owned(),
+            refusal: None,
+            needs_setting: true,
+        })
+    }
+
+    /// A value that the encoder would take, and change.
+    pub fn of_loss(table: &TableName, column: &Column, json: &str, why: &str) -> Box<Self> {
+        let [field, value, target] = [
+            &column.name,
+            json,
+            &format!("{} ({table}.{})", column.type_name, column.name),
+        ]
+        .map(|text| excerpt(text.as_bytes()));
+        Box::new(Self {
+            cause: format!("field \"{field}\" is {value}, which does not fit {target}: {why}"),
+            field: Some(field),
+            value: Some(value),
+            column: Some(column.name.clone()),
+            column_type: Some(column.type_name.clone()),
+            hint: "Change the column".to_owned(),
+            refusal: None,
+            needs_setting: false,
+        })
+    }
+
+    /// Whether another column or type might let the record in.
+    pub fn may_be_about_columns(&self) -> bool {
+        use Refusal::{MayBeWrapped, NoScale, NoUnit};
+        match self.refusal {
+            Some(NoUnit | NoScale | MayBeWrapped) => true,
+            Some(_) => false,
+            None => self.is_cured_by_table(),
+        }
+    }
+
+    /// A refusal keeps its own cure, a setting, which is the likelier one.
+    pub fn with_table_hint(mut self: Box<Self>, hint: Option<String>) -> Box<Self> {
+        match (&self.refusal, hint) {
+            (Some(_), _) => {}
+            (None, Some(hint)) => self.hint = hint,
+            (None, None) => {
+                self.hint.clear();
+                self.cause += ". No ALTER would cure that";
+            }
+        }
+        self
+    }
+
+    /// Whether it only lacks a setting that tells how its value is written.
+    pub fn is_ambiguous(&self) -> bool {
+        self.refusal.is_some() && self.may_be_about_columns()
+    }
+}
+
+impl fmt::Display for BadRecord {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)
+    }
+}
+
+impl std::error::Error for BadRecord {}
+
+/// The start of a user's text, safe to put on one line of a log.
+pub fn excerpt(text: &[u8]) -> String {
+    // Four more bytes complete any character that starts within the limit.
+    let start = String::from_utf8_lossy(&text[..text.len().min(EXCERPT_BYTES + 4)]);
+    let mut shown = String::new();
+    for character in start.chars() {
+        if shown.len() >= EXCERPT_BYTES {
+            shown.push('…');
+            break;
+        }
+        if character.is_control() || matches!(character, '\u{2028}' | '\u{2029}') {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}

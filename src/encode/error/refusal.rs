@@ -1,0 +1,194 @@
+//! Why a well-formed change cannot be applied. The cure lies in a setting or at the source.
+
+use crate::format::Format;
+
+const TRUNCATED: &str = "the source table was truncated, dropped or renamed";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// The record looks like this format, and not like the configured one.
+    OtherFormat(Format),
+    NoUnit,
+    NoScale,
+    MayBeWrapped,
+    Placeholder,
+    Delta,
+    /// The lookup has found no row from which a change could take what it lacks.
+    NoStoredRow,
+    /// The insert of a key change has placeholders, and its delete is not to be seen.
+    NoDeparture,
+    UnknownFormerKey,
+    EditOfNested,
+    /// The fault's column needs it. With no column, the sums do.
+    NoOldRow,
+    DoubtfulOldRow,
+    IncrementalSnapshot,
+    Keyless,
+    OpaqueKey,
+    ScatteredKey,
+    SplitKeyChange,
+    KeyNotSorted(String),
+    NoPosition,
+    /// A line of a history file lacks what fills the fault's column, which tells rows apart.
+    LineLacksKey,
+    LineLacksOrder,
+    Truncate,
+    /// No column tells which rows came before it.
+    TruncateWithoutOrder,
+    /// With the SQL condition for those rows.
+    TruncateToApply(String),
+}
+
+/// The words for what a refusal is about.
+pub struct Subject<'a> {
+    pub format: Format,
+    pub table: &'a str,
+    /// Empty if no column is to blame.
+    pub column: &'a str,
+    pub field: &'a str,
+    pub value: &'a str,
+    pub target: &'a str,
+}
+
+impl Refusal {
+    /// The cause and the cure.
+    pub fn explain(&self, subject: &Subject) -> (String, String) {
+        let Subject {
+            format,
+            table,
+            column,
+            field,
+            value,
+            target,
+        } = subject;
+        let encodings = format!("WEIR_COLUMN_ENCODINGS={column}");
+        let need = match *column {
+            "" => format!("{table} needs the whole old row to cancel it"),
+            _ => format!(
+                "{table} needs the old value of {column}, which feeds its sorting, partition or sharding key"
+            ),
+        };
+        let history = "or use a history table";
+        match self {
+            Self::OtherFormat(found) => (
+                format!("the record looks like {}, but WEIR_FORMAT is {}: {value}", found.name(), format.name()),
+                match found {
+                    Format::Json => "Set WEIR_FORMAT=json, or upsert or debezium-flat if each record replaces the row of its key".to_owned(),
+                    _ => format!("Set WEIR_FORMAT={}", found.name()),
+                },
+            ),
+            Self::NoUnit => (
+                format!("{field} is {value}, and no schema tells its unit for {target}"),
+                format!("Set {encodings}=millis, or seconds, micros or nanos"),
+            ),
+            Self::NoScale => (
+                format!("{field} is {value}, which may be a decimal in base64, and no schema tells its scale for {target}"),
+                format!("Set {encodings}=decimal:SCALE with the source column's scale, or {column}=plain if it is digits"),
+            ),
+            Self::MayBeWrapped => (
+                format!("{field} is {value}, which does not fit {target}"),
+                format!("Set {encodings}=unsigned if the source column is BIGINT UNSIGNED, or else make the column signed"),
+            ),
+            Self::Placeholder => (
+                format!("{field} holds Debezium's placeholder for a large value that the update left unchanged"),
+                format!("At the source, {}", old_row_hint(Format::Debezium)),
+            ),
+            Self::NoStoredRow => (
+                format!("the change leaves some values as they were, but {table} has no row with its key"),
+                "Insert that row from the source".to_owned(),
+            ),
+            Self::NoDeparture => (
+                format!("the row has a new key and keeps a large value, but the latest row of its old key in {table} is not the delete that goes with it"),
+                format!("weir resumes by itself once that delete is stored, so see to its partition. If it never is, {}", old_row_hint(Format::Debezium)),
+            ),
+            Self::UnknownFormerKey => (
+                format!("{field} holds Debezium's placeholder, and the row has a new key whose old one cannot be matched in {table}"),
+                format!("For later key changes, give the table a column _source_position String and a column for each field of the key, or {}", old_row_hint(Format::Debezium)),
+            ),
+            Self::EditOfNested => (
+                format!("the update changes a part of {field}, which weir cannot edit in {table}"),
+                "Store the field in a column of type String, JSON, Array, Map or Tuple".to_owned(),
+            ),
+            Self::Delta => (
+                "the update has no document, only what changed in it".to_owned(),
+                match format {
+                    Format::Mongodb => "Set WEIR_MISSING_DOCUMENTS=deleted if the connector has change.stream.full.document=updateLookup; if not, give it that and copy the collection again",
+                    _ => "Set WEIR_MISSING_DOCUMENTS=deleted if the connector's capture.mode is change_streams_update_full, its default; if not, give it that and take a new snapshot",
+                }
+                .to_owned(),
+            ),
+            Self::NoOldRow => (
+                format!("the change does not carry its old row, and {need}"),
+                format!("Use a ReplacingMergeTree keyed by the primary key alone{}", match format {
+                    Format::Upsert | Format::DebeziumFlat => ", since this format has no old rows".to_owned(),
+                    _ => format!(", or {}", old_row_hint(*format)),
+                }),
+            ),
+            Self::DoubtfulOldRow => (
+                format!("{need}, but what the delete has there may be one of PostgreSQL's fillers for values that it did not log"),
+                format!("Set WEIR_OLD_ROWS=complete if the source table has REPLICA IDENTITY FULL. If not, {}", old_row_hint(Format::Debezium)),
+            ),
+            Self::IncrementalSnapshot => (
+                format!("the row comes from an incremental snapshot, so {table} may have counted it already"),
+                "Use a ReplacingMergeTree, or fill an empty table from a blocking snapshot".to_owned(),
+            ),
+            Self::Keyless => (
+                format!("the record names no primary key, so rows of {table} that share a sorting key would replace each other"),
+                format!("Set WEIR_PRIMARY_KEY to columns that tell the rows apart, {history}"),
+            ),
+            Self::OpaqueKey => (
+                format!("the record's key is not a JSON object, so it names no column of {table}"),
+                "Set WEIR_PRIMARY_KEY to the one column that the key fills, or sort the table by a String column _key".to_owned(),
+            ),
+            Self::ScatteredKey => (
+                "the record's key is a resume token, so one document's changes are spread over partitions and have no order".to_owned(),
+                "Set WEIR_VERSION_SOURCE=source-position, or have the connector use the document's key (change.stream.document.key.as.key=true)".to_owned(),
+            ),
+            Self::SplitKeyChange => (
+                format!("the row's Kafka key has changed but its key in {table} has not, so its delete and its insert may be in partitions that have no order"),
+                "Sort the table by every field of the Kafka key, or have the connector key its records by WEIR_PRIMARY_KEY alone".to_owned(),
+            ),
+            Self::KeyNotSorted(name) => (
+                format!("\"{name}\" is part of the source's primary key but not of the sorting key of {table}, so different rows would replace each other"),
+                "Create the table with that column in its ORDER BY, or set WEIR_PRIMARY_KEY to other columns that tell the rows apart".to_owned(),
+            ),
+            Self::NoPosition => (
+                "the change has no position in the source's log that weir can put in order".to_owned(),
+                "Set WEIR_VERSION_SOURCE=offset".to_owned(),
+            ),
+            Self::LineLacksKey => (
+                format!("the line does not tell {column}, by which {table} tells its rows apart"),
+                "Take that column out of the table's keys, or load files whose lines tell it".to_owned(),
+            ),
+            Self::LineLacksOrder => (
+                format!("the line has no offset, and nothing else in {table} keeps its changes in order"),
+                format!("Run `ALTER TABLE {table} ADD COLUMN _version UInt64` before the load"),
+            ),
+            Self::Truncate => (
+                format!("{TRUNCATED}: {value}"),
+                format!("Set WEIR_TRUNCATE=apply to do the same to {table}, or WEIR_TRUNCATE=ignore to keep its rows"),
+            ),
+            Self::TruncateWithoutOrder => (
+                format!("{TRUNCATED}, but no column of {table} tells which rows came before that"),
+                format!("Run `ALTER TABLE {table} ADD COLUMN _offset UInt64`"),
+            ),
+            Self::TruncateToApply(_) => (TRUNCATED.to_owned(), String::new()),
+        }
+    }
+}
+
+/// A record that is in Kafka stays as it is, so each of these ends in a new start.
+fn old_row_hint(format: Format) -> &'static str {
+    match format {
+        Format::Mongodb => {
+            "enable changeStreamPreAndPostImages on the collection, set the connector's change.stream.full.document.before.change=required, and copy the collection again"
+        }
+        Format::DebeziumMongodb => {
+            "enable changeStreamPreAndPostImages on the collection, set the connector's capture.mode=change_streams_update_full_with_pre_image, and take a new snapshot"
+        }
+        Format::Canal | Format::Maxwell => {
+            "set binlog_row_image=FULL in MySQL, and load the table again"
+        }
+        _ => "run ALTER TABLE … REPLICA IDENTITY FULL in PostgreSQL, and take a new snapshot",
+    }
+}

@@ -1,0 +1,357 @@
+//! Takes one value of a changelog into the buffers of its node, undoing the connector's encoding.
+
+use std::fmt::Write;
+
+use jiter::Peek;
+
+use super::writer::{RowWriter, blame};
+use crate::columns::{
+    ALL_DAYS, BadValue, ColumnNode, Literal, Number, Scalar, Value, push_integer,
+};
+use crate::encode::error::EncodeResult;
+use crate::encode::error::refusal::Refusal;
+use crate::format::{Encoding, could_be_base64};
+use crate::json::{Json, JsonReader};
+
+/// All that is known of how a value is written.
+#[derive(Clone, Copy)]
+pub struct ValueEncoding<'a> {
+    /// By the schema or the format.
+    pub declared: &'a Encoding,
+    /// By a setting, which wins. It holds for each scalar in the value.
+    pub stated: Option<&'a Encoding>,
+}
+
+impl RowWriter<'_> {
+    /// Writes nothing and gives `false` for a value that means NULL.
+    #[inline]
+    pub fn decoded(
+        &mut self,
+        node: &ColumnNode,
+        reading: ValueEncoding,
+        reader: &mut JsonReader,
+        peek: Peek,
+    ) -> EncodeResult<bool> {
+        if peek == Peek::Null {
+            reader.known_null()?;
+            return Ok(false);
+        }
+        if is_as_written(node, reading, reader, peek) {
+            return self.value(node, reader, peek).map(|()| true);
+        }
+        let start = reader.position();
+        let outcome = match node.scalar() {
+            Some(scalar) => self.decoded_scalar(node, scalar, reading, Json::take(reader, peek)?),
+            None => self.decoded_composite(node, reading, reader, peek),
+        };
+        outcome.map_err(|error| blame(error, reader, start))
+    }
+
+    fn decoded_or_zero(
+        &mut self,
+        node: &ColumnNode,
+        reading: ValueEncoding,
+        reader: &mut JsonReader,
+        peek: Peek,
+    ) -> EncodeResult {
+        if !self.decoded(node, reading, reader, peek)? {
+            self.zero(node);
+        }
+        Ok(())
+    }
+
+    fn decoded_composite(
+        &mut self,
+        node: &ColumnNode,
+        reading: ValueEncoding,
+        reader: &mut JsonReader,
+        peek: Peek,
+    ) -> EncodeResult<bool> {
+        let part = |declared| ValueEncoding {
+            declared,
+            ..reading
+        };
+        let is_tagged = *reading.declared == Encoding::ExtendedJson
+            && reader
+                .rest()
+                .get(1..)
+                .is_some_and(|rest| rest.trim_ascii_start().starts_with(b"\"$"));
+        match (node, peek) {
+            (ColumnNode::Array(array), Peek::Array) => {
+                self.array(array, reader, |writer, node, reader, peek| {
+                    writer.decoded_or_zero(node, part(reading.declared.element()), reader, peek)
+                })?
+            }
+            (ColumnNode::Map(entries), Peek::Object)
+                if !is_tagged && !matches!(reading.declared, Encoding::Struct(_)) =>
+            {
+                self.map(entries, reader, |writer, node, reader, peek| {
+                    writer.decoded_or_zero(node, part(reading.declared.member("")), reader, peek)
+                })?;
+            }
+            (
+                ColumnNode::Tuple {
+                    elements,
+                    names: Some(names),
+                },
+                Peek::Object,
+            ) if !is_tagged => {
+                self.named_tuple(elements, names, reader, |writer, index, reader, peek| {
+                    let reading = part(reading.declared.member(names.text(index)));
+                    writer.decoded_or_zero(&elements[index], reading, reader, peek)
+                })?;
+            }
+            // A source's json and hstore columns come as strings.
+            (
+                ColumnNode::Array(_) | ColumnNode::Map(_) | ColumnNode::Tuple { .. },
+                Peek::String,
+            ) => {
+                let text = reader.known_str()?.to_owned();
+                let mut inside = JsonReader::new(&text, Default::default());
+                let mut write = || {
+                    let peek = inside.peek()?;
+                    if peek == Peek::String {
+                        return Err(BadValue::WRONG_KIND.into());
+                    }
+                    let reading = part(&Encoding::Plain);
+                    let is_written = self.decoded(node, reading, &mut inside, peek)?;
+                    inside.finish()?;
+                    EncodeResult::Ok(is_written)
+                };
+                return write().map_err(|error| error.in_embedded_json());
+            }
+            _ => {
+                return self.rendered(
+                    reading.declared,
+                    Json::take(reader, peek)?,
+                    |writer, json| writer.as_written(node, json),
+                );
+            }
+        }
+        Ok(true)
+    }
+
+    /// Gives `write` the value as plain JSON, unless it means NULL.
+    pub fn rendered(
+        &mut self,
+        encoding: &Encoding,
+        json: Json,
+        write: impl FnOnce(&mut Self, Json) -> EncodeResult,
+    ) -> EncodeResult<bool> {
+        if matches!(encoding, Encoding::Plain | Encoding::Undeclared) {
+            return write(self, json).map(|()| true);
+        }
+        let mut renderer = std::mem::take(&mut self.scratch.renderer);
+        let plain = Json::new(renderer.value(encoding, json)?);
+        let is_null = plain.is_null();
+        if !is_null {
+            write(self, plain)?;
+        }
+        self.scratch.renderer = renderer;
+        Ok(!is_null)
+    }
+
+    fn decoded_scalar(
+        &mut self,
+        node: &ColumnNode,
+        scalar: &Scalar,
+        reading: ValueEncoding,
+        json: Json,
+    ) -> EncodeResult<bool> {
+        let duration;
+        let encoding = match (reading.stated.unwrap_or(reading.declared), scalar) {
+            (Encoding::Count(unit), Scalar::Duration(_)) => {
+                duration = Encoding::Duration(*unit);
+                &duration
+            }
+            (Encoding::Undeclared, Scalar::Date(_)) => &Encoding::Days,
+            (Encoding::Undeclared, _) if !is_numeric(scalar) => &Encoding::Plain,
+            (Encoding::Days | Encoding::Instant(_) | Encoding::Duration(_), _)
+                if is_numeric(scalar) =>
+            {
+                &Encoding::Plain
+            }
+            (encoding, _) => encoding,
+        };
+        let mut values = std::mem::take(&mut self.scratch.values);
+        let mut value = values.decode(encoding, json)?;
+        if value.is_none()
+            && reading.stated.is_some()
+            && *reading.declared == Encoding::ExtendedJson
+        {
+            value = values.decode(reading.declared, json)?;
+        }
+        let is_trusted = reading.stated == Some(&Encoding::Plain);
+        let value = match (value, json.word()) {
+            (Some(Value::Number(digits)), _)
+                if !is_trusted && is_time(scalar) && Number::parse(digits.as_bytes()).is_ok() =>
+            {
+                return Err(Refusal::NoUnit.into());
+            }
+            (Some(value), _) => Some(value),
+            (None, Some(text)) => special_text(scalar, text),
+            (None, None) => None,
+        };
+        let is_written = match value {
+            Some(Value::Null) => false,
+            Some(value) => self.store(node, value).map(|()| true)?,
+            None if matches!(json.peek(), Peek::Array | Peek::Object) => {
+                self.rendered(reading.declared, json, |writer, json| {
+                    writer.as_written(node, json)
+                })?
+            }
+            None => {
+                if !is_trusted {
+                    refuse_ambiguity(scalar, encoding, json)?;
+                }
+                self.as_written(node, json).map(|()| true)?
+            }
+        };
+        self.scratch.values = values;
+        Ok(is_written)
+    }
+
+    /// Appends a decoded value to a `T` or `Nullable(T)`.
+    pub fn store(&mut self, node: &ColumnNode, value: Value) -> EncodeResult {
+        let mut text = std::mem::take(&mut self.scratch.text);
+        let mut growth = 0;
+        self.with_scalar(node, |scalar, out| {
+            let start = out.len();
+            write_value(scalar, value, &mut text, out)?;
+            growth = out.len() - start;
+            Ok(())
+        })?;
+        self.scratch.text = text;
+        self.spend(growth)
+    }
+}
+
+/// The short way, for the usual pairs of column and value.
+#[inline(always)]
+fn is_as_written(
+    node: &ColumnNode,
+    reading: ValueEncoding,
+    reader: &JsonReader,
+    peek: Peek,
+) -> bool {
+    let is_plain = match reading.declared {
+        Encoding::Plain | Encoding::Undeclared => true,
+        Encoding::ExtendedJson => !matches!(peek, Peek::Object | Peek::Array),
+        _ => false,
+    };
+    is_plain
+        && reading.stated.is_none()
+        && match node.scalar() {
+            Some(Scalar::String | Scalar::Bool | Scalar::Uuid | Scalar::Enum(_)) => true,
+            Some(scalar) => {
+                is_numeric(scalar) && reader.rest().first().is_some_and(u8::is_ascii_digit)
+            }
+            None => false,
+        }
+}
+
+fn is_numeric(scalar: &Scalar) -> bool {
+    matches!(
+        scalar,
+        Scalar::FixedPoint(_) | Scalar::Float32 | Scalar::Float64 | Scalar::BFloat16
+    )
+}
+
+fn is_time(scalar: &Scalar) -> bool {
+    matches!(scalar, Scalar::Instant(_) | Scalar::Duration(_))
+}
+
+/// What databases write for a date or number that is none.
+fn special_text(scalar: &Scalar, text: &str) -> Option<Value<'static>> {
+    match (scalar, text) {
+        (Scalar::Date(_) | Scalar::Instant(_), "infinity" | "-infinity") => Some(Value::Infinity {
+            negative: text != "infinity",
+        }),
+        (Scalar::Date(_) | Scalar::Instant(_), _) if text.starts_with("0000-00-00") => {
+            Some(Value::Null)
+        }
+        (_, "POSITIVE_INFINITY") if is_numeric(scalar) => Some(Value::Number("inf")),
+        (_, "NEGATIVE_INFINITY") if is_numeric(scalar) => Some(Value::Number("-inf")),
+        _ => None,
+    }
+}
+
+fn refuse_ambiguity(scalar: &Scalar, encoding: &Encoding, json: Json) -> Result<(), Refusal> {
+    match scalar {
+        Scalar::Instant(_) | Scalar::Duration(_)
+            if Number::parse(json.word().unwrap_or(json.raw()).as_bytes()).is_ok() =>
+        {
+            Err(Refusal::NoUnit)
+        }
+        Scalar::FixedPoint(numbers)
+            if numbers.bytes == 8
+                && !numbers.is_signed()
+                && json.peek() == Peek::Minus
+                && json.integer::<i64>().is_some_and(|it| it < 0) =>
+        {
+            Err(Refusal::MayBeWrapped)
+        }
+        _ if is_numeric(scalar)
+            && *encoding == Encoding::Undeclared
+            && json.text().is_some_and(|it| could_be_base64(&it)) =>
+        {
+            Err(Refusal::NoScale)
+        }
+        _ => Ok(()),
+    }
+}
+
+fn write_value(
+    scalar: &Scalar,
+    value: Value,
+    text: &mut String,
+    out: &mut Vec<u8>,
+) -> Result<(), BadValue> {
+    let count = match (scalar, value) {
+        (Scalar::Date(dates), Value::Days(days)) => dates.of_days(days)?,
+        (Scalar::Date(dates), Value::Instant(count, unit)) => dates.of_count(count, unit)?,
+        (Scalar::Date(dates), Value::Infinity { negative }) => dates.bound(negative),
+        (Scalar::Instant(instants), Value::Instant(count, unit)) => {
+            instants.of_count(count, unit)?
+        }
+        (Scalar::Instant(instants), Value::Infinity { negative }) => instants.bound(negative),
+        (Scalar::Duration(durations), Value::Duration(count, unit)) => {
+            durations.of_count(count, unit)?
+        }
+        (_, Value::Days(count) | Value::Instant(count, _) | Value::Duration(count, _))
+            if is_numeric(scalar) =>
+        {
+            return scalar.write(
+                Literal::Number(itoa::Buffer::new().format(count).as_bytes()),
+                out,
+            );
+        }
+        (_, Value::Text(text)) => return scalar.write(Literal::Text(text), out),
+        (_, Value::Number(digits)) => return scalar.write(Literal::Number(digits.as_bytes()), out),
+        (Scalar::String | Scalar::FixedString(_), Value::Bytes(bytes)) => {
+            return scalar.write_bytes(bytes, out);
+        }
+        (Scalar::FixedString(16), Value::Uuid(uuid)) => {
+            return scalar.write_bytes(uuid.as_bytes(), out);
+        }
+        (Scalar::Uuid, Value::Bytes(bytes)) => {
+            let uuid =
+                uuid::Uuid::from_slice(bytes).map_err(|_| BadValue("it does not have 16 bytes"))?;
+            return write_value(scalar, Value::Uuid(uuid), text, out);
+        }
+        (_, Value::Bytes(_)) => return Err(BadValue("it is binary")),
+        // So many days show as a count, which would be read as seconds.
+        (Scalar::Instant(_), Value::Days(days)) if !ALL_DAYS.contains(&days) => {
+            return Err(BadValue::OUT_OF_RANGE);
+        }
+        (Scalar::Instant(_), Value::Days(_))
+        | (Scalar::String | Scalar::FixedString(_) | Scalar::Uuid, _) => {
+            text.clear();
+            write!(text, "{value}").map_err(|_| BadValue::WRONG_KIND)?;
+            return scalar.write(Literal::Text(text), out);
+        }
+        _ => return Err(BadValue::WRONG_KIND),
+    };
+    push_integer(out, count, scalar.bytes());
+    Ok(())
+}

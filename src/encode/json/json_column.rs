@@ -1,0 +1,326 @@
+//! A JSON column travels as text, which the server parses during the insert. A text that it
+//! refused would hold up a whole batch, so the same faults are found here first.
+
+use jiter::Peek;
+use rustc_hash::FxHashSet;
+use xxhash_rust::xxh3::xxh3_128_with_seed;
+
+use super::canonical;
+use super::writer::{WRONG_TUPLE_LENGTH, bad_map_key, blame};
+use crate::columns::{BadValue, ColumnNode, Literal, Scalar, TypedPaths, wrong_kind};
+use crate::encode::MAX_BYTES_OF_RECORD;
+use crate::encode::error::{EncodeError, EncodeResult, Problem};
+use crate::json::{JsonError, JsonReader, MAX_NESTING, ReaderScratch};
+
+const MAX_PATH_BYTES: usize = 4096;
+const MAX_KEYS: usize = 500_000;
+/// Clearing a set takes as long as it is large.
+const MAX_KEPT_PATHS: usize = 4096;
+
+#[derive(Default)]
+pub struct JsonScratch {
+    /// The text to send: the record's own, with typed paths in one spelling.
+    text: Vec<u8>,
+    copied_up_to: usize,
+    /// The dotted paths of the open objects.
+    path: String,
+    /// Hashes of a path with the object or document that has it.
+    paths_seen: FxHashSet<u128>,
+    keys: usize,
+    typed_value: Vec<u8>,
+    embedded: String,
+    tape: ReaderScratch,
+}
+
+/// An object whose paths share a namespace: the column's value, or an object in an array.
+#[derive(Clone, Copy)]
+struct Document<'a> {
+    typed_paths: Option<&'a TypedPaths>,
+    position: usize,
+    path_start: usize,
+}
+
+impl JsonScratch {
+    /// Reads an object, or a string that holds one, and gives the text to send.
+    pub fn prepare(
+        &mut self,
+        typed_paths: &TypedPaths,
+        reader: &mut JsonReader,
+        peek: Peek,
+    ) -> EncodeResult<&[u8]> {
+        if peek == Peek::String {
+            let mut embedded = std::mem::take(&mut self.embedded);
+            embedded.clear();
+            embedded.push_str(reader.known_str()?);
+            self.prepare_embedded(typed_paths, &embedded)
+                .map_err(|error| error.in_embedded_json())?;
+            self.embedded = embedded;
+        } else {
+            self.prepare_object(typed_paths, reader, peek)?;
+        }
+        Ok(&self.text)
+    }
+
+    pub fn largest_buffer(&self) -> usize {
+        self.text.capacity().max(self.embedded.capacity())
+    }
+
+    fn prepare_embedded(&mut self, typed_paths: &TypedPaths, text: &str) -> EncodeResult {
+        let mut reader = JsonReader::new(text, std::mem::take(&mut self.tape));
+        let peek = reader.peek()?;
+        self.prepare_object(typed_paths, &mut reader, peek)?;
+        reader.finish()?;
+        self.tape = reader.into_tape();
+        Ok(())
+    }
+
+    fn prepare_object(
+        &mut self,
+        typed_paths: &TypedPaths,
+        reader: &mut JsonReader,
+        peek: Peek,
+    ) -> EncodeResult {
+        if peek != Peek::Object {
+            return Err(wrong_kind(reader, peek));
+        }
+        self.text.clear();
+        self.path.clear();
+        self.keys = 0;
+        self.paths_seen.clear();
+        self.paths_seen.shrink_to(MAX_KEPT_PATHS);
+        self.copied_up_to = reader.position();
+        self.document(Some(typed_paths), reader, 0)?;
+        self.copy_up_to(reader, reader.position());
+        Ok(())
+    }
+
+    fn document(
+        &mut self,
+        typed_paths: Option<&TypedPaths>,
+        reader: &mut JsonReader,
+        depth: usize,
+    ) -> EncodeResult {
+        let typed_paths = typed_paths.filter(|paths| !paths.is_empty());
+        let document = Document {
+            typed_paths,
+            position: reader.position(),
+            path_start: self.path.len(),
+        };
+        self.members(document, reader, depth)
+    }
+
+    fn members(
+        &mut self,
+        document: Document,
+        reader: &mut JsonReader,
+        depth: usize,
+    ) -> EncodeResult {
+        let object = reader.position();
+        let key_start = self.path.len();
+        let mut before_key = object;
+        let mut next = reader.known_object()?;
+        while let Some(key) = next {
+            if key_start + key.len() > MAX_PATH_BYTES {
+                return Err(BadValue("a path in it is longer than 4096 bytes").into());
+            }
+            self.count_key()?;
+            self.path.push_str(key);
+            let peek = reader.peek()?;
+            let start = reader.position();
+            self.member(document, object, reader, peek, depth + 1)
+                .map_err(|error| {
+                    blame(error, reader, start).in_field(&reader.key_after(before_key))
+                })?;
+            self.path.truncate(key_start);
+            before_key = reader.position();
+            next = reader.next_key()?;
+        }
+        Ok(())
+    }
+
+    fn member(
+        &mut self,
+        document: Document,
+        object: usize,
+        reader: &mut JsonReader,
+        peek: Peek,
+        depth: usize,
+    ) -> EncodeResult {
+        if depth > MAX_NESTING {
+            return Err(JsonError::TooDeep.into());
+        }
+        let path = &self.path[document.path_start..];
+        let typed = document.typed_paths.and_then(|paths| paths.get(path));
+        let is_branch = peek == Peek::Object && typed.is_none();
+        // A key may stand once for an object and once for a value. A path has one value.
+        let mut is_new = |owner: usize, role: u64| {
+            self.paths_seen
+                .insert(xxh3_128_with_seed(path.as_bytes(), owner as u64 * 4 + role))
+        };
+        let is_value = !is_branch && (peek != Peek::Null || typed.is_some());
+        if !is_new(object, is_branch.into()) || (is_value && !is_new(document.position, 2)) {
+            return Err(BadValue("its path occurs twice").into());
+        }
+        if is_branch {
+            self.path.push('.');
+            return self.members(document, reader, depth);
+        }
+        self.value(typed, reader, peek, depth)
+    }
+
+    /// `node` is `None` where the server chooses the type.
+    fn value(
+        &mut self,
+        node: Option<&ColumnNode>,
+        reader: &mut JsonReader,
+        peek: Peek,
+        depth: usize,
+    ) -> EncodeResult {
+        if depth > MAX_NESTING {
+            return Err(JsonError::TooDeep.into());
+        }
+        match (node, peek) {
+            (_, Peek::Null) => Ok(reader.known_null()?),
+            (Some(ColumnNode::Nullable { inner, .. }), _) => {
+                self.value(Some(inner), reader, peek, depth)
+            }
+            (None, _) => self.untyped(reader, peek, depth),
+            (Some(ColumnNode::Scalar { scalar, .. }), _) => self.respell(scalar, reader, peek),
+            (Some(ColumnNode::Json { typed_paths, .. }), Peek::Object) => {
+                self.document(Some(typed_paths), reader, depth)
+            }
+            (Some(ColumnNode::Array(array)), Peek::Array) => self
+                .elements(|_| Some(&array.element), reader, depth)
+                .map(drop),
+            (Some(ColumnNode::Tuple { elements, .. }), Peek::Array) => {
+                match self.elements(|index| elements.get(index), reader, depth)? == elements.len() {
+                    true => Ok(()),
+                    false => Err(WRONG_TUPLE_LENGTH.into()),
+                }
+            }
+            (
+                Some(node @ (ColumnNode::Map(_) | ColumnNode::Tuple { names: Some(_), .. })),
+                Peek::Object,
+            ) => self.entries(node, reader, depth),
+            _ => Err(wrong_kind(reader, peek)),
+        }
+    }
+
+    fn untyped(&mut self, reader: &mut JsonReader, peek: Peek, depth: usize) -> EncodeResult {
+        match peek {
+            Peek::Object => self.document(None, reader, depth),
+            Peek::Array => self.elements(|_| None, reader, depth).map(drop),
+            _ => match Literal::read(reader, peek)? {
+                Literal::Number(text) if !fast_float2::parse(text).is_ok_and(f64::is_finite) => {
+                    Err(BadValue("a JSON column holds only finite numbers").into())
+                }
+                _ => Ok(()),
+            },
+        }
+    }
+
+    fn elements<'n>(
+        &mut self,
+        node_at: impl Fn(usize) -> Option<&'n ColumnNode>,
+        reader: &mut JsonReader,
+        depth: usize,
+    ) -> EncodeResult<usize> {
+        let mut length = 0;
+        let mut next = reader.known_array()?;
+        while let Some(peek) = next {
+            let start = reader.position();
+            self.value(node_at(length), reader, peek, depth + 1)
+                .map_err(|error| blame(error, reader, start).in_element(length as u64))?;
+            length += 1;
+            next = reader.array_step()?;
+        }
+        Ok(length)
+    }
+
+    /// The members of a typed Map or named Tuple.
+    fn entries(
+        &mut self,
+        container: &ColumnNode,
+        reader: &mut JsonReader,
+        depth: usize,
+    ) -> EncodeResult {
+        let object = reader.position();
+        let mut before_key = object;
+        let mut next = reader.known_object()?;
+        while let Some(key) = next {
+            self.count_key()?;
+            let node = match container {
+                ColumnNode::Map(entries) => {
+                    let (key_node, value_node) = entries.pair().ok_or(BadValue::WRONG_KIND)?;
+                    let scalar = key_node.scalar().ok_or(BadValue::WRONG_KIND)?;
+                    self.typed_value.clear();
+                    scalar
+                        .write(Literal::Text(key), &mut self.typed_value)
+                        .map_err(|_| bad_map_key(key))?;
+                    value_node
+                }
+                ColumnNode::Tuple {
+                    elements,
+                    names: Some(names),
+                } => {
+                    if !self
+                        .paths_seen
+                        .insert(xxh3_128_with_seed(key.as_bytes(), object as u64 * 4 + 3))
+                    {
+                        return Err(BadValue("a key in it occurs twice").into());
+                    }
+                    &elements[names
+                        .find(key)
+                        .ok_or(BadValue("it has a key that the tuple lacks"))?]
+                }
+                _ => return Err(BadValue::WRONG_KIND.into()),
+            };
+            let peek = reader.peek()?;
+            let start = reader.position();
+            self.value(Some(node), reader, peek, depth + 1)
+                .map_err(|error| {
+                    blame(error, reader, start).in_field(&reader.key_after(before_key))
+                })?;
+            before_key = reader.position();
+            next = reader.next_key()?;
+        }
+        Ok(())
+    }
+
+    /// The server would cut 5.5 to 5 and take milliseconds for seconds. So a typed path is read by
+    /// the rules of a column, and sent in a spelling that has one meaning.
+    fn respell(&mut self, scalar: &Scalar, reader: &mut JsonReader, peek: Peek) -> EncodeResult {
+        let is_text = matches!(scalar, Scalar::String);
+        if is_text && peek == Peek::String {
+            return Ok(reader.known_str().map(drop)?);
+        }
+        self.copy_up_to(reader, reader.position());
+        let value = if is_text {
+            reader.skip(peek)?
+        } else {
+            self.typed_value.clear();
+            scalar.write(Literal::read(reader, peek)?, &mut self.typed_value)?;
+            &self.typed_value
+        };
+        canonical::write(scalar, value, &mut self.text).map_err(|_| BadValue::OUT_OF_RANGE)?;
+        self.copied_up_to = reader.position();
+        match self.text.len() > MAX_BYTES_OF_RECORD {
+            true => Err(EncodeError::new(Problem::TooManyBytes)),
+            false => Ok(()),
+        }
+    }
+
+    fn count_key(&mut self) -> Result<(), BadValue> {
+        self.keys += 1;
+        if self.keys > MAX_KEYS {
+            return Err(BadValue("a JSON value has at most 500000 keys"));
+        }
+        Ok(())
+    }
+
+    fn copy_up_to(&mut self, reader: &JsonReader, end: usize) {
+        self.text
+            .extend_from_slice(&reader.text.as_bytes()[self.copied_up_to..end]);
+        self.copied_up_to = end;
+    }
+}

@@ -1,0 +1,13 @@
+//! Reads JSON text straight into column buffers, in one pass.
+
+pub mod canonical;
+pub mod encoded;
+pub mod iso_time;
+pub mod json_column;
+pub mod nested;
+pub mod object;
+pub mod row;
+pub mod shortcut;
+#[cfg(test)]
+mod tests;
+pub mod writer;

@@ -1,0 +1,173 @@
+//! Nested columns: `"n": [{"a": 1}]` and `"n": {"a": [1]}` both fill the array `n.a`.
+
+use jiter::Peek;
+
+use super::row::pass_over;
+use super::writer::{RowWriter, blame};
+use crate::columns::{Array, ColumnNode, wrong_kind};
+use crate::encode::error::{EncodeError, EncodeResult, Problem};
+use crate::encode::layout::{FieldTarget, Layout, NestedGroup, Slot};
+use crate::json::JsonReader;
+
+impl RowWriter<'_> {
+    #[inline(never)]
+    pub fn group(
+        &mut self,
+        layout: &Layout,
+        group: &NestedGroup,
+        reader: &mut JsonReader,
+        peek: Peek,
+    ) -> EncodeResult {
+        let start = reader.position();
+        let outcome = match peek {
+            Peek::Null => Ok(reader.known_null()?),
+            Peek::Array => self.array_of_objects(layout, group, reader),
+            Peek::Object => self
+                .object(&group.names, reader, |writer, index, reader, peek| {
+                    writer.field(layout, group.members[index], reader, peek)
+                })
+                .map(|frame| self.scratch.seen.truncate(frame)),
+            _ => Err(wrong_kind(reader, peek)),
+        };
+        outcome.map_err(|error| {
+            let is_misfit = matches!(error.kind, Problem::BadValue(_));
+            let column = group.members.iter().find_map(|member| match member {
+                FieldTarget::Slot(slot) => Some(layout.slots[*slot].column),
+                FieldTarget::Unsupported(column) => Some(*column),
+                _ => None,
+            });
+            match column {
+                Some(column) if is_misfit => blame(error, reader, start).in_column(column),
+                _ => error,
+            }
+        })
+    }
+
+    /// Pads the arrays that the row lacks to the length of those that it has.
+    pub fn even_out(&mut self, layout: &Layout, group: &NestedGroup) -> EncodeResult {
+        let mut first: Option<(&Slot, u64)> = None;
+        for (index, slot, array) in arrays(layout, group) {
+            if self.scratch.filled[index] {
+                let length = self.buffers[array.offsets].last_array_length();
+                let (other, other_length) = *first.get_or_insert((slot, length));
+                if length != other_length {
+                    let kind = Problem::UnequalLengths {
+                        length,
+                        other: other.name.clone(),
+                        other_length,
+                    };
+                    return Err(EncodeError::new(kind)
+                        .in_field(&slot.name)
+                        .in_column(slot.column));
+                }
+            }
+        }
+        let length = first.map_or(0, |(_, length)| length);
+        for (index, slot, array) in arrays(layout, group) {
+            if !self.scratch.filled[index] {
+                self.spend(array.least_element_bytes.saturating_mul(length as usize))?;
+                (0..length).for_each(|_| self.zero(&array.element));
+                self.buffers[array.offsets].end_array(length);
+                self.end_slot(index, slot, true);
+            }
+        }
+        Ok(())
+    }
+
+    fn array_of_objects(
+        &mut self,
+        layout: &Layout,
+        group: &NestedGroup,
+        reader: &mut JsonReader,
+    ) -> EncodeResult {
+        // A frame that tells which members any element had. The others get their DEFAULT.
+        let given = self.scratch.seen.len();
+        self.scratch.seen.resize(given + group.members.len(), false);
+        let element_bytes = arrays(layout, group)
+            .map(|(.., array)| array.least_element_bytes)
+            .sum();
+        let length = self.elements(reader, |writer, _, reader, peek| {
+            writer.spend(element_bytes)?;
+            let start = reader.position();
+            writer
+                .group_element(layout, group, given, reader, peek)
+                .map_err(|error| blame(error, reader, start))
+        })?;
+        for (position, member) in group.members.iter().enumerate() {
+            if let Some((index, slot, array)) = self.open_array(layout, *member) {
+                self.buffers[array.offsets].end_array(length);
+                self.end_slot(
+                    index,
+                    slot,
+                    length > 0 && !self.scratch.seen[given + position],
+                );
+            }
+        }
+        self.scratch.seen.truncate(given);
+        Ok(())
+    }
+
+    fn group_element(
+        &mut self,
+        layout: &Layout,
+        group: &NestedGroup,
+        given: usize,
+        reader: &mut JsonReader,
+        peek: Peek,
+    ) -> EncodeResult {
+        let write = |writer: &mut Self, position: usize, reader: &mut JsonReader, peek: Peek| {
+            writer.scratch.seen[given + position] = true;
+            match writer.open_array(layout, group.members[position]) {
+                Some((_, slot, array)) => writer
+                    .value(&array.element, reader, peek)
+                    .map_err(|error| error.in_column(slot.column)),
+                None => pass_over(group.members[position], reader, peek),
+            }
+        };
+        let frame = match peek {
+            Peek::Array => return self.positional(group.members.len(), reader, write),
+            Peek::Object => Some(self.object(&group.names, reader, write)?),
+            Peek::Null => reader.known_null().map(|()| None)?,
+            _ => return Err(wrong_kind(reader, peek)),
+        };
+        for (position, member) in group.members.iter().enumerate() {
+            if !frame.is_some_and(|frame| self.scratch.seen[frame + position])
+                && let Some((.., array)) = self.open_array(layout, *member)
+            {
+                self.zero(&array.element);
+            }
+        }
+        self.scratch.seen.truncate(given + group.members.len());
+        Ok(())
+    }
+
+    /// A member that no earlier field of this row has filled.
+    fn open_array<'l>(
+        &self,
+        layout: &'l Layout,
+        member: FieldTarget,
+    ) -> Option<(usize, &'l Slot, &'l Array)> {
+        array_of(layout, member).filter(|(index, ..)| !self.scratch.filled[*index])
+    }
+}
+
+fn arrays<'l>(
+    layout: &'l Layout,
+    group: &'l NestedGroup,
+) -> impl Iterator<Item = (usize, &'l Slot, &'l Array)> {
+    group
+        .members
+        .iter()
+        .filter_map(|member| array_of(layout, *member))
+}
+
+fn array_of(layout: &Layout, member: FieldTarget) -> Option<(usize, &Slot, &Array)> {
+    let FieldTarget::Slot(index) = member else {
+        return None;
+    };
+    let slot = &layout.slots[index];
+    match &slot.node {
+        ColumnNode::Array(array) => Some((index, slot, array)),
+        _ => None,
+    }
+}

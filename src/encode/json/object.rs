@@ -1,0 +1,210 @@
+//! Matches an object's keys to names.
+
+use std::ops::Range;
+
+use jiter::Peek;
+
+use super::writer::{RowWriter, blame};
+use crate::columns::FieldNames;
+use crate::encode::UnknownFields;
+use crate::encode::error::{EncodeError, EncodeResult, Problem};
+use crate::format::{Malformed, carries_row};
+use crate::json::{JsonError, JsonReader};
+
+/// A key that matches only when letter case is ignored. It waits for the end of its object,
+/// because a key with the exact spelling wins wherever it stands.
+#[derive(Clone)]
+pub struct Postponed {
+    index: usize,
+    before_key: usize,
+    value: Range<usize>,
+}
+
+/// How far an object has been read.
+pub struct ObjectCursor {
+    /// The index of the brace or comma before the next member, if it is plainly written.
+    pub at: usize,
+    /// The last name that a key matched, or the number of names.
+    pub last: usize,
+    /// Where the object's frame starts on the stack `seen`.
+    pub frame: usize,
+    start: usize,
+}
+
+impl ObjectCursor {
+    #[inline(always)]
+    pub fn mark(&self) -> u8 {
+        if self.at == self.start { b'{' } else { b',' }
+    }
+}
+
+impl RowWriter<'_> {
+    /// Calls `write` at most once for each name. Leaves a frame on the stack `seen` that tells for
+    /// which, and gives its start. The caller removes it.
+    #[inline]
+    pub fn object(
+        &mut self,
+        names: &FieldNames,
+        reader: &mut JsonReader,
+        write: impl FnMut(&mut Self, usize, &mut JsonReader, Peek) -> EncodeResult,
+    ) -> EncodeResult<usize> {
+        self.object_with_shortcuts(names, reader, |_, _| {}, write)
+    }
+
+    /// `shortcut` may take the next members in place of `write`, and moves the place past them.
+    #[inline(always)]
+    pub fn object_with_shortcuts(
+        &mut self,
+        names: &FieldNames,
+        reader: &mut JsonReader,
+        mut shortcut: impl FnMut(&mut Self, &mut ObjectCursor),
+        mut write: impl FnMut(&mut Self, usize, &mut JsonReader, Peek) -> EncodeResult,
+    ) -> EncodeResult<usize> {
+        let frame = self.scratch.seen.len();
+        self.scratch.seen.resize(frame + names.len(), false);
+        let first_postponed = self.scratch.postponed.len();
+        let (start, text) = (reader.position(), reader.text.as_bytes());
+        let mut cursor = ObjectCursor {
+            at: start,
+            last: names.len(),
+            frame,
+            start,
+        };
+        loop {
+            cursor.at = reader.position();
+            shortcut(self, &mut cursor);
+            if cursor.at > start && text.get(cursor.at) == Some(&b'}') {
+                reader.pass_valid(cursor.at + 1 - reader.position());
+                break;
+            }
+            let (before_key, guess_at) = (cursor.at, names.first_guess + cursor.last);
+            let mut index = self.scratch.guesses[guess_at];
+            let guessed_value = (names.spelling(index))
+                .and_then(|guess| guess.value_after(text, before_key, cursor.mark()));
+            reader.pass_valid(guessed_value.unwrap_or(before_key) - reader.position());
+            if guessed_value.is_none() {
+                let Some(key) = reader.key(before_key == start)? else {
+                    break;
+                };
+                let Some(found) = names.find(key) else {
+                    let similar = self.similar_name(names, key, first_postponed);
+                    self.pass_over(similar, reader, before_key)?;
+                    continue;
+                };
+                index = found;
+                self.scratch.guesses[guess_at] = index;
+            }
+            cursor.last = index;
+            let peek = reader.peek()?;
+            if std::mem::replace(&mut self.scratch.seen[frame + index], true) {
+                reader.skip(peek)?;
+            } else {
+                write(self, index, reader, peek)
+                    .map_err(|error| error.in_field(&reader.key_after(before_key)))?;
+            }
+        }
+        if self.scratch.postponed.len() > first_postponed {
+            self.write_postponed(names, reader, frame, first_postponed, &mut write)?;
+        }
+        Ok(frame)
+    }
+
+    /// Notes the key as unknown if there is none.
+    fn similar_name(
+        &mut self,
+        names: &FieldNames,
+        key: &str,
+        first_postponed: usize,
+    ) -> Option<usize> {
+        // Without this check, a key that is repeated would grow the stack without limit.
+        let waiting = &self.scratch.postponed[first_postponed..];
+        let is_new = |index: &usize| {
+            waiting.len() < names.len() || waiting.iter().all(|other| other.index != *index)
+        };
+        let similar = names
+            .find_ignoring_case(key, &mut self.scratch.folded_key)
+            .filter(is_new);
+        if similar.is_none() && self.unknown_fields == UnknownFields::Ignore {
+            self.scratch.unknown.note(&names.prefix, key);
+            self.may_be_envelope |= names.prefix.is_empty() && carries_row(key);
+        }
+        similar
+    }
+
+    fn pass_over(
+        &mut self,
+        similar: Option<usize>,
+        reader: &mut JsonReader,
+        before_key: usize,
+    ) -> EncodeResult {
+        let peek = reader.peek()?;
+        let start = reader.position();
+        reader.skip(peek)?;
+        match similar {
+            Some(index) => {
+                self.scratch.postponed.push(Postponed {
+                    index,
+                    before_key,
+                    value: start..reader.position(),
+                });
+                Ok(())
+            }
+            None => self.refuse_if_strict(reader, before_key, start),
+        }
+    }
+
+    fn write_postponed(
+        &mut self,
+        names: &FieldNames,
+        reader: &JsonReader,
+        frame: usize,
+        first_postponed: usize,
+        write: &mut dyn FnMut(&mut Self, usize, &mut JsonReader, Peek) -> EncodeResult,
+    ) -> EncodeResult {
+        for position in first_postponed..self.scratch.postponed.len() {
+            let Postponed {
+                index,
+                before_key,
+                value,
+            } = self.scratch.postponed[position].clone();
+            if std::mem::replace(&mut self.scratch.seen[frame + index], true) {
+                self.refuse_if_strict(reader, before_key, value.start)?;
+                self.scratch
+                    .unknown
+                    .note(&names.prefix, &reader.key_after(before_key));
+                continue;
+            }
+            let tape = std::mem::take(&mut self.scratch.spare_tape);
+            let mut again = JsonReader::new(&reader.text[value.clone()], tape);
+            let peek = again.peek()?;
+            write(self, index, &mut again, peek).map_err(|mut error| {
+                if let Problem::Malformed(Malformed::Json(JsonError::Syntax { at, .. })) =
+                    &mut error.kind
+                {
+                    *at += value.start;
+                }
+                error.in_field(&reader.key_after(before_key))
+            })?;
+            self.scratch.spare_tape = again.into_tape();
+        }
+        self.scratch.postponed.truncate(first_postponed);
+        Ok(())
+    }
+
+    fn refuse_if_strict(
+        &self,
+        reader: &JsonReader,
+        before_key: usize,
+        value_start: usize,
+    ) -> EncodeResult {
+        match self.unknown_fields {
+            UnknownFields::Ignore => Ok(()),
+            // Its column can wait for a value that tells its type.
+            UnknownFields::Add if reader.value_at(value_start) == b"null" => Ok(()),
+            UnknownFields::Error | UnknownFields::Add => {
+                let error = blame(EncodeError::new(Problem::UnknownField), reader, value_start);
+                Err(error.in_field(&reader.key_after(before_key)))
+            }
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Takes one object into one row.
+
+use jiter::Peek;
+
+use super::writer::{RowWriter, blame};
+use crate::columns::ColumnNode;
+use crate::encode::error::{EncodeError, EncodeResult, Problem};
+use crate::encode::layout::{FieldTarget, Layout, Slot};
+use crate::format::Image;
+use crate::json::{Json, JsonReader};
+use crate::record::Record;
+
+impl RowWriter<'_> {
+    #[inline]
+    pub fn row(
+        &mut self,
+        layout: &Layout,
+        record: &Record,
+        reader: &mut JsonReader,
+    ) -> EncodeResult {
+        self.spend(layout.least_row_bytes)?;
+        self.scratch.filled.fill(false);
+        let start = reader.position();
+        let (text, mut has_match, mut has_short_match) = (reader.text, false, false);
+        let frame = self.object_with_shortcuts(
+            &layout.fields,
+            reader,
+            #[inline(always)]
+            |writer, place| has_short_match |= writer.short_fields(layout, text, place),
+            #[inline(always)]
+            |writer, index, reader, peek| {
+                let target = layout.targets[index];
+                has_match |= matches!(target, FieldTarget::Slot(_) | FieldTarget::Group(_));
+                writer.field(layout, target, reader, peek)
+            },
+        )?;
+        self.scratch.seen.truncate(frame);
+        if !layout.column_map.is_empty() {
+            let row = Image::plain(Json::new(&reader.text[start..reader.position()]));
+            has_match |= (layout.column_map).visit(&layout.slots, row, false, |slot, value| {
+                let (mut reader, peek) = (value.json.reader(), value.json.peek());
+                self.field(layout, FieldTarget::Slot(slot), &mut reader, peek)
+            })?;
+        }
+        if !has_match && !has_short_match {
+            return Err(blame(
+                EncodeError::new(Problem::NoFieldMatches),
+                reader,
+                start,
+            ));
+        }
+        self.end_row(layout, record)
+    }
+
+    /// Fills the slots that no field has.
+    #[inline(always)]
+    pub fn end_row(&mut self, layout: &Layout, record: &Record) -> EncodeResult {
+        for (lineage, index) in &layout.lineage {
+            let slot = &layout.slots[*index];
+            if self
+                .lineage(*lineage, &slot.node, record)
+                .map_err(|error| error.in_column(slot.column))?
+            {
+                self.end_slot(*index, slot, false);
+            }
+        }
+        for group in &layout.groups {
+            self.even_out(layout, group)?;
+        }
+        if self.scratch.filled.iter().fold(true, |all, it| all & it) {
+            return Ok(());
+        }
+        for (index, slot) in layout.slots.iter().enumerate() {
+            if !self.scratch.filled[index] {
+                self.zero(&slot.node);
+                self.end_slot(index, slot, true);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn field(
+        &mut self,
+        layout: &Layout,
+        target: FieldTarget,
+        reader: &mut JsonReader,
+        peek: Peek,
+    ) -> EncodeResult {
+        match target {
+            FieldTarget::Slot(index) if !self.scratch.filled[index] => {
+                let slot = &layout.slots[index];
+                // A column that cannot hold NULL treats it as a missing field.
+                if peek == Peek::Null && !matches!(slot.node, ColumnNode::Nullable { .. }) {
+                    return Ok(reader.known_null()?);
+                }
+                self.value(&slot.node, reader, peek)
+                    .map_err(|error| error.in_column(slot.column))?;
+                self.end_slot(index, slot, false);
+                Ok(())
+            }
+            FieldTarget::Group(index) => self.group(layout, &layout.groups[index], reader, peek),
+            _ => pass_over(target, reader, peek),
+        }
+    }
+
+    #[inline]
+    pub fn end_slot(&mut self, index: usize, slot: &Slot, is_missing: bool) {
+        self.scratch.filled[index] = true;
+        if let Some(missing) = slot.missing {
+            self.buffers[missing].data.push(is_missing.into());
+        }
+    }
+}
+
+/// Skips a value that is not stored, unless that would lose what a column should have held.
+pub fn pass_over(target: FieldTarget, reader: &mut JsonReader, peek: Peek) -> EncodeResult {
+    let value = reader.skip(peek)?;
+    match target {
+        FieldTarget::Unsupported(column) if peek != Peek::Null => {
+            Err(EncodeError::new(Problem::UnsupportedType)
+                .with_value(value)
+                .in_column(column))
+        }
+        _ => Ok(()),
+    }
+}

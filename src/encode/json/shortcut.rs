@@ -1,0 +1,315 @@
+//! The short way for a field whose key was guessed, whose column is a scalar, and whose value is
+//! spelled as usual. It writes what the long way would, or else nothing, and refuses nothing.
+
+use std::cell::Cell;
+
+use super::iso_time::quoted_clock;
+use super::object::ObjectCursor;
+use super::writer::RowWriter;
+use crate::columns::{
+    ColumnNode, DAY, Literal, Scalar, Unit, plain_float, push_integer, push_string,
+};
+use crate::encode::MAX_BYTES_OF_RECORD;
+use crate::encode::layout::{FieldTarget, Layout, Slot};
+use crate::format::{Encoding, Part, is_placeholder};
+use crate::json::{PlainKey, PlainNumber, plain_string};
+
+/// All that is needed of a field's slot, in one place.
+#[derive(Debug)]
+pub struct Shortcut {
+    key: PlainKey,
+    slot: usize,
+    scalar: Scalar,
+    values: usize,
+    nulls: Option<usize>,
+    missing: Option<usize>,
+}
+
+impl Shortcut {
+    pub fn new(name: &str, target: FieldTarget, slots: &[Slot]) -> Option<Self> {
+        let FieldTarget::Slot(slot) = target else {
+            return None;
+        };
+        let Slot { node, missing, .. } = &slots[slot];
+        let ColumnNode::Scalar { scalar, values } = node.without_null() else {
+            return None;
+        };
+        Some(Self {
+            key: PlainKey::new(name),
+            slot,
+            scalar: scalar.clone(),
+            values: *values,
+            nulls: match node {
+                ColumnNode::Nullable { nulls, .. } => Some(*nulls),
+                _ => None,
+            },
+            missing: *missing,
+        })
+    }
+}
+
+/// Each takes members for as long as they allow it, and tells whether it took any. They are not
+/// inlined, so that their loops have the registers to themselves.
+impl RowWriter<'_> {
+    /// For the `json` format.
+    #[inline(never)]
+    pub fn short_fields(&mut self, layout: &Layout, text: &str, cursor: &mut ObjectCursor) -> bool {
+        self.short_run(
+            layout,
+            text.as_bytes(),
+            None,
+            cursor,
+            #[inline(always)]
+            |_, way, rest, out| as_written(&way.scalar, text, rest, out),
+        )
+    }
+
+    /// For a row of a changelog. `stated` is by slot, and `taken` is the frame of the fields that
+    /// any part of the row has had.
+    #[inline(never)]
+    pub fn short_changed_fields(
+        &mut self,
+        layout: &Layout,
+        stated: &[Option<Encoding>],
+        part: Part,
+        taken: usize,
+        cursor: &mut ObjectCursor,
+    ) -> bool {
+        let Some(mut room) = MAX_BYTES_OF_RECORD.checked_sub(self.spent_bytes) else {
+            return false;
+        };
+        let (text, is_undeclared) = (
+            part.json.raw(),
+            matches!(part.encoding, Encoding::Undeclared),
+        );
+        let has_taken = self.short_run(
+            layout,
+            text.as_bytes(),
+            Some(taken),
+            cursor,
+            #[inline(always)]
+            |index, way, rest, out| {
+                let encoding = match &stated[way.slot] {
+                    Some(stated) => return encoded(&way.scalar, stated, rest, &mut room, out),
+                    None if is_undeclared => part.encoding,
+                    None => part.encoding.member_at(index, layout.fields.text(index)),
+                };
+                let is_spent = match (&way.scalar, rest) {
+                    _ if !matches!(encoding, Encoding::Plain | Encoding::Undeclared) => None,
+                    (Scalar::String, _) => (!is_placeholder(rest)).then_some(false),
+                    (Scalar::Bool, _) => Some(false),
+                    (Scalar::FixedPoint(_) | Scalar::Float64, [b'0'..=b'9', ..]) => Some(false),
+                    (Scalar::Instant(_) | Scalar::Date(_), _) if is_written_date(rest) => {
+                        (rest.len() <= room).then_some(true)
+                    }
+                    _ => None,
+                };
+                let Some(is_spent) = is_spent else {
+                    return encoded(&way.scalar, encoding, rest, &mut room, out);
+                };
+                let length = as_written(&way.scalar, text, rest, out)?;
+                room -= if is_spent { length } else { 0 };
+                Some(length)
+            },
+        );
+        self.spent_bytes = MAX_BYTES_OF_RECORD - room;
+        has_taken
+    }
+
+    /// `write` gets the field's index and the text from its value on, and gives the value's length.
+    #[inline(always)]
+    fn short_run(
+        &mut self,
+        layout: &Layout,
+        text: &[u8],
+        taken: Option<usize>,
+        cursor: &mut ObjectCursor,
+        mut write: impl FnMut(usize, &Shortcut, &[u8], &mut Vec<u8>) -> Option<usize>,
+    ) -> bool {
+        // As local slices of one length, these are neither loaded nor checked again for each field.
+        let (ways, buffers) = (&layout.shortcuts[..], &mut *self.buffers);
+        let guesses = &self.scratch.guesses[layout.fields.first_guess..][..ways.len() + 1];
+        let filled = &mut self.scratch.filled[..];
+        let frames = Cell::from_mut(&mut self.scratch.seen[..]).as_slice_of_cells();
+        let seen = &frames[cursor.frame..][..ways.len()];
+        // A field that is seen is taken too.
+        let taken = taken.map_or(seen, |start| &frames[start..][..ways.len()]);
+
+        let (mut at, mut last, mut mark) = (cursor.at, cursor.last, cursor.mark());
+        let mut index = guesses[last];
+        while let Some(Some(way)) = ways.get(index)
+            && let Some(value) = way.key.value_after(text, at, mark)
+            && !taken[index].get()
+            && !filled[way.slot]
+        {
+            let (rest, out) = (&text[value..], &mut buffers[way.values].data);
+            let is_null = way.nulls.is_some() && rest.starts_with(b"null");
+            let length = if is_null {
+                way.scalar.write_zero(out);
+                4
+            } else if let Some(length) = write(index, way, rest, out) {
+                length
+            } else {
+                break;
+            };
+            if let Some(nulls) = way.nulls {
+                buffers[nulls].data.push(is_null.into());
+            }
+            if let Some(missing) = way.missing {
+                buffers[missing].data.push(0);
+            }
+            filled[way.slot] = true;
+            seen[index].set(true);
+            taken[index].set(true);
+            (at, last, mark, index) = (value + length, index, b',', guesses[index]);
+        }
+        cursor.last = last;
+        std::mem::replace(&mut cursor.at, at) != at
+    }
+}
+
+/// `rest` is the end of `text`.
+#[inline(always)]
+fn as_written(scalar: &Scalar, text: &str, rest: &[u8], out: &mut Vec<u8>) -> Option<usize> {
+    let (integer, bytes, length) = match scalar {
+        Scalar::String => return copy_string(rest, out),
+        Scalar::FixedPoint(numbers) => {
+            let number = PlainNumber::likely_count(rest)?;
+            (numbers.plain_units(number)?, numbers.bytes, number.length)
+        }
+        Scalar::Float64 => {
+            let number = PlainNumber::starting(rest)?;
+            (plain_float(number)?.to_bits() as i64, 8, number.length)
+        }
+        Scalar::Bool => {
+            // Which of the two comes cannot be predicted, so no branch asks.
+            let word = u64::from_le_bytes(padded(rest.first_chunk::<5>()?));
+            let is_true = word as u32 == u32::from_le_bytes(*b"true");
+            let is_false = word == u64::from_le_bytes(padded(b"false"));
+            (is_true | is_false).then_some((is_true.into(), 1, 5 - usize::from(is_true)))?
+        }
+        _ => return as_rarer_text(scalar, text.get(text.len() - rest.len()..)?, out),
+    };
+    push_integer(out, integer, bytes);
+    Some(length)
+}
+
+#[inline(always)]
+fn padded(bytes: &[u8; 5]) -> [u8; 8] {
+    let [a, b, c, d, e] = *bytes;
+    [a, b, c, d, e, 0, 0, 0]
+}
+
+#[inline(always)]
+fn copy_string(text: &[u8], out: &mut Vec<u8>) -> Option<usize> {
+    let content = plain_string(text)?;
+    match text.first_chunk::<64>() {
+        // Copying a fixed size costs less than a call. The length then takes the quote's place.
+        Some(bytes) if content.len() < bytes.len() => {
+            let start = out.len();
+            out.extend_from_slice(bytes);
+            out[start] = content.len() as u8;
+            out.truncate(start + 1 + content.len());
+        }
+        _ => push_string(out, content),
+    }
+    Some(content.len() + 2)
+}
+
+#[inline(never)]
+fn as_rarer_text(scalar: &Scalar, text: &str, out: &mut Vec<u8>) -> Option<usize> {
+    let (integer, bytes, length) = match scalar {
+        Scalar::Instant(_) | Scalar::Date(_)
+            if let Some((clock, length)) = quoted_clock(text.as_bytes()) =>
+        {
+            match scalar {
+                Scalar::Instant(it) => (it.of_clock(clock).ok()?, it.bytes, length),
+                Scalar::Date(it) if clock.seconds % DAY == 0 && clock.nanoseconds == 0 => {
+                    (it.of_days(clock.seconds / DAY).ok()?, it.bytes, length)
+                }
+                _ => return None,
+            }
+        }
+        Scalar::Instant(_) | Scalar::Date(_) | Scalar::Uuid | Scalar::Enum(_) => {
+            let length = plain_string(text.as_bytes())?.len();
+            let literal = Literal::Text(text.get(1..1 + length)?);
+            return scalar.write(literal, out).ok().map(|()| length + 2);
+        }
+        _ => return None,
+    };
+    push_integer(out, integer, bytes);
+    Some(length)
+}
+
+/// `room` is what the record may still spend.
+#[inline(always)]
+fn encoded(
+    scalar: &Scalar,
+    encoding: &Encoding,
+    text: &[u8],
+    room: &mut usize,
+    out: &mut Vec<u8>,
+) -> Option<usize> {
+    let (integer, bytes, length) = encoded_integer(scalar, encoding, text)?;
+    *room = room.checked_sub(bytes)?;
+    push_integer(out, integer, bytes);
+    Some(length)
+}
+
+/// A string that starts as a date does is no count and no stand-in.
+#[inline]
+fn is_written_date(text: &[u8]) -> bool {
+    matches!(
+        text,
+        [
+            b'"',
+            b'1'..=b'9',
+            b'0'..=b'9',
+            b'0'..=b'9',
+            b'0'..=b'9',
+            b'-',
+            ..
+        ]
+    )
+}
+
+/// The column's ticks or units, their size, and the length of their text.
+#[inline(always)]
+fn encoded_integer(
+    scalar: &Scalar,
+    encoding: &Encoding,
+    text: &[u8],
+) -> Option<(i64, usize, usize)> {
+    // Debezium's infinities are negative, or nearly as large as a count can be.
+    #[inline(always)]
+    fn count(text: &[u8], most: u64) -> Option<(i64, usize)> {
+        let number = PlainNumber::likely_count(text)?;
+        let is_usual = !number.negative && number.decimals == 0 && number.digits < most;
+        is_usual.then_some((number.digits as i64, number.length))
+    }
+    match (scalar, encoding) {
+        (Scalar::Instant(instants), Encoding::Instant(unit) | Encoding::Count(unit)) => {
+            let (count, length) = count(
+                text,
+                match unit {
+                    Unit::Seconds | Unit::Millis => 9 * 10_u64.pow(15),
+                    Unit::Micros | Unit::Nanos => 9 * 10_u64.pow(18),
+                },
+            )?;
+            Some((
+                instants.of_count(count, *unit).ok()?,
+                instants.bytes,
+                length,
+            ))
+        }
+        (Scalar::Date(dates), Encoding::Days | Encoding::Undeclared) => {
+            let (days, length) = count(text, 1 << 32)?;
+            Some((dates.of_days(days).ok()?, dates.bytes, length))
+        }
+        (Scalar::FixedPoint(numbers), Encoding::Decimal(scale)) => {
+            let number = PlainNumber::of_base64(text, *scale)?;
+            Some((numbers.plain_units(number)?, numbers.bytes, number.length))
+        }
+        _ => None,
+    }
+}

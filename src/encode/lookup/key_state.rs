@@ -1,0 +1,88 @@
+//! What is known of one key while a batch's changes are applied to it in order.
+
+use std::cmp::Ordering;
+use std::rc::Rc;
+
+use super::binary_row::BinaryRow;
+use super::stored_rows::StoredRow;
+use crate::encode::Plan;
+use crate::encode::cdc::column::RowKind;
+use crate::encode::cdc::table_mode::TableMode;
+
+/// How a table's rows replace and cancel each other.
+pub struct MergeRules<'a> {
+    pub mode: TableMode,
+    /// The slots in which a row must agree with the one that it replaces.
+    pub place: &'a [usize],
+    /// Only where a lower version loses.
+    pub version: Option<usize>,
+}
+
+#[derive(Default)]
+pub struct KeyState {
+    /// The newest last. A history keeps its last new row here even after a delete.
+    pub live: Vec<Rc<BinaryRow>>,
+    pub latest: Option<Rc<BinaryRow>>,
+    pub is_deleted: bool,
+}
+
+impl Plan {
+    /// A history's old rows and truncates say nothing of what a key holds now.
+    pub(super) fn tells_of_key(&self, op: RowKind) -> bool {
+        let is_append = (self.rules.as_ref()).is_some_and(|it| it.mode == TableMode::Append);
+        !(is_append && matches!(op, RowKind::UpdateBefore | RowKind::Truncate))
+    }
+}
+
+impl KeyState {
+    /// From a key's stored rows, the latest first.
+    pub fn of<'a>(stored: impl Iterator<Item = &'a StoredRow<'a>>) -> Self {
+        let mut state = Self::default();
+        for StoredRow {
+            row, is_deleted, ..
+        } in stored
+        {
+            let row = Rc::new(row.clone());
+            if state.latest.is_none() {
+                (state.latest, state.is_deleted) = (Some(row.clone()), *is_deleted);
+            }
+            if !is_deleted {
+                state.live.insert(0, row);
+            }
+        }
+        state
+    }
+
+    /// Whether the key has had this change or a later one, as after a rewind.
+    pub fn has_passed(&self, engine: &MergeRules, row: &BinaryRow) -> bool {
+        self.compare(engine, row).is_some_and(Ordering::is_ge)
+    }
+
+    fn compare(&self, engine: &MergeRules, row: &BinaryRow) -> Option<Ordering> {
+        let (slot, latest) = engine.version.zip(self.latest.as_ref())?;
+        let [latest, row] = [latest, row].map(|it| it.value(slot).iter().rev());
+        Some(latest.cmp(row))
+    }
+
+    pub fn apply(&mut self, engine: &MergeRules, row: Rc<BinaryRow>, adds: bool) {
+        if self.compare(engine, &row).is_some_and(Ordering::is_gt) {
+            return;
+        }
+        let is_here = |live: &Rc<BinaryRow>| live.agrees_in(&row, engine.place);
+        match (engine.mode, adds) {
+            (TableMode::Replacing, _) => self.live.retain(|live| !is_here(live)),
+            (TableMode::Append, true) => self.live.clear(),
+            (TableMode::Collapsing, false) => {
+                let cancelled = self.live.iter().rposition(is_here);
+                if let Some(index) = cancelled.or(self.live.len().checked_sub(1)) {
+                    self.live.remove(index);
+                }
+            }
+            (TableMode::Append, false) | (TableMode::Collapsing, true) => {}
+        }
+        if adds {
+            self.live.push(row.clone());
+        }
+        (self.latest, self.is_deleted) = (Some(row), !adds);
+    }
+}

@@ -1,0 +1,330 @@
+//! How the encoder tells what a change lacks, and by which key the rest is found.
+
+use super::need::{KeptValues, Need, OldRow};
+use super::patch::Patcher;
+use crate::encode::cdc::changes::ChangeWriter;
+use crate::encode::cdc::column::CdcColumn;
+use crate::encode::cdc::table_mode::TableMode;
+use crate::encode::error::refusal::Refusal;
+use crate::encode::error::{EncodeError, EncodeResult};
+use crate::encode::json::encoded::ValueEncoding;
+use crate::encode::json::writer::RowWriter;
+use crate::encode::layout::{FieldTarget, Layout, Slot};
+use crate::encode::lineage::Lineage;
+use crate::format::{
+    Edit, EditKind, Encoding, Image, Key, KeyNames, Malformed, Part, Path, Source, Step,
+};
+use crate::json::Json;
+use crate::record::Record;
+
+/// Debezium puts the other half's key on each half of a key change.
+const NEW_KEY: &[u8] = b"__debezium.newkey";
+const OLD_KEY: &[u8] = b"__debezium.oldkey";
+
+/// Where the row that was just written has Debezium's placeholders.
+#[derive(Default)]
+pub struct Unchanged {
+    /// The first of them.
+    field: Option<String>,
+    slots: Vec<usize>,
+    members: Vec<String>,
+}
+
+impl Unchanged {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.field.is_none()
+    }
+
+    pub fn add_field(&mut self, layout: &Layout, target: FieldTarget) {
+        let slots = slots_of(layout, target);
+        if let (None, Some(slot)) = (&self.field, slots.first()) {
+            self.field = Some(layout.path_of(*slot).to_string());
+        }
+        self.slots.extend(slots);
+    }
+
+    /// One of `_document`.
+    pub fn add_member(&mut self, name: &str) {
+        self.field.get_or_insert_with(|| name.to_owned());
+        self.members.push(name.to_owned());
+    }
+
+    pub fn refuse(&self, refusal: Refusal) -> Box<EncodeError> {
+        Box::<EncodeError>::from(refusal).in_field(self.field.as_deref().unwrap_or_default())
+    }
+}
+
+pub fn moves_to_other_key(record: &Record) -> bool {
+    header(record, NEW_KEY).is_some()
+}
+
+fn header(record: &Record, wanted: &[u8]) -> Option<Vec<u8>> {
+    let mut found = None;
+    record.headers.visit(&mut |name, value| {
+        if name == wanted {
+            found = value.map(Vec::from);
+        }
+    });
+    found
+}
+
+fn slots_of(layout: &Layout, target: FieldTarget) -> Vec<usize> {
+    match target {
+        FieldTarget::Slot(slot) => vec![slot],
+        FieldTarget::Group(group) => (layout.groups[group].members.iter())
+            .flat_map(|member| slots_of(layout, *member))
+            .collect(),
+        FieldTarget::Unsupported(_) | FieldTarget::Taken => Vec::new(),
+    }
+}
+
+impl Layout {
+    /// The slot that holds a key's field whole, or the mapped column of this name.
+    fn key_slot(&self, name: &str) -> Option<usize> {
+        let field = self.fields.find_either(name)?;
+        if let FieldTarget::Slot(slot) = self.targets[field] {
+            return Some(slot);
+        }
+        let name = self.fields.text(field);
+        let holds = |slot: &Slot| slot.name == name || slot.path == Path::of_field(name);
+        self.slots
+            .iter()
+            .position(|slot| slot.is_mapped && holds(slot))
+    }
+}
+
+impl ChangeWriter<'_, '_> {
+    /// Whether the stored row can be found by what `image` has. If so, it notes the slots of the key.
+    pub fn finds_stored_row(&mut self, key: Key, image: Image) -> EncodeResult<bool> {
+        // One key's changes must come in order.
+        if !self.looks_up || (key.is_scattered && self.record.shows_several_partitions()) {
+            return Ok(false);
+        }
+        let (layout, placement) = (&self.plan.layout, &self.rules.placement);
+        let stated = &self.plan.options.changelog.primary_key;
+        let slots = &mut self.writer.scratch.key_slots;
+        slots.clear();
+        let mut is_whole = true;
+        let mut add = |name: &str| -> EncodeResult {
+            match layout.key_slot(name) {
+                Some(slot) if image.member(&layout.path_of(slot).root)?.is_some() => {
+                    slots.push(slot)
+                }
+                _ => is_whole = false,
+            }
+            Ok(())
+        };
+        let by_kafka_key = stated.is_empty()
+            && placement.is_sorted_by_kafka_key
+            && matches!(key.names, KeyNames::Members(_) | KeyNames::Opaque);
+        match key.names {
+            _ if by_kafka_key => slots.extend(layout.lineage_slot(Lineage::Key)),
+            names if stated.is_empty() => names.visit(&mut add)?,
+            _ => stated.iter().try_for_each(|name| add(name))?,
+        }
+        if slots.is_empty() || !is_whole {
+            return Ok(false);
+        }
+        // Several source tables may share the table.
+        let scopes = [
+            layout.lineage_slot(Lineage::Topic),
+            layout.cdc_slot(CdcColumn::Database),
+            layout.cdc_slot(CdcColumn::Table),
+        ];
+        let is_append = self.rules.mode == TableMode::Append;
+        let tells_apart = |slot: &usize| is_append || placement.slots.contains(slot);
+        slots.extend(scopes.into_iter().flatten().filter(tells_apart));
+        slots.sort();
+        slots.dedup();
+        Ok(true)
+    }
+
+    /// Whether this is half of a change to a part of the Kafka key that the table is not sorted by.
+    /// Both halves then meet one stored row, with versions from partitions that have no order.
+    pub fn splits_one_row(&self, key: Key) -> EncodeResult<bool> {
+        let is_replacing = self.rules.mode == TableMode::Replacing;
+        let Some(own) = key.part.filter(|_| is_replacing) else {
+            return Ok(false);
+        };
+        let other = header(self.record, NEW_KEY).or_else(|| header(self.record, OLD_KEY));
+        let Some(other) = other.as_deref().and_then(|it| str::from_utf8(it).ok()) else {
+            return Ok(false);
+        };
+        let (layout, placement) = (&self.plan.layout, &self.rules.placement);
+        let mut is_in_key = false;
+        for (name, value) in Json::new(other).members().flatten() {
+            if placement.is_sorted_by_field(layout, &name) {
+                if own.get(&name)? != Some(value) {
+                    return Ok(false);
+                }
+                is_in_key = true;
+            }
+        }
+        Ok(is_in_key)
+    }
+
+    /// For the rows just written. Call after `finds_stored_row`.
+    pub fn need(&mut self, old: Option<OldRow>, has_new_row: bool, kept: Option<KeptValues>) {
+        let mut need = Need {
+            row: self.needs.ops.len(),
+            offset: self.record.offset,
+            old,
+            has_new_row,
+            is_whole: !has_new_row && self.wants_whole_row(),
+            kept: kept.map(Box::new),
+        };
+        need.row -= need.row_count();
+        let key = &self.writer.scratch.key_slots;
+        self.needs.push(need, self.record.partition, key);
+    }
+
+    /// Call after `finds_stored_row`.
+    pub fn keep_unchanged(
+        &self,
+        unchanged: Unchanged,
+        key: Key,
+        image: Image,
+        source: &Source,
+    ) -> EncodeResult<KeptValues> {
+        let former_key = match header(self.record, OLD_KEY) {
+            Some(text) => {
+                let former = self.former_key(&text, key, image, source);
+                Some(former.ok_or_else(|| unchanged.refuse(Refusal::UnknownFormerKey))?)
+            }
+            None => None,
+        };
+        let Unchanged {
+            mut slots, members, ..
+        } = unchanged;
+        slots.sort();
+        Ok(KeptValues {
+            slots,
+            members,
+            former_key,
+            ..KeptValues::default()
+        })
+    }
+
+    fn former_key(
+        &self,
+        header: &[u8],
+        key: Key,
+        image: Image,
+        source: &Source,
+    ) -> Option<Vec<u8>> {
+        let layout = &self.plan.layout;
+        layout.cdc_slot(CdcColumn::Position)?;
+        let overlay = Part {
+            json: Json::new(str::from_utf8(header).ok()?),
+            encoding: key.part.map_or(&Encoding::Plain, |part| part.encoding),
+        };
+        let former = Image {
+            overlay: Some(overlay),
+            ..image
+        };
+        let (mut patcher, mut bytes) = (Patcher::new(self.plan), Vec::new());
+        for index in &self.writer.scratch.key_slots {
+            let slot = &layout.slots[*index];
+            if layout.holds_row_value(*index) {
+                let root = former.member(&slot.path.root).ok()??;
+                let mut steps = slot.path.steps.iter();
+                let Part { json, encoding } =
+                    steps.try_fold(root, |it, step| step.take(it).ok()?)?;
+                let reading = ValueEncoding {
+                    declared: encoding,
+                    stated: self.rules.encodings[*index].as_ref(),
+                };
+                bytes.extend(patcher.decoded(&slot.node, reading, json).ok()??);
+                continue;
+            }
+            let scope = match layout.cdc_column_of(*index) {
+                Some(CdcColumn::Database) => source.database?.text()?,
+                Some(_) => source.table?.text()?,
+                None if layout.lineage_slot(Lineage::Topic) == Some(*index) => {
+                    self.record.topic.into()
+                }
+                None => return None,
+            };
+            let write = |writer: &mut RowWriter| writer.bytes(&slot.node, scope.as_bytes());
+            bytes.extend(patcher.value_of(&slot.node, write).ok()?);
+        }
+        Some(bytes)
+    }
+
+    /// All that a MongoDB update leaves as it was, or changes in part. Call after `finds_stored_row`.
+    pub fn keep_unedited(&self, edits: &[Edit], is_optional: bool) -> EncodeResult<KeptValues> {
+        let layout = &self.plan.layout;
+        let field_of = |name: &str| layout.fields.find_either(name);
+        let fields: Vec<_> = edits.iter().map(|edit| field_of(&edit.path[0])).collect();
+        let is_whole =
+            |edit: &Edit| edit.path.len() == 1 && !matches!(edit.kind, EditKind::Truncate(_));
+        let mut replaced = Vec::new();
+        for (edit, field) in edits.iter().zip(&fields) {
+            match field.map(|field| layout.targets[field]) {
+                Some(target) if is_whole(edit) => replaced.extend(slots_of(layout, target)),
+                Some(FieldTarget::Group(_) | FieldTarget::Unsupported(_)) => {
+                    return Err(
+                        Box::<EncodeError>::from(Refusal::EditOfNested).in_field(&edit.name)
+                    );
+                }
+                _ => {}
+            }
+        }
+        let mut kept = KeptValues {
+            is_optional,
+            ..KeptValues::default()
+        };
+        for (index, slot) in layout.slots.iter().enumerate() {
+            if !layout.holds_row_value(index) || replaced.contains(&index) {
+                continue;
+            }
+            let mut own = Vec::new();
+            if layout.cdc_column_of(index).is_some() {
+                own.extend_from_slice(edits);
+            } else if let field @ Some(_) = field_of(&slot.path.root) {
+                for (edit, _) in edits.iter().zip(&fields).filter(|it| *it.1 == field) {
+                    own.extend(edit_from(&slot.path, edit)?);
+                }
+            }
+            kept.slots.push(index);
+            kept.edits.extend((!own.is_empty()).then_some((index, own)));
+        }
+        Ok(kept)
+    }
+}
+
+/// What an edit under the same root does to the value at `path`.
+fn edit_from(path: &Path, edit: &Edit) -> Result<Option<Edit>, Malformed> {
+    let is_same = |step: &Step, name: &String| match step {
+        Step::Member(own) => own == name,
+        Step::Element(index) => name.parse() == Ok(*index),
+    };
+    let steps = &edit.path[1..];
+    if !path
+        .steps
+        .iter()
+        .zip(steps)
+        .all(|(step, name)| is_same(step, name))
+    {
+        return Ok(None);
+    }
+    let beyond = path.steps.get(steps.len()..).unwrap_or_default();
+    let kind = match (&edit.kind, beyond) {
+        (kind, []) => kind.clone(),
+        (EditKind::Set(json), _) => {
+            let (json, encoding) = (Json::new(json), &Encoding::ExtendedJson);
+            let found = crate::format::follow(Part { json, encoding }, beyond)?;
+            found.map_or(EditKind::Remove, |json| EditKind::Set(json.into()))
+        }
+        (EditKind::Truncate(length), [Step::Element(index), ..]) if index < length => {
+            return Ok(None);
+        }
+        _ => EditKind::Remove,
+    };
+    Ok(Some(Edit {
+        name: edit.name.clone(),
+        path: steps.get(path.steps.len()..).unwrap_or_default().to_vec(),
+        kind,
+    }))
+}

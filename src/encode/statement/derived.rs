@@ -1,0 +1,120 @@
+//! Columns that are worked out from others, and what that means for a row's table partition.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
+
+use crate::encode::layout::Layout;
+use crate::sql::Table;
+use crate::sql::expression::{
+    erratic_function, lookup_function, names_read, reads_clock, unrepeatable_function,
+};
+
+/// The numbers are indexes into the table's columns.
+#[derive(Debug)]
+pub struct DerivedColumns {
+    by_name: FxHashMap<String, usize>,
+    /// For each column, those that its expression reads.
+    reads: Vec<Vec<usize>>,
+    /// The columns that the table's own partition key reads, directly or not.
+    pub keyed: BTreeSet<usize>,
+    /// The columns that may decide a row's table partition, here or in a view's target.
+    pub placing: BTreeSet<usize>,
+    /// Those among them whose DEFAULT takes the batch's time in place of the clock's.
+    pub clocked: BTreeSet<usize>,
+}
+
+impl DerivedColumns {
+    pub fn new(table: &Table, layout: &Layout) -> Self {
+        let columns = || table.columns.iter().enumerate();
+        let mut derived = Self {
+            by_name: columns()
+                .map(|(index, column)| (column.name.clone(), index))
+                .collect(),
+            reads: Vec::new(),
+            keyed: BTreeSet::new(),
+            placing: BTreeSet::new(),
+            clocked: BTreeSet::new(),
+        };
+        derived.reads = columns()
+            .map(|(_, column)| derived.read_by(&column.default_expression))
+            .collect();
+        let in_key = columns()
+            .filter(|(_, column)| column.in_partition_key)
+            .map(|(index, _)| index);
+        derived.keyed = derived.with_sources(in_key.chain(derived.read_by(&table.partition_key)));
+        derived.placing = match table.feeds_partitioned_view {
+            true => (0..table.columns.len()).collect(),
+            false => derived.keyed.clone(),
+        };
+        let is_clocked = |index: &usize| {
+            layout.input_of(*index).is_some()
+                && reads_clock(&table.columns[*index].default_expression)
+        };
+        derived.clocked = derived.placing.iter().copied().filter(is_clocked).collect();
+        derived
+    }
+
+    pub fn read_by(&self, sql: &str) -> Vec<usize> {
+        names_read(sql)
+            .iter()
+            .filter_map(|name| self.by_name.get(name).copied())
+            .collect()
+    }
+
+    /// These columns and all that their expressions read, directly or not.
+    pub fn with_sources(&self, columns: impl IntoIterator<Item = usize>) -> BTreeSet<usize> {
+        let mut found = BTreeSet::new();
+        let mut waiting: Vec<usize> = columns.into_iter().collect();
+        while let Some(column) = waiting.pop() {
+            if found.insert(column) {
+                waiting.extend(&self.reads[column]);
+            }
+        }
+        found
+    }
+
+    /// Splits columns into steps, each of which reads only the steps before it.
+    pub fn in_steps(&self, mut waiting: BTreeSet<usize>) -> Vec<Vec<usize>> {
+        let mut steps = Vec::new();
+        while !waiting.is_empty() {
+            let is_ready = |column: &usize| {
+                self.reads[*column]
+                    .iter()
+                    .all(|read| read == column || !waiting.contains(read))
+            };
+            let mut step: Vec<usize> = waiting.iter().copied().filter(is_ready).collect();
+            // ClickHouse allows no cycle, so this one comes from a keyword that is also a column's name.
+            if step.is_empty() {
+                step.extend(&waiting);
+            }
+            waiting.retain(|column| !step.contains(column));
+            steps.push(step);
+        }
+        steps
+    }
+
+    pub fn unrepeatable_placement(&self, table: &Table) -> Option<String> {
+        let name = &table.name;
+        if let Some(function) = unrepeatable_function(&table.partition_key) {
+            return Some(format!("the partition key of {name} calls {function}()"));
+        }
+        self.keyed.iter().find_map(|index| {
+            let column = &table.columns[*index];
+            let sql = &column.default_expression;
+            let function = match self.clocked.contains(index) {
+                true => erratic_function(sql),
+                false => unrepeatable_function(sql),
+            };
+            let function = function.or_else(|| lookup_function(sql))?;
+            Some(format!(
+                "{name}.{} comes from {function}() and decides a row's {}",
+                column.name,
+                match table.sharding {
+                    Some(_) => "shard or table partition",
+                    None => "table partition",
+                }
+            ))
+        })
+    }
+}

@@ -1,0 +1,19 @@
+//! A JSON scanner that reads in place. It knows no envelope and no table.
+
+mod error;
+mod key_order;
+mod plain;
+mod plain_key;
+mod reader;
+pub mod skim;
+mod value;
+
+pub use error::JsonError;
+pub use key_order::{KeyOrderCache, KeyRole};
+pub use plain::{PlainNumber, plain_string};
+pub use plain_key::PlainKey;
+pub use reader::{JsonReader, ReaderScratch};
+pub use value::{Elements, Json};
+
+/// The parser's own limit on arrays and objects inside one value.
+pub const MAX_NESTING: usize = 200;
