@@ -26,9 +26,8 @@ mod json;
 mod kafka;
 mod observe;
 mod pipeline;
+mod process;
 mod record;
-mod resent;
-mod route;
 mod schema;
 mod secrets;
 #[cfg(test)]

@@ -10,7 +10,7 @@ use crate::clickhouse::{ClickHouseError, Inspection, Server, TRANSACTIONS, Targe
 use crate::config::Config;
 use crate::delivery::TargetState;
 use crate::encode::Plan;
-use crate::route::Route;
+use crate::process::route::Route;
 use crate::sql::TableName;
 
 #[derive(Clone)]

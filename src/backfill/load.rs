@@ -12,9 +12,9 @@ use super::bookmark::LoadId;
 use super::files::{File, Kind, Span};
 use super::shape::Shape;
 use super::tracker::Course;
-use crate::batch::Overlap;
 use crate::delivery::Digest;
 use crate::format::TimeField;
+use crate::process::Overlap;
 use crate::record::FIRST_POSITION;
 
 const FORMAT: u32 = 1;

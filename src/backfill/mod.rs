@@ -29,7 +29,7 @@ pub use entry::{Content, Entries, Entry, SwitchAt};
 pub use feed::Feed;
 pub use listing::{Lister, PlanError};
 pub use load::{Listed, Load, position, split_and_line};
-pub use seam::{Aim, Draft, Probe, Topic, show_time};
+pub use seam::{Destination, Draft, Probe, Topic, show_time};
 pub use splits::{Failure, Reading, Splits};
 pub use table::HistoryTable;
 #[cfg(test)]

@@ -32,7 +32,7 @@ pub struct Draft {
 
 /// The time at which to cut, in microseconds.
 #[derive(Clone, Copy)]
-pub enum Aim {
+pub enum Destination {
     Stated(i64),
     /// The files' highest.
     Before(i64),
@@ -87,7 +87,7 @@ impl<'a> Topic<'a> {
     pub fn by_field(
         &self,
         probe: &mut Probe,
-        aim: Aim,
+        aim: Destination,
         stated_tolerance: Option<Duration>,
     ) -> Result<Draft, PlanError> {
         let (firsts, topic_begins) = self.first_times(probe)?;
@@ -97,8 +97,8 @@ impl<'a> Topic<'a> {
             _ => firsts.get(&partition.index).copied(),
         };
         let is_whole = self.held.values().all(|held| held.start == 0);
-        let (Aim::Stated(aimed) | Aim::Before(aimed)) = aim;
-        if let Aim::Before(_) = aim
+        let (Destination::Stated(aimed) | Destination::Before(aimed)) = aim;
+        if let Destination::Before(_) = aim
             && is_whole
             && topic_begins.is_none_or(|begins| begins > aimed)
         {
@@ -114,8 +114,8 @@ impl<'a> Topic<'a> {
         let overlap = (aimed.saturating_sub(reach.unwrap_or(aimed))).max(0);
         let stated = stated_tolerance.map(|it| it.as_micros() as i64);
         let (cut, tolerance) = match aim {
-            Aim::Stated(cut) => (cut, stated.unwrap_or(MAX_TOLERANCE)),
-            Aim::Before(end) => {
+            Destination::Stated(cut) => (cut, stated.unwrap_or(MAX_TOLERANCE)),
+            Destination::Before(end) => {
                 let tolerance = stated.unwrap_or(MAX_TOLERANCE.min(overlap / 2));
                 // The files and the topic may give one time with more or fewer digits.
                 let unit = if tolerance >= 4 * SECOND {
@@ -140,7 +140,7 @@ impl<'a> Topic<'a> {
         let mut draft = Draft::of(starts, Some(cut));
         let needed = cut.saturating_sub(stated.unwrap_or(0));
         for (partition, held) in &self.held {
-            let is_trusted = held.start == 0 && matches!(aim, Aim::Stated(_));
+            let is_trusted = held.start == 0 && matches!(aim, Destination::Stated(_));
             if !is_trusted && reach_of(partition).is_none_or(|reach| reach >= needed) {
                 draft.doubt(partition, held, needed, reach_of(partition));
             }

@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use super::files::{File, FileError, Kind, Limits, Span, Stores};
 use super::load::{Load, MAX_LINES, position, split_and_line};
 use super::piece::{Cutter, Piece, TimeRule};
-use crate::batch::Overlap;
 use crate::delivery::Digest;
 use crate::format::{Format, TimeReader};
+use crate::process::Overlap;
 use crate::record::Record;
 
 /// How files are read, whichever they are.

@@ -13,15 +13,14 @@ use std::time::Duration;
 pub use self::resends::without_identity;
 pub use self::workers::Workers;
 use super::cursor::{Cursor, Fetch};
-use super::guard::Guard;
-use super::{
-    Evolver, Head, Overlap, Policy, Rejection, Resends, SealReason, Sealed, Sealing, Stop, Stopped,
-    Tables, Waiter,
-};
+use super::policy::Guard;
+use super::{Head, Policy, Rejection, SealReason, Sealed, Sealing, Stop, Stopped, Waiter};
 use crate::delivery::{Moment, Range};
 use crate::encode::{Plan, UnknownFieldCounts};
+use crate::process::dedup::Resends;
+use crate::process::route::Route;
+use crate::process::{Evolver, Overlap, Tables};
 use crate::record::is_position;
-use crate::route::Route;
 use crate::sql::TableName;
 
 /// While a backlog is arriving, a batch below this size outwaits `Limits::wait`, for a while.

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::sieve::Sieve;
 use super::{Rejection, Slice};
 use crate::delivery::Moment;
 use crate::kafka::BEGINNING;
+use crate::process::dedup::Deduplicator;
 use crate::record::{OwnedRecord, Record};
 use crate::schema::Alteration;
 use crate::sql::TableName;
@@ -79,7 +79,7 @@ pub(super) struct Cursor {
     /// It had nothing to read, and is left out of the fetches until then.
     pub rests_until: Moment,
     /// If resent events are dropped. It outlasts restarts.
-    pub sieve: Option<Box<Sieve>>,
+    pub sieve: Option<Box<Deduplicator>>,
     /// Until this ends, what is read lies before the slice and goes only to the sieve.
     pub warm_up: Option<WarmUp>,
 }

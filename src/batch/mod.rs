@@ -7,25 +7,15 @@
 mod batcher;
 mod cursor;
 mod dead_letters;
-mod evolver;
-mod guard;
-mod overlap;
+mod policy;
 mod sealed;
-mod sieve;
 mod slice;
-mod tables;
-mod window;
 
 pub use batcher::{Batcher, Limits, Workers, without_identity};
 pub use cursor::{Stop, Stopped, Waiter};
 pub use dead_letters::{
     COLUMNS as DEAD_LETTER_COLUMNS, DeadLetter, dead_letter_block, dead_letter_statement,
 };
-pub use evolver::Evolver;
-pub use guard::Policy;
-pub use overlap::Overlap;
+pub use policy::Policy;
 pub use sealed::{Part, SealReason, Sealed, Sealing, TableBlock, TableRows};
-pub use sieve::{Resends, Verdict, Verdicts};
 pub use slice::{Head, Oldest, Rejection, Share, Slice, misfit};
-pub use tables::Tables;
-pub use window::{Allowance, Window};

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use super::DeadLetter;
 use crate::delivery::{Metadata, Range};
 use crate::encode::{BadRecord, EncodedChunk, Encoder, Plan, Rows};
+use crate::process::route::BadRoute;
 use crate::record::Record;
-use crate::route::BadRoute;
 use crate::sql::TableName;
 
 /// What one partition's dead letters may take of an intent.

@@ -10,8 +10,8 @@ use super::{Outcome, Positions};
 use crate::config::Config;
 use crate::format::looks_like;
 use crate::kafka::{MetadataClient, Reader};
+use crate::process::route::{Destination, Router};
 use crate::record::{Partition, Record};
-use crate::route::{Aim, Router};
 use crate::schema::{CreateTable, Settings, Shape};
 use crate::sql::TableName;
 
@@ -127,10 +127,10 @@ impl Sampling<'_> {
     }
 
     fn try_take(&mut self, record: &Record) -> Result<(), String> {
-        let explain = |bad: crate::route::BadRoute| format!("{bad}. {}", bad.cure());
+        let explain = |bad: crate::process::route::BadRoute| format!("{bad}. {}", bad.cure());
         let table = match self.router.aim(record, |_| None).map_err(explain)? {
-            Aim::Known(table) | Aim::New(table) => table,
-            Aim::Passed(_) => return Ok(()),
+            Destination::Known(table) | Destination::New(table) => table,
+            Destination::Passed(_) => return Ok(()),
         };
         self.router.route().admit(&table).map_err(explain)?;
         let options = &self.settings.options;

@@ -15,8 +15,8 @@ use crate::encode::{
 };
 use crate::format::{DedupBy, Format};
 use crate::kafka::Topics;
+use crate::process::route::{Mapping, SourceNames, Template};
 use crate::record::RecordId;
-use crate::route::{Mapping, SourceNames, Template};
 
 const KAFKA: &str = "Kafka";
 const CLICKHOUSE: &str = "ClickHouse";

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::{Args, BadSetting, Config, MemoryBudget};
-use crate::batch::{Allowance, Resends, Window};
 use crate::delivery::Digest;
 use crate::format::{Dedup, DedupBy, Format};
 use crate::kafka::Topics;
+use crate::process::dedup::{DedupMemory, DedupWindow, Resends};
 
 impl Config {
     /// It is `None` unless the topic's duplicates are dropped.
-    pub fn resends_of(&self, topic: &str, allowance: Arc<Allowance>) -> Option<Resends> {
+    pub fn resends_of(&self, topic: &str, allowance: Arc<DedupMemory>) -> Option<Resends> {
         let dedup = self.dedup.as_ref()?;
         let is_of_transactions = self.route_of(topic).is_of_transactions();
         (!is_of_transactions).then(|| Resends::new(dedup.clone(), self.format, allowance))
@@ -40,11 +40,11 @@ pub fn check(
              same one, and only the first would be kept. Use source-position, header:NAME or \
              field:PATH"
         ),
-        (Some(_), _) if Window::most_bytes(args.dedup_window) > memory.dedup => format!(
+        (Some(_), _) if DedupWindow::most_bytes(args.dedup_window) > memory.dedup => format!(
             "WEIR_DEDUP_WINDOW cannot be {}: one window would take {} MiB, and all have an eighth \
              of WEIR_MEMORY_LIMIT. Lower the one or raise the other",
             args.dedup_window,
-            Window::most_bytes(args.dedup_window).div_ceil(1 << 20)
+            DedupWindow::most_bytes(args.dedup_window).div_ceil(1 << 20)
         ),
         (_, Some(topic)) if !topics.matches(topic) => {
             format!(

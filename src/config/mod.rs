@@ -23,8 +23,8 @@ use crate::delivery::Resolution;
 use crate::encode::{ChangelogOptions, Options, Truncate, UnknownFields, VersionSource};
 use crate::format::{Dedup, Format};
 use crate::kafka::{Kafka, Topics};
+use crate::process::route::{Filter, Route, Routing, Rules};
 use crate::record::RecordId;
-use crate::route::{Filter, Route, Routing, Rules};
 use crate::schema;
 use crate::sql::TableName;
 

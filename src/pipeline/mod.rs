@@ -41,12 +41,12 @@ use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::backfill::Splits;
-use crate::batch::Allowance;
 use crate::clickhouse::Server;
 use crate::config::{BadSetting, Config, Listen};
 use crate::delivery::Moment;
 use crate::kafka::MetadataClient;
 use crate::observe::{self, Memory, Metrics, Shared, Status, Trouble};
+use crate::process::dedup::DedupMemory;
 
 pub enum Ending {
     Done,
@@ -60,7 +60,7 @@ struct Context {
     clickhouse: Server,
     metadata: MetadataClient,
     /// What the dedup windows of all topics have taken.
-    dedup_memory: Arc<Allowance>,
+    dedup_memory: Arc<DedupMemory>,
     shared: Arc<Shared>,
     runtime: Handle,
     epoch: Instant,
@@ -102,7 +102,7 @@ pub fn run(config: Config, runtime: &Handle) -> Result<Ending> {
     let context = Arc::new(Context {
         metadata: MetadataClient::new(&config.kafka)?,
         shared: Arc::new(Shared::new(Metrics::new()?, clickhouse.clone())),
-        dedup_memory: Allowance::new(config.memory.dedup),
+        dedup_memory: DedupMemory::new(config.memory.dedup),
         clickhouse,
         config,
         runtime: runtime.clone(),

@@ -12,10 +12,11 @@ use crate::batch::{Head, Stop, Stopped};
 use crate::delivery::{Moment, OwnedPartition};
 use crate::format::Passed;
 use crate::kafka::is_compacted;
-use crate::observe::messages;
-use crate::observe::{Blocked, BlockedStatus, PartitionStatus, Progress, Reason, Trouble};
+use crate::observe::{
+    Blocked, BlockedStatus, PartitionStatus, Progress, Reason, Trouble, messages,
+};
+use crate::process::route::LOST_TOMBSTONES;
 use crate::record::{Partition, is_position};
-use crate::route::LOST_TOMBSTONES;
 use crate::sql::TableName;
 
 const INTERVAL: Duration = Duration::from_millis(50);

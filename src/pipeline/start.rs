@@ -13,7 +13,7 @@ use crate::clickhouse::ClickHouseError;
 use crate::config::{BadSetting, Start};
 use crate::kafka::Offsets;
 use crate::observe::{Status, Trouble};
-use crate::route::Route;
+use crate::process::route::Route;
 use crate::sql::TableName;
 use crate::target::tables_in_reach;
 

@@ -8,12 +8,14 @@ use super::jobs::{Job, Look};
 use super::ledger::Origin;
 use super::shape::Refusals;
 use super::truncate::Truncate;
-use crate::batch::{Allowance, Batcher, Evolver, Policy, Sealed, Stop};
+use crate::batch::{Batcher, Policy, Sealed, Stop};
 use crate::clickhouse::TargetError;
 use crate::config::{Config, OnError};
 use crate::delivery::{BatchId, Metadata, Moment, Range};
 use crate::observe::Blocked;
 use crate::observe::messages::explain_target_error;
+use crate::process::Evolver;
+use crate::process::dedup::DedupMemory;
 use crate::sql::TableName;
 use crate::target::{Target, Targets};
 
@@ -72,7 +74,7 @@ pub struct Waiting {
 }
 
 impl Topic {
-    pub fn new(config: &Config, name: &str, dedup_memory: &Arc<Allowance>) -> Self {
+    pub fn new(config: &Config, name: &str, dedup_memory: &Arc<DedupMemory>) -> Self {
         let bad_records = &config.bad_records;
         let skipped = bad_records.skip.iter();
         let policy = Policy {

@@ -9,9 +9,9 @@
 //! which records are worth that work.
 
 mod alteration;
-mod blueprint;
 mod cells;
 mod column;
+mod create_table;
 mod declared;
 mod evolution;
 mod live_view;
@@ -28,7 +28,7 @@ mod widening;
 use std::sync::Arc;
 
 pub use alteration::{Alteration, GUARD_PREFIX, as_announced};
-pub use blueprint::CreateTable;
+pub use create_table::CreateTable;
 pub use live_view::{FOR_TOPIC, LiveView, OWN_COMMENT, VIEW_COMMENT};
 pub use rehearsal::Rehearsal;
 pub use shape::Shape;

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use super::{Batcher, without_identity};
 use crate::batch::cursor::{Cursor, Fetch};
-use crate::batch::guard::Ruling;
-use crate::batch::{Evolver, Overlap, Rejection, Stop, Verdict, Waiter, misfit};
+use crate::batch::policy::Ruling;
+use crate::batch::{Rejection, Stop, Waiter, misfit};
 use crate::delivery::Moment;
 use crate::kafka::Item;
+use crate::process::dedup::DedupVerdict;
+use crate::process::route::Destination;
+use crate::process::{Evolver, Overlap};
 use crate::record::Record;
-use crate::route::Aim;
 use crate::schema::{self, Alteration};
 use crate::sql::TableName;
 
@@ -87,7 +89,7 @@ impl Batcher {
                 cursor.slice.pass(record);
                 return Ok(());
             }
-            Some(Verdict::Duplicate) => {
+            Some(DedupVerdict::Duplicate) => {
                 cursor.slice.drop_duplicate(record);
                 return Ok(());
             }
@@ -97,18 +99,18 @@ impl Batcher {
         let lacking = self
             .resends
             .as_ref()
-            .filter(|_| verdict == Verdict::NoIdentity);
+            .filter(|_| verdict == DedupVerdict::NoIdentity);
         let is_skipped = self.guard.skips(record.partition, record.offset);
         let encoder = match self.tables.aim(record) {
-            Ok(Aim::Known(encoder)) => encoder,
-            Ok(Aim::New(table)) if is_skipped => {
+            Ok(Destination::Known(encoder)) => encoder,
+            Ok(Destination::New(table)) if is_skipped => {
                 return Err(Obstacle::Rejected(Rejection::Skipped, Some(table)));
             }
-            Ok(Aim::New(table)) => return Err(Obstacle::NoPlan(table)),
-            Ok(Aim::Passed(_)) if is_skipped => {
+            Ok(Destination::New(table)) => return Err(Obstacle::NoPlan(table)),
+            Ok(Destination::Passed(_)) if is_skipped => {
                 return Err(Obstacle::Rejected(Rejection::Skipped, None));
             }
-            Ok(Aim::Passed(kind)) => {
+            Ok(Destination::Passed(kind)) => {
                 self.tables.count_passed(kind);
                 cursor.slice.pass(record);
                 return Ok(());
@@ -199,7 +201,7 @@ impl Batcher {
             if let Item::Record(record) = item
                 && record.offset < limit
                 && !self.guard.skips(record.partition, record.offset)
-                && let Ok(Aim::New(table)) = self.tables.aim(&record)
+                && let Ok(Destination::New(table)) = self.tables.aim(&record)
                 && !self.refused.contains(&table)
                 && self.route().admit(&table).is_ok()
             {

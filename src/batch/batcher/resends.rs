@@ -2,11 +2,12 @@
 
 use super::Batcher;
 use crate::batch::cursor::{Cursor, Fetch, WarmUp};
-use crate::batch::{Rejection, Resends, Stop, Verdict, misfit};
+use crate::batch::{Rejection, Stop, misfit};
 use crate::delivery::Moment;
 use crate::encode::Encoder;
 use crate::format::DedupBy;
 use crate::kafka::Item;
+use crate::process::dedup::{DedupVerdict, Resends};
 use crate::record::{Record, is_position};
 
 impl Batcher {
@@ -55,9 +56,9 @@ impl Batcher {
         cursor: &mut Cursor,
         record: &Record,
         now: Moment,
-    ) -> Option<Verdict> {
+    ) -> Option<DedupVerdict> {
         let (Some(resends), Some(sieve)) = (&mut self.resends, &mut cursor.sieve) else {
-            return Some(Verdict::Keep);
+            return Some(DedupVerdict::Keep);
         };
         let verdict = sieve.judge(resends, record).ok();
         if verdict.is_none() {

@@ -40,8 +40,8 @@ mod tests {
     use super::*;
     use crate::batch::Policy;
     use crate::format::Format;
-    use crate::route::Routing;
-    use crate::route::tests::rules;
+    use crate::process::route::Routing;
+    use crate::process::route::tests::rules;
 
     #[test]
     fn a_partition_rests_only_at_its_end_and_wakes_at_the_same_offset() {

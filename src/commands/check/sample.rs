@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::Report;
-use crate::batch::{Allowance, Rejection, Sealed, Slice, without_identity};
+use crate::batch::{Rejection, Sealed, Slice, without_identity};
 use crate::clickhouse::Server;
 use crate::commands::Positions;
 use crate::commands::output::counted;
@@ -14,8 +14,9 @@ use crate::config::{Config, OnError, Start};
 use crate::encode::{Encoder, Plan};
 use crate::format::{Format, looks_like};
 use crate::kafka::{MetadataClient, Offsets, Reader};
+use crate::process::dedup::DedupMemory;
+use crate::process::route::{BadRoute, Destination, Route, Router};
 use crate::record::{OwnedRecord, Partition, RecordId};
-use crate::route::{Aim, BadRoute, Route, Router};
 use crate::sql::{DefaultKind, TableName};
 use crate::target::violations;
 
@@ -93,16 +94,16 @@ pub fn read(
             return Ok(());
         }
         let aim = match router.aim(record, |table| exists.then(|| table.clone())) {
-            Ok(Aim::New(table)) => route.admit(&table).map(|()| Aim::New(table)),
+            Ok(Destination::New(table)) => route.admit(&table).map(|()| Destination::New(table)),
             other => other,
         };
         match aim {
-            Ok(Aim::Known(table) | Aim::New(table)) => {
+            Ok(Destination::Known(table) | Destination::New(table)) => {
                 let copy = OwnedRecord::from(record);
                 bytes += size_of::<OwnedRecord>() + copy.heap_bytes();
                 records.by_table.entry(table).or_default().push(copy);
             }
-            Ok(Aim::Passed(kind)) => *records.passed.entry(kind).or_default() += 1,
+            Ok(Destination::Passed(kind)) => *records.passed.entry(kind).or_default() += 1,
             Err(bad) => {
                 let place = place(record.topic, (record.partition, record.offset));
                 records.unroutable.push((place, bad));
@@ -157,7 +158,7 @@ impl Records {
             ..Sample::default()
         };
         let mut encoder = Encoder::with_lookups(plan.clone());
-        let mut resends = config.resends_of(topic, Allowance::new(config.memory.dedup));
+        let mut resends = config.resends_of(topic, DedupMemory::new(config.memory.dedup));
         let mut slices = BTreeMap::new();
         for copy in self.by_table.get(&plan.table().name).into_iter().flatten() {
             if slices.values().map(Slice::bytes).sum::<usize>() >= config.batch_limits.bytes {

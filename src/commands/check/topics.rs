@@ -13,8 +13,8 @@ use crate::commands::Positions;
 use crate::config::{Config, OnError};
 use crate::encode::Plan;
 use crate::kafka::{MetadataClient, is_compacted};
+use crate::process::route::{LOST_TOMBSTONES, Route};
 use crate::record::Partition;
-use crate::route::{LOST_TOMBSTONES, Route};
 use crate::sql::TableName;
 use crate::target::tables_in_reach;
 

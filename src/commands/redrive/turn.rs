@@ -7,7 +7,7 @@ use crate::batch::Part;
 use crate::clickhouse::{Server, TargetError};
 use crate::commands::letters::{Letter, Position};
 use crate::config::Config;
-use crate::route::{Aim, Route, Router};
+use crate::process::route::{Destination, Route, Router};
 use crate::sql::TableName;
 use crate::target::{Target, look};
 
@@ -92,14 +92,14 @@ fn choose(route: &Route, topic: &str, offered: Vec<Letter>) -> Choice {
         let position = letter.position();
         let sole = |table: &TableName| route.table().map(|_| table.clone());
         match router.aim(&letter.content.record.as_record(topic), sole) {
-            Ok(Aim::Known(table) | Aim::New(table)) => {
+            Ok(Destination::Known(table) | Destination::New(table)) => {
                 if *choice.table.get_or_insert_with(|| table.clone()) == table {
                     choice.letters.push(letter);
                 } else {
                     choice.other.get_or_insert(position);
                 }
             }
-            Ok(Aim::Passed(kind)) => {
+            Ok(Destination::Passed(kind)) => {
                 (choice.refused).push((position, format!("its route passes it over ({kind})")));
             }
             Err(bad) => choice.refused.push((position, bad.to_string())),

@@ -21,8 +21,8 @@ use crate::config::{AuditStart, BadSetting, Config};
 use crate::delivery::Metadata;
 use crate::kafka::{MetadataClient, Reader, is_compacted};
 use crate::observe::Progress;
+use crate::process::dedup::Duplicates;
 use crate::record::Partition;
-use crate::resent::Sifted;
 
 /// What is compared at a time, which bounds the memory here and in ClickHouse.
 const CHUNK_OFFSETS: i64 = 1_000_000;
@@ -193,7 +193,7 @@ impl Audit<'_> {
     ) -> Result<BTreeMap<i32, Vec<Expected>>> {
         let partitions: Vec<_> = chunk.keys().cloned().collect();
         let mut beginnings = self.metadata.beginnings(&partitions)?;
-        let sifted = Sifted::read(self.config, &self.metadata, chunk)?;
+        let duplicates = Duplicates::read(self.config, &self.metadata, chunk)?;
         loop {
             let (mut expected, mut readable) = (BTreeMap::new(), Ranges::new());
             for (partition, range) in chunk {
@@ -209,17 +209,18 @@ impl Audit<'_> {
                 let offsets = expected
                     .get_mut(&record.partition)
                     .context("a stray record")?;
-                offsets[(record.offset - starts[&record.partition]) as usize] = match sifted
-                    .is_duplicate(record)
-                {
-                    true => Expected::Rows(None, 0),
-                    false => match targets.expect(record)? {
-                        Expected::Rows(table, rows @ 1..) if sifted.may_be_duplicate(record) => {
-                            Expected::RowsUnlessResent(table, rows)
-                        }
-                        other => other,
-                    },
-                };
+                offsets[(record.offset - starts[&record.partition]) as usize] =
+                    match duplicates.is_duplicate(record) {
+                        true => Expected::Rows(None, 0),
+                        false => match targets.expect(record)? {
+                            Expected::Rows(table, rows @ 1..)
+                                if duplicates.may_be_duplicate(record) =>
+                            {
+                                Expected::RowsUnlessResent(table, rows)
+                            }
+                            other => other,
+                        },
+                    };
                 Ok(())
             });
             let Err(error) = read else {

@@ -7,11 +7,12 @@ use anyhow::{Result, anyhow};
 
 use super::findings::Expected;
 use super::scope::Scope;
-use crate::batch::{Slice, Tables};
+use crate::batch::Slice;
 use crate::clickhouse::{Inspection, Server, TargetError};
 use crate::config::Config;
+use crate::process::Tables;
+use crate::process::route::Destination;
 use crate::record::Record;
-use crate::route::Aim;
 use crate::sql::{Table, TableName};
 use crate::target::{plan_for, tables_in_reach};
 
@@ -86,7 +87,7 @@ impl Targets {
 
     pub fn expect(&mut self, record: &Record) -> Result<Expected> {
         Ok(match self.encoders.aim(record) {
-            Ok(Aim::Known(encoder)) => {
+            Ok(Destination::Known(encoder)) => {
                 let table = Some(self.indexes[&encoder.plan().table().name]);
                 if self.scratch.bytes() > SCRATCH_BYTES {
                     self.scratch = Slice::new(0, 0);
@@ -96,7 +97,7 @@ impl Targets {
                     Err(_) => Expected::Misfit(table),
                 }
             }
-            Ok(Aim::New(table)) => {
+            Ok(Destination::New(table)) => {
                 if self.unaudited.len() < self.most_unaudited {
                     let obstacle = self.obstacles.get(&table).cloned();
                     let reason = || obstacle.unwrap_or_else(|| missing(&table));
@@ -104,7 +105,7 @@ impl Targets {
                 }
                 Expected::Unaudited
             }
-            Ok(Aim::Passed(_)) => Expected::Rows(None, 0),
+            Ok(Destination::Passed(_)) => Expected::Rows(None, 0),
             Err(_) => Expected::Misfit(None),
         })
     }

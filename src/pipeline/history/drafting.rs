@@ -7,8 +7,8 @@ use super::planner::Planner;
 use super::stops::{self, Holdup};
 use crate::backfill::files::File;
 use crate::backfill::{
-    Aim, Basis, Draft, Ends, Listed, Lister, Load, PlanError, Probe, Topic, ends_in_snapshot,
-    show_time,
+    Basis, Destination, Draft, Ends, Listed, Lister, Load, PlanError, Probe, Topic,
+    ends_in_snapshot, show_time,
 };
 use crate::clickhouse::TargetError;
 use crate::config::Start;
@@ -177,7 +177,7 @@ impl Planner {
                     show_time(end)
                 )));
             }
-            (Some(cut), end) if end.is_some() || ends_in_snapshot => Aim::Stated(cut),
+            (Some(cut), end) if end.is_some() || ends_in_snapshot => Destination::Stated(cut),
             (_, None) => {
                 return Err(PlanError::Setting(format!(
                     "WEIR_HISTORY_TIME_FIELD: no line of the last files has a time in {field}. Add \
@@ -191,7 +191,7 @@ impl Planner {
                     show_time(end)
                 )));
             }
-            (_, Some((end, _))) => Aim::Before(end),
+            (_, Some((end, _))) => Destination::Before(end),
         };
         let mut draft = topic.by_field(probe, aim, tolerance)?;
         // With a gap accepted, the files are to give all that they can of what the topic has lost.
@@ -200,7 +200,7 @@ impl Planner {
             let end = findings.ends.time.map(|(end, _)| end);
             let later = end.min(draft.reach).map(|it| it.saturating_add(1));
             let cut = later.max(draft.seam.time).unwrap_or_default();
-            draft = topic.by_field(probe, Aim::Stated(cut), tolerance)?;
+            draft = topic.by_field(probe, Destination::Stated(cut), tolerance)?;
         }
         if let Some(cut) = &mut draft.seam.cut {
             // Compaction may leave a tombstone as the only sign of its delete.

@@ -19,9 +19,10 @@ use super::old_rows::{Completer, LookupError};
 use super::restart::Suspect;
 use super::shape::announced_plan;
 use crate::backfill::Failure;
-use crate::batch::{Rejection, TableRows, Tables};
+use crate::batch::{Rejection, TableRows};
 use crate::clickhouse::TargetError;
 use crate::delivery::{Answer, Built, Insert, Intent, Rebuilt, Resolution, Verdict, judge};
+use crate::process::Tables;
 use crate::record::{Partition, is_position};
 use crate::sql::TableName;
 use crate::target::look_at_all;
@@ -67,7 +68,7 @@ pub(super) async fn rebuild(
         topic: topic.clone(),
         ranges: intent.ranges.clone(),
         scope: scope.clone(),
-        sifted: Arc::default(),
+        duplicates: Arc::default(),
     };
     let reading = reading.find_duplicates().await?;
     let names = reading.clone().find_tables().await?;

@@ -8,14 +8,15 @@ use anyhow::Context as _;
 
 use super::RebuildError;
 use super::scope::Scope;
-use crate::batch::{Rejection, Sealed, Slice, Tables, misfit};
+use crate::batch::{Rejection, Sealed, Slice, misfit};
 use crate::clickhouse::TargetError;
 use crate::delivery::Range;
 use crate::kafka::Reader;
 use crate::pipeline::Context;
+use crate::process::Tables;
+use crate::process::dedup::Duplicates;
+use crate::process::route::{Destination, Router};
 use crate::record::{Partition, Record, is_position};
-use crate::resent::Sifted;
-use crate::route::{Aim, Router};
 use crate::schema::CreateTable;
 use crate::sql::TableName;
 
@@ -28,7 +29,7 @@ pub struct Reading {
     pub topic: Arc<str>,
     pub ranges: Vec<Range>,
     pub scope: Arc<Scope>,
-    pub sifted: Arc<Sifted>,
+    pub duplicates: Arc<Duplicates>,
 }
 
 impl Reading {
@@ -42,9 +43,10 @@ impl Reading {
             };
             let of_kafka = self.ranges.iter().filter(|it| !is_position(it.start));
             let ranges = of_kafka.map(offsets).collect();
-            let sifted = Sifted::read(&self.context.config, &self.context.metadata, &ranges);
-            let sifted = Arc::new(sifted.map_err(RebuildError::Kafka)?);
-            Ok(Self { sifted, ..self })
+            let duplicates =
+                Duplicates::read(&self.context.config, &self.context.metadata, &ranges);
+            let duplicates = Arc::new(duplicates.map_err(RebuildError::Kafka)?);
+            Ok(Self { duplicates, ..self })
         })
         .await
     }
@@ -62,10 +64,12 @@ impl Reading {
             let mut is_in_files = self.overlap();
             self.visit(|range, record| {
                 let needed = |table: &_| tables.get(table).copied().filter(|is_needed| *is_needed);
-                if let Ok(Aim::New(table)) = router.aim(record, needed) {
+                if let Ok(Destination::New(table)) = router.aim(record, needed) {
                     match is_letter(range, record) {
                         true if tables.len() < MAX_EXPLAINED => tables.insert(table, false),
-                        false if self.sifted.is_duplicate(record) || is_in_files(record) => None,
+                        false if self.duplicates.is_duplicate(record) || is_in_files(record) => {
+                            None
+                        }
                         false if scope.remainder.wants(&table) => tables.insert(table, true),
                         _ => None,
                     };
@@ -88,7 +92,7 @@ impl Reading {
                 match is_letter(range, record) {
                     true => set_aside(&mut tables, slice, record),
                     false if is_in_files(record) => slice.pass(record),
-                    false if self.sifted.is_duplicate(record) => slice.drop_duplicate(record),
+                    false if self.duplicates.is_duplicate(record) => slice.drop_duplicate(record),
                     false => self.add(&mut tables, slice, record)?,
                 }
                 Ok(())
@@ -120,7 +124,9 @@ impl Reading {
             rejection,
         };
         match tables.aim(record) {
-            Ok(Aim::Known(encoder)) if self.scope.remainder.wants(&encoder.plan().table().name) => {
+            Ok(Destination::Known(encoder))
+                if self.scope.remainder.wants(&encoder.plan().table().name) =>
+            {
                 if let Err(bad) = slice.add(encoder, record) {
                     // A batch holds such a truncate only if its table did not exist yet.
                     if bad.truncation().is_some() && self.context.config.tables.may_create {
@@ -131,7 +137,7 @@ impl Reading {
                     return Err(self.scope.blame(table, misfit(Rejection::Misfit(bad))));
                 }
             }
-            Ok(Aim::New(table))
+            Ok(Destination::New(table))
                 if self.scope.remainder.wants(&table) && self.context.config.tables.may_create =>
             {
                 let settings = self.context.config.schema_settings(record.topic);
@@ -143,7 +149,7 @@ impl Reading {
                 slice.pass(record);
             }
             // The topic was recreated between the two readings.
-            Ok(Aim::New(table)) if self.scope.remainder.wants(&table) => {
+            Ok(Destination::New(table)) if self.scope.remainder.wants(&table) => {
                 let error = anyhow::anyhow!("a record for {table} has appeared meanwhile");
                 return Err(RebuildError::Kafka(error));
             }
@@ -204,12 +210,12 @@ fn is_letter(range: &Range, record: &Record) -> bool {
 
 fn set_aside(tables: &mut Tables, slice: &mut Slice, record: &Record) {
     let (error, table) = match tables.aim(record) {
-        Ok(Aim::Known(encoder)) => (
+        Ok(Destination::Known(encoder)) => (
             misfit(encoder, record).map(|bad| bad.to_string()),
             Some(encoder.plan().table().name.clone()),
         ),
-        Ok(Aim::New(table)) => (None, Some(table)),
-        Ok(Aim::Passed(_)) => (None, None),
+        Ok(Destination::New(table)) => (None, Some(table)),
+        Ok(Destination::Passed(_)) => (None, None),
         Err(bad) => (Some(bad.to_string()), None),
     };
     let table = table.unwrap_or_else(|| tables.route().name());

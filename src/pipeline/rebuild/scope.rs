@@ -3,7 +3,7 @@
 use super::RebuildError;
 use crate::config::Config;
 use crate::delivery::{Intent, Remainder};
-use crate::route::Route;
+use crate::process::route::Route;
 use crate::sql::TableName;
 
 pub struct Scope {

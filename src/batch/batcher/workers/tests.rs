@@ -9,8 +9,8 @@ use crate::encode::Plan;
 use crate::encode::testing::changelogs::options;
 use crate::encode::testing::table;
 use crate::format::Format;
-use crate::route::Routing;
-use crate::route::tests::rules;
+use crate::process::route::Routing;
+use crate::process::route::tests::rules;
 use crate::sql::{Check, TableName};
 
 fn batcher(rng: &mut Rng, format: Format) -> Batcher {

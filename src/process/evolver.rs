@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::Slice;
+use crate::batch::Slice;
 use crate::encode::{BadRecord, Encoder, Truncate, UnknownFields};
 use crate::record::Record;
 use crate::schema::{CreateTable, Settings, Verdict, Watcher, Workspace};
@@ -38,13 +38,13 @@ impl Evolver {
     }
 
     #[inline]
-    pub(super) fn watches_fields(&self) -> bool {
+    pub fn watches_fields(&self) -> bool {
         self.settings.options.unknown_fields == UnknownFields::Add
     }
 
     /// As [`Slice::add`], unless the table must change first.
     #[inline]
-    pub(super) fn add(
+    pub fn add(
         evolver: &mut Option<Self>,
         slice: &mut Slice,
         encoder: &mut Encoder,
@@ -81,12 +81,12 @@ impl Evolver {
         }
     }
 
-    pub(super) fn may_create(&self, table: &TableName) -> bool {
+    pub fn may_create(&self, table: &TableName) -> bool {
         self.missing.contains(table)
     }
 
     /// For a record whose table is missing. One that needs none is to be passed.
-    pub(super) fn needs_table(
+    pub fn needs_table(
         &mut self,
         table: &TableName,
         record: &Record,
@@ -105,7 +105,7 @@ impl Evolver {
 
     /// Takes the outcome of a look. Tells whether what was read must be read again, because a
     /// rebuild would not pass a record whose table has rows in the same batch.
-    pub(super) fn looked(&mut self, table: &TableName, is_missing: bool) -> bool {
+    pub fn looked(&mut self, table: &TableName, is_missing: bool) -> bool {
         if is_missing && self.creates_tables {
             self.missing.insert(table.clone());
             return false;
@@ -115,11 +115,11 @@ impl Evolver {
     }
 
     /// The next record for each has its table looked at again.
-    pub(super) fn forget_missing(&mut self) -> BTreeSet<TableName> {
+    pub fn forget_missing(&mut self) -> BTreeSet<TableName> {
         std::mem::take(&mut self.missing)
     }
 
-    pub(super) fn retain(&mut self, has_plan: impl Fn(&TableName) -> bool) {
+    pub fn retain(&mut self, has_plan: impl Fn(&TableName) -> bool) {
         self.watchers.retain(|table, _| has_plan(table));
     }
 }

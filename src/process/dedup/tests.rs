@@ -3,8 +3,11 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+use super::deduplicator::MAX_RUN;
+use super::window::NoRoom;
 use super::*;
-use crate::record::Header;
+use crate::format::{Dedup, Format};
+use crate::record::{Header, Record};
 
 #[derive(Clone, Default)]
 struct Message {
@@ -44,7 +47,7 @@ impl Message {
 
 fn resends(format: Format, by: &str, window: u32) -> Resends {
     let by = by.parse().unwrap();
-    Resends::new(Dedup { by, window }, format, Allowance::new(1 << 20))
+    Resends::new(Dedup { by, window }, format, DedupMemory::new(1 << 20))
 }
 
 /// A letter for each: kept, duplicate, or no identity.
@@ -52,9 +55,9 @@ fn verdicts(format: Format, by: &str, log: &[Message]) -> String {
     let mut resends = resends(format, by, 100);
     let mut sieve = resends.sieve(0);
     let judge = |(offset, it): (i64, &Message)| match sieve.judge(&mut resends, &it.at(offset)) {
-        Ok(Verdict::Keep) => 'k',
-        Ok(Verdict::Duplicate) => 'D',
-        Ok(Verdict::NoIdentity) => '?',
+        Ok(DedupVerdict::Keep) => 'k',
+        Ok(DedupVerdict::Duplicate) => 'D',
+        Ok(DedupVerdict::NoIdentity) => '?',
         Err(NoRoom) => '!',
     };
     (0..).zip(log).map(judge).collect()
@@ -177,8 +180,8 @@ fn events_are_named_by_key_header_or_field() {
 
 #[test]
 fn a_window_grows_on_demand_within_its_allowance() {
-    let allowance = Allowance::new(Window::bytes_for(1001 + 64));
-    let mut windows = [(); 2].map(|()| Window::new(1000, allowance.clone()));
+    let allowance = DedupMemory::new(DedupWindow::bytes_for(1001 + 64));
+    let mut windows = [(); 2].map(|()| DedupWindow::new(1000, allowance.clone()));
     let mut filled = |index: usize| {
         let window = &mut windows[index];
         let add = |offset: &i64| {
@@ -193,7 +196,7 @@ fn a_window_grows_on_demand_within_its_allowance() {
             .count()
     };
     assert_eq!([filled(0), filled(1)], [5000, 64]);
-    assert_eq!(Window::bytes_for(1), 28);
+    assert_eq!(DedupWindow::bytes_for(1), 28);
     drop(windows);
     assert_eq!(allowance.used(), 0);
 }
@@ -256,7 +259,8 @@ fn verdicts_are_the_same_wherever_reading_starts_and_batches_end() {
             for (&(offset, ..), message) in log.iter().zip(&messages) {
                 if (from..end).contains(&offset) {
                     let verdict = sieve.judge(&mut resends, &message.at(offset)).unwrap();
-                    let is_right = (verdict == Verdict::Duplicate) == expected.contains(&offset);
+                    let is_right =
+                        (verdict == DedupVerdict::Duplicate) == expected.contains(&offset);
                     assert!(
                         offset < committed || is_right,
                         "seed {seed}, offset {offset}"

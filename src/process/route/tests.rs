@@ -39,9 +39,9 @@ fn aim(route: &Route, value: Option<&str>, headers: &[(&str, &[u8])]) -> String 
         file_origin: None,
     };
     match Router::new(route.clone()).aim(&record, |_| None::<()>) {
-        Ok(Aim::New(table)) => format!("{}|{}", table.database, table.name),
-        Ok(Aim::Passed(kind)) => kind.into(),
-        Ok(Aim::Known(())) => unreachable!("no table is known"),
+        Ok(Destination::New(table)) => format!("{}|{}", table.database, table.name),
+        Ok(Destination::Passed(kind)) => kind.into(),
+        Ok(Destination::Known(())) => unreachable!("no table is known"),
         Err(bad) => bad.to_string(),
     }
 }

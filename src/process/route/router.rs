@@ -16,7 +16,7 @@ use crate::sql::TableName;
 const EXCLUDED: &str = "excluded";
 
 /// Where a record goes. It depends on the settings and the record alone, as a rebuild needs.
-pub enum Aim<Known> {
+pub enum Destination<Known> {
     Known(Known),
     New(TableName),
     /// It gives no row in any table, for this reason.
@@ -60,18 +60,18 @@ impl Router {
         &mut self,
         record: &Record,
         find: impl FnOnce(&TableName) -> Option<Known>,
-    ) -> Result<Aim<Known>, BadRoute> {
+    ) -> Result<Destination<Known>, BadRoute> {
         let route = &self.route;
         let (rules, reads_source) = (&route.routing.rules, route.reads_source());
         let mut origin = Origin::default();
         if reads_source {
             match open(&mut self.decoder, rules, record) {
                 Ok(Ok(found)) => origin = found,
-                Ok(Err(passed)) => return Ok(Aim::Passed(passed.name())),
+                Ok(Err(passed)) => return Ok(Destination::Passed(passed.name())),
                 Err(malformed) => return Err(unreadable(malformed, rules.format, record)),
             }
             if let Some(kind) = leaves_out(route, &origin, &mut self.source)? {
-                return Ok(Aim::Passed(kind));
+                return Ok(Destination::Passed(kind));
             }
         }
         let named = match route.table() {
@@ -79,14 +79,14 @@ impl Router {
             None => fill(route, &origin, record, &mut self.table),
         };
         if let Some(known) = named.is_ok().then(|| find(&self.table)).flatten() {
-            return Ok(Aim::Known(known));
+            return Ok(Destination::Known(known));
         }
         // Only now is it worth asking whether the record needs a table at all.
         if !reads_source && !route.is_of_transactions() {
             match open(&mut self.decoder, rules, record) {
-                Ok(Err(passed)) => return Ok(Aim::Passed(passed.name())),
+                Ok(Err(passed)) => return Ok(Destination::Passed(passed.name())),
                 Ok(Ok(origin)) if origin.is_tombstone && named.is_err() => {
-                    return Ok(Aim::Passed(Passed::Tombstone.name()));
+                    return Ok(Destination::Passed(Passed::Tombstone.name()));
                 }
                 _ => {}
             }
@@ -95,7 +95,7 @@ impl Router {
         if route.table().is_none() {
             route.vet(&self.table)?;
         }
-        Ok(Aim::New(self.table.clone()))
+        Ok(Destination::New(self.table.clone()))
     }
 }
 

@@ -5,14 +5,15 @@ use std::ops::Range;
 
 use anyhow::{Context, Result};
 
-use crate::batch::{Allowance, Verdict, Verdicts, Window};
+use super::deduplicator::Verdicts;
+use super::{DedupMemory, DedupVerdict, DedupWindow};
 use crate::config::Config;
 use crate::kafka::{MetadataClient, Reader};
 use crate::record::{Partition, Record};
 
 /// Empty unless the topic is deduplicated.
 #[derive(Default)]
-pub struct Sifted(BTreeMap<i32, Sifting>);
+pub struct Duplicates(BTreeMap<i32, Sifting>);
 
 struct Sifting {
     verdicts: Verdicts,
@@ -20,7 +21,7 @@ struct Sifting {
     whole_from: i64,
 }
 
-impl Sifted {
+impl Duplicates {
     /// Reads ranges of one topic, and the windows before them.
     pub fn read(
         config: &Config,
@@ -28,15 +29,16 @@ impl Sifted {
         ranges: &BTreeMap<Partition, Range<i64>>,
     ) -> Result<Self> {
         let topic = ranges.keys().next().map(|it| &it.topic);
-        let resends = topic.and_then(|topic| config.resends_of(topic, Allowance::new(usize::MAX)));
+        let resends =
+            topic.and_then(|topic| config.resends_of(topic, DedupMemory::new(usize::MAX)));
         let Some(mut resends) = resends else {
             return Ok(Self::default());
         };
         // The batchers' windows may have taken their whole share, and could be waiting for this.
-        let at_once = config.memory.dedup / 2 / Window::most_bytes(resends.dedup.window);
+        let at_once = config.memory.dedup / 2 / DedupWindow::most_bytes(resends.dedup.window);
         let partitions = Vec::from_iter(ranges.keys().cloned());
         let mut reader = Reader::new(&config.kafka, config.memory.reader / 4)?;
-        let mut sifted = Self::default();
+        let mut duplicates = Self::default();
         for partitions in partitions.chunks(at_once.max(1)) {
             let beginnings = metadata.beginnings(partitions)?;
             let beginning_of = |it: &Partition| beginnings.get(it).copied().unwrap_or(0);
@@ -59,7 +61,7 @@ impl Sifted {
                     0
                 };
                 let verdicts = sieve.into_verdicts();
-                sifted.0.insert(
+                duplicates.0.insert(
                     index,
                     Sifting {
                         verdicts,
@@ -68,12 +70,12 @@ impl Sifted {
                 );
             }
         }
-        Ok(sifted)
+        Ok(duplicates)
     }
 
     pub fn is_duplicate(&self, record: &Record) -> bool {
         let sifting = self.0.get(&record.partition);
-        sifting.is_some_and(|it| it.verdicts.of(record.offset) == Verdict::Duplicate)
+        sifting.is_some_and(|it| it.verdicts.of(record.offset) == DedupVerdict::Duplicate)
     }
 
     /// Whether the record may repeat one that Kafka no longer has.

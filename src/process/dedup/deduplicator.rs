@@ -4,25 +4,22 @@
 //! became of that record. So a verdict depends on the log alone, and whoever has shown a sieve the
 //! records within [`Resends::reach`] gets the same one: a new owner, a rebuild or an audit.
 
-#[cfg(test)]
-mod tests;
-
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use super::window::{Allowance, NoRoom, Window};
+use super::window::{DedupMemory, DedupWindow, NoRoom};
 use crate::format::{Dedup, DedupBy, Format, Identifier, Identity};
 use crate::record::Record;
 
 /// In offsets, for a run of records that share a place in the source's log and for a gap in it.
 /// Records beyond it are never dropped. Without a limit, no warm-up could be sure of their count.
-const MAX_RUN: i64 = if cfg!(test) { 8 } else { 4096 };
+pub(super) const MAX_RUN: i64 = if cfg!(test) { 8 } else { 4096 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum DedupVerdict {
     Keep,
     Duplicate,
     NoIdentity,
@@ -32,11 +29,11 @@ pub enum Verdict {
 pub struct Resends {
     pub dedup: Dedup,
     identifier: Identifier,
-    allowance: Arc<Allowance>,
+    allowance: Arc<DedupMemory>,
 }
 
 impl Resends {
-    pub fn new(dedup: Dedup, format: Format, allowance: Arc<Allowance>) -> Self {
+    pub fn new(dedup: Dedup, format: Format, allowance: Arc<DedupMemory>) -> Self {
         Self {
             identifier: Identifier::new(dedup.by.clone(), format),
             dedup,
@@ -64,9 +61,9 @@ impl Resends {
     }
 
     /// One that gives verdicts from `start` on.
-    pub fn sieve(&self, start: i64) -> Sieve {
-        Sieve {
-            window: Window::new(self.dedup.window, self.allowance.clone()),
+    pub fn sieve(&self, start: i64) -> Deduplicator {
+        Deduplicator {
+            window: DedupWindow::new(self.dedup.window, self.allowance.clone()),
             run: Run::default(),
             start,
             next: self.warm_up_start(start),
@@ -75,8 +72,8 @@ impl Resends {
     }
 }
 
-pub struct Sieve {
-    window: Window,
+pub struct Deduplicator {
+    window: DedupWindow,
     run: Run,
     start: i64,
     next: i64,
@@ -89,17 +86,17 @@ pub struct Sieve {
 pub struct Verdicts(BTreeMap<i64, [u64; 2]>);
 
 impl Verdicts {
-    pub fn of(&self, offset: i64) -> Verdict {
+    pub fn of(&self, offset: i64) -> DedupVerdict {
         let bit = 1 << (offset & 63);
         match self.0.get(&(offset >> 6)) {
-            Some([duplicates, _]) if duplicates & bit != 0 => Verdict::Duplicate,
-            Some([_, nameless]) if nameless & bit != 0 => Verdict::NoIdentity,
-            _ => Verdict::Keep,
+            Some([duplicates, _]) if duplicates & bit != 0 => DedupVerdict::Duplicate,
+            Some([_, nameless]) if nameless & bit != 0 => DedupVerdict::NoIdentity,
+            _ => DedupVerdict::Keep,
         }
     }
 
-    fn add(&mut self, offset: i64, verdict: Verdict) {
-        let index = usize::from(verdict == Verdict::NoIdentity);
+    fn add(&mut self, offset: i64, verdict: DedupVerdict) {
+        let index = usize::from(verdict == DedupVerdict::NoIdentity);
         self.0.entry(offset >> 6).or_default()[index] |= 1 << (offset & 63);
     }
 }
@@ -113,7 +110,7 @@ struct Run {
     counts: FxHashMap<u128, u64>,
 }
 
-impl Sieve {
+impl Deduplicator {
     /// Makes it give verdicts from this offset on, with as little warm-up as it can.
     pub fn move_to(&mut self, resends: &Resends, start: i64) {
         if start < self.start || self.next < resends.warm_up_start(start) {
@@ -143,7 +140,11 @@ impl Sieve {
     }
 
     /// Records must first come in order and with none left out, and may then come again.
-    pub fn judge(&mut self, resends: &mut Resends, record: &Record) -> Result<Verdict, NoRoom> {
+    pub fn judge(
+        &mut self,
+        resends: &mut Resends,
+        record: &Record,
+    ) -> Result<DedupVerdict, NoRoom> {
         if record.offset < self.next {
             return Ok(self.verdicts.of(record.offset));
         }
@@ -163,9 +164,9 @@ impl Sieve {
             Identity::Exempt | Identity::Missing => None,
         };
         let verdict = match id {
-            Some(id) if self.window.see(id) => Verdict::Duplicate,
-            None if identity == Identity::Missing => Verdict::NoIdentity,
-            _ => return Ok(Verdict::Keep),
+            Some(id) if self.window.see(id) => DedupVerdict::Duplicate,
+            None if identity == Identity::Missing => DedupVerdict::NoIdentity,
+            _ => return Ok(DedupVerdict::Keep),
         };
         if record.offset >= self.start {
             self.verdicts.add(record.offset, verdict);

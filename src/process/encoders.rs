@@ -6,8 +6,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::encode::{EncodedChunk, Encoder, Plan, UnknownFieldCounts};
+use crate::process::route::{BadRoute, Destination, Route, Router};
 use crate::record::Record;
-use crate::route::{Aim, BadRoute, Route, Router};
 use crate::sql::TableName;
 
 /// Of the fields with no column that are named in the log, for each table of many.
@@ -46,25 +46,25 @@ impl Tables {
     }
 
     #[inline]
-    pub fn aim(&mut self, record: &Record) -> Result<Aim<&mut Encoder>, BadRoute> {
+    pub fn aim(&mut self, record: &Record) -> Result<Destination<&mut Encoder>, BadRoute> {
         match self.is_direct && !self.encoders.is_empty() {
-            true => Ok(Aim::Known(&mut self.encoders[0])),
+            true => Ok(Destination::Known(&mut self.encoders[0])),
             false => self.aim_by_router(record),
         }
     }
 
-    fn aim_by_router(&mut self, record: &Record) -> Result<Aim<&mut Encoder>, BadRoute> {
+    fn aim_by_router(&mut self, record: &Record) -> Result<Destination<&mut Encoder>, BadRoute> {
         let find = |table: &TableName| self.index.get(table).copied();
         Ok(match self.router.aim(record, find)? {
-            Aim::Known(index) => {
+            Destination::Known(index) => {
                 let last = std::mem::replace(&mut self.last, index);
                 if let Ok([encoder, last]) = self.encoders.get_disjoint_mut([index, last]) {
                     encoder.take_space_of(last);
                 }
-                Aim::Known(&mut self.encoders[index])
+                Destination::Known(&mut self.encoders[index])
             }
-            Aim::New(table) => Aim::New(table),
-            Aim::Passed(kind) => Aim::Passed(kind),
+            Destination::New(table) => Destination::New(table),
+            Destination::Passed(kind) => Destination::Passed(kind),
         })
     }
 

@@ -8,12 +8,12 @@ const FIRST_CAPACITY: usize = 64;
 
 /// The memory that all windows of a process share.
 #[derive(Debug)]
-pub struct Allowance {
+pub struct DedupMemory {
     limit: usize,
     used: AtomicUsize,
 }
 
-impl Allowance {
+impl DedupMemory {
     pub fn new(limit: usize) -> Arc<Self> {
         let used = AtomicUsize::new(0);
         Arc::new(Self { limit, used })
@@ -45,7 +45,7 @@ struct Entry {
 
 /// A queue in offset order, with a chain through it for each bucket of a hash table. Entries are
 /// numbered as they come, so one that leaves the queue needs no unlinking: its number has lapsed.
-pub struct Window {
+pub struct DedupWindow {
     span: u32,
     entries: VecDeque<Entry>,
     /// The number of the oldest entry. Numbers start at 1, and start again before they wrap.
@@ -53,10 +53,10 @@ pub struct Window {
     /// For each bucket, the number of its latest entry. There are as many as entries fit.
     heads: Vec<u32>,
     last_offset: i64,
-    allowance: Arc<Allowance>,
+    allowance: Arc<DedupMemory>,
 }
 
-impl Window {
+impl DedupWindow {
     /// What a full one takes.
     pub fn most_bytes(span: u32) -> usize {
         Self::bytes_for(span as usize + 1)
@@ -66,7 +66,7 @@ impl Window {
         entries * (size_of::<Entry>() + size_of::<u32>())
     }
 
-    pub fn new(span: u32, allowance: Arc<Allowance>) -> Self {
+    pub fn new(span: u32, allowance: Arc<DedupMemory>) -> Self {
         Self {
             span,
             entries: VecDeque::new(),
@@ -141,7 +141,7 @@ fn bucket_of(id: [u32; 4], buckets: usize) -> usize {
     ((u64::from(id[0]) * buckets as u64) >> 32) as usize
 }
 
-impl Drop for Window {
+impl Drop for DedupWindow {
     fn drop(&mut self) {
         let bytes = Self::bytes_for(self.heads.len());
         self.allowance.used.fetch_sub(bytes, Ordering::Relaxed);
