@@ -1,7 +1,8 @@
 use jiter::Peek;
 
-use super::outline::{EnvelopeCache, Outline};
+use super::outline::Outline;
 use super::schemas::Schemas;
+use super::source_block::SourceBlockCache;
 use super::{
     Encoding, Event, Format, Malformed, Part, canal, connect, debezium, maxwell, mongodb, snapshot,
     upsert,
@@ -17,7 +18,7 @@ const TEXT_BUFFERS: usize = 14;
 pub struct Decoder {
     value_schemas: Schemas,
     key_schemas: Schemas,
-    caches: EnvelopeCache,
+    source_blocks: SourceBlockCache,
     texts: [String; TEXT_BUFFERS],
 }
 
@@ -55,10 +56,10 @@ impl Decoder {
         };
         if let Format::Debezium | Format::DebeziumMongodb = format {
             let outline = &mut Outline::default();
-            let skim = |payload| outline.skim(payload, &mut self.caches);
+            let skim = |payload| outline.skim(payload, &mut self.source_blocks);
             let value = connect::unwrap_skimming(record.value, schemas, undeclared, skim)?;
             if let Some(value) = value {
-                outline.read(value.json, &mut self.caches)?;
+                outline.read(value.json, &mut self.source_blocks)?;
             }
             return match format {
                 Format::Debezium => debezium::relational(value, outline, key),

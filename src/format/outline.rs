@@ -3,38 +3,7 @@
 use super::debezium::SourceFields;
 use super::source_block::SourceBlockCache;
 use super::{Malformed, Source};
-use crate::json::{Json, KeyOrderCache, KeyRole, skim};
-
-/// What earlier envelopes were like, which makes the next quicker to skim.
-#[derive(Default)]
-pub struct EnvelopeCache {
-    envelope: KeyOrderCache<Member>,
-    row: KeyOrderCache<()>,
-    source: SourceBlockCache,
-}
-
-#[derive(Clone, Copy)]
-enum Member {
-    Before,
-    After,
-    Op,
-    Transaction,
-    Source,
-    Other,
-}
-
-impl KeyRole for Member {
-    fn of(key: &[u8]) -> Self {
-        match key {
-            b"before" => Self::Before,
-            b"after" => Self::After,
-            b"op" => Self::Op,
-            b"transaction" => Self::Transaction,
-            b"source" => Self::Source,
-            _ => Self::Other,
-        }
-    }
-}
+use crate::json::{Json, skim};
 
 /// Of each name, the first member that is not null.
 #[derive(Default)]
@@ -54,38 +23,37 @@ impl<'a> Outline<'a> {
     pub fn read(
         &mut self,
         envelope: Json<'a>,
-        caches: &mut EnvelopeCache,
+        cache: &mut SourceBlockCache,
     ) -> Result<(), Malformed> {
         let text = envelope.raw();
         let is_known = self.skimmed.is_some_and(|it| std::ptr::eq(it, text));
-        if is_known || self.skim(text, caches) == Some(text.len()) {
+        if is_known || self.skim(text, cache) == Some(text.len()) {
             return Ok(());
         }
         self.parse(envelope)
     }
 
     /// Gives the length of the envelope that the text starts with, if that is plain and valid.
-    pub fn skim(&mut self, text: &'a str, caches: &mut EnvelopeCache) -> Option<usize> {
+    pub fn skim(&mut self, text: &'a str, cache: &mut SourceBlockCache) -> Option<usize> {
         *self = Self::default();
         let bytes = text.as_bytes();
-        let length = caches.envelope.object(
+        let length = skim::object(
             bytes,
             0,
             #[inline(always)]
-            |member, start| {
-                let (found, end) = match member {
-                    Member::Other => return skim::value(bytes, start),
+            |key, start| {
+                let found = match key {
                     _ if bytes.get(start..)?.starts_with(b"null") => return Some(start + 4),
-                    Member::Before => (&mut self.before, caches.row.value(bytes, start)?),
-                    Member::After => (&mut self.after, caches.row.value(bytes, start)?),
-                    Member::Op => (&mut self.op, skim::value(bytes, start)?),
-                    Member::Transaction => (&mut self.transaction, skim::value(bytes, start)?),
-                    Member::Source if self.source.is_some() => return skim::value(bytes, start),
-                    Member::Source => {
-                        let length = self.skim_source(text.get(start..)?, &mut caches.source)?;
-                        return Some(start + length);
+                    b"before" => &mut self.before,
+                    b"after" => &mut self.after,
+                    b"op" => &mut self.op,
+                    b"transaction" => &mut self.transaction,
+                    b"source" if self.source.is_none() => {
+                        return Some(start + self.skim_source(text.get(start..)?, cache)?);
                     }
+                    _ => return skim::value(bytes, start),
                 };
+                let end = skim::value(bytes, start)?;
                 found.get_or_insert(Json::trimmed(text.get(start..end)?));
                 Some(end)
             },
@@ -104,9 +72,9 @@ impl<'a> Outline<'a> {
         }
     }
 
-    fn skim_source(&mut self, text: &'a str, stencil: &mut SourceBlockCache) -> Option<usize> {
+    fn skim_source(&mut self, text: &'a str, cache: &mut SourceBlockCache) -> Option<usize> {
         let (bytes, source) = (text.as_bytes(), self.source.insert(SourceFields::default()));
-        if let Some((length, members)) = stencil.fit(bytes) {
+        if let Some((length, members)) = cache.find(bytes) {
             for (field, value) in members {
                 source.set(*field, Json::trimmed(text.get(value.clone())?));
             }
@@ -117,7 +85,7 @@ impl<'a> Outline<'a> {
             source.add_to_block(key, Json::trimmed(text.get(start..end)?));
             Some(end)
         })?;
-        stencil.miss(&bytes[..length]);
+        cache.note_miss(&bytes[..length]);
         Some(length)
     }
 
@@ -186,12 +154,12 @@ mod tests {
             r#""source":{"table":"t","db":null,"sequence":"[\"1\",\"2\"]","snapshot":"last"}"#,
         ];
         let mut rng = fastrand::Rng::with_seed(3);
-        let (mut caches, mut compared) = (EnvelopeCache::default(), 0);
+        let (mut cache, mut compared) = (SourceBlockCache::default(), 0);
         for _ in 0..5000 {
             let chosen = (0..rng.usize(..8)).map(|_| members[rng.usize(..members.len())]);
             let text = format!(r#"{{{},"op":"d"}}"#, Vec::from_iter(chosen).join(","));
             let (mut skimmed, mut parsed) = (Outline::default(), Outline::default());
-            if skimmed.skim(&text, &mut caches).is_some() {
+            if skimmed.skim(&text, &mut cache).is_some() {
                 parsed.parse(Json::new(&text)).unwrap();
                 assert_eq!(summary(&skimmed), summary(&parsed), "{text}");
                 compared += 1;

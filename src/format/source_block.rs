@@ -1,5 +1,9 @@
-//! Knows an object again that differs from an earlier one only in the digits of its values, as one
-//! `source` block does from the next. Such an object is valid, and has its members in the same places.
+//! Remembers one of Debezium's `source` blocks, so that the next need not be scanned.
+//!
+//! A block usually differs from the one before only in the digits of its values. Such a block is
+//! valid too and has its members at the same positions, and one vectorized comparison shows that.
+//! On the `debezium` benchmark the encoder takes 27% more CPU without this cache, which is about
+//! 14% of weir's whole CPU.
 
 use std::ops::Range;
 
@@ -7,27 +11,27 @@ use super::debezium::SourceField;
 use crate::json::skim;
 
 const MAX_BYTES: usize = 4 << 10;
-/// Cutting costs more than skimming, so objects that never repeat are cut only this seldom.
-const MISSES_PER_CUT: u32 = 16;
-/// As many bytes as the widest vector that the compiler may use.
+/// Remembering a block costs more than scanning it, so only one miss in this many is remembered.
+const MISSES_PER_UPDATE: u32 = 16;
+/// The comparison takes as many bytes at once as the widest vector that the compiler may use.
 const STEP: usize = 32;
 
-/// A field that weir reads, and the place of its value.
-type Member = (SourceField, Range<usize>);
+/// A field that weir reads, and the position of its value.
+type FieldPosition = (SourceField, Range<usize>);
 
 #[derive(Default)]
 pub struct SourceBlockCache {
-    /// For each byte, the least that it may be, and by how much it may be more.
+    /// Byte `n` of a matching block lies between `least[n]` and `least[n] + spans[n]`.
     least: Vec<u8>,
     spans: Vec<u8>,
-    members: Vec<Member>,
+    members: Vec<FieldPosition>,
     misses: u32,
 }
 
 impl SourceBlockCache {
-    /// The length and the members of the object that the text starts with, if it fits.
+    /// Returns the length and the members of the block that the text starts with, if it matches.
     #[inline]
-    pub fn fit(&self, text: &[u8]) -> Option<(usize, &[Member])> {
+    pub fn find(&self, text: &[u8]) -> Option<(usize, &[FieldPosition])> {
         let text = text.get(..self.least.len()).filter(|it| it.len() >= STEP)?;
         let (least, spans) = (&self.least[..], &self.spans[..text.len()]);
         let mut excess = [0; STEP];
@@ -36,30 +40,30 @@ impl SourceBlockCache {
                 excess[at] |= text[at].wrapping_sub(least[at]).saturating_sub(spans[at]);
             }
         };
-        let [texts, leasts, spanses] = [text, least, spans].map(|it| it.as_chunks().0);
-        for ((text, least), spans) in texts.iter().zip(leasts).zip(spanses) {
+        let [text_steps, least_steps, span_steps] = [text, least, spans].map(|it| it.as_chunks().0);
+        for ((text, least), spans) in text_steps.iter().zip(least_steps).zip(span_steps) {
             compare([text, least, spans]);
         }
         compare([text.last_chunk()?, least.last_chunk()?, spans.last_chunk()?]);
         (excess == [0; STEP]).then_some((text.len(), &self.members))
     }
 
-    /// Takes note of an object that did not fit. It must have been skimmed.
-    pub fn miss(&mut self, object: &[u8]) {
+    /// Notes a block that did not match. The caller must have skimmed it, so that it is valid.
+    pub fn note_miss(&mut self, object: &[u8]) {
         if self.misses == 0 && object.len() <= MAX_BYTES {
-            self.cut(object);
+            self.remember(object);
         }
-        self.misses = (self.misses + 1) % MISSES_PER_CUT;
+        self.misses = (self.misses + 1) % MISSES_PER_UPDATE;
     }
 
     #[cold]
-    fn cut(&mut self, object: &[u8]) {
+    fn remember(&mut self, object: &[u8]) {
         (self.least, self.spans) = (object.to_vec(), vec![0; object.len()]);
         self.members.clear();
         skim::object(object, 0, |key, start| {
             let end = skim::value(object, start)?;
             let field = SourceField::named(key);
-            // It would only be overwritten.
+            // A time in microseconds would overwrite the one in milliseconds anyway.
             if field == Some(SourceField::Micros) && object[start] != b'n' {
                 self.members.retain(|it| it.0 != SourceField::Millis);
             }
@@ -84,15 +88,15 @@ mod tests {
     #[test]
     fn only_other_digits_in_values_fit_and_only_if_the_object_stays_valid() {
         let object = br#"{"k1":"3.6\"4","zero":0,"pos":1050,"fraction":0.5,"nested":{"k2":-10}}"#;
-        let mut stencil = SourceBlockCache::default();
-        stencil.miss(object);
+        let mut cache = SourceBlockCache::default();
+        cache.note_miss(object);
         let expected = (object.len(), &[(SourceField::Offset, 30..34)][..]);
         let mut fitting = 0;
         for at in 0..object.len() {
             for byte in (0..=u8::MAX).filter(|byte| *byte != object[at]) {
                 let mut other = [object, &b",1"[..]].concat();
                 other[at] = byte;
-                if let Some(found) = stencil.fit(&other) {
+                if let Some(found) = cache.find(&other) {
                     assert_eq!(found, expected);
                     assert_eq!(skim::value(&other, 0), Some(object.len()));
                     fitting += 1;
@@ -101,6 +105,6 @@ mod tests {
         }
         // Ten digits may each be nine others, but 1050 may not start with a zero.
         assert_eq!(fitting, 10 * 9 - 1);
-        assert_eq!(stencil.fit(&object[..object.len() - 1]), None);
+        assert_eq!(cache.find(&object[..object.len() - 1]), None);
     }
 }

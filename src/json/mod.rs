@@ -1,7 +1,6 @@
 //! A JSON scanner that reads in place. It knows no envelope and no table.
 
 mod error;
-mod key_order;
 mod plain;
 mod plain_key;
 mod reader;
@@ -9,7 +8,6 @@ pub mod skim;
 mod value;
 
 pub use error::JsonError;
-pub use key_order::{KeyOrderCache, KeyRole};
 pub use plain::{PlainNumber, plain_string};
 pub use plain_key::PlainKey;
 pub use reader::{JsonReader, ReaderScratch};

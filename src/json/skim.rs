@@ -38,7 +38,7 @@ pub fn object(
 
 /// The key after the brace or comma at `at`, and the index of its value.
 #[inline(always)]
-pub fn key(text: &[u8], at: usize) -> Option<(&[u8], usize)> {
+fn key(text: &[u8], at: usize) -> Option<(&[u8], usize)> {
     let start = match text.get(at..)? {
         [_, b'"', ..] => at + 2,
         [_, b' ', b'"', ..] => at + 3,
