@@ -1,3 +1,5 @@
+//! The column types that weir can fill.
+
 use std::fmt;
 
 use super::{quote_name, quote_text};
@@ -45,7 +47,7 @@ pub enum ColumnType {
     Map(Box<ColumnType>, Box<ColumnType>),
     Tuple(Vec<ColumnType>),
     NamedTuple(Vec<(String, ColumnType)>),
-    /// Only seen with `flatten_nested = 0`; otherwise each member is an Array column.
+    /// It occurs only with `flatten_nested = 0`. Otherwise each member is an Array column.
     Nested(Vec<(String, ColumnType)>),
     Json {
         sql: String,

@@ -1,8 +1,8 @@
-//! Facts that ClickHouse, in the versions still in use, shows only inside a table's SQL.
+//! Reads the facts that ClickHouse shows only inside the SQL that defines a table or a view.
 
 use std::collections::BTreeSet;
 
-use super::sql_text::{Token, items, text_of, tokens, unquote};
+use super::lexer::{Token, items, text_of, tokens};
 use super::{Check, TableName};
 
 /// The arguments in `engine_full`, as SQL.
@@ -19,13 +19,9 @@ pub fn engine_setting(engine_full: &str, name: &str) -> Option<u64> {
     let tokens = tokens(engine_full);
     let settings = tokens
         .iter()
-        .rposition(|token| is_keyword(token, "SETTINGS"))?;
+        .rposition(|token| token.is_top_level("SETTINGS"))?;
     let mut assignments = tokens[settings..].windows(3);
-    let value = assignments.find(|it| it[0].text == name && it[1].text == "=")?[2].text;
-    let value = match value.starts_with('\'') {
-        true => unquote(value),
-        false => value.to_owned(),
-    };
+    let value = assignments.find(|it| it[0].text == name && it[1].text == "=")?[2].value();
     match value.to_ascii_lowercase().as_str() {
         "true" => Some(1),
         "false" => Some(0),
@@ -36,9 +32,10 @@ pub fn engine_setting(engine_full: &str, name: &str) -> Option<u64> {
 pub fn has_ttl(engine_full: &str) -> bool {
     tokens(engine_full)
         .iter()
-        .any(|token| is_keyword(token, "TTL"))
+        .any(|token| token.is_top_level("TTL"))
 }
 
+/// The CHECK constraints of a `CREATE TABLE`.
 pub fn checks(create_table: &str) -> Vec<Check> {
     let tokens = tokens(create_table);
     let columns = tokens.iter().position(|token| token.text == "(");
@@ -73,6 +70,7 @@ pub fn view_target(create_view: &str) -> Option<TableName> {
     })
 }
 
+/// Every word and quoted name in the SQL, keywords and functions included.
 pub fn names_in(sql: &str) -> BTreeSet<String> {
     tokens(sql).iter().filter_map(Token::name).collect()
 }
@@ -94,10 +92,6 @@ pub fn aliases(query: &str) -> Vec<(String, &str)> {
         Some((alias, text_of(query, &tokens[start..at])))
     });
     aliased.collect()
-}
-
-fn is_keyword(token: &Token, keyword: &str) -> bool {
-    token.depth == 0 && token.text == keyword
 }
 
 #[cfg(test)]

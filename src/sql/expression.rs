@@ -1,8 +1,8 @@
-//! What an SQL expression reads and calls, found without parsing it fully.
+//! Finds what an SQL expression reads and calls, without parsing it fully.
 
 use std::ops::Range;
 
-use super::unquote;
+use super::lexer::{Kind, Token, tokens};
 
 /// Names are compared in lower case and without underscores.
 const UNREPEATABLE_PREFIXES: [&str; 4] = ["rand", "generateuuid", "generaterandom", "nowinblock"];
@@ -34,12 +34,13 @@ pub fn unrepeatable_function(sql: &str) -> Option<String> {
     first_call(sql, |name| Clock::named(name).is_some() || is_erratic(name))
 }
 
-/// The same, but for the clock functions that [`with_fixed_clock`] replaces.
+/// Like [`unrepeatable_function`], but it allows the clocks that [`with_fixed_clock`] replaces.
 pub fn erratic_function(sql: &str) -> Option<String> {
     first_call(sql, is_erratic)
 }
 
-/// A lookup in data that can change between two attempts at an insert.
+/// The first function that reads a dictionary or a Join table, which can change between two
+/// attempts at an insert.
 pub fn lookup_function(sql: &str) -> Option<String> {
     first_call(sql, |name| {
         name.starts_with("dict") || name.starts_with("joinget")
@@ -78,56 +79,50 @@ pub fn with_fixed_clock(sql: &str, time_ms: i64) -> String {
 /// The names that may be columns. `a.b.c` gives `a`, `a.b` and `a.b.c`.
 pub fn names_read(sql: &str) -> Vec<String> {
     let tokens = tokens(sql);
-    let kind = |index: usize| tokens.get(index).map(|token| &token.kind);
+    let text = |index: usize| tokens.get(index).map_or("", |token| token.text);
     let mut names = Vec::new();
-    let mut depth = 0_isize;
     // The parameters of the lambdas that are open, each with the depth of its body.
-    let mut parameters: Vec<(&str, isize)> = Vec::new();
+    let mut parameters: Vec<(String, usize)> = Vec::new();
     let mut index = 0;
-    while let Some(token) = kind(index) {
+    while let Some(token) = tokens.get(index) {
         if let Some((declared, length)) = lambda_head(&tokens[index..]) {
-            parameters.extend(declared.into_iter().map(|name| (name, depth)));
+            parameters.extend(declared.into_iter().map(|name| (name, token.depth)));
             index += length;
             continue;
         }
         index += 1;
-        match token {
-            Kind::Mark('(' | '[') => depth += 1,
-            Kind::Mark(mark @ (')' | ']' | ',')) => {
-                parameters.retain(|(_, body_depth)| *body_depth < depth);
-                depth -= isize::from(*mark != ',');
-            }
-            Kind::Word(first) | Kind::Quoted(first) if kind(index) != Some(&Kind::Mark('(')) => {
-                let mut chain = vec![first.clone()];
-                while kind(index) == Some(&Kind::Mark('.'))
-                    && let Some(Kind::Word(part) | Kind::Quoted(part)) = kind(index + 1)
-                {
-                    chain.push(format!("{}.{part}", chain[chain.len() - 1]));
-                    index += 2;
-                }
-                if parameters.iter().all(|(name, _)| name != first) {
-                    names.append(&mut chain);
-                }
-            }
-            _ => {}
+        // A body ends at the next comma of its depth, or with the brackets around it.
+        parameters.retain(|(_, depth)| {
+            *depth < token.depth || (*depth == token.depth && token.text != ",")
+        });
+        let Some(first) = token.name().filter(|_| text(index) != "(") else {
+            continue;
+        };
+        let is_parameter = parameters.iter().any(|(name, _)| *name == first);
+        let mut chain = vec![first];
+        while text(index) == "."
+            && let Some(part) = tokens.get(index + 1).and_then(Token::name)
+        {
+            chain.push(format!("{}.{part}", chain[chain.len() - 1]));
+            index += 2;
+        }
+        if !is_parameter {
+            names.append(&mut chain);
         }
     }
     names
 }
 
 /// The parameters of `x ->` or `(x, y) ->`, and the number of tokens up to the body.
-fn lambda_head(tokens: &[Token]) -> Option<(Vec<&str>, usize)> {
-    let is_list = tokens.first()?.kind == Kind::Mark('(');
+fn lambda_head(tokens: &[Token]) -> Option<(Vec<String>, usize)> {
+    let is_list = tokens.first()?.text == "(";
     let mut declared = Vec::new();
     for (index, token) in tokens.iter().enumerate().skip(is_list.into()) {
-        match &token.kind {
-            Kind::Word(name) | Kind::Quoted(name) => declared.push(name.as_str()),
-            Kind::Mark(',') if is_list => {}
-            Kind::Mark(')') if is_list => {}
-            _ => return None,
+        if !(is_list && matches!(token.text, "," | ")")) {
+            declared.push(token.name()?);
         }
-        if !is_list || token.kind == Kind::Mark(')') {
-            return (tokens.get(index + 1)?.kind == Kind::Arrow).then_some((declared, index + 2));
+        if !is_list || token.text == ")" {
+            return (tokens.get(index + 1)?.text == "->").then_some((declared, index + 2));
         }
     }
     None
@@ -172,7 +167,7 @@ fn first_call(sql: &str, is_wanted: impl Fn(&str) -> bool) -> Option<String> {
 struct Call {
     name: String,
     folded_name: String,
-    /// From the name to the first argument, or the whole call if it has none.
+    /// The text from the name to the first argument, or the whole call if it has no arguments.
     head: Range<usize>,
     has_arguments: bool,
 }
@@ -181,79 +176,29 @@ fn calls(sql: &str) -> Vec<Call> {
     let tokens = tokens(sql);
     let mut calls = Vec::new();
     for (index, token) in tokens.iter().enumerate() {
-        let Kind::Word(name) = &token.kind else {
+        if token.kind != Kind::Word {
             continue;
-        };
-        let mark = |ahead: usize, mark| {
-            tokens
-                .get(index + ahead)
-                .filter(|token| token.kind == Kind::Mark(mark))
-        };
+        }
+        let name = token.text;
+        let symbol =
+            |ahead: usize, text| tokens.get(index + ahead).filter(|token| token.text == text);
         let needs_no_parentheses = ["current_timestamp", "current_date", "localtimestamp"]
             .iter()
             .any(|keyword| name.eq_ignore_ascii_case(keyword));
-        let (last, has_arguments) = match (mark(1, '('), mark(2, ')')) {
+        let (last, has_arguments) = match (symbol(1, "("), symbol(2, ")")) {
             (Some(_), Some(close)) => (close, false),
             (Some(open), None) => (open, true),
             (None, _) if needs_no_parentheses => (token, false),
             (None, _) => continue,
         };
         calls.push(Call {
-            name: name.clone(),
+            name: name.to_owned(),
             folded_name: name.to_ascii_lowercase().replace('_', ""),
-            head: token.span.start..last.span.end,
+            head: token.start..last.end(),
             has_arguments,
         });
     }
     calls
-}
-
-struct Token {
-    kind: Kind,
-    span: Range<usize>,
-}
-
-#[derive(PartialEq)]
-enum Kind {
-    Word(String),
-    Quoted(String),
-    Literal,
-    Arrow,
-    Mark(char),
-}
-
-fn tokens(sql: &str) -> Vec<Token> {
-    let is_word = |character: char| character.is_alphanumeric() || matches!(character, '_' | '$');
-    let mut tokens = Vec::new();
-    let mut rest = sql.trim_start();
-    while let Some(first) = rest.chars().next() {
-        let (kind, after) = match first {
-            '\'' | '`' | '"' => match unquote(rest) {
-                Some((_, after)) if first == '\'' => (Kind::Literal, after),
-                Some((name, after)) => (Kind::Quoted(name), after),
-                None => (Kind::Mark(first), &rest[1..]),
-            },
-            '-' if rest.starts_with("->") => (Kind::Arrow, &rest[2..]),
-            _ if is_word(first) => {
-                let (word, after) = rest.split_at(rest.find(|c| !is_word(c)).unwrap_or(rest.len()));
-                (
-                    if first.is_ascii_digit() {
-                        Kind::Literal
-                    } else {
-                        Kind::Word(word.to_owned())
-                    },
-                    after,
-                )
-            }
-            _ => (Kind::Mark(first), &rest[first.len_utf8()..]),
-        };
-        tokens.push(Token {
-            kind,
-            span: sql.len() - rest.len()..sql.len() - after.len(),
-        });
-        rest = after.trim_start();
-    }
-    tokens
 }
 
 #[cfg(test)]

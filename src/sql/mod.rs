@@ -1,15 +1,15 @@
-//! What a target table looks like, as ClickHouse describes it.
+//! ClickHouse's SQL: one lexer, quoting, column types, and a table as the server describes it.
 
 mod column_type;
-mod column_type_parser;
-mod column_type_quotes;
 pub mod definition;
 pub mod expression;
+pub mod lexer;
 mod name;
-mod schema;
-pub mod sql_text;
+mod quote;
+mod table;
+mod type_parser;
 
 pub use column_type::ColumnType;
-pub use column_type_quotes::unquote;
-pub use name::{TableName, quote_name, quote_text};
-pub use schema::{Check, Column, DefaultKind, Sharding, Table, is_replicated};
+pub use name::TableName;
+pub use quote::{quote_name, quote_text, unquote};
+pub use table::{Check, Column, DefaultKind, Sharding, Table, is_replicated};

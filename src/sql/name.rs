@@ -1,6 +1,10 @@
+//! The name of a table, with its database.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+
+use super::quote_name;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {
@@ -24,45 +28,12 @@ impl fmt::Display for TableName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut whole = self.database.chars().chain(['.']).chain(self.name.chars());
         // A record may have chosen the name, and it must not start a line of the log.
-        whole.try_for_each(|it| match it {
-            _ if it.is_control() => write!(f, "{}", it.escape_default()),
-            '\u{2028}' | '\u{2029}' => write!(f, "{}", it.escape_default()),
-            _ => write!(f, "{it}"),
+        whole.try_for_each(|character| {
+            if character.is_control() || matches!(character, '\u{2028}' | '\u{2029}') {
+                write!(f, "{}", character.escape_default())
+            } else {
+                write!(f, "{character}")
+            }
         })
-    }
-}
-
-pub fn quote_name(name: &str) -> String {
-    quote(name, '`')
-}
-
-pub fn quote_text(text: &str) -> String {
-    quote(text, '\'')
-}
-
-fn quote(text: &str, mark: char) -> String {
-    let mut quoted = String::from(mark);
-    for character in text.chars() {
-        if character.is_ascii_control() {
-            quoted.push_str(&format!("\\x{:02X}", character as u8));
-            continue;
-        }
-        if character == mark || character == '\\' {
-            quoted.push('\\');
-        }
-        quoted.push(character);
-    }
-    quoted.push(mark);
-    quoted
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn quoting_leaves_no_way_out() {
-        assert_eq!(quote_name("a`; DROP\\\n"), r"`a\`; DROP\\\x0A`");
-        assert_eq!(quote_text("it's `x`"), r"'it\'s `x`'");
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use crate::sql::TableName;
-use crate::sql::sql_text::{Token, items, text_of, tokens, unquote};
+use crate::sql::lexer::{Token, items, text_of, tokens};
 
 /// As the server numbers them. Its manual lists two more, which it does not take by position.
 const POSITIONAL: [&str; 17] = [
@@ -92,9 +92,11 @@ impl Engine {
             _ => (POSITIONAL.iter().zip(&arguments))
                 .for_each(|(name, value)| engine.set(name, literal(sql, value))),
         }
-        let at_top = |token: &Token, text: &str| token.depth == 0 && token.text == text;
-        if let Some(start) = tokens.iter().position(|it| at_top(it, "SETTINGS")) {
-            let assignments = tokens[start + 1..].split(|it| at_top(it, ","));
+        if let Some(start) = tokens
+            .iter()
+            .position(|token| token.is_top_level("SETTINGS"))
+        {
+            let assignments = tokens[start + 1..].split(|token| token.is_top_level(","));
             assignments.for_each(|it| engine.assign(sql, it));
         }
         for name in WITH_MACROS {
@@ -163,7 +165,7 @@ pub fn is_on(value: &str) -> bool {
 
 fn literal(sql: &str, value: &[Token]) -> String {
     match value {
-        [only] if only.text.starts_with(['\'', '`']) => unquote(only.text),
+        [only] => only.value(),
         _ => text_of(sql, value).to_owned(),
     }
 }

@@ -19,7 +19,7 @@ use super::output::{escape, print};
 use crate::clickhouse::{Connection, Server};
 use crate::config::{Args, BadSetting, Import};
 use crate::sql::TableName;
-use crate::sql::sql_text::{Token, tokens};
+use crate::sql::lexer::tokens;
 
 pub async fn import(args: &Args, connection: Connection, request: &Import) -> Result<Outcome> {
     let table = table_name(&request.kafka_table, &args.clickhouse_database)?;
@@ -51,16 +51,13 @@ fn report_on(pipeline: &Pipeline, cluster: Option<&str>) -> Report {
 
 /// Without backquotes, the first dot ends the database, as in `WEIR_TABLE`.
 fn table_name(text: &str, default_database: &str) -> Result<TableName, BadSetting> {
-    let is_whole =
-        |it: &&Token| !it.text.starts_with('`') || (it.text.len() > 1 && it.text.ends_with('`'));
-    let name = |token: &Token| Some(token).filter(is_whole)?.name();
     let parts = match (text.contains('`'), &tokens(text)[..]) {
         (false, _) => {
             let (database, name) = text.split_once('.').unwrap_or((default_database, text));
             Some((database.to_owned(), name.to_owned()))
         }
-        (true, [only]) => name(only).map(|name| (default_database.to_owned(), name)),
-        (true, [database, dot, table]) if dot.text == "." => name(database).zip(name(table)),
+        (true, [only]) => only.name().map(|name| (default_database.to_owned(), name)),
+        (true, [database, dot, table]) if dot.text == "." => database.name().zip(table.name()),
         _ => None,
     };
     let parts = parts.filter(|(database, name)| !database.is_empty() && !name.is_empty());

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::sql::sql_text::{Token, tokens};
+use crate::sql::lexer::{Token, tokens};
 use crate::sql::{TableName, quote_name};
 
 type Edit = (Range<usize>, String);
@@ -86,8 +86,7 @@ fn asterisks(tokens: &[Token], source: usize, names: [&String; 2]) -> Vec<usize>
 /// The user with whose rights a view runs, if it names one.
 pub fn definer(create_view: &str) -> Option<&str> {
     let tokens = tokens(create_view);
-    let head = tokens.split(|it| it.depth == 0 && it.text == "AS").next()?;
-    let is_clause =
-        |it: &&[Token]| it[0].depth == 0 && it[0].text == "DEFINER" && it[1].text == "=";
+    let head = tokens.split(|token| token.is_top_level("AS")).next()?;
+    let is_clause = |clause: &&[Token]| clause[0].is_top_level("DEFINER") && clause[1].text == "=";
     Some(head.windows(3).find(is_clause)?[2].text)
 }

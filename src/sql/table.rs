@@ -1,10 +1,12 @@
+//! A table as the server describes it.
+
 use super::TableName;
 
 /// Everything about a table that decides how a record becomes rows.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Table {
     pub name: TableName,
-    /// Such as `ReplicatedReplacingMergeTree`.
+    /// The name of the engine, such as `ReplicatedReplacingMergeTree`.
     pub engine: String,
     /// The engine's arguments as SQL, without a replicated engine's path and replica name.
     pub engine_arguments: Vec<String>,
@@ -15,9 +17,9 @@ pub struct Table {
     pub server_timezone: String,
     /// Whether any column may decide the table partition of a row that a view writes.
     pub feeds_partitioned_view: bool,
-    /// Rows expire by their values, so a delete with blank ones may go before the row that it hides.
+    /// With a TTL, a delete whose values are blank may expire before the row that it hides.
     pub has_ttl: bool,
-    /// Of a Distributed table, whose engine, keys and constraints above are its shards' table's.
+    /// It is set for a Distributed table. The fields above then describe the table on its shards.
     pub sharding: Option<Sharding>,
 }
 
@@ -26,7 +28,7 @@ pub struct Sharding {
     pub cluster: String,
     /// The table on each shard.
     pub local: TableName,
-    /// As SQL. Empty if there is one shard and no key.
+    /// The sharding key as SQL. It is empty if there is one shard and no key.
     pub key: String,
     /// Whether a view reads the Distributed table or a shard's.
     pub has_views: bool,
@@ -42,7 +44,7 @@ impl Table {
         self.sharding.as_ref().map_or(&self.name, |it| &it.local)
     }
 
-    /// Whether rows with one sorting key meet.
+    /// Whether the engine merges the rows that have the same sorting key.
     pub fn merges_rows(&self) -> bool {
         !matches!(
             self.engine.as_str(),
@@ -58,11 +60,11 @@ pub fn is_replicated(engine: &str) -> bool {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Column {
     pub name: String,
-    /// As `system.columns` prints it.
+    /// The type as `system.columns` prints it.
     pub type_name: String,
     pub default_kind: DefaultKind,
     pub default_expression: String,
-    /// Or in the sharding key. Both part the rows that merges and tokens can meet.
+    /// A column of the sharding key counts too, since both keys keep rows and tokens apart.
     pub in_partition_key: bool,
     pub in_sorting_key: bool,
 }

@@ -2,40 +2,38 @@
 
 use std::str::FromStr;
 
-use super::{ColumnType, unquote};
+use super::ColumnType;
+use super::lexer::{Kind, Lexer, Token};
 
 const MAX_DEPTH: usize = 64;
-/// ClickHouse's own limit.
+/// This is ClickHouse's own limit.
 const MAX_FIXED_STRING: usize = 0xFF_FFFF;
 
 impl ColumnType {
-    /// `None` is a type that weir cannot fill.
+    /// Returns `None` for a type that weir cannot fill.
     pub fn parse(text: &str) -> Option<Self> {
-        let mut parser = Parser { rest: text };
+        let mut parser = Parser(Lexer::new(text));
         let parsed = parser.column_type(0)?;
-        parser.rest.trim().is_empty().then_some(parsed)
+        parser.peek().is_none().then_some(parsed)
     }
 }
 
-#[derive(Clone, Copy)]
-struct Parser<'a> {
-    rest: &'a str,
-}
+#[derive(Clone)]
+struct Parser<'a>(Lexer<'a>);
 
 impl<'a> Parser<'a> {
     fn column_type(&mut self, depth: usize) -> Option<ColumnType> {
         if depth > MAX_DEPTH {
             return None;
         }
-        let start = self.rest.trim_start();
-        let name = self.word()?;
-        if !self.eat('(') {
-            return without_arguments(name);
+        let name = self.take(Kind::Word)?;
+        if !self.eat("(") {
+            return without_arguments(name.text);
         }
-        let mut parsed = self.with_arguments(name, depth + 1)?;
-        self.expect(')')?;
+        let mut parsed = self.with_arguments(name.text, depth + 1)?;
+        self.expect(")")?;
         if let ColumnType::Json { sql, .. } = &mut parsed {
-            *sql = start[..start.len() - self.rest.len()].to_owned();
+            *sql = self.0.text_since(name.start).to_owned();
         }
         Some(parsed)
     }
@@ -47,19 +45,19 @@ impl<'a> Parser<'a> {
             "LowCardinality" => self.column_type(depth)?,
             "SimpleAggregateFunction" => {
                 self.skip_argument()?;
-                self.expect(',')?;
+                self.expect(",")?;
                 self.column_type(depth)?
             }
             "Map" => {
                 let key = self.column_type(depth)?;
-                self.expect(',')?;
+                self.expect(",")?;
                 ColumnType::Map(key.into(), self.column_type(depth)?.into())
             }
             "Tuple" if self.is_at_member() => {
-                ColumnType::NamedTuple(self.list(|p| p.member(depth))?)
+                ColumnType::NamedTuple(self.list(|parser| parser.member(depth))?)
             }
-            "Tuple" => ColumnType::Tuple(self.list(|p| p.column_type(depth))?),
-            "Nested" => ColumnType::Nested(self.list(|p| p.member(depth))?),
+            "Tuple" => ColumnType::Tuple(self.list(|parser| parser.column_type(depth))?),
+            "Nested" => ColumnType::Nested(self.list(|parser| parser.member(depth))?),
             "FixedString" => {
                 let length = self
                     .number()
@@ -68,25 +66,25 @@ impl<'a> Parser<'a> {
             }
             "Decimal" => {
                 let precision = self.number().filter(|n| (1..=76).contains(n))?;
-                self.expect(',')?;
+                self.expect(",")?;
                 let scale = self.number().filter(|n| *n <= precision)?;
                 ColumnType::Decimal { precision, scale }
             }
             "Enum8" | "Enum16" => ColumnType::Enum {
                 bytes: if name == "Enum8" { 1 } else { 2 },
-                members: self.list(|p| {
-                    let name = p.quoted('\'')?;
-                    p.expect('=')?;
-                    Some((name, p.number()?))
+                members: self.list(|parser| {
+                    let name = parser.string()?;
+                    parser.expect("=")?;
+                    Some((name, parser.number()?))
                 })?,
             },
             "DateTime" => ColumnType::DateTime {
-                zone: Some(self.quoted('\'')?),
+                zone: Some(self.string()?),
             },
             "DateTime64" => ColumnType::DateTime64 {
                 scale: self.number().filter(|n| *n <= 9)?,
-                zone: if self.eat(',') {
-                    Some(self.quoted('\'')?)
+                zone: if self.eat(",") {
+                    Some(self.string()?)
                 } else {
                     None
                 },
@@ -95,7 +93,7 @@ impl<'a> Parser<'a> {
                 scale: self.number().filter(|n| *n <= 9)?,
             },
             "JSON" => {
-                let arguments = self.list(|p| p.json_argument(depth))?;
+                let arguments = self.list(|parser| parser.json_argument(depth))?;
                 let typed_paths = arguments.into_iter().flatten().collect();
                 ColumnType::Json {
                     sql: String::new(),
@@ -108,17 +106,15 @@ impl<'a> Parser<'a> {
 
     /// The inner `None` is a limit, a SKIP, or a path of a type that only the server can judge.
     fn json_argument(&mut self, depth: usize) -> Option<Option<(String, ColumnType)>> {
-        let mut ahead = *self;
+        let mut ahead = self.clone();
         self.skip_argument()?;
-        Some(if ahead.rest.trim_start().starts_with("SKIP ") {
-            None
-        } else {
-            ahead.member(depth)
-        })
+        let is_skip = ahead.peek()?.text == "SKIP";
+        Some(if is_skip { None } else { ahead.member(depth) })
     }
 
-    fn is_at_member(mut self) -> bool {
-        self.name().is_some() && self.word().is_some()
+    fn is_at_member(&self) -> bool {
+        let mut ahead = self.clone();
+        ahead.name().is_some() && ahead.take(Kind::Word).is_some()
     }
 
     fn member(&mut self, depth: usize) -> Option<(String, ColumnType)> {
@@ -127,63 +123,64 @@ impl<'a> Parser<'a> {
 
     fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
         let mut items = vec![item(self)?];
-        while self.eat(',') {
+        while self.eat(",") {
             items.push(item(self)?);
         }
         Some(items)
     }
 
     fn skip_argument(&mut self) -> Option<()> {
-        let mut depth = 0_usize;
+        let depth = self.peek()?.depth;
         loop {
-            let next = self.rest.chars().next()?;
-            match next {
-                ',' | ')' if depth == 0 => return Some(()),
-                '(' => depth += 1,
-                ')' => depth -= 1,
-                '\'' | '`' => {
-                    self.quoted(next)?;
-                    continue;
-                }
-                _ => {}
+            let token = self.peek()?;
+            if token.depth < depth || (token.depth == depth && token.text == ",") {
+                return Some(());
             }
-            self.rest = &self.rest[next.len_utf8()..];
+            self.0.next();
         }
     }
 
+    /// A path inside a JSON type may have dots and no quotes.
     fn name(&mut self) -> Option<String> {
-        self.quoted('`').or_else(|| self.word().map(str::to_owned))
+        if let Some(quoted) = self.take(Kind::QuotedName) {
+            return Some(quoted.value());
+        }
+        let start = self.peek()?.start;
+        loop {
+            self.take(Kind::Word).or_else(|| self.take(Kind::Number))?;
+            if !self.eat(".") {
+                return Some(self.0.text_since(start).to_owned());
+            }
+        }
     }
 
-    fn quoted(&mut self, mark: char) -> Option<String> {
-        let start = Some(self.rest.trim_start()).filter(|rest| rest.starts_with(mark))?;
-        let (text, rest) = unquote(start)?;
-        self.rest = rest;
-        Some(text)
+    fn string(&mut self) -> Option<String> {
+        self.take(Kind::String).map(|token| token.value())
     }
 
     fn number<T: FromStr>(&mut self) -> Option<T> {
-        self.take(|c| c.is_ascii_digit() || c == '-')?.parse().ok()
+        let start = self.peek()?.start;
+        self.eat("-");
+        self.take(Kind::Number)?;
+        self.0.text_since(start).parse().ok()
     }
 
-    fn word(&mut self) -> Option<&'a str> {
-        self.take(|c| c.is_ascii_alphanumeric() || c == '_' || c == '.')
+    fn peek(&self) -> Option<Token<'a>> {
+        self.0.clone().next()
     }
 
-    fn take(&mut self, belongs: fn(char) -> bool) -> Option<&'a str> {
-        let start = self.rest.trim_start();
-        let (taken, rest) = start.split_at(start.find(|c| !belongs(c)).unwrap_or(start.len()));
-        self.rest = rest;
-        Some(taken).filter(|taken| !taken.is_empty())
+    fn take(&mut self, kind: Kind) -> Option<Token<'a>> {
+        self.peek().filter(|token| token.kind == kind)?;
+        self.0.next()
     }
 
-    fn expect(&mut self, mark: char) -> Option<()> {
-        self.rest = self.rest.trim_start().strip_prefix(mark)?;
-        Some(())
+    fn expect(&mut self, symbol: &str) -> Option<Token<'a>> {
+        self.peek().filter(|token| token.text == symbol)?;
+        self.0.next()
     }
 
-    fn eat(&mut self, mark: char) -> bool {
-        self.expect(mark).is_some()
+    fn eat(&mut self, symbol: &str) -> bool {
+        self.expect(symbol).is_some()
     }
 }
 
@@ -247,11 +244,15 @@ mod tests {
 
     #[test]
     fn only_typed_paths_are_kept_of_json_arguments() {
-        let text = "JSON(max_dynamic_types=2, `a.b` Date, v Variant(Date, String), SKIP Date)";
+        let text =
+            "JSON(max_dynamic_types=2, `a.b` Date, v Variant(Date, String), c.d Date, SKIP Date)";
         let Some(ColumnType::Json { typed_paths, .. }) = ColumnType::parse(text) else {
             panic!("not read as JSON");
         };
-        assert_eq!(typed_paths, [("a.b".to_owned(), ColumnType::Date)]);
+        assert_eq!(
+            typed_paths,
+            ["a.b", "c.d"].map(|path| (path.to_owned(), ColumnType::Date))
+        );
     }
 
     #[test]
