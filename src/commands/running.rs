@@ -1,16 +1,19 @@
 //! Asking the weir that runs at `WEIR_HTTP_ADDR`.
 
+use std::io::Read;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
+use reqwest::blocking::Client;
+use reqwest::redirect::Policy;
 
 use super::Outcome;
 use super::output::say;
 use crate::config::{BadSetting, Listen};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
-const LARGEST_ANSWER: u64 = 64 << 20;
+const MAX_ANSWER_BYTES: u64 = 64 << 20;
 pub const NO_PORT: &str = "WEIR_HTTP_ADDR names no port to ask";
 
 /// `weir health`, for an image that has no HTTP client.
@@ -36,15 +39,23 @@ pub fn address(listen: Option<Listen>) -> Option<SocketAddr> {
     Some(address)
 }
 
-/// An error status is an error.
-pub fn get(address: SocketAddr, route: &str) -> Result<Vec<u8>, ureq::Error> {
-    let client = ureq::Agent::config_builder()
-        .proxy(None)
-        .max_redirects(0)
-        .timeout_global(Some(TIMEOUT))
-        .build()
-        .new_agent();
-    let mut answer = client.get(format!("http://{address}{route}")).call()?;
-    let body = answer.body_mut().with_config();
-    body.limit(LARGEST_ANSWER).read_to_vec()
+/// Returns the body of a successful answer. The error is short enough to go inside a sentence.
+pub fn get(address: SocketAddr, route: &str) -> Result<Vec<u8>> {
+    let send = || -> Result<Vec<u8>> {
+        let client = Client::builder()
+            .no_proxy()
+            .redirect(Policy::none())
+            .build()?;
+        let request = client.get(format!("http://{address}{route}"));
+        let answer = request.timeout(TIMEOUT).send()?;
+        ensure!(
+            answer.status().is_success(),
+            "HTTP status {}",
+            answer.status()
+        );
+        let mut body = Vec::new();
+        answer.take(MAX_ANSWER_BYTES).read_to_end(&mut body)?;
+        Ok(body)
+    };
+    send().map_err(|error| anyhow!("{}", error.root_cause()))
 }
