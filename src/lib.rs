@@ -11,6 +11,7 @@
 #![deny(clippy::unchecked_time_subtraction)]
 
 mod backfill;
+mod backoff;
 mod batch;
 mod cli;
 mod clickhouse;

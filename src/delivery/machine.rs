@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::flight::{Flight, Stage};
 use super::{BatchId, Checkpoint, Command, CommitResult, CommittedOffset, Event, Resolution};
+use crate::backoff::Backoff;
 use crate::record::Partition;
 
 /// Time since any fixed point. It must keep running while the process is paused.
@@ -12,6 +13,11 @@ pub type Moment = Duration;
 
 /// For [`Settings::verdict_life`], with a server whose receive time-out is the default 30 s.
 pub const VERDICT_LIFE: Duration = Duration::from_secs(60);
+
+const BACKOFF: Backoff = Backoff {
+    first: Duration::from_millis(100),
+    max: Duration::from_secs(30),
+};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -232,11 +238,9 @@ impl Delivery {
         batch: Option<BatchId>,
         now: Moment,
     ) {
-        const FIRST: Duration = Duration::from_millis(100);
-        const LONGEST: Duration = Duration::from_secs(30);
         let failures = |partition| self.owned.get(partition).map(|owned| owned.failures);
         let failures = partitions.iter().filter_map(failures).max().unwrap_or(0);
-        let due = now + LONGEST.min(FIRST * (1 << failures.min(16)));
+        let due = now + BACKOFF.delay(failures);
         for partition in partitions {
             let Some(owned) = self.owned.get_mut(partition) else {
                 continue;

@@ -22,6 +22,7 @@ pub use self::setup::{Properties, is_own_property};
 use self::setup::{Setup, Tokens};
 use self::token::{Token, now_ms};
 use super::ffi::ClientRegistry;
+use crate::backoff::Backoff;
 use crate::secrets::{self, Sources};
 
 /// librdkafka repeats a lasting error every 30 s, and a log may be served some seconds late.
@@ -30,7 +31,12 @@ const FAULT_LIFE: Duration = Duration::from_secs(45);
 const ECHO: Duration = Duration::from_secs(5);
 /// The wall clock may jump, so nothing sleeps until a token is due.
 const TOKEN_TICK: Duration = Duration::from_millis(200);
-const TOKEN_RETRY_MS: std::ops::RangeInclusive<i64> = 1000..=8000;
+const TOKEN_BACKOFF: Backoff = Backoff {
+    first: Duration::from_secs(1),
+    max: Duration::from_secs(8),
+};
+/// A token is not renewed sooner than this, however short its life is.
+const MIN_RENEWAL_MS: i64 = 1000;
 
 pub const VARIABLE_PREFIX: &str = "WEIR_KAFKA_OPT_";
 
@@ -148,13 +154,13 @@ impl Auth {
     }
 
     fn keep_fetching_tokens(&self) {
-        let mut pause_ms = *TOKEN_RETRY_MS.start();
+        let mut failures = 0;
         loop {
             while now_ms() < self.state.lock().token_due_ms {
                 thread::sleep(TOKEN_TICK);
             }
             let Err(error) = self.fetch_token() else {
-                pause_ms = *TOKEN_RETRY_MS.start();
+                failures = 0;
                 continue;
             };
             let mut state = self.state.lock();
@@ -163,8 +169,8 @@ impl Auth {
                 tracing::warn!("going on with the present token, for as long as it lasts: {error}");
             }
             state.token_error = Some(error);
-            state.token_due_ms = now_ms() + pause_ms;
-            pause_ms = (pause_ms * 2).min(*TOKEN_RETRY_MS.end());
+            state.token_due_ms = now_ms() + TOKEN_BACKOFF.delay(failures).as_millis() as i64;
+            failures += 1;
         }
     }
 
@@ -253,7 +259,7 @@ impl State {
             Some(token) => {
                 // A broker asks for a new token late in the life of the old one.
                 let half_life_ms = (token.expires_ms - now_ms()) / 2;
-                self.token_due_ms = now_ms() + half_life_ms.max(*TOKEN_RETRY_MS.start());
+                self.token_due_ms = now_ms() + half_life_ms.max(MIN_RENEWAL_MS);
                 token.login(&self.setup.extensions)
             }
             None => self.setup.password_login(),
