@@ -22,6 +22,7 @@ mod delivery;
 #[cfg(test)]
 mod documented;
 mod encode;
+mod error;
 mod format;
 mod json;
 mod kafka;
@@ -34,6 +35,6 @@ mod secrets;
 #[cfg(test)]
 mod simulator;
 mod sql;
-mod target;
+mod write;
 
 pub use cli::main;

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::bookmark::LoadId;
 use super::load::Load;
-use crate::clickhouse::{ClickHouseError, OwnTable, Server, TargetError};
+use crate::clickhouse::{ClickHouseError, Client, OwnTable, TargetError};
 use crate::config::Config;
 use crate::observe::HistoryStatus;
 use crate::sql::{TableName, quote_text};
@@ -14,12 +14,12 @@ const HISTORY: OwnTable = OwnTable {
     ddl: include_str!("../../sql/history.sql"),
     name_in_ddl: "weir_history",
     purpose: "the list of history files",
-    cure: "Create it as in sql/history.sql and weir resumes by itself",
+    hint: "Create it as in sql/history.sql",
 };
 const ROWS_AT_ONCE: usize = 5000;
 
 pub struct HistoryTable<'a> {
-    clickhouse: &'a Server,
+    clickhouse: &'a Client,
     name: TableName,
     group: &'a str,
     topic: &'a str,
@@ -42,7 +42,7 @@ struct Detail {
 }
 
 impl<'a> HistoryTable<'a> {
-    pub fn new(clickhouse: &'a Server, config: &'a Config, topic: &'a str) -> Self {
+    pub fn new(clickhouse: &'a Client, config: &'a Config, topic: &'a str) -> Self {
         Self {
             clickhouse,
             name: TableName::new(&config.tables.database, HISTORY.name_in_ddl),
@@ -82,12 +82,14 @@ impl<'a> HistoryTable<'a> {
             false => Err(anyhow!("its rows have been altered")),
         });
         opened.map_err(|error| {
-            TargetError::Unusable(format!(
-                "the group is in history load {id}, which cannot be read from {}: {error}. weir resumes \
-                 by itself once this server has its rows. If they are lost for good, empty the targets and start again under \
-                 a new WEIR_GROUP",
-                self.name
-            ))
+            TargetError::unusable(
+                format!(
+                    "the group is in history load {id}, which cannot be read from {}: {error}",
+                    self.name
+                ),
+                "weir resumes by itself once this server has its rows. If they are lost for \
+                 good, empty the targets and start again under a new WEIR_GROUP",
+            )
         })
     }
 

@@ -17,5 +17,5 @@ pub use dead_letters::{
     COLUMNS as DEAD_LETTER_COLUMNS, DeadLetter, dead_letter_block, dead_letter_statement,
 };
 pub use policy::Policy;
-pub use sealed::{Part, SealReason, Sealed, Sealing, TableBlock, TableRows};
+pub use sealed::{SealReason, Sealed, Sealing, TableBlock, TableRows};
 pub use slice::{Head, Oldest, Rejection, Share, Slice, misfit};

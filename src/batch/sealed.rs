@@ -1,17 +1,15 @@
 //! A batch whose ranges are final, and the steps from its rows to its inserts.
 //!
 //! ```text
-//! Slices ──► Sealed ──► TableRows ──► TableBlock ──► Part, one for each table
+//! Slices ──► Sealed ──► TableRows ──► TableBlock ──► PreparedInsert, one for each table
 //! ```
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use super::slice::digest_with;
-use super::{DeadLetter, Head, Share, Slice, dead_letter_block, dead_letter_statement};
-use crate::delivery::{BatchId, Digest, Fingerprint, Moment, Range};
+use super::{DeadLetter, Head, Share, Slice};
+use crate::delivery::{Digest, Fingerprint, Moment, Range};
 use crate::encode::{Block, Plan, Tally};
 use crate::sql::TableName;
 
@@ -74,23 +72,13 @@ pub struct TableRows {
 }
 
 pub struct TableBlock {
-    plan: Arc<Plan>,
-    block: Block,
+    pub plan: Arc<Plan>,
+    pub block: Block,
     records: Digest,
     old_rows: Option<Digest>,
     /// Per partition, the record of each of its rows.
     row_offsets: Vec<(i32, Vec<i64>)>,
-    tallies: Vec<Tally>,
-}
-
-/// One insert of a batch, ready to send.
-#[derive(Clone)]
-pub struct Part {
-    pub table: TableName,
-    pub statement: String,
-    pub block: Vec<Bytes>,
-    pub fingerprint: Fingerprint,
-    /// One for each partition. Dead letters have none.
+    /// One for each partition.
     pub tallies: Vec<Tally>,
 }
 
@@ -134,14 +122,7 @@ impl Sealed {
         !self.letters.is_empty()
     }
 
-    /// `names` are the topic and the group.
-    pub fn letters_part(
-        &self,
-        table: TableName,
-        names: [&str; 2],
-        batch: BatchId,
-        time_ms: i64,
-    ) -> Part {
+    pub fn dead_letter_fingerprint(&self) -> Fingerprint {
         let records = self.letters.iter().fold(0, |digest, letter| {
             digest_with(
                 digest,
@@ -150,18 +131,12 @@ impl Sealed {
                 letter.record.partition as usize,
             )
         });
-        Part {
-            statement: dead_letter_statement(&table),
-            table,
-            block: vec![dead_letter_block(&self.letters, names, batch, time_ms)],
-            fingerprint: Fingerprint {
-                plan: Digest::default(),
-                records: Digest(records),
-                placement: Digest::default(),
-                rows: self.letters.len() as u64,
-                old_rows: None,
-            },
-            tallies: Vec::new(),
+        Fingerprint {
+            plan: Digest::default(),
+            records: Digest(records),
+            placement: Digest::default(),
+            rows: self.letters.len() as u64,
+            old_rows: None,
         }
     }
 }
@@ -227,19 +202,13 @@ impl TableBlock {
 
     /// `selection` is a digest of the settings that drop records before the plan sees them, or 0.
     /// It counts as part of the plan, or fewer rows under other settings would pass for compaction.
-    pub fn part(self, time_ms: i64, selection: u64) -> Part {
-        Part {
-            table: self.table().clone(),
-            statement: self.plan.insert_statement(time_ms),
-            fingerprint: Fingerprint {
-                plan: Digest(self.plan.fingerprint() ^ selection),
-                records: self.records,
-                placement: Digest(self.block.placement),
-                rows: self.block.rows as u64,
-                old_rows: self.old_rows,
-            },
-            block: self.block.chunks,
-            tallies: self.tallies,
+    pub fn fingerprint(&self, selection: u64) -> Fingerprint {
+        Fingerprint {
+            plan: Digest(self.plan.fingerprint() ^ selection),
+            records: self.records,
+            placement: Digest(self.block.placement),
+            rows: self.block.rows as u64,
+            old_rows: self.old_rows,
         }
     }
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::nodes::{ByNode, Site, join};
 use super::replicas::Replica;
 use super::shards::Spread;
-use super::{ClickHouseError, Server, TargetError};
+use super::{ClickHouseError, Client, TargetError};
 use crate::sql::{Column, DefaultKind, TableName, definition, is_replicated, quote_text};
 
 /// Of tables and views that one insert may reach.
@@ -107,7 +107,7 @@ impl Entry {
 
     /// Here or on a shard.
     pub fn has_rows(&self) -> Result<bool, ClickHouseError> {
-        if let Some(Err(TargetError::Sink(error))) = &self.spread {
+        if let Some(Err(TargetError::ClickHouse(error))) = &self.spread {
             return Err(error.clone());
         }
         let nodes = self.usable_spread().into_iter().flat_map(Spread::nodes);
@@ -138,7 +138,7 @@ impl Entry {
     }
 }
 
-impl Server {
+impl Client {
     /// Every table of the MergeTree family, Null table or Distributed table that this user can see.
     pub async fn writable_tables(&self) -> Result<Vec<TableName>, ClickHouseError> {
         self.query(

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use super::catalog::among;
 use super::nodes::{ByNode, Site};
 use super::replicas::unless_hidden;
-use super::{ClickHouseError, Server};
+use super::{ClickHouseError, Client};
 use crate::delivery::BatchId;
 use crate::sql::{Table, TableName};
 
@@ -61,7 +61,7 @@ impl Goals {
     }
 }
 
-impl Server {
+impl Client {
     /// Call before the look that judges a resend of `batch` to these tables.
     pub async fn await_earlier_attempts(
         &self,
@@ -73,7 +73,7 @@ impl Server {
         for found in self.inspect_all(tables).await? {
             match found {
                 Ok(found) => stores.extend(found.state.stores),
-                Err(super::TargetError::Sink(error)) => return Err(error),
+                Err(super::TargetError::ClickHouse(error)) => return Err(error),
                 Err(_) => {}
             }
         }

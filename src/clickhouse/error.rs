@@ -1,31 +1,92 @@
-use crate::secrets::TlsFault;
+//! What can go wrong with ClickHouse and with a table. The words of the server and of OpenSSL are
+//! read here, once, into fields.
 
-/// The longest part of a server's answer that is repeated. It can quote whole rows.
+use std::fmt;
+
+use crate::error::{Diagnosis, Hint};
+use crate::secrets::TlsFault;
+use crate::sql::TableName;
+
+/// The longest part of a server's answer that is repeated, since an answer can quote whole rows.
 const MESSAGE_LIMIT: usize = 600;
 /// What hyper says when a TLS 1.3 alert comes before the request has left. It drops the alert.
 const CLOSED_AT_ONCE: &str = "connection was not ready";
 const IN_VIEW: &str = "while pushing to view";
+const IN_FUNCTION: &str = "while executing";
 /// UNKNOWN_USER, WRONG_PASSWORD, REQUIRED_PASSWORD and AUTHENTICATION_FAILED.
 const LOGIN_REFUSED: [u32; 4] = [192, 193, 194, 516];
-const LOGIN_CURE: &str = "Authentication failed: the user or its password is wrong. Check \
-    WEIR_CLICKHOUSE_USER, and WEIR_CLICKHOUSE_PASSWORD or WEIR_CLICKHOUSE_AUTH";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ClickHouseError {
-    /// No answer, or one that is not ClickHouse's.
-    #[error("ClickHouse does not answer: {0}")]
+    /// There is no answer, or one that is not ClickHouse's.
     Unreachable(String),
-    #[error("ClickHouse says: {message}")]
-    Refused { code: u32, message: String },
-    #[error("the insert was held back, because Kafka did not renew its lease in time")]
+    Tls(TlsFault),
+    /// The server has hung up before the request left, which may hide a TLS alert.
+    ClosedAtOnce,
+    Refused {
+        code: u32,
+        message: String,
+        /// The error arose in a materialized view.
+        is_in_view: bool,
+        /// The error arose in an SQL function.
+        is_in_function: bool,
+    },
+    /// The lease of an insert has run out, so its last byte was not sent.
     HeldBack,
-    /// For a shard, a replica or the first server.
-    #[error("{0}")]
+    /// A shard, a replica or the first server is not ready.
     Waiting(String),
 }
 
+/// Why a table cannot be written.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", self.diagnosis())]
+pub enum TargetError {
+    ClickHouse(ClickHouseError),
+    Missing(TableName),
+    Unusable(Diagnosis),
+    /// The table, or one that it feeds, has no token window.
+    NoWindow(Diagnosis),
+}
+
+impl From<ClickHouseError> for TargetError {
+    fn from(error: ClickHouseError) -> Self {
+        Self::ClickHouse(error)
+    }
+}
+
+impl TargetError {
+    pub fn unusable(cause: impl Into<String>, hint: impl Into<Hint>) -> Self {
+        Self::Unusable(Diagnosis::new(cause, hint))
+    }
+
+    /// Parts a failure of the server, which is the outer error, from a fault of one table.
+    pub fn of_table<T>(outcome: Result<T, Self>) -> Result<Result<T, Self>, ClickHouseError> {
+        match outcome {
+            Err(Self::ClickHouse(error)) => Err(error),
+            other => Ok(other),
+        }
+    }
+
+    pub fn diagnosis(&self) -> Diagnosis {
+        match self {
+            Self::ClickHouse(error) => error.diagnosis(),
+            Self::Missing(table) => Diagnosis::new(
+                format!("table {table} does not exist, or this user cannot see it"),
+                Hint::Resumes("Create it".into()),
+            ),
+            Self::Unusable(diagnosis) | Self::NoWindow(diagnosis) => diagnosis.clone(),
+        }
+    }
+}
+
+impl fmt::Display for ClickHouseError {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.diagnosis().fmt(formatter)
+    }
+}
+
 impl ClickHouseError {
-    /// Whether it passes with no one's help. Everything is retried; the rest is also "blocked".
+    /// Whether it passes with no one's help.
     pub fn is_transient(&self) -> bool {
         const TRANSIENT: &[u32] = &[
             3,    // UNEXPECTED_END_OF_FILE
@@ -87,8 +148,8 @@ impl ClickHouseError {
             497, // ACCESS_DENIED
             516, // AUTHENTICATION_FAILED
         ];
-        // A view may have been created since the table was looked at.
-        matches!(self, Self::Refused { code, message } if BEFORE_WRITING.contains(code) && !message.contains(IN_VIEW))
+        // A view may have been created since the table was inspected.
+        matches!(self, Self::Refused { code, is_in_view: false, .. } if BEFORE_WRITING.contains(code))
     }
 
     /// Whether a function has refused a value, which blames a row rather than the table.
@@ -116,7 +177,7 @@ impl ClickHouseError {
             676, // CANNOT_PARSE_IPV6
             691, // UNKNOWN_ELEMENT_OF_ENUM
         ];
-        matches!(self, Self::Refused { code, message } if ABOUT_A_VALUE.contains(code) && message.contains("while executing"))
+        matches!(self, Self::Refused { code, is_in_function: true, .. } if ABOUT_A_VALUE.contains(code))
     }
 
     pub fn is_denied(&self) -> bool {
@@ -128,29 +189,61 @@ impl ClickHouseError {
         self.code().is_some_and(|it| LOGIN_REFUSED.contains(&it))
     }
 
-    /// The message, followed by a general `cure` unless it names the setting to fix.
-    pub fn or_cure(&self, cure: &str) -> String {
-        let is_tls = matches!(self, Self::Unreachable(why) if why.contains("TLS"));
-        match is_tls || self.is_refused_login() {
-            true => self.to_string(),
-            false => format!("{self}. {cure}"),
-        }
-    }
-
     pub fn code(&self) -> Option<u32> {
         match self {
-            Self::Unreachable(_) | Self::HeldBack | Self::Waiting(_) => None,
             Self::Refused { code, .. } => Some(*code),
+            _ => None,
         }
     }
 
-    fn from_response(response: &str) -> Self {
+    /// It has a hint only if it knows the setting to correct.
+    pub fn diagnosis(&self) -> Diagnosis {
+        let silent = |why: &str| format!("ClickHouse does not answer: {why}");
+        match self {
+            Self::Unreachable(why) => Diagnosis::without_hint(silent(why)),
+            Self::Tls(fault) => {
+                let (why, hint) = explain(*fault);
+                Diagnosis::new(silent(why), hint)
+            }
+            Self::ClosedAtOnce => {
+                let (why, hint) = explain(TlsFault::ClientRefused);
+                let why =
+                    format!("it closed the connection at once. Over TLS, that may mean that {why}");
+                Diagnosis::new(silent(&why), hint)
+            }
+            // The server's own words run to a page, and name none of weir's settings.
+            Self::Refused { code, .. } if self.is_refused_login() => Diagnosis::new(
+                format!(
+                    "ClickHouse says: Code: {code}. Authentication failed: the user or its \
+                     password is wrong"
+                ),
+                "Check WEIR_CLICKHOUSE_USER, and WEIR_CLICKHOUSE_PASSWORD or WEIR_CLICKHOUSE_AUTH",
+            ),
+            Self::Refused { message, .. } => {
+                Diagnosis::without_hint(format!("ClickHouse says: {message}"))
+            }
+            Self::HeldBack => Diagnosis::without_hint(
+                "the insert was held back, because Kafka did not renew its lease in time",
+            ),
+            Self::Waiting(why) => Diagnosis::without_hint(why),
+        }
+    }
+
+    /// The diagnosis, with a general `hint` unless it has a better one.
+    pub fn diagnosis_or(&self, hint: &str) -> Diagnosis {
+        let mut diagnosis = self.diagnosis();
+        diagnosis.hint.get_or_insert_with(|| hint.into());
+        diagnosis
+    }
+
+    pub(crate) fn from_response(response: &str) -> Self {
         let one_line = response
             .trim()
             .chars()
             .map(|it| if it.is_control() { ' ' } else { it });
         let mut message: String = one_line.take(MESSAGE_LIMIT).collect();
-        if response.contains(IN_VIEW) && !message.contains(IN_VIEW) {
+        let is_in_view = response.contains(IN_VIEW);
+        if is_in_view && !message.contains(IN_VIEW) {
             message += &format!(" … {IN_VIEW}");
         }
         let digits = |rest: &str| {
@@ -163,12 +256,12 @@ impl ClickHouseError {
             .split_once("Code: ")
             .and_then(|(_, rest)| digits(rest))
         {
-            // The server's own words run to a page, and name none of weir's settings.
-            Some(code) if LOGIN_REFUSED.contains(&code) => Self::Refused {
+            Some(code) => Self::Refused {
                 code,
-                message: format!("Code: {code}. {LOGIN_CURE}"),
+                is_in_view,
+                is_in_function: message.contains(IN_FUNCTION),
+                message,
             },
-            Some(code) => Self::Refused { code, message },
             None => Self::Unreachable(message),
         }
     }
@@ -176,46 +269,42 @@ impl ClickHouseError {
 
 impl From<clickhouse::error::Error> for ClickHouseError {
     fn from(error: clickhouse::error::Error) -> Self {
-        match error {
-            clickhouse::error::Error::BadResponse(response) => Self::from_response(&response),
-            other => {
-                let error = anyhow::Error::new(other);
-                Self::Unreachable(match TlsFault::of(&format!("{error:#}")) {
-                    Some(fault) => explain(fault).into(),
-                    None => match error.root_cause().to_string() {
-                        cause if cause == CLOSED_AT_ONCE => format!(
-                            "it closed the connection at once. Over TLS, that may mean that {}",
-                            explain(TlsFault::ClientRefused)
-                        ),
-                        cause => cause,
-                    },
-                })
-            }
+        if let clickhouse::error::Error::BadResponse(response) = &error {
+            return Self::from_response(response);
+        }
+        let error = anyhow::Error::new(error);
+        let cause = error.root_cause().to_string();
+        match TlsFault::of(&format!("{error:#}")) {
+            Some(fault) => Self::Tls(fault),
+            None if cause == CLOSED_AT_ONCE => Self::ClosedAtOnce,
+            None => Self::Unreachable(cause),
         }
     }
 }
 
-fn explain(fault: TlsFault) -> &'static str {
+/// The cause and the hint.
+fn explain(fault: TlsFault) -> (&'static str, &'static str) {
     match fault {
-        TlsFault::WrongName => {
-            "its TLS certificate is for another host. Put one of the certificate's names in \
-             WEIR_CLICKHOUSE_URL"
-        }
-        TlsFault::OutOfDate => {
-            "its TLS certificate has expired, or is not valid yet. Renew it, or correct this \
-             machine's clock"
-        }
-        TlsFault::Untrusted => {
-            "its TLS certificate is not from a CA that weir trusts. Put that CA in \
-             WEIR_CLICKHOUSE_CA_FILE"
-        }
-        TlsFault::ClientRefused => {
-            "it wants a valid TLS client certificate from a CA that it trusts. Give one in \
-             WEIR_CLICKHOUSE_CERT_FILE and WEIR_CLICKHOUSE_KEY_FILE"
-        }
-        TlsFault::NotTls => {
-            "that port does not speak TLS. Put the HTTPS port in WEIR_CLICKHOUSE_URL, or http://"
-        }
+        TlsFault::WrongName => (
+            "its TLS certificate is for another host",
+            "Put one of the certificate's names in WEIR_CLICKHOUSE_URL",
+        ),
+        TlsFault::OutOfDate => (
+            "its TLS certificate has expired, or is not valid yet",
+            "Renew it, or correct this machine's clock",
+        ),
+        TlsFault::Untrusted => (
+            "its TLS certificate is not from a CA that weir trusts",
+            "Put that CA in WEIR_CLICKHOUSE_CA_FILE",
+        ),
+        TlsFault::ClientRefused => (
+            "it wants a valid TLS client certificate from a CA that it trusts",
+            "Give one in WEIR_CLICKHOUSE_CERT_FILE and WEIR_CLICKHOUSE_KEY_FILE",
+        ),
+        TlsFault::NotTls => (
+            "that port does not speak TLS",
+            "Put the HTTPS port in WEIR_CLICKHOUSE_URL, or http://",
+        ),
     }
 }
 

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{ClickHouseError, Inspection, Server, TargetError};
+use super::{ClickHouseError, Client, Inspection, TargetError};
 use crate::delivery::Digest;
 use crate::sql::{Table, TableName};
 
@@ -48,9 +48,9 @@ struct Known {
     seen: Instant,
 }
 
-/// The time since [`Server::stay`].
+/// The time since [`Client::stay`].
 pub struct Stay<'a> {
-    server: &'a Server,
+    server: &'a Client,
     switches: u64,
 }
 
@@ -140,7 +140,7 @@ impl Stay<'_> {
         }
         self.check_in(&state)?;
         let obstacle = match (&found, state.index) {
-            (Err(TargetError::Sink(_)), _) => {
+            (Err(TargetError::ClickHouse(_)), _) => {
                 state.look_has_failed = true;
                 return found;
             }
@@ -161,7 +161,7 @@ impl Stay<'_> {
         let (urls, index) = (self.server.urls(), state.index);
         match obstacle {
             None => found,
-            Some(why) => Err(TargetError::Sink(ClickHouseError::Waiting(format!(
+            Some(why) => Err(TargetError::ClickHouse(ClickHouseError::Waiting(format!(
                 "{name} waits for {}, and is not written through {}: {why}",
                 urls[0], urls[index]
             )))),
@@ -169,7 +169,7 @@ impl Stay<'_> {
     }
 }
 
-impl Server {
+impl Client {
     fn urls(&self) -> &[String] {
         self.connection.access.urls()
     }
@@ -293,7 +293,7 @@ impl Server {
         let found = self.inspect_all(&names).await;
         for (known, found) in tables.values().zip(found.map_err(|it| it.to_string())?) {
             let obstacle = match found {
-                Err(TargetError::Sink(error)) => Some(error.to_string()),
+                Err(TargetError::ClickHouse(error)) => Some(error.to_string()),
                 _ if is_first => None,
                 Err(error) => Some(match &known.token_logs {
                     Err(store) => unshared(store),

@@ -5,6 +5,7 @@ use super::catalog::{Catalog, Entry, REACH_LIMIT};
 use super::server::Defaults;
 use super::shards::{ShardView, Spread};
 use super::stores::setting;
+use crate::error::{Diagnosis, Hint};
 use crate::sql::TableName;
 
 /// Gives the first thing that defeats the guarantee, here or on a shard, with its cure.
@@ -30,16 +31,18 @@ pub(super) fn check_reach(
 }
 
 /// A shard gets the token without the views that the rows have passed.
-fn second_way(distributed: &TableName, catalog: &Catalog) -> Option<String> {
+fn second_way(distributed: &TableName, catalog: &Catalog) -> Option<Diagnosis> {
     let mut name = distributed;
     for _ in 0..catalog.len() {
         let mut feeders = (catalog.iter()).filter(|(_, it)| it.successors().contains(name));
         let (first, _) = feeders.next()?;
         if let Some((second, _)) = feeders.next() {
-            return Some(format!(
-                "rows reach the Distributed table {distributed} through both {first} and \
-                 {second}, and its shards would drop those that come second as a resend. Join the \
-                 two in one view, or give each a table of its own"
+            return Some(Diagnosis::new(
+                format!(
+                    "rows reach the Distributed table {distributed} through both {first} and \
+                     {second}, and its shards would drop those that come second as a resend"
+                ),
+                "Join the two in one view, or give each a table of its own",
             ));
         }
         name = first;
@@ -47,13 +50,15 @@ fn second_way(distributed: &TableName, catalog: &Catalog) -> Option<String> {
     None
 }
 
-fn shard_hazard(name: &TableName, spread: &Spread, shard: &ShardView) -> Option<String> {
+fn shard_hazard(name: &TableName, spread: &Spread, shard: &ShardView) -> Option<Diagnosis> {
     let (local, number, has_copies) = (&spread.local, shard.number, shard.addresses.len() > 1);
     if has_copies && !shard.replicates_itself {
-        return Some(format!(
-            "shard {number} of {name} has several replicas and no internal_replication, so a \
-             failed insert can leave them with different rows. Use Replicated tables, and set \
-             internal_replication to true"
+        return Some(Diagnosis::new(
+            format!(
+                "shard {number} of {name} has several replicas and no internal_replication, so \
+                 a failed insert can leave them with different rows"
+            ),
+            "Use Replicated tables, and set internal_replication to true",
         ));
     }
     shard.nodes.iter().find_map(|node| {
@@ -61,32 +66,37 @@ fn shard_hazard(name: &TableName, spread: &Spread, shard: &ShardView) -> Option<
             |entry: &Entry| entry.engine.ends_with("MergeTree") && !entry.is_replicated();
         let alone = node.catalog.iter().find(|(_, it)| is_alone(it));
         let fault = match alone.filter(|_| has_copies) {
-            _ if !node.catalog.contains_key(local) => format!(
-                "{local} does not exist, or the cluster's user cannot see it. Create it and weir \
-                 resumes by itself"
+            _ if !node.catalog.contains_key(local) => Diagnosis::new(
+                format!("{local} does not exist, or the cluster's user cannot see it"),
+                Hint::Resumes("Create it".into()),
             ),
-            Some((table, _)) => format!(
-                "{table} is not Replicated, so a resend to another replica would be stored \
-                 again. Use a Replicated engine"
+            Some((table, _)) => Diagnosis::new(
+                format!(
+                    "{table} is not Replicated, so a resend to another replica would be stored \
+                     again"
+                ),
+                "Use a Replicated engine",
             ),
             None => hazard(local, &node.catalog, &node.facts.defaults)?,
         };
         let address = &node.address;
-        Some(format!("on shard {number} of {name} ({address}), {fault}"))
+        Some(fault.on(&format!("shard {number} of {name} ({address})")))
     })
 }
 
-fn hazard(root: &TableName, catalog: &Catalog, defaults: &Defaults) -> Option<String> {
+fn hazard(root: &TableName, catalog: &Catalog, defaults: &Defaults) -> Option<Diagnosis> {
     if catalog.len() > REACH_LIMIT {
-        return Some(format!(
-            "an insert into {root} reaches more than {REACH_LIMIT} views and tables. Drop some views"
+        return Some(Diagnosis::new(
+            format!("an insert into {root} reaches more than {REACH_LIMIT} views and tables"),
+            "Drop some views",
         ));
     }
     catalog.iter().find_map(|(name, entry)| {
         if entry.is_view() && entry.create_table_query.is_empty() {
             let quoted = name.quoted();
-            return Some(format!(
-                "this user cannot see which table the view {name} feeds. GRANT SHOW ON {quoted}"
+            return Some(Diagnosis::new(
+                format!("this user cannot see which table the view {name} feeds"),
+                format!("GRANT SHOW ON {quoted}"),
             ));
         }
         if let Some(unseen) = entry
@@ -94,17 +104,20 @@ fn hazard(root: &TableName, catalog: &Catalog, defaults: &Defaults) -> Option<St
             .iter()
             .find(|it| !catalog.contains_key(it))
         {
-            return Some(format!(
-                "{name} feeds {unseen}, which does not exist or which this user cannot see. \
-                 Create it, or GRANT SHOW ON {}",
-                unseen.quoted()
+            return Some(Diagnosis::new(
+                format!(
+                    "{name} feeds {unseen}, which does not exist or which this user cannot see"
+                ),
+                format!("Create it, or GRANT SHOW ON {}", unseen.quoted()),
             ));
         }
-        let (fault, cure) = engine_hazard(entry, name == root, defaults)?;
-        Some(match name == root {
-            true => format!("{name} {fault}. {cure}"),
-            false => format!("{name}, which {root} feeds through a view, {fault}. {cure}"),
-        })
+        let (fault, hint) = engine_hazard(entry, name == root, defaults)?;
+        let cause = if name == root {
+            format!("{name} {fault}")
+        } else {
+            format!("{name}, which {root} feeds through a view, {fault}")
+        };
+        Some(Diagnosis::new(cause, hint))
     })
 }
 

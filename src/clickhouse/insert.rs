@@ -6,7 +6,7 @@ use bytes::Bytes;
 use clickhouse::insert_formatted::InsertFormatted;
 use tokio::sync::watch;
 
-use super::{ClickHouseError, Server, settings};
+use super::{ClickHouseError, Client, settings};
 
 /// The most that is sent, or compressed, at a time.
 const FRAME_SIZE: usize = 256 << 10;
@@ -40,7 +40,7 @@ impl From<ClickHouseError> for InsertFailure {
     }
 }
 
-impl Server {
+impl Client {
     /// If cancelled, the block may still be written, unless its last byte had not left.
     pub async fn insert(
         &self,

@@ -24,10 +24,10 @@ mod target;
 #[cfg(test)]
 mod tests;
 
-pub use error::ClickHouseError;
+pub use error::{ClickHouseError, TargetError};
 pub use insert::{InsertFailure, Lease};
 pub use nodes::Site;
 pub use old_rows::{OLD_ROWS, Receipt};
-pub use server::{Connection, Server};
+pub use server::{Client, Connection};
 pub use settings::{reason_to_ignore, refusal_of_setting};
-pub use target::{Inspection, OwnTable, TRANSACTIONS, TargetError};
+pub use target::{Inspection, OwnTable, TRANSACTIONS};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::{ClickHouseError, Server};
+use super::{ClickHouseError, Client};
 use crate::sql::{Table, quote_text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,7 +24,7 @@ impl<'a> Site<'a> {
 /// By a server's place in `system.clusters`, from 1. The server itself is 0.
 pub type ByNode<T> = BTreeMap<u32, T>;
 
-impl Server {
+impl Client {
     /// A server that has no rows gives an empty list, and one that does not answer gives none.
     pub async fn ask<Row: DeserializeOwned>(
         &self,

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{ClickHouseError, OwnTable, Server, TargetError};
+use super::{ClickHouseError, Client, OwnTable, TargetError};
 use crate::columns::{push_string, push_varint};
 use crate::delivery::{BatchId, Digest};
 use crate::encode::StoredRows;
@@ -12,7 +12,7 @@ pub const OLD_ROWS: OwnTable = OwnTable {
     ddl: include_str!("../../sql/old_rows.sql"),
     name_in_ddl: "weir_old_rows",
     purpose: "the old rows of batches in flight",
-    cure: "Create it as in sql/old_rows.sql and weir resumes by itself",
+    hint: "Create it as in sql/old_rows.sql",
 };
 const FORMAT: u8 = 1;
 
@@ -23,7 +23,7 @@ pub struct Receipt {
     pub digest: Digest,
 }
 
-impl Server {
+impl Client {
     /// Stores `found`, and empties the entries of batches that are settled.
     pub async fn keep_old_rows(
         &self,

@@ -5,11 +5,11 @@ use std::time::Instant;
 use bytes::Bytes;
 use tokio::sync::watch;
 
-use super::{OwnTable, Server, TargetError};
+use super::{Client, OwnTable, TargetError};
 use crate::delivery::Digest;
 use crate::sql::TableName;
 
-impl Server {
+impl Client {
     /// For rows that are harmless to write twice or late, so that any token and lease will do.
     /// It creates the table if need be.
     pub async fn write_own(

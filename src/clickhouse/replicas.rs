@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::catalog::{Entries, Entry};
 use super::nodes::{ByNode, Site, join};
-use super::{ClickHouseError, Server};
+use super::{ClickHouseError, Client};
 use crate::sql::{TableName, quote_text};
 
 const UNKNOWN_IDENTIFIER: u32 = 47;
@@ -30,7 +30,7 @@ impl Replica {
     }
 }
 
-impl Server {
+impl Client {
     pub(super) async fn add_replicas(
         &self,
         site: Site<'_>,

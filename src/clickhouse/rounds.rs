@@ -9,7 +9,7 @@ use tokio::sync::OnceCell;
 
 use super::catalog::{Catalog, REACH_LIMIT, catalog_of, reach_of};
 use super::target::INSPECTED_AT_ONCE;
-use super::{ClickHouseError, Server};
+use super::{ClickHouseError, Client};
 use crate::sql::TableName;
 
 /// How long the first look of a round waits for others.
@@ -26,7 +26,7 @@ pub struct Round {
     read: OnceCell<(usize, Result<Arc<Catalog>, ClickHouseError>)>,
 }
 
-impl Server {
+impl Client {
     /// As [`catalog`](Self::catalog), but it may have other tables too.
     pub(super) async fn shared_catalog(
         &self,

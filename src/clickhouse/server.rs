@@ -3,7 +3,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use clickhouse::Client;
 use clickhouse::query::Query;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -30,7 +29,7 @@ pub struct Connection {
 }
 
 #[derive(Clone)]
-pub struct Server {
+pub struct Client {
     pub(super) connection: Arc<Connection>,
     pub(super) open_round: Arc<OpenRound>,
     pub(super) choice: Arc<Choice>,
@@ -57,7 +56,7 @@ pub(super) struct Defaults {
     pub hides_keeper: AtomicBool,
 }
 
-impl Server {
+impl Client {
     pub fn new(connection: Connection) -> Self {
         Self {
             connection: Arc::new(connection),
@@ -77,7 +76,7 @@ impl Server {
         }
     }
 
-    pub(super) fn client(&self) -> Client {
+    pub(super) fn client(&self) -> clickhouse::Client {
         self.connection.access.client(self.choice.index())
     }
 
@@ -195,7 +194,7 @@ impl Server {
     }
 }
 
-pub(super) async fn ping(client: Client) -> Result<(), ClickHouseError> {
+pub(super) async fn ping(client: clickhouse::Client) -> Result<(), ClickHouseError> {
     let limit = Duration::from_secs(5);
     within(limit, client.query_raw("SELECT 1").execute()).await
 }

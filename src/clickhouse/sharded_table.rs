@@ -3,6 +3,7 @@
 use super::TargetError;
 use super::assess::describe;
 use super::shards::Spread;
+use crate::error::Hint;
 use crate::sql::expression::names_read;
 use crate::sql::{Column, DefaultKind, Sharding, Table};
 
@@ -25,10 +26,10 @@ pub fn over_shards(own: Table, spread: &Spread, has_views: bool) -> Result<Table
         let address = node.address.as_str();
         let theirs = describe(local, entry, &node.catalog, &node.facts.defaults);
         let columns = columns(&own, &theirs, &spread.key).map_err(|fault| {
-            TargetError::Unusable(format!(
-                "{name} does not match {local} on {address}: {fault}. Make the two agree, and \
-                 weir resumes by itself"
-            ))
+            TargetError::unusable(
+                format!("{name} does not match {local} on {address}: {fault}"),
+                Hint::Resumes("Make the two agree,".into()),
+            )
         })?;
         let mut checks = own.checks.clone();
         checks.extend(
@@ -58,10 +59,13 @@ pub fn over_shards(own: Table, spread: &Spread, has_views: bool) -> Result<Table
         first.has_ttl |= table.has_ttl;
         first.feeds_partitioned_view |= table.feeds_partitioned_view;
         if let Some(part) = difference(first, &table) {
-            return Err(TargetError::Unusable(format!(
-                "{local} differs in its {part} between {first_address} and {address}, which are \
-                 both behind {name}. Make them equal, and weir resumes by itself"
-            )));
+            return Err(TargetError::unusable(
+                format!(
+                    "{local} differs in its {part} between {first_address} and {address}, which \
+                     are both behind {name}"
+                ),
+                Hint::Resumes("Make them equal,".into()),
+            ));
         }
     }
     let merged = merged.map(|(_, table)| table);

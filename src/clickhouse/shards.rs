@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::catalog::{Catalog, Entries, Entry, catalog_of, reach_of};
 use super::nodes::{ByNode, Site};
 use super::server::Defaults;
-use super::{ClickHouseError, Server, TargetError, settings};
+use super::{ClickHouseError, Client, TargetError, settings};
 use crate::sql::expression::{lookup_function, unrepeatable_function};
 use crate::sql::{TableName, definition, quote_text, unquote};
 
@@ -92,11 +92,13 @@ impl Declared {
         };
         let key = arguments.get(3).cloned().unwrap_or_default();
         if let Some(function) = unrepeatable_function(&key).or_else(|| lookup_function(&key)) {
-            return Err(TargetError::Unusable(format!(
-                "{name} is a Distributed table whose sharding key calls {function}(), so a resent \
-                 row may go to a shard that has not seen its token. Shard it by its columns \
-                 alone, as in cityHash64(id)"
-            )));
+            return Err(TargetError::unusable(
+                format!(
+                    "{name} is a Distributed table whose sharding key calls {function}(), so a \
+                     resent row may go to a shard that has not seen its token"
+                ),
+                "Shard it by its columns alone, as in cityHash64(id)",
+            ));
         }
         match (text(0), text(1), text(2)) {
             (Some(cluster), Some(database), Some(table)) => Ok(Self {
@@ -104,29 +106,32 @@ impl Declared {
                 local: TableName::new(database, table),
                 key,
             }),
-            _ => Err(TargetError::Unusable(format!(
-                "{name} is a Distributed table that does not name the cluster, the database and \
-                 the table of its shards. Name all three in its engine"
-            ))),
+            _ => Err(TargetError::unusable(
+                format!(
+                    "{name} is a Distributed table that does not name the cluster, the database \
+                     and the table of its shards"
+                ),
+                "Name all three in its engine",
+            )),
         }
     }
 
     pub fn over(self, name: &TableName, cluster: &Cluster) -> Result<Spread, TargetError> {
-        let refuse = |fault: String| {
+        let refuse = |fault: &str, hint: &str| {
             let cluster = &cluster.name;
-            Err(TargetError::Unusable(format!(
-                "{name} is a Distributed table over the cluster {cluster:?}, {fault}"
-            )))
+            let cause =
+                format!("{name} is a Distributed table over the cluster {cluster:?}, {fault}");
+            Err(TargetError::unusable(cause, hint))
         };
         let mut shards = BTreeMap::<u32, ShardView>::new();
         let mut addresses = BTreeSet::new();
         for (number, member) in (1..).zip(&cluster.members) {
             let address = member.address();
             if !addresses.insert(address.clone()) {
-                return refuse(format!(
-                    "which lists {address} twice, so weir cannot tell its shards' tokens apart. \
-                     Give each shard servers of its own"
-                ));
+                let fault = format!(
+                    "which lists {address} twice, so weir cannot tell its shards' tokens apart"
+                );
+                return refuse(&fault, "Give each shard servers of its own");
             }
             let shard = shards.entry(member.shard_num).or_insert(ShardView {
                 number: member.shard_num,
@@ -145,10 +150,14 @@ impl Declared {
             }));
         }
         match shards.len() {
-            0 => refuse("which this server does not have. Add it to remote_servers".into()),
-            2.. if self.key.is_empty() => {
-                refuse("and has no sharding key. Give it one, as in cityHash64(id)".into())
-            }
+            0 => refuse(
+                "which this server does not have",
+                "Add it to remote_servers",
+            ),
+            2.. if self.key.is_empty() => refuse(
+                "and has no sharding key",
+                "Give it one, as in cityHash64(id)",
+            ),
             _ => Ok(Spread {
                 cluster: cluster.name.clone(),
                 local: self.local,
@@ -159,7 +168,7 @@ impl Declared {
     }
 }
 
-impl Server {
+impl Client {
     /// Reads each cluster once, for all the Distributed tables over it.
     pub(super) async fn add_spreads(&self, entries: &mut Entries) {
         let mut by_cluster = BTreeMap::<String, Vec<_>>::new();

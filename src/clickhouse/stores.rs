@@ -8,6 +8,7 @@ use super::settings::FOREGROUND;
 use super::shards::{Node, ShardView, Spread};
 use super::{ClickHouseError, TargetError};
 use crate::delivery::{DedupWatermark, Digest, METADATA_LIMIT, Metadata, Shard, StoreState};
+use crate::error::Diagnosis;
 use crate::sql::expression::names_read;
 use crate::sql::{TableName, definition, quote_name};
 
@@ -68,12 +69,14 @@ pub(super) fn stores_of(
             for (log, mut store) in shard_stores(name, spread, shard)? {
                 let place = format!("shard {} of {name}", shard.number);
                 if let Some(other) = logs.insert(log, place.clone()) {
-                    return Err(TargetError::Unusable(format!(
-                        "{other} and {place} both write to one {}, which would drop the rows \
-                         that come second as a resend. Give each shard a table, or a path in \
-                         Keeper, of its own",
-                        store.state.table
-                    )));
+                    return Err(TargetError::unusable(
+                        format!(
+                            "{other} and {place} both write to one {}, which would drop the \
+                             rows that come second as a resend",
+                            store.state.table
+                        ),
+                        "Give each shard a table, or a path in Keeper, of its own",
+                    ));
                 }
                 let mark = &mut store.state.mark;
                 // A table that was created ON CLUSTER has the same UUID on every shard.
@@ -88,12 +91,14 @@ pub(super) fn stores_of(
         return Err(TargetError::Unusable(vanishing(root)));
     }
     if !logs.is_empty() && Metadata::room_for_ranges(&[(root, stores.len())]) == 0 {
-        return Err(TargetError::Unusable(format!(
-            "an insert into {root} reaches {} tables on its shards, more than the \
-             {METADATA_LIMIT} bytes of Kafka's commit metadata can describe. Use fewer shards, or \
-             fewer views on them",
-            logs.len()
-        )));
+        return Err(TargetError::unusable(
+            format!(
+                "an insert into {root} reaches {} tables on its shards, more than the \
+                 {METADATA_LIMIT} bytes of Kafka's commit metadata can describe",
+                logs.len()
+            ),
+            "Use fewer shards, or fewer views on them",
+        ));
     }
     Ok(stores)
 }
@@ -105,30 +110,37 @@ fn require_same_settings(
     own: &Defaults,
 ) -> Result<(), TargetError> {
     if !own.known_settings.iter().any(|it| it == FOREGROUND) {
-        return Err(TargetError::Unusable(format!(
-            "this ClickHouse has no setting {FOREGROUND}, so it may acknowledge rows for {name} \
-             that no shard has yet. Upgrade it, or write to the local tables"
-        )));
+        return Err(TargetError::unusable(
+            format!(
+                "this ClickHouse has no setting {FOREGROUND}, so it may acknowledge rows for \
+                 {name} that no shard has yet"
+            ),
+            "Upgrade it, or write to the local tables",
+        ));
     }
     for node in spread.nodes() {
         let mut contrary = node.facts.defaults.contrary_settings.iter();
         if let Some(setting) = contrary.find(|it| !own.contrary_settings.contains(it)) {
-            return Err(TargetError::Unusable(format!(
-                "on {}, a shard of {name}, the cluster's user has its own value of {setting}, which \
-                 weir's insert cannot override and which may lose or double rows. Give it the \
-                 value that weir's user has",
-                node.address
-            )));
+            return Err(TargetError::unusable(
+                format!(
+                    "on {}, a shard of {name}, the cluster's user has its own value of \
+                     {setting}, which weir's insert cannot override and which may lose or \
+                     double rows",
+                    node.address
+                ),
+                "Give it the value that weir's user has",
+            ));
         }
     }
     Ok(())
 }
 
-fn vanishing(table: &TableName) -> String {
-    format!(
+fn vanishing(table: &TableName) -> Diagnosis {
+    let cause = format!(
         "{table} is a Null table and no view leads from it to a MergeTree table, so its rows \
-         would vanish. Create the view"
-    )
+         would vanish"
+    );
+    Diagnosis::new(cause, "Create the view")
 }
 
 fn waiting(cause: String) -> TargetError {
@@ -195,8 +207,7 @@ fn shard_stores(
     };
     let mut stores = node_stores(first, spread, shard)?;
     if stores.is_empty() {
-        let fault = vanishing(&spread.local);
-        return Err(TargetError::Unusable(format!("on {place}, {fault}")));
+        return Err(TargetError::Unusable(vanishing(&spread.local).on(&place)));
     }
     let tokens = |stores: &[(String, Store)]| {
         Vec::from_iter((stores.iter()).map(|(log, it)| (log.clone(), it.state.mark.route)))
@@ -204,12 +215,14 @@ fn shard_stores(
     for node in writable {
         let others = node_stores(node, spread, shard)?;
         if tokens(&others) != tokens(&stores) {
-            return Err(TargetError::Unusable(format!(
-                "the replicas {} and {} of {place} do not share their tokens: the tables have \
-                 other paths in Keeper, or the views other UUIDs. Create the tables and views \
-                 ON CLUSTER",
-                first.address, node.address
-            )));
+            return Err(TargetError::unusable(
+                format!(
+                    "the replicas {} and {} of {place} do not share their tokens: the tables \
+                     have other paths in Keeper, or the views other UUIDs",
+                    first.address, node.address
+                ),
+                "Create the tables and views ON CLUSTER",
+            ));
         }
         for ((_, Store { state, .. }), (_, other)) in stores.iter_mut().zip(others) {
             let other = other.state;
@@ -238,11 +251,13 @@ fn node_stores(
                 (table, String::new())
             }
             (None, Some(_)) => {
-                return Err(TargetError::Unusable(format!(
-                    "weir cannot see the path in Keeper of {} on {}. GRANT SELECT ON \
-                     system.replicas to this user and to the cluster's",
-                    state.table, node.address
-                )));
+                return Err(TargetError::unusable(
+                    format!(
+                        "weir cannot see the path in Keeper of {} on {}",
+                        state.table, node.address
+                    ),
+                    "GRANT SELECT ON system.replicas to this user and to the cluster's",
+                ));
             }
         };
         state.shard = Some(Shard {

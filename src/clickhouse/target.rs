@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use super::TargetError;
 use super::assess::assess;
 use super::catalog::reach_of;
-use super::{ClickHouseError, Server};
+use super::{ClickHouseError, Client};
 use crate::delivery::{Digest, TargetState};
+use crate::error::{Diagnosis, Hint};
 use crate::sql::expression::names_read;
 use crate::sql::{Table, TableName};
 
@@ -15,14 +17,14 @@ const DEAD_LETTERS: OwnTable = OwnTable {
     ddl: include_str!("../../sql/dead_letters.sql"),
     name_in_ddl: "weir_dead_letters",
     purpose: "dead letters",
-    cure: "Create it as in sql/dead_letters.sql and weir resumes by itself",
+    hint: "Create it as in sql/dead_letters.sql",
 };
 
 pub const TRANSACTIONS: OwnTable = OwnTable {
     ddl: include_str!("../../sql/transactions.sql"),
     name_in_ddl: "weir_transactions",
     purpose: "source transactions",
-    cure: "Create it as in sql/transactions.sql and weir resumes by itself",
+    hint: "Create it as in sql/transactions.sql",
 };
 
 /// A table that weir creates when it first needs it.
@@ -30,8 +32,8 @@ pub struct OwnTable {
     pub ddl: &'static str,
     pub name_in_ddl: &'static str,
     pub purpose: &'static str,
-    /// For a user who may not create it.
-    pub cure: &'static str,
+    /// What a user who may not create it is told to do.
+    pub hint: &'static str,
 }
 
 #[derive(Clone, Debug)]
@@ -53,36 +55,14 @@ pub struct Inspection {
 #[derive(Default)]
 pub struct FirstLook {
     /// For each table that can never be written, the cause and the cure.
-    pub hazards: Vec<String>,
+    pub hazards: Vec<Diagnosis>,
     /// One of the tables, or one that their views feed, if any has rows. It need not be usable.
     pub with_rows: Option<TableName>,
     /// Those that do not exist, or that this user cannot see.
     pub unseen: Vec<TableName>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum TargetError {
-    #[error(transparent)]
-    Sink(#[from] ClickHouseError),
-    #[error(
-        "table {0} does not exist, or this user cannot see it. Create it and weir resumes by itself"
-    )]
-    Missing(TableName),
-    /// The text gives the cause and the cure.
-    #[error("{0}")]
-    Unusable(String),
-    #[error(
-        "{table} has no deduplication window, so a resent batch would be stored twice, and {why}. \
-         Run this and weir resumes by itself: {alter}"
-    )]
-    NoWindow {
-        table: TableName,
-        why: String,
-        alter: String,
-    },
-}
-
-impl Server {
+impl Client {
     /// Changes nothing.
     pub async fn inspect(&self, name: &TableName) -> Result<Inspection, TargetError> {
         let (stay, defaults) = (self.stay(), self.defaults().await?);
@@ -166,11 +146,14 @@ impl Server {
                 true => ". With no Keeper, leave out ON CLUSTER and do it on each shard",
                 false => "",
             };
-            TargetError::NoWindow {
-                table: inspection.windowless[0].0.clone(),
-                why: why + hint,
-                alter: statements.collect::<Vec<_>>().join("; "),
-            }
+            let cause = format!(
+                "{} has no deduplication window, so a resent batch would be stored twice, and {why}{hint}",
+                inspection.windowless[0].0
+            );
+            TargetError::NoWindow(Diagnosis::new(
+                cause,
+                Hint::Run(statements.collect::<Vec<_>>().join("; ")),
+            ))
         };
         if !alter {
             return Err(no_window(&inspection, "WEIR_ALTER_TABLES is false".into()));
@@ -211,10 +194,13 @@ impl Server {
         let key = found.table.sharding.as_ref().map(|it| names_read(&it.key));
         match key.into_iter().flatten().find(|it| !is_steady(it)) {
             None => Ok(found),
-            Some(column) => Err(TargetError::Unusable(format!(
-                "the sharding key of {name} reads {column}, which may differ in a resent dead \
-                 letter. Shard it by topic, partition or offset"
-            ))),
+            Some(column) => Err(TargetError::unusable(
+                format!(
+                    "the sharding key of {name} reads {column}, which may differ in a resent \
+                     dead letter"
+                ),
+                "Shard it by topic, partition or offset",
+            )),
         }
     }
 
@@ -242,10 +228,10 @@ impl Server {
             Ok(()) => tracing::info!("created {name} for {}", own.purpose),
             Err(error) if error.is_transient() => return Err(error.into()),
             Err(error) => {
-                return Err(TargetError::Unusable(format!(
-                    "weir cannot create {name} for {} ({error}). {}",
-                    own.purpose, own.cure
-                )));
+                return Err(TargetError::unusable(
+                    format!("weir cannot create {name} for {} ({error})", own.purpose),
+                    Hint::Resumes(own.hint.into()),
+                ));
             }
         }
         Ok(())

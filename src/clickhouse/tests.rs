@@ -117,7 +117,7 @@ fn look_through_with(
 fn assert_refused(found: Result<Inspection, TargetError>, waits: bool, part: &str) {
     let error = found.unwrap_err();
     assert!(error.to_string().contains(part), "{error}");
-    let is_passing = matches!(&error, TargetError::Sink(it) if it.is_transient());
+    let is_passing = matches!(&error, TargetError::ClickHouse(it) if it.is_transient());
     assert_eq!(is_passing, waits, "{error}");
 }
 

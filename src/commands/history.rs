@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::Positions;
 use crate::backfill::{HistoryTable, Load, Need, Tracker, stored_of, topic_with_history};
-use crate::clickhouse::Server;
+use crate::clickhouse::Client;
 use crate::config::Config;
 use crate::observe::{HistoryStatus, Phase};
 use crate::record::Partition;
@@ -17,7 +17,7 @@ pub async fn status(config: &Config, positions: &Positions) -> Result<Option<His
     else {
         return Ok(None);
     };
-    let clickhouse = Server::new(config.clickhouse.clone());
+    let clickhouse = Client::new(config.clickhouse.clone());
     let table = HistoryTable::new(&clickhouse, config, topic);
     let tracker = &mut tracker(config, positions, topic);
     if tracker.awaits_load() {
@@ -40,7 +40,7 @@ pub async fn status(config: &Config, positions: &Positions) -> Result<Option<His
 /// For each partition, the offset from which every record is the topic's own.
 pub async fn own_starts(
     config: &Config,
-    clickhouse: &Server,
+    clickhouse: &Client,
     positions: &Positions,
     partitions: &[Partition],
 ) -> Result<BTreeMap<i32, i64>> {

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 use super::letters::LetterId;
 use super::own_rows;
-use crate::clickhouse::{ClickHouseError, OwnTable, Server, TargetError};
+use crate::clickhouse::{ClickHouseError, Client, OwnTable, TargetError};
 use crate::config::Config;
 use crate::delivery::{BatchId, Digest, Insert};
 use crate::sql::TableName;
@@ -21,7 +21,7 @@ const DEFINITION: OwnTable = OwnTable {
     ddl: include_str!("../../sql/redrives.sql"),
     name_in_ddl: "weir_dead_letters_redrives",
     purpose: "the journal of redrives",
-    cure: "Create it under that name as in sql/redrives.sql, and run weir redrive again",
+    hint: "Create it under that name as in sql/redrives.sql",
 };
 /// How long after a look at the journal the last byte of a write that relies on it may leave.
 pub const LEASE: Duration = Duration::from_secs(10);
@@ -81,7 +81,7 @@ struct Row {
 }
 
 pub struct Journal<'a> {
-    clickhouse: &'a Server,
+    clickhouse: &'a Client,
     config: &'a Config,
     topic: &'a str,
     table: TableName,
@@ -105,7 +105,7 @@ impl Head {
 
 impl<'a> Journal<'a> {
     /// Changes nothing.
-    pub async fn open(clickhouse: &'a Server, config: &'a Config, topic: &'a str) -> Result<Self> {
+    pub async fn open(clickhouse: &'a Client, config: &'a Config, topic: &'a str) -> Result<Self> {
         let table = config.routing.journal_of(topic);
         let identity = match clickhouse.inspect(&table).await {
             Ok(found) => found.state.stores.first().map(|store| store.mark.identity),

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::journal::Journal;
 use super::own_rows;
 use crate::batch::DeadLetter;
-use crate::clickhouse::{Server, TargetError};
+use crate::clickhouse::{Client, TargetError};
 use crate::config::Config;
 use crate::record::OwnedRecord;
 use crate::sql::{TableName, quote_text};
@@ -29,7 +29,7 @@ pub struct Letter {
 }
 
 pub struct Letters<'a> {
-    clickhouse: &'a Server,
+    clickhouse: &'a Client,
     config: &'a Config,
     pub is_sharded: bool,
     topic: &'a str,
@@ -53,7 +53,7 @@ impl Letter {
 impl<'a> Letters<'a> {
     /// `None` if the table does not exist.
     pub async fn open(
-        clickhouse: &'a Server,
+        clickhouse: &'a Client,
         config: &'a Config,
         topic: &'a str,
     ) -> Result<Option<Self>> {

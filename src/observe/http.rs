@@ -12,23 +12,23 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use super::{Metrics, Status};
-use crate::clickhouse::Server;
+use crate::clickhouse::Client;
 
 /// Well above the longest that the main loop waits for Kafka.
 const STALL_LIMIT: Duration = Duration::from_secs(120);
 
 pub struct Shared {
-    pub metrics: Metrics,
-    pub clickhouse: Server,
+    pub metrics: Arc<Metrics>,
+    pub clickhouse: Client,
     status: watch::Sender<Status>,
     /// When the main loop last moved. Until it begins, weir only waits for the servers.
     beat: watch::Sender<Option<Instant>>,
 }
 
 impl Shared {
-    pub fn new(metrics: Metrics, clickhouse: Server) -> Self {
+    pub fn new(metrics: Metrics, clickhouse: Client) -> Self {
         Self {
-            metrics,
+            metrics: Arc::new(metrics),
             clickhouse,
             status: watch::Sender::default(),
             beat: watch::Sender::default(),

@@ -1,29 +1,15 @@
 //! The words for each kind of block, written for someone woken at night.
 
 use super::{Blocked, Reason};
+use crate::backfill::Failure;
 use crate::batch::Rejection;
-use crate::clickhouse::{ClickHouseError, TargetError};
+use crate::clickhouse::ClickHouseError;
 use crate::delivery::{BatchId, Doubt, Hold, Insert, Range};
-use crate::record::Partition;
+use crate::record::{Partition, RecordId};
 use crate::sql::TableName;
 
 /// How many offset ranges a message lists.
 const RANGES_SHOWN: usize = 16;
-
-/// `None` for an error that passes by itself.
-pub fn explain_target_error(error: &TargetError) -> Option<Blocked> {
-    let reason = match error {
-        TargetError::Sink(error) if error.is_transient() => return None,
-        TargetError::Sink(error) => {
-            let cure = "Check the user, its password and its grants; weir keeps trying";
-            return Some(Blocked::new(Reason::QueryRefused, error.or_cure(cure)));
-        }
-        TargetError::Missing(_) => Reason::MissingTable,
-        TargetError::Unusable(_) => Reason::UnusableTable,
-        TargetError::NoWindow { .. } => Reason::NoWindow,
-    };
-    Some(Blocked::new(reason, error))
-}
 
 pub fn bad_record(partition: &Partition, offset: i64, rejection: &Rejection) -> Blocked {
     let skip = format!("WEIR_SKIP={partition}/{offset}");
@@ -149,6 +135,27 @@ pub fn windows_full(offset: i64, window_memory: usize) -> Blocked {
 pub fn unreadable_partition(error: &str) -> Blocked {
     let cause = format!("Kafka cannot deliver it ({})", error.escape_debug());
     Blocked::new(Reason::UnreadablePartition, cause).with_hint("weir keeps trying")
+}
+
+/// `place` is where its partition stands, unless a batch in flight needs the file.
+pub fn unreadable_file(failure: &Failure, place: Option<&RecordId>) -> Blocked {
+    let accept = failure.tag.map(|tag| format!("WEIR_HISTORY_ACCEPT={tag}"));
+    let pass = place.map(|place| format!("WEIR_ACCEPT_GAP={place}"));
+    let mut hint = "weir resumes by itself once it can read the listed file".to_owned();
+    if let Some(accept) = &accept {
+        hint += &format!(
+            ". If its earlier lines are the same, go on with it as it is with {accept}. New lines \
+             are then loaded too, unless the switch leaves them to the topic or the file's end is \
+             stored already"
+        );
+    }
+    if let Some(pass) = &pass {
+        hint += &format!(". To go on without the rest of this split, set {pass}");
+    }
+    let blocked = Blocked::new(Reason::HistoryFile, failure.cause.trim_end_matches('.'));
+    blocked
+        .with_hint(hint)
+        .with_settings(accept.into_iter().chain(pass))
 }
 
 pub fn insert_refused(table: &TableName, error: &ClickHouseError) -> Blocked {

@@ -8,7 +8,7 @@ use prometheus::{
     TextEncoder,
 };
 
-use super::{Status, Trouble, gauges};
+use super::{RetryLabel, Status, gauges};
 
 const TOPIC: &[&str] = &["topic"];
 const TABLE: &[&str] = &["table"];
@@ -227,15 +227,14 @@ impl Metrics {
             rebalances,
             families: all,
         };
-        for (cause, troubles) in Trouble::BY_CAUSE {
-            (troubles.iter()).for_each(|trouble| metrics.count_retries(cause, *trouble, 0));
-        }
+        RetryLabel::all().for_each(|label| metrics.count_retries(label, 0));
         Ok(metrics)
     }
 
-    pub fn count_retries(&self, cause: &str, trouble: Trouble, count: u64) {
+    pub fn count_retries(&self, label: RetryLabel, count: u64) {
+        let cause = label.system.name();
         self.retries.with_label_values(&[cause]).inc_by(count);
-        let labels = [cause, trouble.name()];
+        let labels = [cause, label.kind.name()];
         self.retry_errors.with_label_values(&labels).inc_by(count);
     }
 

@@ -8,9 +8,9 @@ mod logging;
 pub mod messages;
 mod metrics;
 mod progress;
+mod retry_label;
 mod spans;
 mod status;
-mod trouble;
 
 pub use blocked::Blocked;
 pub use history::{HistoryStatus, Phase, Switch};
@@ -18,6 +18,6 @@ pub use http::{Shared, serve};
 pub use logging::start_logging;
 pub use metrics::Metrics;
 pub use progress::Progress;
+pub use retry_label::{RetryKind, RetryLabel, System};
 pub use spans::{Span, Spans};
 pub use status::{BlockedStatus, Freshness, Memory, PartitionStatus, Reason, Status};
-pub use trouble::Trouble;

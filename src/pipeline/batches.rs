@@ -6,21 +6,19 @@ use std::time::Instant;
 use tokio::sync::watch;
 
 use super::driver::Pipeline;
-use super::history::unreadable_file;
-use super::jobs::{Cargo, Job, JobId, Report};
+use super::jobs::{Job, JobId, Report};
 use super::ledger::Origin;
-use super::rebuild::{RebuildError, Rebuilding, rebuild};
-use super::restart::Resent;
-use crate::clickhouse::InsertFailure;
 use crate::delivery::{BatchId, Event, InsertResult, Intent, Moment, Notice, Offer, Outcome};
+use crate::error::StepError;
+use crate::observe::Blocked;
 use crate::observe::messages;
-use crate::observe::{Blocked, Reason, Trouble};
 use crate::record::Partition;
 use crate::sql::TableName;
+use crate::write::{InsertError, InsertOutcome, PreparedInsert, RebuiltBatch};
 
 #[derive(Default)]
 pub struct Load {
-    pub cargo: Vec<Cargo>,
+    pub inserts: Vec<PreparedInsert>,
     pub records: usize,
     pub duplicates: usize,
     pub bytes: usize,
@@ -45,7 +43,7 @@ pub struct Batch {
     pending: Option<String>,
     lease: watch::Sender<Instant>,
     job: Option<Job>,
-    /// The index in `cargo` of what is being sent.
+    /// The index in `inserts` of what is being sent.
     sending: usize,
     sent_at: Instant,
 }
@@ -89,7 +87,8 @@ impl Pipeline {
             .iter()
             .find(|it| !it.stored)
             .map(|it| it.name(id));
-        let work = rebuild(self.context.clone(), topic.clone(), intent, !known);
+        let (writer, name) = (self.context.writer.clone(), topic.clone());
+        let work = async move { writer.rebuild(name, &intent, !known).await };
         let batch = Batch {
             pending,
             job: Some(Job::spawn(
@@ -110,14 +109,23 @@ impl Pipeline {
         })
     }
 
-    pub(super) fn rebuilt(&mut self, job: JobId, result: Result<Rebuilding, RebuildError>) {
+    pub(super) fn rebuilt(&mut self, job: JobId, result: Result<RebuiltBatch, StepError>) {
         let Some((id, batch)) = self.finish_job(job) else {
             return;
         };
-        let (name, mut pending) = (batch.topic.clone(), batch.pending.clone());
+        let (name, pending) = (batch.topic.clone(), batch.pending.clone());
         let error = match result {
             Ok(found) => {
-                batch.load = found.load;
+                batch.load = Load {
+                    inserts: found.inserts,
+                    records: found.records,
+                    duplicates: found.duplicates,
+                    bytes: found.bytes,
+                    origin: Origin {
+                        sealing: None,
+                        heads: found.heads,
+                    },
+                };
                 self.ledger.rebuilt(id, &self.batches[&id].load);
                 if let Some(topic) = self.topics.get_mut(&name) {
                     let evidence = found.evidence.into_iter();
@@ -127,37 +135,11 @@ impl Pipeline {
                 }
                 return self.tell(Event::Rebuilt(id, Some(found.rebuilt)));
             }
-            Err(RebuildError::Later(error)) => {
-                pending = None;
-                *error
-            }
             Err(error) => error,
         };
-        let blocked = match &error {
-            RebuildError::Target(error) => messages::explain_target_error(error),
-            RebuildError::Misfit { rejection, .. } => {
-                let message = format!("{error}. Change the table back and weir resumes by itself");
-                Some(messages::with_field(
-                    rejection,
-                    Blocked::new(Reason::BadRecord, message),
-                ))
-            }
-            RebuildError::File(failure) => {
-                (!failure.passes).then(|| unreadable_file(failure, None))
-            }
-            RebuildError::Rerouted => {
-                pending = None;
-                Some(messages::rerouted(id))
-            }
-            RebuildError::Kafka(_) | RebuildError::Later(_) => None,
-        };
-        let (cause, trouble) = match &error {
-            RebuildError::Kafka(_) => ("kafka", Trouble::Reread),
-            RebuildError::Target(error) => ("clickhouse", error.into()),
-            _ => ("clickhouse", Trouble::Table),
-        };
-        self.ledger.failed(id, cause, trouble);
-        match blocked {
+        let (triage, pending) = (error.triage(), pending.filter(|_| error.is_resolvable()));
+        self.ledger.failed(id, triage.label);
+        match triage.disposition.into_block() {
             Some(blocked) => self.hold_batch(id, &name, pending, blocked),
             None => self.set_back(&name, error.to_string()),
         }
@@ -174,9 +156,9 @@ impl Pipeline {
         let found = self.batches.get_mut(&id).and_then(|batch| {
             batch.sending = batch
                 .load
-                .cargo
+                .inserts
                 .iter()
-                .position(|it| it.part.table == *table)?;
+                .position(|it| it.table() == table)?;
             Some(batch)
         });
         let Some(batch) = found else {
@@ -186,15 +168,9 @@ impl Pipeline {
             *pending = name;
         }
         batch.sent_at = Instant::now();
-        let Cargo { part, suspect, .. } = batch.load.cargo[batch.sending].clone();
-        let (clickhouse, lease) = (self.context.clickhouse.clone(), batch.lease.subscribe());
-        let work = async move {
-            (clickhouse.insert(&part.statement, &part.block, &token, lease.clone())).await?;
-            match suspect {
-                Some(suspect) => suspect.confirm(&clickhouse, &part, &token, lease).await,
-                None => Ok(Resent::Stored),
-            }
-        };
+        let insert = batch.load.inserts[batch.sending].clone();
+        let (writer, lease) = (self.context.writer.clone(), batch.lease.subscribe());
+        let work = async move { writer.send(&insert, &token, lease).await };
         batch.job = Some(Job::spawn(
             &self.context,
             &self.mailbox,
@@ -203,41 +179,42 @@ impl Pipeline {
         ));
     }
 
-    pub(super) fn inserted(&mut self, job: JobId, result: Result<Resent, InsertFailure>) {
+    pub(super) fn inserted(&mut self, job: JobId, result: Result<InsertOutcome, InsertError>) {
         let Some((id, batch)) = self.finish_job(job) else {
             return;
         };
-        let Cargo {
-            part,
-            has_views,
-            suspect,
-            ..
-        } = &batch.load.cargo[batch.sending];
+        let insert = &batch.load.inserts[batch.sending];
         let (name, table, pending) = (
             batch.topic.clone(),
-            part.table.clone(),
+            insert.table().clone(),
             batch.pending.clone(),
         );
         let failure = match result {
-            Ok(resent @ (Resent::Stored | Resent::Repaired)) => {
-                let (took, again) = (batch.sent_at.elapsed(), matches!(resent, Resent::Repaired));
+            Ok(resent @ (InsertOutcome::Stored | InsertOutcome::Repaired)) => {
+                let (took, again) = (
+                    batch.sent_at.elapsed(),
+                    matches!(resent, InsertOutcome::Repaired),
+                );
                 self.ledger.inserted(id, &table, took, again);
                 return self.tell(Event::Inserted(id, InsertResult::Stored));
             }
-            Ok(Resent::Short(found)) => {
-                let blocked = messages::swallowed(&table, found, part.fingerprint.rows);
+            Ok(InsertOutcome::Short(found)) => {
+                let blocked = messages::swallowed(&table, found, insert.fingerprint().rows);
                 self.hold_batch(id, &name, pending, blocked);
                 return self.tell(Event::Inserted(id, InsertResult::Unknown));
             }
             Err(failure) => failure,
         };
-        let outcome = match suspect.is_none() && failure.wrote_nothing(*has_views) {
+        let outcome = match failure.wrote_nothing {
             true => InsertResult::NotWritten,
             false => InsertResult::Unknown,
         };
-        self.ledger.failed(id, "insert", (&failure.error).into());
+        let error = StepError::from(failure);
+        let triage = error.triage();
+        self.ledger.failed(id, triage.label);
+        let blocked = triage.disposition.into_block();
         let refusals = self.topics.get_mut(&name).map_or(0, |topic| {
-            topic.refusals = if failure.error.is_transient() {
+            topic.refusals = if blocked.is_none() {
                 0
             } else {
                 topic.refusals.saturating_add(1)
@@ -245,14 +222,9 @@ impl Pipeline {
             topic.refusals
         });
         // One refusal may only mean that the table changed a moment ago.
-        if refusals > 1 {
-            let blocked = messages::insert_refused(&table, &failure.error);
-            self.hold_batch(id, &name, pending, blocked);
-        } else {
-            self.set_back(
-                &name,
-                format!("an insert into {table} failed: {}", failure.error),
-            );
+        match blocked.filter(|_| refusals > 1) {
+            Some(blocked) => self.hold_batch(id, &name, pending, blocked),
+            None => self.set_back(&name, error.to_string()),
         }
         self.tell(Event::Inserted(id, outcome));
     }
@@ -287,7 +259,7 @@ impl Pipeline {
 
     pub(super) fn notice(&mut self, notice: Notice) {
         if let Notice::Settled { intent, .. } = &notice {
-            self.context.lookups.settled(intent);
+            self.context.writer.settled(intent);
         }
         match notice {
             Notice::Settled {

@@ -23,7 +23,7 @@ use crate::batch::Workers;
 use crate::config::Config;
 use crate::delivery::{BatchId, Command, Delivery, Event, Moment, Settings, VERDICT_LIFE};
 use crate::kafka::{Offsets, Reader};
-use crate::observe::{Blocked, Reason, Trouble};
+use crate::observe::{Blocked, Reason, RetryKind};
 use crate::record::Partition;
 
 /// How often timers are checked while records flow, and while none do.
@@ -165,7 +165,7 @@ impl Pipeline {
                 // The member or the reader may be refused while the survey's connection lasts.
                 let failure = wholeness.err().map(|error| format!("{error:#}"));
                 match failure.or_else(|| self.context.config.kafka.auth.failure()) {
-                    Some(message) => self.kafka_failed(Trouble::Survey, message),
+                    Some(message) => self.kafka_failed(RetryKind::Survey, message),
                     None => self.reporter.kafka_error = None,
                 }
             }

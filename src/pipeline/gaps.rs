@@ -2,12 +2,12 @@
 
 use super::batches::Load;
 use super::driver::Pipeline;
-use super::jobs::blank_intent;
 use crate::batch::Stop;
 use crate::delivery::Range;
 use crate::observe::Blocked;
 use crate::observe::messages;
 use crate::record::{Partition, RecordId};
+use crate::write::blank_intent;
 
 enum Gap {
     /// Kafka has the offset after all, as after a change of leader.

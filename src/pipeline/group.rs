@@ -11,7 +11,7 @@ use super::driver::Pipeline;
 use super::topic::Topic;
 use crate::delivery::{Checkpoint, CommitResult, CommittedOffset, Event, Metadata, Moment, Note};
 use crate::kafka::{Commit, CommitError, Kafka, Member, Rebalance};
-use crate::observe::Trouble;
+use crate::observe::RetryKind;
 use crate::record::Partition;
 
 /// How long the group is kept waiting, so that a batch need not be finished by the next owner.
@@ -170,7 +170,7 @@ impl Pipeline {
             Ok(positions)
         });
         if let Err(error) = &positions {
-            self.kafka_failed(Trouble::Offsets, format!("{error:#}"));
+            self.kafka_failed(RetryKind::Offsets, format!("{error:#}"));
         }
         self.tell(Event::Fetched(positions.ok()));
     }
@@ -222,12 +222,12 @@ impl Pipeline {
         let result = match self.timed(step, || self.group.member.commit(&offsets)) {
             Ok(()) => CommitResult::Confirmed,
             Err(error @ CommitError::Failed(_)) => {
-                self.kafka_failed(Trouble::Commit, format!("a commit failed: {error}"));
+                self.kafka_failed(RetryKind::Commit, format!("a commit failed: {error}"));
                 CommitResult::Failed
             }
             Err(error @ CommitError::Unsettled(_)) => {
                 self.kafka_failed(
-                    Trouble::Commit,
+                    RetryKind::Commit,
                     format!("joining the group again after a commit failed: {error}"),
                 );
                 CommitResult::Unsettled

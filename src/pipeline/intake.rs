@@ -8,16 +8,18 @@ use anyhow::Result;
 
 use super::batches::Load;
 use super::driver::Pipeline;
-use super::jobs::{Job, JobId, Looked, Prepared, Report, blank_intent, look_and_prepare};
+use super::jobs::{Job, JobId, Looked, Report};
 use super::ledger::Origin;
 use super::survey::Survey;
 use super::topic::Waiting;
 use crate::batch::{SealReason, Sealed};
 use crate::clickhouse::TargetError;
 use crate::delivery::{METADATA_LIMIT, Metadata, Moment};
+use crate::error::StepError;
 use crate::kafka::Offsets;
-use crate::observe::{Reason, Trouble};
+use crate::observe::Reason;
 use crate::record::Partition;
+use crate::write::{Prepared, blank_intent};
 
 /// Of batches being prepared or written at once.
 const CONCURRENT_BATCHES: usize = 16;
@@ -229,22 +231,18 @@ impl Pipeline {
             };
             evolver.has_one_partition = has(0) && !has(1);
         }
-        let look = topic.next_look(name, sealed, self.context.now());
-        let work = look_and_prepare(self.context.clone(), look);
+        let (request, seen) = (topic.next_look(name, sealed), self.context.now());
+        let writer = self.context.writer.clone();
+        let work = async move { (seen, writer.inspect(request).await) };
         let job = Job::spawn(&self.context, &self.mailbox, work, Report::Looked);
         topic.looking = Some((job, waiting));
     }
 
-    pub(super) fn looked(
-        &mut self,
-        job: JobId,
-        Looked {
-            seen,
-            targets,
-            refusals,
-            prepared,
-        }: Looked,
-    ) {
+    pub(super) fn looked(&mut self, job: JobId, (seen, inspected): Looked) {
+        let (targets, refusals, prepared) = match inspected {
+            Ok(found) => (Ok(found.targets), found.refusals, found.prepared),
+            Err(error) => (Err(error), BTreeMap::new(), None),
+        };
         let now = self.context.now();
         let Some((name, topic, waiting)) = self.topics.iter_mut().find_map(|(name, topic)| {
             let (_, waiting) = topic.looking.take_if(|(running, _)| running.id() == job)?;
@@ -258,7 +256,7 @@ impl Pipeline {
             let (mut violations, mut suspects) = (BTreeMap::new(), None);
             let fit = |prepared| fit_for_kafka(prepared, topic.bookmark_bytes);
             match prepared.map(|prepared| prepared.and_then(fit)) {
-                Some(Ok(Prepared::Ready(intent, cargo))) => {
+                Some(Ok(Prepared::Ready(intent, inserts))) => {
                     let Waiting {
                         records,
                         duplicates,
@@ -268,7 +266,7 @@ impl Pipeline {
                     ready = Some((
                         intent,
                         Load {
-                            cargo,
+                            inserts,
                             records,
                             duplicates,
                             bytes,
@@ -276,8 +274,8 @@ impl Pipeline {
                         },
                     ));
                 }
-                Some(Ok(Prepared::Violations(found))) => violations = found,
-                Some(Ok(Prepared::Throws(rows))) => suspects = Some(rows),
+                Some(Ok(Prepared::Rejected(found))) => violations = found,
+                Some(Ok(Prepared::TooManyRows(rows))) => suspects = Some(rows),
                 Some(Err(error)) => batch_error = Some(error),
                 None => {}
             }
@@ -294,7 +292,8 @@ impl Pipeline {
         match targets {
             Ok(targets) => {
                 if let Some(error) = targets.values().find_map(|it| it.as_ref().err()) {
-                    self.context.count_retry("clickhouse", error.into());
+                    self.context
+                        .count_retry(StepError::from(error.clone()).triage().label);
                 }
                 tables.extend(targets.keys().cloned());
                 self.ledger.looked_at(&name, &tables);
@@ -309,7 +308,8 @@ impl Pipeline {
             Err(error) => topic.look_error = Some(error.into()),
         }
         if let Some(error) = topic.look_error.as_ref().or(batch_error.as_ref()) {
-            self.context.count_retry("clickhouse", Trouble::from(error));
+            self.context
+                .count_retry(StepError::from(error.clone()).triage().label);
             topic.batch_error = batch_error.or(topic.batch_error.take());
             topic.pause(now);
             let message = topic.retrying();
@@ -338,10 +338,13 @@ fn fit_for_kafka(prepared: Prepared, spare: usize) -> Result<Prepared, TargetErr
     if let Prepared::Ready(intent, _) = &prepared
         && !Metadata::can_hold(intent, spare)
     {
-        return Err(TargetError::Unusable(format!(
-            "its views and shards have more tables than the {METADATA_LIMIT} bytes of Kafka's \
-             commit metadata can describe. Drop some views"
-        )));
+        return Err(TargetError::unusable(
+            format!(
+                "its views and shards have more tables than the {METADATA_LIMIT} bytes of \
+                 Kafka's commit metadata can describe"
+            ),
+            "Drop some views",
+        ));
     }
     Ok(prepared)
 }

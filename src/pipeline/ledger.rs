@@ -13,7 +13,7 @@ use super::batches::Load;
 use crate::batch::{Head, Oldest, Sealed, Sealing};
 use crate::delivery::{BatchId, Delivery, Intent, Moment, Range};
 use crate::encode::Tally;
-use crate::observe::{Metrics, Span, Spans, Trouble};
+use crate::observe::{Metrics, RetryLabel, Span, Spans};
 use crate::record::is_position;
 use crate::sql::TableName;
 
@@ -113,10 +113,11 @@ impl Ledger {
     }
 
     /// The server's words stay out of the span, because they may quote rows.
-    pub fn failed(&mut self, batch: BatchId, cause: &'static str, trouble: Trouble) {
-        self.context.count_retry(cause, trouble);
+    pub fn failed(&mut self, batch: BatchId, label: RetryLabel) {
+        self.context.count_retry(label);
+        let cause = label.system.name();
         if let Some(entry) = self.entries.get_mut(&batch) {
-            let error = KeyValue::new("error.type", trouble.name());
+            let error = KeyValue::new("error.type", label.kind.name());
             entry.event("retry", || vec![KeyValue::new("weir.cause", cause), error]);
         }
     }
@@ -236,14 +237,13 @@ impl Entry {
             sealing: self.origin.sealing.or(load.origin.sealing),
             heads: load.origin.heads.clone(),
         };
-        let parts = load.cargo.iter().map(|cargo| &cargo.part);
-        for part in parts.filter(|part| part.fingerprint.rows > 0) {
+        for insert in load.inserts.iter().filter(|it| it.fingerprint().rows > 0) {
             let share = Share {
-                rows: part.fingerprint.rows,
-                bytes: part.block.iter().map(|chunk| chunk.len()).sum(),
-                tallies: part.tallies.clone(),
+                rows: insert.fingerprint().rows,
+                bytes: insert.bytes(),
+                tallies: insert.tallies().to_vec(),
             };
-            self.tables.insert(part.table.clone(), share);
+            self.tables.insert(insert.table().clone(), share);
         }
     }
 

@@ -19,12 +19,8 @@ mod intake;
 mod jobs;
 mod lag;
 mod ledger;
-mod old_rows;
-mod rebuild;
 mod renewal;
 mod report;
-mod restart;
-mod shape;
 mod start;
 mod survey;
 mod topic;
@@ -41,12 +37,13 @@ use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::backfill::Splits;
-use crate::clickhouse::Server;
+use crate::clickhouse::Client;
 use crate::config::{BadSetting, Config, Listen};
 use crate::delivery::Moment;
 use crate::kafka::MetadataClient;
-use crate::observe::{self, Memory, Metrics, Shared, Status, Trouble};
+use crate::observe::{self, Memory, Metrics, RetryLabel, Shared, Status};
 use crate::process::dedup::DedupMemory;
+use crate::write::TableWriter;
 
 pub enum Ending {
     Done,
@@ -56,18 +53,18 @@ pub enum Ending {
 
 /// What the main thread and its jobs have in common.
 struct Context {
-    config: Config,
-    clickhouse: Server,
-    metadata: MetadataClient,
+    config: Arc<Config>,
+    clickhouse: Client,
+    metadata: Arc<MetadataClient>,
     /// What the dedup windows of all topics have taken.
     dedup_memory: Arc<DedupMemory>,
     shared: Arc<Shared>,
     runtime: Handle,
     epoch: Instant,
     stopping: AtomicBool,
-    lookups: old_rows::Lookups,
+    writer: TableWriter,
     /// The group's history load, once it is known.
-    history: OnceLock<Arc<Splits>>,
+    history: Arc<OnceLock<Arc<Splits>>>,
 }
 
 impl Context {
@@ -79,8 +76,8 @@ impl Context {
         self.stopping.load(Ordering::Relaxed)
     }
 
-    fn count_retry(&self, cause: &str, trouble: Trouble) {
-        self.shared.metrics.count_retries(cause, trouble, 1);
+    fn count_retry(&self, label: RetryLabel) {
+        self.shared.metrics.count_retries(label, 1);
     }
 
     fn blank_status(&self) -> Status {
@@ -98,18 +95,28 @@ impl Context {
 }
 
 pub fn run(config: Config, runtime: &Handle) -> Result<Ending> {
-    let clickhouse = Server::new(config.clickhouse.clone());
+    let clickhouse = Client::new(config.clickhouse.clone());
+    let metadata = Arc::new(MetadataClient::new(&config.kafka)?);
+    let shared = Arc::new(Shared::new(Metrics::new()?, clickhouse.clone()));
+    let (config, epoch, history) = (Arc::new(config), Instant::now(), Arc::new(OnceLock::new()));
     let context = Arc::new(Context {
-        metadata: MetadataClient::new(&config.kafka)?,
-        shared: Arc::new(Shared::new(Metrics::new()?, clickhouse.clone())),
+        writer: TableWriter::new(
+            config.clone(),
+            clickhouse.clone(),
+            metadata.clone(),
+            shared.metrics.clone(),
+            epoch,
+            history.clone(),
+        ),
         dedup_memory: DedupMemory::new(config.memory.dedup),
+        metadata,
+        shared,
         clickhouse,
         config,
         runtime: runtime.clone(),
-        epoch: Instant::now(),
+        epoch,
         stopping: AtomicBool::new(false),
-        lookups: old_rows::Lookups::new(),
-        history: OnceLock::new(),
+        history,
     });
     context.shared.publish(context.blank_status());
     runtime.block_on(async {

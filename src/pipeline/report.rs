@@ -13,7 +13,8 @@ use crate::delivery::{Moment, OwnedPartition};
 use crate::format::Passed;
 use crate::kafka::is_compacted;
 use crate::observe::{
-    Blocked, BlockedStatus, PartitionStatus, Progress, Reason, Trouble, messages,
+    Blocked, BlockedStatus, PartitionStatus, Progress, Reason, RetryKind, RetryLabel, System,
+    messages,
 };
 use crate::process::route::LOST_TOMBSTONES;
 use crate::record::{Partition, is_position};
@@ -152,8 +153,9 @@ fn refusal_in(blocked: &BlockedStatus) -> Option<String> {
 }
 
 impl Pipeline {
-    pub(super) fn kafka_failed(&mut self, trouble: Trouble, message: String) {
-        self.context.count_retry("kafka", trouble);
+    pub(super) fn kafka_failed(&mut self, trouble: RetryKind, message: String) {
+        self.context
+            .count_retry(RetryLabel::new(System::Kafka, trouble));
         if self.reporter.kafka_error.as_ref() != Some(&message) {
             tracing::warn!("Kafka is in trouble, and weir keeps trying: {message}");
         }

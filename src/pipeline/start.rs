@@ -1,6 +1,5 @@
 //! What is settled once, before the group is joined.
 
-use std::collections::BTreeSet;
 use std::thread;
 use std::time::Duration;
 
@@ -11,13 +10,9 @@ use super::history::History;
 use super::survey::Survey;
 use crate::clickhouse::ClickHouseError;
 use crate::config::{BadSetting, Start};
+use crate::error::StepError;
 use crate::kafka::Offsets;
-use crate::observe::{Status, Trouble};
-use crate::process::route::Route;
-use crate::sql::TableName;
-use crate::target::tables_in_reach;
-
-const FIRST_LOOK_TIMEOUT: Duration = Duration::from_secs(5);
+use crate::observe::Status;
 
 pub struct Beginning {
     pub survey: Survey,
@@ -39,10 +34,10 @@ pub fn survey_and_check(context: &Context) -> Result<Option<Beginning>> {
         if message != last_message {
             tracing::warn!("cannot start yet, and will keep trying: {message}");
         }
-        match error.downcast_ref::<ClickHouseError>() {
-            Some(error) => context.count_retry("clickhouse", error.into()),
-            None => context.count_retry("kafka", Trouble::Survey),
-        }
+        let error = error
+            .downcast::<ClickHouseError>()
+            .map_or_else(StepError::Metadata, StepError::from);
+        context.count_retry(error.triage().label);
         context.shared.publish(Status {
             retrying: Some(message.clone()),
             ..context.blank_status()
@@ -67,7 +62,7 @@ fn attempt(context: &Context) -> Result<Beginning> {
     }
     let routes: Vec<_> = topics.iter().map(|topic| config.route_of(topic)).collect();
     let guards_rows = is_new_group && config.start.is_none();
-    if let Some(table) = context.runtime.block_on(check_targets(context, &routes, guards_rows))?
+    if let Some(table) = context.runtime.block_on(context.writer.check_targets( &routes, guards_rows))?
         // Another process may have begun meanwhile, and written those rows.
         && metadata.committed(&partitions)?.is_empty()
     {
@@ -105,54 +100,4 @@ fn attempt(context: &Context) -> Result<Beginning> {
         starts,
         history,
     })
-}
-
-/// With `guards_rows`, gives a table that has rows and that a route may lead to.
-pub(super) async fn check_targets(
-    context: &Context,
-    routes: &[Route],
-    guards_rows: bool,
-) -> Result<Option<TableName>> {
-    let clickhouse = &context.clickhouse;
-    let mut tables: BTreeSet<_> = routes.iter().filter_map(Route::table).cloned().collect();
-    let all_are_known = routes.iter().all(|route| route.table().is_some());
-    let mut subject = tables
-        .first()
-        .map_or("any target".into(), ToString::to_string);
-    // Each topic has its own look later, so one table's shards must not hold up the others.
-    let patience = match guards_rows || tables.len() < 2 {
-        true => Duration::MAX,
-        false => FIRST_LOOK_TIMEOUT,
-    };
-    let looking = async {
-        if guards_rows && !all_are_known {
-            tables.extend(tables_in_reach(clickhouse, routes).await?);
-        }
-        let look = clickhouse
-            .first_look(&Vec::from_iter(tables.clone()))
-            .await?;
-        for table in look.unseen.iter().filter(|_| guards_rows) {
-            subject = table.to_string();
-            clickhouse.prove_absent(table).await?;
-        }
-        Ok::<_, ClickHouseError>(look)
-    };
-    let Ok(look) = tokio::time::timeout(patience, looking).await else {
-        tracing::warn!("starting with no answer about the tables from ClickHouse or its shards");
-        return Ok(None);
-    };
-    match look {
-        // A target that cannot be written blocks only its topic, unless there is no other.
-        Ok(look) if all_are_known && look.hazards.len() == tables.len().max(1) => {
-            Err(BadSetting(format!("WEIR_TABLE: {}", look.hazards.join(". "))).into())
-        }
-        Ok(look) => Ok(look.with_rows.filter(|_| guards_rows)),
-        Err(_) if !guards_rows => Ok(None),
-        Err(error) if error.is_transient() => Err(error.into()),
-        Err(error) => Err(BadSetting(format!(
-            "the group has no offsets, and weir cannot see whether {subject} has rows. {}",
-            error.or_cure("Check WEIR_CLICKHOUSE_USER, its password and its grants")
-        ))
-        .into()),
-    }
 }

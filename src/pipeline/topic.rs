@@ -4,20 +4,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::jobs::{Job, Look};
+use super::jobs::Job;
 use super::ledger::Origin;
-use super::shape::Refusals;
 use super::truncate::Truncate;
 use crate::batch::{Batcher, Policy, Sealed, Stop};
 use crate::clickhouse::TargetError;
 use crate::config::{Config, OnError};
 use crate::delivery::{BatchId, Metadata, Moment, Range};
+use crate::error::StepError;
 use crate::observe::Blocked;
-use crate::observe::messages::explain_target_error;
 use crate::process::Evolver;
 use crate::process::dedup::DedupMemory;
 use crate::sql::TableName;
-use crate::target::{Target, Targets};
+use crate::write::{InspectRequest, Refusals, Target, Targets};
 
 /// How often a table that blocks something is looked at, in case it was cured.
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
@@ -143,7 +142,7 @@ impl Topic {
     }
 
     /// It covers the tables of the batch, and of every record that waits.
-    pub fn next_look(&mut self, topic: Arc<str>, sealed: Option<Sealed>, now: Moment) -> Look {
+    pub fn next_look(&mut self, topic: Arc<str>, sealed: Option<Sealed>) -> InspectRequest {
         let batcher = &self.batcher;
         let waiters: Vec<_> = batcher.waiters().cloned().collect();
         let names = (waiters.iter().map(|waiter| &waiter.table))
@@ -154,12 +153,11 @@ impl Topic {
         let of_batch = sealed.iter().flat_map(|sealed| &sealed.tables);
         tables.extend(of_batch.map(|(table, rows)| (table.clone(), Some(rows.plan.clone()))));
         self.probe = tables.keys().next().cloned();
-        Look {
+        InspectRequest {
             topic,
             tables,
             waiters,
             sealed,
-            seen: now,
         }
     }
 
@@ -273,4 +271,11 @@ impl Topic {
             .map(ToString::to_string)
             .or_else(|| self.setback.clone())
     }
+}
+
+fn explain_target_error(error: &TargetError) -> Option<Blocked> {
+    StepError::from(error.clone())
+        .triage()
+        .disposition
+        .into_block()
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use super::Report;
 use crate::batch::{Rejection, Sealed, Slice, without_identity};
-use crate::clickhouse::Server;
+use crate::clickhouse::Client;
 use crate::commands::Positions;
 use crate::commands::output::counted;
 use crate::config::{Config, OnError, Start};
@@ -18,7 +18,7 @@ use crate::process::dedup::DedupMemory;
 use crate::process::route::{BadRoute, Destination, Route, Router};
 use crate::record::{OwnedRecord, Partition, RecordId};
 use crate::sql::{DefaultKind, TableName};
-use crate::target::violations;
+use crate::write::Inspector;
 
 const OFFSETS: i64 = 1000;
 const PARTITIONS: usize = 16;
@@ -149,7 +149,7 @@ impl Records {
     pub async fn sample(
         &self,
         config: &Config,
-        clickhouse: &Server,
+        clickhouse: &Client,
         topic: &str,
         plan: &Arc<Plan>,
     ) -> Result<Sample> {
@@ -198,7 +198,9 @@ impl Records {
                 .collect();
         }
         let now = jiff::Timestamp::now().as_millisecond();
-        let broken = violations(clickhouse, config, &rows.seal(), now).await;
+        let broken = Inspector::new(clickhouse, config)
+            .violations(&rows.seal(), now)
+            .await;
         let broken = broken.context("cannot test the CHECK constraints")?;
         (sample.rejections).extend(broken.into_iter().map(|(at, why)| (place(topic, at), why)));
         Ok(sample)

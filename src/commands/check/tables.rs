@@ -5,10 +5,10 @@ use serde::Deserialize;
 
 use super::Report;
 use crate::batch::DEAD_LETTER_COLUMNS;
-use crate::clickhouse::{ClickHouseError, Inspection, Server, TargetError};
+use crate::clickhouse::{ClickHouseError, Client, Inspection, TargetError};
 use crate::config::Config;
 use crate::sql::{TableName, quote_text};
-use crate::target::{Target, plan_for};
+use crate::write::Target;
 
 /// Below this, other inserts may push a token out before a crashed batch is sent again.
 const SMALL_WINDOW: u64 = 1000;
@@ -25,7 +25,7 @@ const SYSTEM_TABLES: [&str; 6] = [
 
 pub struct Tables<'a> {
     pub config: &'a Config,
-    pub clickhouse: Server,
+    pub clickhouse: Client,
 }
 
 #[derive(Deserialize)]
@@ -42,7 +42,7 @@ pub fn start_required(table: &TableName) -> String {
 
 impl<'a> Tables<'a> {
     pub async fn connect(report: &mut Report, config: &'a Config) -> Result<Option<Self>> {
-        let clickhouse = Server::new(config.clickhouse.clone());
+        let clickhouse = Client::new(config.clickhouse.clone());
         let url = clickhouse.url();
         let version = async {
             clickhouse.ping().await?;
@@ -55,7 +55,7 @@ impl<'a> Tables<'a> {
             }
             Err(error) => {
                 let cure = "Check WEIR_CLICKHOUSE_URL, the user and its password";
-                report.fail(format!("{url}: {}", error.or_cure(cure)))?;
+                report.fail(format!("{url}: {}", error.diagnosis_or(cure)))?;
                 return Ok(None);
             }
         }
@@ -65,7 +65,7 @@ impl<'a> Tables<'a> {
         Ok(Some(tables))
     }
 
-    pub fn clickhouse(&self) -> &Server {
+    pub fn clickhouse(&self) -> &Client {
         &self.clickhouse
     }
 
@@ -152,7 +152,7 @@ impl<'a> Tables<'a> {
         if let Some(store) = filled.filter(|_| needs_start) {
             report.fail(start_required(&store.table))?;
         }
-        let target = match plan_for(inspection, self.config, None) {
+        let target = match Target::new(inspection, self.config, None) {
             Ok(target) => target,
             Err(error) => return report.fail(error.to_string()).map(|()| None),
         };

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::shape::Forecast;
 use super::tables::Tables;
 use super::{Report, sample};
-use crate::clickhouse::{ClickHouseError, Server, TargetError};
+use crate::clickhouse::{ClickHouseError, Client, TargetError};
 use crate::commands::Positions;
 use crate::config::{Config, OnError};
 use crate::encode::Plan;
@@ -16,7 +16,7 @@ use crate::kafka::{MetadataClient, is_compacted};
 use crate::process::route::{LOST_TOMBSTONES, Route};
 use crate::record::Partition;
 use crate::sql::TableName;
-use crate::target::tables_in_reach;
+use crate::write::tables_in_reach;
 
 struct Checker<'a> {
     report: &'a mut Report,
@@ -67,7 +67,7 @@ pub async fn check_topics(
 }
 
 async fn table_with_rows(
-    clickhouse: &Server,
+    clickhouse: &Client,
     routes: &[Route],
 ) -> Result<Option<TableName>, ClickHouseError> {
     let tables = tables_in_reach(clickhouse, routes).await?;

@@ -16,14 +16,14 @@ use self::pipeline::Pipeline;
 use self::report::{Level, Report};
 use super::Outcome;
 use super::output::{escape, print};
-use crate::clickhouse::{Connection, Server};
+use crate::clickhouse::{Client, Connection};
 use crate::config::{Args, BadSetting, Import};
 use crate::sql::TableName;
 use crate::sql::lexer::tokens;
 
 pub async fn import(args: &Args, connection: Connection, request: &Import) -> Result<Outcome> {
     let table = table_name(&request.kafka_table, &args.clickhouse_database)?;
-    let pipeline = Pipeline::read(&Server::new(connection), &table).await?;
+    let pipeline = Pipeline::read(&Client::new(connection), &table).await?;
     let report = report_on(&pipeline, args.clickhouse_cluster.as_deref());
     if request.json {
         print(&serde_json::to_string_pretty(&report)?)?;

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::engine::{Engine, Listing, Pairs, Surroundings};
-use crate::clickhouse::{ClickHouseError, Inspection, Server, TargetError};
+use crate::clickhouse::{ClickHouseError, Client, Inspection, TargetError};
 use crate::sql::{TableName, quote_text};
 
 /// Of the Kafka tables that are searched for the same group.
@@ -90,7 +90,7 @@ struct Named<T> {
 }
 
 impl Pipeline {
-    pub async fn read(server: &Server, table: &TableName) -> Result<Self> {
+    pub async fn read(server: &Client, table: &TableName) -> Result<Self> {
         let (database, name) = (quote_text(&table.database), quote_text(&table.name));
         let found = listings(server, &format!("database = {database} AND name = {name}")).await?;
         let Some(own) = found.first() else {
@@ -140,7 +140,7 @@ impl Pipeline {
             columns: server.query(&columns).await?,
             views: listings(server, &format!("0{}", String::from_iter(readers))).await?,
             targets: match server.inspect_as_null(table).await {
-                Err(TargetError::Sink(error)) => return Err(error.into()),
+                Err(TargetError::ClickHouse(error)) => return Err(error.into()),
                 other => other.map(Targets::from).map_err(|error| error.to_string()),
             },
             profile: pairs(server, profile).await?,
@@ -157,7 +157,7 @@ impl Pipeline {
     }
 }
 
-async fn listings(server: &Server, condition: &str) -> Result<Vec<Listing>, ClickHouseError> {
+async fn listings(server: &Client, condition: &str) -> Result<Vec<Listing>, ClickHouseError> {
     let sql = format!(
         "SELECT database, name, toString(uuid) AS uuid, engine, engine_full, create_table_query, \
          as_select, arrayZip(dependencies_database, dependencies_table) AS readers \
@@ -167,7 +167,7 @@ async fn listings(server: &Server, condition: &str) -> Result<Vec<Listing>, Clic
 }
 
 /// What this user may not read is left out, and reported where a definition needs it.
-async fn surroundings(server: &Server) -> Result<Surroundings, ClickHouseError> {
+async fn surroundings(server: &Client) -> Result<Surroundings, ClickHouseError> {
     const MACROS: &str = "SELECT macro AS name, substitution AS value FROM system.macros";
     const COLLECTIONS: &str = "SELECT name, collection AS value FROM system.named_collections";
     // The server counts a collection's brokers and topics among its secrets.
@@ -190,7 +190,7 @@ fn unless_refused<T>(answer: Result<T, ClickHouseError>) -> Result<Option<T>, Cl
 }
 
 async fn pairs<T: DeserializeOwned>(
-    server: &Server,
+    server: &Client,
     sql: &str,
 ) -> Result<BTreeMap<String, T>, ClickHouseError> {
     let rows = server.query::<Named<T>>(sql).await?;

@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::batch::{Limits, Part, Rejection, Sealed, Slice, TableBlock};
-use crate::clickhouse::Server;
+use crate::batch::{Limits, Rejection, Sealed, Slice, TableBlock};
+use crate::clickhouse::Client;
 use crate::commands::letters::{Letter, Position};
 use crate::config::Config;
 use crate::encode::{BadRecord, Encoder, Plan, Rows};
-use crate::target::violations;
+use crate::write::{Inspector, PreparedInsert, Target};
 
 /// What the next batch takes of some letters, and what it leaves.
 pub struct Load {
     pub letters: Vec<Letter>,
-    pub part: Part,
+    pub insert: PreparedInsert,
     pub refused: Vec<(Position, Rejection)>,
     /// If the batch is full, the last letter that was looked at.
     pub last: Option<Position>,
@@ -32,21 +32,23 @@ pub struct Misfit {
 type Traced = (TableBlock, BTreeMap<(i32, i64), usize>);
 
 pub async fn load(
-    clickhouse: &Server,
+    clickhouse: &Client,
     config: &Config,
-    plan: &Arc<Plan>,
+    target: &Target,
     (topic, time_ms): (&str, i64),
     offered: Vec<Letter>,
 ) -> Result<Load> {
+    let plan = &target.plan;
     let (mut letters, mut refused, last) = sort_out(plan, topic, offered, config.batch_limits);
     loop {
         let (block, indexes) = seal(plan, topic, &letters)?;
-        let broken = violations(clickhouse, config, &block, time_ms).await?;
+        let broken = Inspector::new(clickhouse, config)
+            .violations(&block, time_ms)
+            .await?;
         if broken.is_empty() {
-            let part = block.part(time_ms, 0);
             return Ok(Load {
                 letters,
-                part,
+                insert: PreparedInsert::of_rows(block, target, time_ms, 0),
                 refused,
                 last,
             });

@@ -30,13 +30,13 @@ use super::journal::Journal;
 use super::letters::Letters;
 use super::output::{escape, say};
 use super::{Outcome, kafka_failure};
-use crate::clickhouse::{Server, TargetError};
+use crate::clickhouse::{Client, TargetError};
 use crate::config::Config;
 use crate::kafka::MetadataClient;
 use crate::sql::quote_text;
 
 pub async fn redrive(config: &Config) -> Result<Outcome> {
-    let clickhouse = Server::new(config.clickhouse.clone());
+    let clickhouse = Client::new(config.clickhouse.clone());
     clickhouse
         .ping()
         .await
@@ -61,7 +61,7 @@ pub async fn redrive(config: &Config) -> Result<Outcome> {
 
 /// `None` if there was nothing to do.
 async fn redrive_topic(
-    clickhouse: &Server,
+    clickhouse: &Client,
     config: &Config,
     topic: &str,
 ) -> Result<Option<Outcome>> {
@@ -81,7 +81,7 @@ async fn redrive_topic(
 }
 
 /// Letters outlive their topic, so Kafka is asked only if nothing else can name the tables.
-async fn topics(clickhouse: &Server, config: &Config) -> Result<BTreeSet<String>> {
+async fn topics(clickhouse: &Client, config: &Config) -> Result<BTreeSet<String>> {
     #[derive(Deserialize)]
     struct Row {
         topic: String,

@@ -4,18 +4,18 @@ use std::time::Instant;
 
 use tokio::sync::watch;
 
-use crate::batch::Part;
-use crate::clickhouse::{InsertFailure, Server};
+use crate::clickhouse::Client;
 use crate::commands::journal::{Entry, Head, Journal, LEASE, State};
+use crate::write::{InsertError, InsertOutcome, PreparedInsert};
 
 /// `head` is the announcement. `deadline` is when the verdict that allowed a resend lapses.
 pub async fn send(
-    clickhouse: &Server,
+    clickhouse: &Client,
     journal: &Journal<'_>,
     (head, entry): (&Head, &Entry),
-    part: &Part,
+    insert: &PreparedInsert,
     deadline: Option<Instant>,
-) -> Result<(), InsertFailure> {
+) -> Result<InsertOutcome, InsertError> {
     let until = |head: &Head| (head.seen + LEASE).min(deadline.unwrap_or(head.seen + LEASE));
     let (holder, lease) = watch::channel(until(head));
     let token = entry.intent.token();
@@ -37,7 +37,7 @@ pub async fn send(
         }
     };
     tokio::select! {
-        sent = clickhouse.insert(&part.statement, &part.block, &token, lease) => sent,
+        sent = insert.send(clickhouse,  &token, lease) => sent,
         never = renew => never,
     }
 }

@@ -7,22 +7,21 @@ use anyhow::{Result, bail, ensure};
 use super::load::seal;
 use super::send::send;
 use super::turn::{Turn, next_turn, unusable};
-use crate::batch::Part;
-use crate::clickhouse::{ClickHouseError, InsertFailure, Server};
+use crate::clickhouse::{ClickHouseError, Client};
 use crate::commands::Outcome;
 use crate::commands::journal::{Entry, Head, Intent, Journal, State, TOKEN_IN_USE};
 use crate::commands::letters::{LetterId, Letters, Position};
 use crate::commands::output::{counted, escape, say};
 use crate::config::Config;
-use crate::delivery::{Answer, Digest, Insert, Resolution, VERDICT_LIFE, Verdict, judge};
-use crate::target::{Target, look};
+use crate::delivery::{Answer, Digest, Resolution, VERDICT_LIFE, Verdict};
+use crate::write::{InsertError, Inspector, PreparedInsert};
 
 const MAX_LETTERS: usize = 10_000;
 const REFUSALS_SHOWN: usize = 20;
 const BEFORE_ALL: Position = (-1, -1);
 
 pub struct Redrive<'a> {
-    clickhouse: &'a Server,
+    clickhouse: &'a Client,
     config: &'a Config,
     topic: &'a str,
     letters: Letters<'a>,
@@ -51,7 +50,7 @@ enum Step {
 
 impl<'a> Redrive<'a> {
     pub fn new(
-        clickhouse: &'a Server,
+        clickhouse: &'a Client,
         config: &'a Config,
         topic: &'a str,
         letters: Letters<'a>,
@@ -169,12 +168,12 @@ impl<'a> Redrive<'a> {
             Ok(turn) => turn,
             Err(why) => return Ok(Step::Stopped(why)),
         };
-        let Some((letters, part, target)) = insert else {
+        let Some((letters, part)) = insert else {
             self.pass(last, refused);
             return Ok(Step::Moved);
         };
         let entry = Entry {
-            state: match part.fingerprint.rows {
+            state: match part.fingerprint().rows {
                 0 => State::Applied,
                 _ => State::Announced,
             },
@@ -182,7 +181,7 @@ impl<'a> Redrive<'a> {
             intent: Intent {
                 batch: Digest(getrandom::u64()?),
                 time_ms,
-                insert: Insert::new(part.table.clone(), part.fingerprint, &target.state),
+                insert: part.announcement(),
             },
         };
         let Some(head) = self.journal.append(head, &entry).await? else {
@@ -196,7 +195,7 @@ impl<'a> Redrive<'a> {
         match self.send(&head, &entry, &part, None).await {
             Ok(()) => Ok(Step::Moved),
             // Anyone else who sent it would have added an entry, so this fails unless none has.
-            Err(failure) if failure.wrote_nothing(target.has_views) => {
+            Err(failure) if failure.wrote_nothing => {
                 match (
                     self.conclude(&head, &entry, State::Withdrawn).await?,
                     failure.error,
@@ -241,22 +240,24 @@ impl<'a> Redrive<'a> {
             Err(ClickHouseError::Waiting(_)) => return Ok(Step::Waiting),
             settled => settled?,
         }
-        let Target { plan, state, .. } =
-            match look(self.clickhouse, self.config, &insert.table, None).await {
-                Ok(target) => target,
-                Err(error) => return stop(unusable(error)?),
-            };
-        let part = match seal(&plan, self.topic, &letters) {
-            Ok((block, _)) => block.part(*time_ms, 0),
+        let target = match Inspector::new(self.clickhouse, self.config)
+            .inspect(&insert.table, None)
+            .await
+        {
+            Ok(target) => target,
+            Err(error) => return stop(unusable(error)?),
+        };
+        let part = match seal(&target.plan, self.topic, &letters) {
+            Ok((block, _)) => PreparedInsert::of_rows(block, &target, *time_ms, 0),
             Err(misfit) => return stop(misfit.to_string()),
         };
-        let again = match judge(insert, &part.fingerprint, &state) {
+        let again = match part.judge(insert) {
             Verdict::SameToken(again) => again,
             Verdict::NewToken => return self.conclude(head, entry, State::Withdrawn).await,
             Verdict::InDoubt(doubt) => return stop(doubt.to_string()),
         };
         // A late first attempt would meet no token in the table partitions that these rows miss.
-        if !state.idempotent && !part.fingerprint.has_same_rows(&insert.fingerprint) {
+        if !target.state.idempotent && !part.fingerprint().has_same_rows(&insert.fingerprint) {
             if entry.state != State::Fenced {
                 tracing::info!(
                     "batch {batch} now has other rows, and waits {VERDICT_LIFE:?} for an earlier \
@@ -287,9 +288,9 @@ impl<'a> Redrive<'a> {
         &mut self,
         head: &Head,
         entry: &Entry,
-        part: &Part,
+        part: &PreparedInsert,
         deadline: Option<Instant>,
-    ) -> Result<(), InsertFailure> {
+    ) -> Result<(), InsertError> {
         send(
             self.clickhouse,
             &self.journal,
@@ -351,7 +352,7 @@ impl<'a> Redrive<'a> {
 }
 
 /// After an insert that may have written something.
-fn failed(entry: &Entry, failure: InsertFailure) -> Result<Step> {
+fn failed(entry: &Entry, failure: InsertError) -> Result<Step> {
     match failure.error {
         ClickHouseError::HeldBack
         | ClickHouseError::Refused {

@@ -3,17 +3,16 @@
 use anyhow::Result;
 
 use super::load::load;
-use crate::batch::Part;
-use crate::clickhouse::{Server, TargetError};
+use crate::clickhouse::{Client, TargetError};
 use crate::commands::letters::{Letter, Position};
 use crate::config::Config;
 use crate::process::route::{Destination, Route, Router};
 use crate::sql::TableName;
-use crate::target::{Target, look};
+use crate::write::{Inspector, PreparedInsert};
 
 pub struct Turn {
     /// `None` if no letter fits.
-    pub insert: Option<(Vec<Letter>, Part, Target)>,
+    pub insert: Option<(Vec<Letter>, PreparedInsert)>,
     /// In order, up to `last`, with the reasons.
     pub refused: Vec<(Position, String)>,
     /// Every letter up to here is in the insert or refused.
@@ -33,7 +32,7 @@ struct Choice {
 
 /// The inner error says why the topic's only table cannot be written.
 pub async fn next_turn(
-    clickhouse: &Server,
+    clickhouse: &Client,
     config: &Config,
     (topic, time_ms): (&str, i64),
     offered: Vec<Letter>,
@@ -44,13 +43,16 @@ pub async fn next_turn(
     let choice = choose(&route, topic, offered);
     let (mut refused, mut insert) = (choice.refused, None);
     if let Some(table) = &choice.table {
-        match look(clickhouse, config, table, None).await {
+        match Inspector::new(clickhouse, config)
+            .inspect(table, None)
+            .await
+        {
             Ok(target) => {
                 let batch = (topic, time_ms);
-                let load = load(clickhouse, config, &target.plan, batch, choice.letters).await?;
+                let load = load(clickhouse, config, &target, batch, choice.letters).await?;
                 refused.extend(load.refused.iter().map(|(at, why)| (*at, why.to_string())));
                 last = load.last.unwrap_or(last);
-                insert = (!load.letters.is_empty()).then_some((load.letters, load.part, target));
+                insert = (!load.letters.is_empty()).then_some((load.letters, load.insert));
             }
             Err(error) if route.table().is_some() => return unusable(error).map(Err),
             Err(error) => {
@@ -78,10 +80,8 @@ pub async fn next_turn(
 /// The cause, for a table that an operator must cure.
 pub fn unusable(error: TargetError) -> Result<String> {
     match error {
-        TargetError::Sink(error) => Err(error.into()),
-        other => Ok(other
-            .to_string()
-            .replace("weir resumes by itself", "redrive again")),
+        TargetError::ClickHouse(error) => Err(error.into()),
+        other => Ok(other.diagnosis().text("redrive again")),
     }
 }
 

@@ -16,7 +16,7 @@ use self::targets::Targets;
 use super::output::say;
 use super::{Outcome, Positions};
 use crate::backfill::Stored as Commit;
-use crate::clickhouse::Server;
+use crate::clickhouse::Client;
 use crate::config::{AuditStart, BadSetting, Config};
 use crate::delivery::Metadata;
 use crate::kafka::{MetadataClient, Reader, is_compacted};
@@ -34,7 +34,7 @@ type Ranges = BTreeMap<Partition, Range<i64>>;
 struct Audit<'a> {
     config: &'a Config,
     from: &'a AuditStart,
-    clickhouse: Server,
+    clickhouse: Client,
     metadata: MetadataClient,
     positions: Positions,
 }
@@ -50,7 +50,7 @@ pub async fn verify(config: &Config, from: &AuditStart) -> Result<Outcome> {
         let reason = format!("--from cannot be {place}: WEIR_TOPICS has no such partition");
         return Err(BadSetting(reason).into());
     }
-    let clickhouse = Server::new(config.clickhouse.clone());
+    let clickhouse = Client::new(config.clickhouse.clone());
     clickhouse
         .ping()
         .await

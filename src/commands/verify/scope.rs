@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use crate::target::Target;
+use crate::write::Target;
 
 const LINEAGE: [&str; 3] = ["_topic", "_partition", "_offset"];
 

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::Ranges;
 use super::findings::Expected;
-use crate::clickhouse::Server;
+use crate::clickhouse::Client;
 use crate::commands::journal::Journal;
 use crate::commands::letters::Letters;
 use crate::config::Config;
@@ -35,7 +35,7 @@ pub enum Letter {
 }
 
 pub struct Stored<'a> {
-    clickhouse: &'a Server,
+    clickhouse: &'a Client,
     config: &'a Config,
     topic: &'a str,
     sources: Vec<Source>,
@@ -79,7 +79,7 @@ impl Source {
 
 impl<'a> Stored<'a> {
     pub fn new(
-        clickhouse: &'a Server,
+        clickhouse: &'a Client,
         config: &'a Config,
         topic: &'a str,
         tables: &[Arc<Table>],

@@ -8,13 +8,13 @@ use anyhow::{Result, anyhow};
 use super::findings::Expected;
 use super::scope::Scope;
 use crate::batch::Slice;
-use crate::clickhouse::{Inspection, Server, TargetError};
+use crate::clickhouse::{Client, Inspection, TargetError};
 use crate::config::Config;
 use crate::process::Tables;
 use crate::process::route::Destination;
 use crate::record::Record;
 use crate::sql::{Table, TableName};
-use crate::target::{plan_for, tables_in_reach};
+use crate::write::{Target, tables_in_reach};
 
 const SCRATCH_BYTES: usize = 1 << 20;
 
@@ -35,7 +35,7 @@ pub struct Targets {
 impl Targets {
     /// With the scope of each table. It fails if a topic's only table cannot be audited.
     pub async fn find(
-        clickhouse: &Server,
+        clickhouse: &Client,
         config: &Config,
         topic: &str,
     ) -> Result<(Self, Vec<Scope>)> {
@@ -62,7 +62,7 @@ impl Targets {
             .flat_map(fed_by_views)
             .collect();
         for (inspection, name) in inspections.into_iter().zip(names) {
-            let found = match inspection.and_then(|it| plan_for(it, config, None)) {
+            let found = match inspection.and_then(|it| Target::new(it, config, None)) {
                 Ok(_) if fed.contains(&name) => Err(anyhow!(
                     "a view feeds {name}, whose rows cannot be told from those that weir wrote"
                 )),

@@ -12,10 +12,10 @@ use crate::backfill::{
 };
 use crate::clickhouse::TargetError;
 use crate::config::Start;
+use crate::error::Diagnosis;
 use crate::format::{Format, TimeField};
 use crate::kafka::{Reader, is_compacted};
 use crate::observe::Blocked;
-use crate::pipeline::start::check_targets;
 use crate::record::RecordId;
 
 /// A time that is further ahead is a mistake, and a cut there would pass over the whole topic.
@@ -101,10 +101,12 @@ impl Planner {
     /// Kafka forgets the offsets of an idle group and of a deleted topic. ClickHouse remembers.
     fn was_loaded(&self) -> Result<bool, TargetError> {
         let routes = [self.context.config.route_of(&self.reading.topic)];
-        let has_rows = || self.wait(check_targets(&self.context, &routes, true));
+        let has_rows = || self.wait(self.context.writer.check_targets(&routes, true));
         match self.wait(self.table().last_switch())? {
             Some(_) => Ok(has_rows()
-                .map_err(|error| TargetError::Unusable(format!("{error:#}")))?
+                .map_err(|error| {
+                    TargetError::Unusable(Diagnosis::without_hint(format!("{error:#}")))
+                })?
                 .is_some()),
             None => Ok(false),
         }

@@ -16,7 +16,6 @@ use anyhow::Result;
 use self::planner::{Errand, Planner};
 use self::progress::Progress;
 use self::stops::Holdup;
-pub use self::stops::file as unreadable_file;
 use super::Context;
 use super::driver::Pipeline;
 use crate::backfill::{

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::task::JoinHandle;
 
 use super::History;
-use super::stops::{self, Holdup};
+use super::stops::Holdup;
 use crate::backfill::HistoryTable;
 use crate::delivery::Moment;
 use crate::observe::BlockedStatus;
@@ -244,7 +244,10 @@ impl Pipeline {
                 let place = RecordId { partition, offset };
                 let is_accepted = self.context.config.accepted_gaps.contains(&place);
                 let failure = self.failure_at(&place).filter(|_| !is_accepted)?;
-                Some(stops::file(failure, Some(&place)))
+                Some(crate::observe::messages::unreadable_file(
+                    failure,
+                    Some(&place),
+                ))
             }),
             _ => None,
         }

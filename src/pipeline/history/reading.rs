@@ -1,11 +1,7 @@
 //! From the files into the topic's batcher.
 
-use tokio::task::spawn_blocking;
-
 use super::History;
-use crate::batch::DeadLetter;
 use crate::delivery::Moment;
-use crate::pipeline::Context;
 use crate::pipeline::driver::Pipeline;
 use crate::record::{Partition, is_position};
 
@@ -46,23 +42,5 @@ impl Pipeline {
             }
         }
         has_read
-    }
-}
-
-impl Context {
-    /// Puts the file and line in front of the error of each dead letter that has them.
-    pub(in crate::pipeline) async fn name_lines(&self, letters: &mut [DeadLetter]) {
-        let Some(splits) = self.history.get().filter(|_| !letters.is_empty()) else {
-            return;
-        };
-        let places = letters.iter().map(|it| it.record.offset);
-        let (splits, places) = (splits.clone(), Vec::from_iter(places));
-        let name = move |at| is_position(at).then(|| splits.name_exactly(at));
-        let names = spawn_blocking(|| Vec::from_iter(places.into_iter().map(name))).await;
-        for (letter, name) in letters.iter_mut().zip(names.unwrap_or_default()) {
-            if let Some(name) = name {
-                letter.error = format!("{name}: {}", letter.error);
-            }
-        }
     }
 }

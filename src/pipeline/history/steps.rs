@@ -6,8 +6,8 @@ use crate::delivery::{Moment, OwnedPartition, Range};
 use crate::observe::Blocked;
 use crate::pipeline::batches::Load;
 use crate::pipeline::driver::Pipeline;
-use crate::pipeline::jobs::blank_intent;
 use crate::record::{Partition, RecordId};
+use crate::write::blank_intent;
 
 impl Pipeline {
     /// A partition that has lost its seam stands still, and with it the switch.

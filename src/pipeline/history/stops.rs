@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use crate::backfill::PlanError;
 use crate::backfill::files::FileError;
-use crate::backfill::{Failure, PlanError};
 use crate::clickhouse::TargetError;
 use crate::delivery::Digest;
-use crate::observe::messages::explain_target_error;
+use crate::error::StepError;
 use crate::observe::{Blocked, Reason};
 use crate::record::RecordId;
 
@@ -27,25 +27,21 @@ impl From<PlanError> for Holdup {
     fn from(error: PlanError) -> Self {
         match error {
             PlanError::Setting(problem) => Self::Setting(problem),
-            // Until the list is fixed, a file may change as it likes.
-            PlanError::Passing(_)
-            | PlanError::File(FileError::Unreachable { .. } | FileError::Changed { .. }) => {
-                Self::Passing(error.to_string())
-            }
-            PlanError::File(error) => {
-                let message = format!(
-                    "{}. Nothing is loaded yet, and weir keeps trying",
-                    error.to_string().trim_end_matches('.')
-                );
-                Self::Blocked(Blocked::new(Reason::HistoryFile, message).into())
-            }
+            PlanError::Passing(_) => Self::Passing(error.to_string()),
+            PlanError::File(error) => StepError::from(error).into(),
         }
     }
 }
 
 impl From<TargetError> for Holdup {
     fn from(error: TargetError) -> Self {
-        let blocked = explain_target_error(&error);
+        StepError::from(error).into()
+    }
+}
+
+impl From<StepError> for Holdup {
+    fn from(error: StepError) -> Self {
+        let blocked = error.triage().disposition.into_block();
         blocked.map_or_else(
             || Self::Passing(error.to_string()),
             |it| Self::Blocked(it.into()),
@@ -96,28 +92,6 @@ pub fn gap(
         settings: vec![accept],
         ..Blocked::new(Reason::Gap, message)
     })
-}
-
-/// `place` is where its partition stands, unless a batch in flight needs the file.
-pub fn file(failure: &Failure, place: Option<&RecordId>) -> Blocked {
-    let accept = failure.tag.map(|tag| format!("WEIR_HISTORY_ACCEPT={tag}"));
-    let pass = place.map(|place| format!("WEIR_ACCEPT_GAP={place}"));
-    let cause = failure.cause.trim_end_matches('.');
-    let mut message = format!("{cause}. weir resumes by itself once it can read the listed file");
-    if let Some(accept) = &accept {
-        message += &format!(
-            ". If its earlier lines are the same, go on with it as it is with {accept}. New lines \
-             are then loaded too, unless the switch leaves them to the topic or the file's end is \
-             stored already"
-        );
-    }
-    if let Some(pass) = &pass {
-        message += &format!(". To go on without the rest of this split, set {pass}");
-    }
-    Blocked {
-        settings: accept.into_iter().chain(pass).collect(),
-        ..Blocked::new(Reason::HistoryFile, message)
-    }
 }
 
 /// For what the last check of the files has found, with the number of further ones.

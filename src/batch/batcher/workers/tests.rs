@@ -125,13 +125,13 @@ fn story(seed: u64, workers: &mut Workers) -> String {
             writeln!(story, "{:?} {:?}", sealed.heads, sealed.sealing).unwrap();
             for rows in sealed.tables.into_values() {
                 let offsets = Vec::from_iter(rows.shares.iter().map(|it| it.row_offsets.clone()));
-                let part = rows.seal().part(0, 0);
-                writeln!(story, "{:?}", part.tallies).unwrap();
+                let sealed = rows.seal();
+                writeln!(story, "{:?}", sealed.tallies).unwrap();
                 writeln!(
                     story,
                     "{offsets:?} {:?} {:?}",
-                    part.fingerprint,
-                    part.block.concat()
+                    sealed.fingerprint(0),
+                    sealed.block.chunks.concat()
                 )
                 .unwrap();
             }

@@ -1,8 +1,8 @@
-//! What a rebuild is to build, and by which route.
+//! Which tables a rebuild builds rows for, and by which route.
 
-use super::RebuildError;
 use crate::config::Config;
 use crate::delivery::{Intent, Remainder};
+use crate::error::StepError;
 use crate::process::route::Route;
 use crate::sql::TableName;
 
@@ -13,10 +13,10 @@ pub struct Scope {
 }
 
 impl Scope {
-    pub fn of(config: &Config, topic: &str, intent: &Intent) -> Result<Self, RebuildError> {
+    pub fn of(config: &Config, topic: &str, intent: &Intent) -> Result<Self, StepError> {
         let route = config.route_of(topic);
         if intent.is_rolling() && route.digest() != intent.routing {
-            return Err(RebuildError::Rerouted);
+            return Err(StepError::Rerouted(intent.batch));
         }
         let remainder = Remainder::of(intent, config.dead_letter_table_of(topic));
         Ok(Self {
@@ -30,10 +30,12 @@ impl Scope {
         })
     }
 
-    pub fn blame(&self, table: &TableName, error: RebuildError) -> RebuildError {
-        match self.listed.contains(table) {
-            true => error,
-            false => RebuildError::Later(error.into()),
+    /// Marks an error about a table that the intent does not list, since no answer can settle it.
+    pub fn blame(&self, table: &TableName, error: StepError) -> StepError {
+        if self.listed.contains(table) {
+            error
+        } else {
+            StepError::Unlisted(error.into())
         }
     }
 }

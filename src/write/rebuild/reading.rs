@@ -6,26 +6,26 @@ use std::sync::Arc;
 
 use anyhow::Context as _;
 
-use super::RebuildError;
 use super::scope::Scope;
 use crate::batch::{Rejection, Sealed, Slice, misfit};
 use crate::clickhouse::TargetError;
 use crate::delivery::Range;
+use crate::error::StepError;
 use crate::kafka::Reader;
-use crate::pipeline::Context;
 use crate::process::Tables;
 use crate::process::dedup::Duplicates;
 use crate::process::route::{Destination, Router};
-use crate::record::{Partition, Record, is_position};
+use crate::record::{Partition, Record, RecordId, is_position};
 use crate::schema::CreateTable;
 use crate::sql::TableName;
+use crate::write::inputs::Inputs;
 
 /// Beyond this many tables, one that only dead letters were meant for is not asked for the reason.
 const MAX_EXPLAINED: usize = 64;
 
 #[derive(Clone)]
 pub struct Reading {
-    pub context: Arc<Context>,
+    pub inputs: Inputs,
     pub topic: Arc<str>,
     pub ranges: Vec<Range>,
     pub scope: Arc<Scope>,
@@ -33,7 +33,7 @@ pub struct Reading {
 }
 
 impl Reading {
-    pub async fn find_duplicates(self) -> Result<Self, RebuildError> {
+    pub async fn find_duplicates(self) -> Result<Self, StepError> {
         blocking(move || {
             let offsets = |it: &Range| {
                 (
@@ -43,16 +43,15 @@ impl Reading {
             };
             let of_kafka = self.ranges.iter().filter(|it| !is_position(it.start));
             let ranges = of_kafka.map(offsets).collect();
-            let duplicates =
-                Duplicates::read(&self.context.config, &self.context.metadata, &ranges);
-            let duplicates = Arc::new(duplicates.map_err(RebuildError::Kafka)?);
+            let duplicates = Duplicates::read(&self.inputs.config, &self.inputs.kafka, &ranges);
+            let duplicates = Arc::new(duplicates.map_err(StepError::Reread)?);
             Ok(Self { duplicates, ..self })
         })
         .await
     }
 
     /// Each table, with whether its rows are to be built. The others explain dead letters.
-    pub async fn find_tables(self) -> Result<BTreeMap<TableName, bool>, RebuildError> {
+    pub async fn find_tables(self) -> Result<BTreeMap<TableName, bool>, StepError> {
         let scope = self.scope.clone();
         if let Some(table) = scope.route.table() {
             return Ok([(table.clone(), scope.remainder.wants(table))].into());
@@ -82,7 +81,7 @@ impl Reading {
     }
 
     /// Also says whether retention has passed the start of a range.
-    pub async fn encode(self, mut tables: Tables) -> Result<(Sealed, bool), RebuildError> {
+    pub async fn encode(self, mut tables: Tables) -> Result<(Sealed, bool), StepError> {
         blocking(move || {
             let blank = |it: &Range| (it.partition, Slice::new(it.partition, it.start));
             let mut slices: BTreeMap<_, _> = self.ranges.iter().map(blank).collect();
@@ -105,8 +104,8 @@ impl Reading {
     /// Tells whether the history files have brought a record of the topic.
     fn overlap(&self) -> impl FnMut(&Record) -> bool + use<> {
         let mut overlap = self
-            .context
-            .history
+            .inputs
+            .splits
             .get()
             .and_then(|it| it.overlap_for(&self.topic));
         move |record| overlap.as_mut().is_some_and(|it| it.is_in_files(record))
@@ -117,10 +116,12 @@ impl Reading {
         tables: &mut Tables,
         slice: &mut Slice,
         record: &Record,
-    ) -> Result<(), RebuildError> {
-        let misfit = |rejection| RebuildError::Misfit {
-            partition: Partition::new(record.topic, record.partition),
-            offset: record.offset,
+    ) -> Result<(), StepError> {
+        let misfit = |rejection| StepError::Misfit {
+            place: RecordId {
+                partition: Partition::new(record.topic, record.partition),
+                offset: record.offset,
+            },
             rejection,
         };
         match tables.aim(record) {
@@ -129,7 +130,7 @@ impl Reading {
             {
                 if let Err(bad) = slice.add(encoder, record) {
                     // A batch holds such a truncate only if its table did not exist yet.
-                    if bad.truncation().is_some() && self.context.config.tables.may_create {
+                    if bad.truncation().is_some() && self.inputs.config.tables.may_create {
                         slice.pass(record);
                         return Ok(());
                     }
@@ -138,9 +139,9 @@ impl Reading {
                 }
             }
             Ok(Destination::New(table))
-                if self.scope.remainder.wants(&table) && self.context.config.tables.may_create =>
+                if self.scope.remainder.wants(&table) && self.inputs.config.tables.may_create =>
             {
-                let settings = self.context.config.schema_settings(record.topic);
+                let settings = self.inputs.config.schema_settings(record.topic);
                 if !matches!(CreateTable::for_record(&table, record, &settings), Ok(None)) {
                     return Err(self
                         .scope
@@ -151,7 +152,7 @@ impl Reading {
             // The topic was recreated between the two readings.
             Ok(Destination::New(table)) if self.scope.remainder.wants(&table) => {
                 let error = anyhow::anyhow!("a record for {table} has appeared meanwhile");
-                return Err(RebuildError::Kafka(error));
+                return Err(StepError::Reread(error));
             }
             Err(bad) if self.scope.remainder.wants_rows() => {
                 return Err(misfit(Rejection::Unroutable(bad)));
@@ -164,19 +165,18 @@ impl Reading {
     /// Says whether retention has passed the start of a range.
     fn visit(
         &self,
-        mut visitor: impl FnMut(&Range, &Record) -> Result<(), RebuildError>,
-    ) -> Result<bool, RebuildError> {
-        let config = &self.context.config;
+        mut visitor: impl FnMut(&Range, &Record) -> Result<(), StepError>,
+    ) -> Result<bool, StepError> {
+        let config = &self.inputs.config;
         let (of_files, ranges): (Vec<_>, Vec<_>) =
             (self.ranges.iter().cloned()).partition(|it| is_position(it.start));
         for range in &of_files {
             let splits = self
-                .context
-                .history
+                .inputs
+                .splits
                 .get()
                 .context("its history load is not known");
-            let (splits, positions) =
-                (splits.map_err(RebuildError::Kafka)?, range.start..range.end);
+            let (splits, positions) = (splits.map_err(StepError::Reread)?, range.start..range.end);
             splits.read_range(range.partition, positions, |record| visitor(range, record))?;
         }
         if ranges.is_empty() {
@@ -184,8 +184,8 @@ impl Reading {
         }
         let partition = |it: &Range| Partition::new(self.topic.clone(), it.partition);
         let partitions: Vec<_> = ranges.iter().map(partition).collect();
-        let beginnings = self.context.metadata.beginnings(&partitions);
-        let beginnings = beginnings.map_err(RebuildError::Kafka)?;
+        let beginnings = self.inputs.kafka.beginnings(&partitions);
+        let beginnings = beginnings.map_err(StepError::Reread)?;
         let (mut records_gone, mut wanted) = (false, BTreeMap::new());
         for (partition, range) in partitions.into_iter().zip(&ranges) {
             let start = (range.start).max(beginnings.get(&partition).copied().unwrap_or(0));
@@ -194,12 +194,12 @@ impl Reading {
         }
         let by_index: BTreeMap<_, _> = ranges.iter().map(|it| (it.partition, it)).collect();
         let memory = config.memory.reader / 4;
-        let mut reader = Reader::new(&config.kafka, memory).map_err(RebuildError::Kafka)?;
+        let mut reader = Reader::new(&config.kafka, memory).map_err(StepError::Reread)?;
         let outcome = reader.read_ranges(&wanted, |record| {
             let range = by_index.get(&record.partition).context("a stray record")?;
             Ok(visitor(range, record)?)
         });
-        outcome.map_err(|error| error.downcast().unwrap_or_else(RebuildError::Kafka))?;
+        outcome.map_err(|error| error.downcast().unwrap_or_else(StepError::Reread))?;
         Ok(records_gone)
     }
 }
@@ -226,8 +226,8 @@ fn set_aside(tables: &mut Tables, slice: &mut Slice, record: &Record) {
 }
 
 async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, RebuildError> + Send + 'static,
-) -> Result<T, RebuildError> {
+    work: impl FnOnce() -> Result<T, StepError> + Send + 'static,
+) -> Result<T, StepError> {
     let ended = tokio::task::spawn_blocking(work).await;
-    ended.map_err(|error| RebuildError::Kafka(error.into()))?
+    ended.map_err(|error| StepError::Reread(error.into()))?
 }

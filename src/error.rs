@@ -1,0 +1,254 @@
+//! Why a step of the pipeline fails, and the one place that decides what follows from it.
+//!
+//! Every failed step is tried again. [`StepError::triage`] says whether the failure passes by itself
+//! or blocks its partitions until an operator acts, and which system the retry metrics blame.
+
+use std::fmt;
+
+use crate::backfill::Failure;
+use crate::backfill::files::FileError;
+use crate::batch::Rejection;
+use crate::clickhouse::{ClickHouseError, TargetError};
+use crate::delivery::BatchId;
+use crate::observe::{Blocked, Reason, RetryKind, RetryLabel, System, messages};
+use crate::record::RecordId;
+use crate::sql::TableName;
+
+/// What follows a [`Hint::Resumes`] in `weir run`.
+const RESUMES: &str = "weir resumes by itself";
+
+/// What is wrong, and what an operator can do about it. Neither part ends with a full stop.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Diagnosis {
+    pub cause: String,
+    pub hint: Option<Hint>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Hint {
+    Advice(String),
+    /// A step after which the work goes on without a restart, such as "Create it".
+    Resumes(String),
+    /// An SQL statement after which the work goes on without a restart.
+    Run(String),
+}
+
+impl Diagnosis {
+    pub fn new(cause: impl Into<String>, hint: impl Into<Hint>) -> Self {
+        Self {
+            cause: cause.into(),
+            hint: Some(hint.into()),
+        }
+    }
+
+    pub fn without_hint(cause: impl Into<String>) -> Self {
+        Self {
+            cause: cause.into(),
+            hint: None,
+        }
+    }
+
+    /// Puts the place where the cause was found in front of it.
+    pub fn on(self, place: &str) -> Self {
+        Self {
+            cause: format!("on {place}, {}", self.cause),
+            ..self
+        }
+    }
+
+    /// The cause and the hint as sentences. `then` says how the work goes on after the hint's step.
+    pub fn text(&self, then: &str) -> String {
+        match &self.hint {
+            Some(hint) => format!("{}. {}", self.cause, hint.text(then)),
+            None => self.cause.clone(),
+        }
+    }
+
+    fn into_block(self, reason: Reason) -> Blocked {
+        Blocked {
+            hint: self.hint.map(|hint| hint.text(RESUMES)),
+            ..Blocked::new(reason, self.cause)
+        }
+    }
+}
+
+impl fmt::Display for Diagnosis {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.text(RESUMES))
+    }
+}
+
+impl Hint {
+    fn text(&self, then: &str) -> String {
+        match self {
+            Self::Advice(advice) => advice.clone(),
+            Self::Resumes(step) => format!("{step} and {then}"),
+            Self::Run(statement) => format!("Run this and {then}: {statement}"),
+        }
+    }
+}
+
+impl<Text: Into<String>> From<Text> for Hint {
+    fn from(advice: Text) -> Self {
+        Self::Advice(advice.into())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StepError {
+    /// An inspection, a lookup or a statement has failed.
+    #[error(transparent)]
+    Target(#[from] TargetError),
+    #[error("an insert into {table} failed: {error}")]
+    Insert {
+        table: TableName,
+        error: ClickHouseError,
+    },
+    /// Kafka has not listed the topics or their partitions.
+    #[error("{0:#}")]
+    Metadata(anyhow::Error),
+    /// Kafka has not given a batch's records again.
+    #[error("cannot rebuild a batch: {0:#}")]
+    Reread(anyhow::Error),
+    /// A file has failed while the backfill was planned.
+    #[error(transparent)]
+    Listing(#[from] FileError),
+    /// A file that the backfill lists cannot be read.
+    #[error(transparent)]
+    File(#[from] Failure),
+    #[error("{0} changed meanwhile")]
+    TableChanged(TableName),
+    /// A record of an announced batch does not fit its table any more.
+    #[error("the record at {place} no longer fits: {rejection}")]
+    Misfit {
+        place: RecordId,
+        rejection: Rejection,
+    },
+    #[error("the routing settings have changed")]
+    Rerouted(BatchId),
+    /// The error is about a table that a rolling intent does not list yet.
+    #[error(transparent)]
+    Unlisted(Box<Self>),
+    /// The error keeps the truncate at this place from being applied.
+    #[error("{error}")]
+    Truncate { place: RecordId, error: Box<Self> },
+}
+
+#[derive(Debug)]
+pub struct Triage {
+    pub disposition: Disposition,
+    pub label: RetryLabel,
+}
+
+#[derive(Debug)]
+pub enum Disposition {
+    /// The failure passes with no one's help.
+    Retry,
+    /// The failure lasts until an operator acts. One [`Reason::InsertRefused`] may only mean that
+    /// the table changed a moment ago, so the caller waits for a second one before it shows it.
+    Block(Box<Blocked>),
+}
+
+impl Disposition {
+    pub fn into_block(self) -> Option<Blocked> {
+        match self {
+            Self::Retry => None,
+            Self::Block(block) => Some(*block),
+        }
+    }
+}
+
+impl From<ClickHouseError> for StepError {
+    fn from(error: ClickHouseError) -> Self {
+        Self::Target(error.into())
+    }
+}
+
+impl StepError {
+    pub fn triage(&self) -> Triage {
+        let table = RetryLabel::new(System::ClickHouse, RetryKind::Table);
+        let unreachable_file = RetryLabel::new(System::Files, RetryKind::Unreachable);
+        let unreadable_file = RetryLabel::new(System::Files, RetryKind::Unreadable);
+        let (label, block) = match self {
+            Self::Target(TargetError::ClickHouse(error)) => {
+                let hint = "Check the user, its password and its grants; weir keeps trying";
+                let block = || error.diagnosis_or(hint).into_block(Reason::QueryRefused);
+                let label = RetryLabel::new(System::ClickHouse, kind_of(error));
+                (label, (!error.is_transient()).then(block))
+            }
+            Self::Target(error) => {
+                let reason = match error {
+                    TargetError::Missing(_) => Reason::MissingTable,
+                    TargetError::NoWindow(_) => Reason::NoWindow,
+                    _ => Reason::UnusableTable,
+                };
+                (table, Some(error.diagnosis().into_block(reason)))
+            }
+            Self::Insert { table, error } => {
+                let block = || messages::insert_refused(table, error);
+                let label = RetryLabel::new(System::Insert, kind_of(error));
+                (label, (!error.is_transient()).then(block))
+            }
+            Self::Metadata(_) => (RetryLabel::new(System::Kafka, RetryKind::Survey), None),
+            Self::Reread(_) => (RetryLabel::new(System::Kafka, RetryKind::Reread), None),
+            Self::Listing(FileError::Unreachable { .. }) => (unreachable_file, None),
+            // Until the list is fixed, a file may change as it likes.
+            Self::Listing(FileError::Changed { .. }) => (unreadable_file, None),
+            Self::Listing(error) => {
+                let cause = error.to_string();
+                let hint = "Nothing is loaded yet, and weir keeps trying";
+                let diagnosis = Diagnosis::new(cause.trim_end_matches('.'), hint);
+                let block = diagnosis.into_block(Reason::HistoryFile);
+                (unreadable_file, Some(block))
+            }
+            Self::File(failure) if failure.passes => (unreachable_file, None),
+            Self::File(failure) => (
+                unreadable_file,
+                Some(messages::unreadable_file(failure, None)),
+            ),
+            Self::TableChanged(_) => (table, None),
+            Self::Misfit { rejection, .. } => {
+                let hint = Hint::Resumes("Change the table back".into());
+                let block = Diagnosis::new(self.to_string(), hint).into_block(Reason::BadRecord);
+                (table, Some(messages::with_field(rejection, block)))
+            }
+            Self::Rerouted(batch) => (table, Some(messages::rerouted(*batch))),
+            Self::Unlisted(error) => return error.triage(),
+            Self::Truncate { place, error } => {
+                let Triage { disposition, label } = error.triage();
+                let block = |_| messages::truncate(&place.partition, place.offset, error);
+                (label, disposition.into_block().map(block))
+            }
+        };
+        let disposition =
+            block.map_or(Disposition::Retry, |block| Disposition::Block(block.into()));
+        Triage { disposition, label }
+    }
+
+    /// Whether `WEIR_RESOLVE` can settle the announced insert that this error holds up.
+    pub fn is_resolvable(&self) -> bool {
+        !matches!(self, Self::Rerouted(_) | Self::Unlisted(_))
+    }
+}
+
+fn kind_of(error: &ClickHouseError) -> RetryKind {
+    match error.code() {
+        None if matches!(error, ClickHouseError::HeldBack) => RetryKind::Lease,
+        None if matches!(error, ClickHouseError::Waiting(_)) => RetryKind::Waiting,
+        None => RetryKind::Unreachable,
+        Some(159 | 209) => RetryKind::Timeout,
+        Some(252) => RetryKind::TooManyParts,
+        Some(241) => RetryKind::Memory,
+        Some(243) => RetryKind::DiskFull,
+        // The server has too many queries, or no connection, thread or CPU to spare.
+        Some(202 | 203 | 439 | 745) => RetryKind::Overloaded,
+        // Keeper is away, the replica is read-only, or there is no quorum.
+        Some(225 | 242 | 285 | 286 | 319 | 999) => RetryKind::Replication,
+        // The user is read-only.
+        Some(164) => RetryKind::Denied,
+        Some(_) if error.is_refused_login() || error.is_denied() => RetryKind::Denied,
+        // There is no such column, table or database.
+        Some(16 | 60 | 81) => RetryKind::Table,
+        Some(_) => RetryKind::Other,
+    }
+}

@@ -1,0 +1,113 @@
+//! The labels of the retry metrics: which system a failed step blames, and what went wrong in it.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RetryLabel {
+    pub system: System,
+    pub kind: RetryKind,
+}
+
+/// The label `cause`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum System {
+    Kafka,
+    /// ClickHouse, in any step but an insert.
+    ClickHouse,
+    Insert,
+    /// The files of a backfill, or the store that holds them.
+    Files,
+}
+
+/// The label `error`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RetryKind {
+    /// Listing the topics, or asking where they begin and end.
+    Survey,
+    /// Reading the committed offsets.
+    Offsets,
+    Commit,
+    /// Reading a batch's records again.
+    Reread,
+    Unreachable,
+    /// The server answers, but a shard or a replica behind it is not ready.
+    Waiting,
+    Timeout,
+    TooManyParts,
+    Memory,
+    DiskFull,
+    Overloaded,
+    Replication,
+    Denied,
+    Lease,
+    Table,
+    /// A file is damaged, changed or forbidden.
+    Unreadable,
+    Other,
+}
+
+impl RetryLabel {
+    pub const fn new(system: System, kind: RetryKind) -> Self {
+        Self { system, kind }
+    }
+
+    /// Every label that weir may count under.
+    pub fn all() -> impl Iterator<Item = Self> {
+        use RetryKind::*;
+        const OF_CLICKHOUSE: &[RetryKind] = &[
+            Unreachable,
+            Waiting,
+            Timeout,
+            TooManyParts,
+            Memory,
+            DiskFull,
+            Overloaded,
+            Replication,
+            Denied,
+            Lease,
+            Table,
+            Other,
+        ];
+        const BY_SYSTEM: [(System, &[RetryKind]); 4] = [
+            (System::Kafka, &[Survey, Offsets, Commit, Reread]),
+            (System::ClickHouse, OF_CLICKHOUSE),
+            (System::Insert, OF_CLICKHOUSE),
+            (System::Files, &[Unreachable, Unreadable]),
+        ];
+        (BY_SYSTEM.into_iter())
+            .flat_map(|(system, kinds)| kinds.iter().map(move |kind| Self::new(system, *kind)))
+    }
+}
+
+impl System {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Kafka => "kafka",
+            Self::ClickHouse => "clickhouse",
+            Self::Insert => "insert",
+            Self::Files => "files",
+        }
+    }
+}
+
+impl RetryKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Survey => "survey",
+            Self::Offsets => "offsets",
+            Self::Commit => "commit",
+            Self::Reread => "reread",
+            Self::Unreachable => "unreachable",
+            Self::Waiting => "waiting",
+            Self::Timeout => "timeout",
+            Self::TooManyParts => "too_many_parts",
+            Self::Memory => "memory",
+            Self::DiskFull => "disk_full",
+            Self::Overloaded => "overloaded",
+            Self::Replication => "replication",
+            Self::Denied => "denied",
+            Self::Lease => "lease",
+            Self::Table => "table",
+            Self::Unreadable => "unreadable",
+            Self::Other => "other",
+        }
+    }
+}

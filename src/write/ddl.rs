@@ -1,0 +1,301 @@
+//! Runs the DDL that `schema` has worked out: CREATE, ALTER and the view of live rows.
+//!
+//! Any number of processes may do so at once, and any may die between two statements. Each
+//! statement is harmless to repeat, a widening carries its guard, and the view is compared with
+//! its table whenever a process first meets that table or sees it change.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::{Inspector, Target, Targets};
+use crate::batch::Waiter;
+use crate::clickhouse::{ClickHouseError, Client, TargetError};
+use crate::config::Config;
+use crate::encode::Plan;
+use crate::error::Hint;
+use crate::observe::Metrics;
+use crate::schema::{
+    Alteration, CreateTable, FOR_TOPIC, GUARD_PREFIX, LiveView, OWN_COMMENT, Settings,
+    VIEW_COMMENT, on_cluster,
+};
+use crate::sql::{Table, TableName, definition, quote_text};
+
+const UNKNOWN_DATABASE: u32 = 81;
+/// The view is replaced again if its table has changed meanwhile.
+const VIEW_ATTEMPTS: usize = 3;
+
+/// Why each of these tables was not altered. It can still be written as it is.
+pub type Refusals = BTreeMap<TableName, TargetError>;
+
+/// The DDL for one topic's tables.
+pub struct Ddl<'a> {
+    clickhouse: &'a Client,
+    config: &'a Config,
+    metrics: &'a Metrics,
+    topic: &'a str,
+    settings: Settings,
+}
+
+impl<'a> Ddl<'a> {
+    pub fn new(
+        clickhouse: &'a Client,
+        config: &'a Config,
+        metrics: &'a Metrics,
+        topic: &'a str,
+    ) -> Self {
+        Self {
+            clickhouse,
+            config,
+            metrics,
+            topic,
+            settings: config.schema_settings(topic),
+        }
+    }
+
+    /// Makes the changes that the waiting records ask for, and inspects the tables as they are then.
+    pub async fn run_and_inspect(
+        &self,
+        known: BTreeMap<TableName, Option<Arc<Plan>>>,
+        waiters: &[Arc<Waiter>],
+    ) -> Result<(Targets, Refusals), ClickHouseError> {
+        let mut refusals = Refusals::new();
+        let alterations = waiters.iter().filter_map(|it| it.alteration.as_ref());
+        let alterations: BTreeMap<_, _> = alterations.map(|it| (&it.table.name, it)).collect();
+        for (table, alteration) in alterations {
+            if let Err(refusal) = TargetError::of_table(self.alter(alteration).await)? {
+                refusals.insert(table.clone(), refusal);
+            }
+        }
+        let mut targets = self.inspector().inspect_all(known.clone()).await?;
+        for Waiter { table, record, .. } in waiters.iter().map(Arc::as_ref) {
+            let is_missing = matches!(targets.get(table), Some(Err(TargetError::Missing(_))));
+            let design =
+                || CreateTable::for_record(table, &record.as_record(self.topic), &self.settings);
+            if self.config.tables.may_create
+                && is_missing
+                && let Ok(Some(design)) = design()
+            {
+                let created = TargetError::of_table(self.create(&design).await)?;
+                targets.insert(table.clone(), created);
+            }
+        }
+        for (table, target) in &mut targets {
+            let known = known.get(table).and_then(Option::as_ref);
+            if let Ok(found) = target
+                && !known.is_some_and(|plan| Arc::ptr_eq(plan, &found.plan))
+            {
+                // The record is judged again by the table as it is now.
+                refusals.remove(table);
+                if let Err(refusal) = TargetError::of_table(self.update_view(&found.table).await)? {
+                    *target = Err(refusal);
+                }
+            }
+        }
+        Ok((targets, refusals))
+    }
+
+    fn inspector(&self) -> Inspector<'a> {
+        Inspector::new(self.clickhouse, self.config)
+    }
+
+    fn count(&self, table: &TableName, kind: &str, changes: usize) {
+        if changes > 0 {
+            let counter = &self.metrics.schema_changes;
+            (counter.with_label_values(&[&table.to_string(), kind])).inc_by(changes as u64);
+        }
+    }
+
+    async fn create(&self, design: &CreateTable) -> Result<Target, TargetError> {
+        let (clickhouse, name) = (self.clickhouse, &design.table.name);
+        let statement = design.create_table();
+        let mut outcome = clickhouse.execute(&statement).await;
+        // The database is created only if it is missing, since even IF NOT EXISTS takes a grant.
+        if matches!(&outcome, Err(error) if error.code() == Some(UNKNOWN_DATABASE)) {
+            let database = design.create_database();
+            let created = clickhouse.execute(&database).await;
+            created.map_err(|error| refused(error, "create a database", &database))?;
+            outcome = clickhouse.execute(&statement).await;
+        }
+        outcome.map_err(|error| refused(error, &format!("create {name}"), &statement))?;
+        let columns = design.table.columns.len();
+        tracing::info!("created {name} with {columns} columns");
+        self.count(name, "table_created", 1);
+        match self.inspector().inspect(name, None).await {
+            Err(TargetError::Missing(_)) => Err(TargetError::unusable(
+                format!("{name} was created, but this user cannot see it"),
+                format!("GRANT SHOW, INSERT ON {}", name.quoted()),
+            )),
+            inspected => inspected,
+        }
+    }
+
+    /// Does nothing if the table differs from the one that the alteration was worked out for.
+    async fn alter(&self, alteration: &Alteration) -> Result<(), TargetError> {
+        let (clickhouse, name) = (self.clickhouse, &alteration.table.name);
+        let guard = self.last_guard(name).await?;
+        let inspection = match TargetError::of_table(clickhouse.inspect(name).await)? {
+            Ok(found) if found.table == alteration.table => found,
+            _ => return Ok(()),
+        };
+        let statement = alteration.statement();
+        if let Some(sharding) = &alteration.table.sharding {
+            let cause = format!(
+                "the record needs a change to {name}, and weir changes no Distributed table. Alter {} \
+                 in the same way on each shard first",
+                sharding.local
+            );
+            return Err(left_to_operator(cause, &statement));
+        }
+        if !self.config.tables.may_alter {
+            let cause =
+                format!("the record needs a change to {name}, and WEIR_ALTER_TABLES is false");
+            return Err(left_to_operator(cause, &statement));
+        }
+        if inspection.has_views && self.views_may_read(alteration).await? {
+            let cause = format!(
+                "the record needs a wider column in {name}, whose materialized views would cast its \
+                 values to their targets' types. Widen those first"
+            );
+            return Err(left_to_operator(cause, &statement));
+        }
+        // If another process was first, the inspection finds the table changed and drops the refusal.
+        let altered = clickhouse.execute(&alteration.guarded(guard)).await;
+        altered.map_err(|error| refused(error, &format!("alter {name}"), &statement))?;
+        let after = clickhouse.inspect(name).await;
+        if after.is_ok_and(|found| found.table == alteration.table) {
+            let cause = format!("weir has altered {name}, and does not see the change");
+            return Err(left_to_operator(cause, &statement));
+        }
+        tracing::info!("altered {name}: {statement}");
+        self.count(name, "column_added", alteration.added.len());
+        self.count(name, "column_widened", alteration.widened.len());
+        Ok(())
+    }
+
+    /// The number of the newest guard constraint on the table, or 0.
+    async fn last_guard(&self, table: &TableName) -> Result<u64, ClickHouseError> {
+        #[derive(Deserialize)]
+        struct Row {
+            last: u64,
+        }
+        let sql = format!(
+            "SELECT arrayMax(arrayMap(it -> toUInt64OrZero(it), extractAll(create_table_query, \
+             'CONSTRAINT {GUARD_PREFIX}([0-9]+) ASSUME'))) AS last FROM system.tables WHERE {}",
+            is_table(table)
+        );
+        let found: Vec<Row> = self.clickhouse.query(&sql).await?;
+        Ok(found.first().map_or(0, |row| row.last))
+    }
+
+    /// Whether a materialized view may read a column that is to be widened.
+    async fn views_may_read(&self, alteration: &Alteration) -> Result<bool, ClickHouseError> {
+        #[derive(Deserialize)]
+        struct View {
+            as_select: String,
+        }
+        // A batch in flight is recognized by all its columns if it feeds a partitioned table.
+        if alteration.widened.is_empty() || alteration.table.feeds_partitioned_view {
+            return Ok(!alteration.widened.is_empty());
+        }
+        let sql = format!(
+            "SELECT as_select FROM system.tables WHERE (database, name) IN (SELECT \
+             arrayJoin(arrayZip(dependencies_database, dependencies_table)) FROM system.tables WHERE {})",
+            is_table(&alteration.table.name)
+        );
+        let views: Vec<View> = self.clickhouse.query(&sql).await?;
+        Ok(views.iter().any(|View { as_select }| {
+            let names = definition::names_in(as_select);
+            let mut widened = alteration.widened.iter();
+            as_select.contains('*')
+                || names.contains("COLUMNS")
+                || widened.any(|column| names.contains(&column.name))
+        }))
+    }
+
+    /// Gives a table that weir designed its view of live rows, with the columns that the table has
+    /// now. It refuses a table that was designed for another topic.
+    async fn update_view(&self, table: &Table) -> Result<(), TargetError> {
+        #[derive(Deserialize)]
+        struct Row {
+            name: String,
+            comment: String,
+            columns: Vec<(String, String)>,
+        }
+        let Some(view) = LiveView::of(table) else {
+            return Ok(());
+        };
+        let [database, source, own] =
+            [&table.name.database, &table.name.name, &view.name.name].map(|it| quote_text(it));
+        let sql = format!(
+            "SELECT name, comment, columns FROM (SELECT name, comment FROM system.tables \
+             WHERE database = {database} AND name IN ({source}, {own})) AS tables JOIN (SELECT table, \
+             groupArray([name, type]) AS columns FROM system.columns WHERE database = {database} AND \
+             table IN ({source}, {own}) AND default_kind IN ('', 'DEFAULT') GROUP BY table) AS listed \
+             ON table = name"
+        );
+        let cluster = self.settings.cluster.as_deref();
+        for _ in 0..VIEW_ATTEMPTS {
+            let rows: Vec<Row> = self.clickhouse.query(&sql).await?;
+            let find = |wanted: &TableName| rows.iter().find(|row| row.name == wanted.name);
+            let Some(source) = find(&table.name).filter(|row| row.comment.starts_with(OWN_COMMENT))
+            else {
+                return Ok(());
+            };
+            let owner = source.comment[OWN_COMMENT.len()..].strip_prefix(FOR_TOPIC);
+            if let Some(owner) = owner.filter(|owner| *owner != self.settings.topic) {
+                return Err(self.made_for_another_topic(&table.name, owner));
+            }
+            let statement = match find(&view.name) {
+                None => view.create(cluster),
+                Some(found) if found.comment != VIEW_COMMENT => {
+                    let (table, view) = (&table.name, &view.name);
+                    tracing::warn!("{table} has no view of its live rows: {view} is taken");
+                    return Ok(());
+                }
+                Some(found) if view.is_current(&found.columns, &source.columns) => return Ok(()),
+                Some(_) => view.replace(cluster),
+            };
+            let outcome = self.clickhouse.execute(&statement).await;
+            let task = format!("keep {} current", view.name);
+            outcome.map_err(|error| refused(error, &task, &statement))?;
+        }
+        Ok(())
+    }
+
+    fn made_for_another_topic(&self, table: &TableName, owner: &str) -> TargetError {
+        let cause = format!(
+            "{table} was created for the topic {owner:?}, whose rows those of {} would replace where \
+             their keys are equal. Give each topic a table of its own with WEIR_TABLE. Only if no key \
+             is in both, share the table",
+            self.settings.topic
+        );
+        let statement = format!(
+            "ALTER TABLE {}{} MODIFY COMMENT {}",
+            table.quoted(),
+            on_cluster(self.settings.cluster.as_deref()),
+            quote_text(OWN_COMMENT)
+        );
+        left_to_operator(cause, &statement)
+    }
+}
+
+fn refused(error: ClickHouseError, task: &str, statement: &str) -> TargetError {
+    if error.is_transient() {
+        return error.into();
+    }
+    left_to_operator(format!("weir cannot {task} ({error})"), statement)
+}
+
+fn left_to_operator(cause: String, statement: &str) -> TargetError {
+    // Names and defaults have their line breaks escaped, so the statement can go on one line.
+    let lines: Vec<_> = statement.lines().map(str::trim).collect();
+    TargetError::unusable(cause, Hint::Run(lines.join(" ")))
+}
+
+/// The condition for a table's row in `system.tables`.
+fn is_table(table: &TableName) -> String {
+    let [database, name] = [&table.database, &table.name].map(|it| quote_text(it));
+    format!("database = {database} AND name = {name}")
+}

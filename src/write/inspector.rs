@@ -1,0 +1,213 @@
+//! Inspecting the tables that weir is about to write, and checking rows against their constraints.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::batch::{Rejection, TableBlock};
+use crate::clickhouse::{ClickHouseError, Client, Inspection, TRANSACTIONS, TargetError};
+use crate::config::{BadSetting, Config};
+use crate::delivery::TargetState;
+use crate::encode::Plan;
+use crate::error::Diagnosis;
+use crate::process::route::Route;
+use crate::sql::{Table, TableName};
+
+const STARTUP_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A table as a writer needs it.
+#[derive(Clone)]
+pub struct Target {
+    pub table: Arc<Table>,
+    pub plan: Arc<Plan>,
+    pub state: TargetState,
+    pub has_views: bool,
+}
+
+/// What an inspection found of each table.
+pub type Targets = BTreeMap<TableName, Result<Target, TargetError>>;
+
+/// Why records cannot be stored, by partition and offset.
+pub type Rejections = BTreeMap<(i32, i64), Rejection>;
+
+impl Target {
+    /// The plan is `known` again if the table has not changed, so callers compare plans by address.
+    pub fn new(
+        inspection: Inspection,
+        config: &Config,
+        known: Option<Arc<Plan>>,
+    ) -> Result<Self, TargetError> {
+        let Inspection {
+            table,
+            mut state,
+            has_views,
+            ..
+        } = inspection;
+        let plan = match known.filter(|plan| *plan.table() == table) {
+            Some(plan) => plan,
+            None => Plan::new(table.clone(), &config.options_for(&table.name))
+                .map(Arc::new)
+                .map_err(|error| {
+                    TargetError::Unusable(Diagnosis::without_hint(error.to_string()))
+                })?,
+        };
+        state.unrepeatable = plan.unrepeatable_partition_key().or(state.unrepeatable);
+        Ok(Self {
+            table,
+            plan,
+            state,
+            has_views,
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Inspector<'a> {
+    clickhouse: &'a Client,
+    config: &'a Config,
+}
+
+impl<'a> Inspector<'a> {
+    pub fn new(clickhouse: &'a Client, config: &'a Config) -> Self {
+        Self { clickhouse, config }
+    }
+
+    /// Inspects a table, and gives it the token windows that it lacks.
+    pub async fn inspect(
+        self,
+        table: &TableName,
+        known: Option<Arc<Plan>>,
+    ) -> Result<Target, TargetError> {
+        let found = self.clickhouse.ready(table, self.config.tables.may_alter);
+        Target::new(found.await?, self.config, known)
+    }
+
+    /// Does what [`inspect`](Self::inspect) does for each table. It fails whole if the server does.
+    pub async fn inspect_all(
+        self,
+        known: BTreeMap<TableName, Option<Arc<Plan>>>,
+    ) -> Result<Targets, ClickHouseError> {
+        let Self { clickhouse, config } = self;
+        let (may_alter, transactions) =
+            (config.tables.may_alter, config.routing.transaction_table());
+        let names: Vec<_> = known.keys().cloned().collect();
+        let inspections = clickhouse.inspect_all(&names).await?;
+        let mut targets = Targets::new();
+        for ((name, plan), inspection) in known.into_iter().zip(inspections) {
+            let ready = match inspection {
+                Ok(found) => clickhouse.give_windows(found, may_alter).await,
+                Err(TargetError::Missing(_)) if transactions.as_ref() == Some(&name) => {
+                    clickhouse
+                        .ready_or_create(&name, &TRANSACTIONS, may_alter)
+                        .await
+                }
+                Err(error) => Err(error),
+            };
+            let ready = TargetError::of_table(ready)?;
+            targets.insert(
+                name,
+                ready.and_then(|found| Target::new(found, config, plan)),
+            );
+        }
+        Ok(targets)
+    }
+
+    /// Inspects the table of dead letters, and creates it if need be.
+    pub async fn dead_letter_table(self, table: &TableName) -> Result<Inspection, TargetError> {
+        self.clickhouse
+            .ready_for_dead_letters(table, self.config.tables.may_alter)
+            .await
+    }
+
+    /// The records whose rows the table's CHECK constraints would refuse.
+    pub async fn violations(
+        self,
+        block: &TableBlock,
+        time_ms: i64,
+    ) -> Result<Rejections, ClickHouseError> {
+        #[derive(Deserialize)]
+        struct Violation {
+            row: usize,
+            constraint: String,
+        }
+        let Some(query) = block.check_query(time_ms) else {
+            return Ok(Rejections::new());
+        };
+        let table: Arc<str> = block.table().to_string().into();
+        let timeout = self.clickhouse.timeout();
+        let found: Vec<Violation> = self.clickhouse.query_within(timeout, &query).await?;
+        let trace = |Violation { row, constraint }| {
+            let (name, table) = (String::into(constraint), table.clone());
+            Some((block.record_of(row)?, Rejection::Constraint { name, table }))
+        };
+        // In reverse, so that a record keeps the first of its violations.
+        Ok(found.into_iter().rev().filter_map(trace).collect())
+    }
+
+    /// Checks the routes' tables before anything is written. With `guards_rows`, it gives a table
+    /// that has rows and that a route may lead to.
+    ///
+    /// The error is a [`BadSetting`], or else a [`ClickHouseError`] that passes by itself.
+    pub async fn check_targets(
+        self,
+        routes: &[Route],
+        guards_rows: bool,
+    ) -> anyhow::Result<Option<TableName>> {
+        let mut tables: BTreeSet<_> = routes.iter().filter_map(Route::table).cloned().collect();
+        let all_are_known = routes.iter().all(|route| route.table().is_some());
+        let mut subject = tables
+            .first()
+            .map_or("any target".into(), ToString::to_string);
+        // Each topic is inspected by itself later, so one table's shards must not hold up the others.
+        let timeout = if guards_rows || tables.len() < 2 {
+            Duration::MAX
+        } else {
+            STARTUP_CHECK_TIMEOUT
+        };
+        let checking = async {
+            if guards_rows && !all_are_known {
+                tables.extend(tables_in_reach(self.clickhouse, routes).await?);
+            }
+            let names = Vec::from_iter(tables.clone());
+            let found = self.clickhouse.first_look(&names).await?;
+            for table in found.unseen.iter().filter(|_| guards_rows) {
+                subject = table.to_string();
+                self.clickhouse.prove_absent(table).await?;
+            }
+            Ok::<_, ClickHouseError>(found)
+        };
+        let Ok(found) = tokio::time::timeout(timeout, checking).await else {
+            tracing::warn!(
+                "starting with no answer about the tables from ClickHouse or its shards"
+            );
+            return Ok(None);
+        };
+        match found {
+            // A target that cannot be written blocks only its topic, unless there is no other.
+            Ok(found) if all_are_known && found.hazards.len() == tables.len().max(1) => {
+                let hazards: Vec<_> = found.hazards.iter().map(ToString::to_string).collect();
+                Err(BadSetting(format!("WEIR_TABLE: {}", hazards.join(". "))).into())
+            }
+            Ok(found) => Ok(found.with_rows.filter(|_| guards_rows)),
+            Err(_) if !guards_rows => Ok(None),
+            Err(error) if error.is_transient() => Err(error.into()),
+            Err(error) => Err(BadSetting(format!(
+                "the group has no offsets, and weir cannot see whether {subject} has rows. {}",
+                error.diagnosis_or("Check WEIR_CLICKHOUSE_USER, its password and its grants")
+            ))
+            .into()),
+        }
+    }
+}
+
+/// The tables that exist, and to which one of the routes may lead a record.
+pub async fn tables_in_reach(
+    clickhouse: &Client,
+    routes: &[Route],
+) -> Result<Vec<TableName>, ClickHouseError> {
+    let mut tables = clickhouse.writable_tables().await?;
+    tables.retain(|table| routes.iter().any(|route| route.may_lead_to(table)));
+    Ok(tables)
+}
