@@ -30,9 +30,10 @@ pub fn main() -> ExitCode {
         tracing::warn!("{warning}");
     }
     act(args, &environment).unwrap_or_else(|error| {
-        match tracing::enabled!(tracing::Level::ERROR) {
-            true => tracing::error!("{error:#}"),
-            false => eprintln!("error: {error:#}"),
+        if tracing::enabled!(tracing::Level::ERROR) {
+            tracing::error!("{error:#}")
+        } else {
+            eprintln!("error: {error:#}")
         }
         let is_a_setting = error.is::<BadSetting>() || error.is::<BadOptions>();
         ExitCode::from(if is_a_setting { BAD_SETTING } else { FAILURE })

@@ -1,3 +1,5 @@
+//! A record, whether it comes from Kafka or from a history file, and the partition that it is in.
+
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;

@@ -1,16 +1,14 @@
 //! The operator's commands. None joins the group, and none waits for a server that is away.
 
+mod backfill;
 mod check;
 mod completions;
 mod ddl;
-mod history;
-mod idle;
 mod import;
 mod journal;
 mod letters;
 mod output;
 mod redrive;
-mod running;
 mod status;
 mod verify;
 
@@ -21,11 +19,9 @@ use anyhow::{Context, Result};
 pub use check::check;
 pub use completions::completions;
 pub use ddl::ddl;
-pub use idle::idle;
 pub use import::import;
 pub use redrive::redrive;
-pub use running::health;
-pub use status::status;
+pub use status::{health, idle, status};
 pub use verify::verify;
 
 use crate::config::Config;
@@ -33,7 +29,7 @@ use crate::kafka::{Commit, MetadataClient, Offsets};
 use crate::record::Partition;
 use crate::sql::{TableName, quote_text};
 
-/// From best to worst.
+/// How a command has ended, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
     Fine,

@@ -1,4 +1,4 @@
-//! Results on standard output.
+//! Prints the commands' results on standard output.
 
 use std::io::{self, ErrorKind, Write};
 
@@ -31,7 +31,7 @@ pub fn say_table<const N: usize>(heading: [&str; N], rows: Vec<[String; N]>) -> 
     })
 }
 
-/// Such as "1 row" and "2 rows".
+/// A count with its noun, such as "1 row" or "2 rows".
 pub fn counted(count: impl ToString, noun: &str) -> String {
     match count.to_string().as_str() {
         "1" => format!("1 {noun}"),
@@ -43,9 +43,10 @@ pub fn escape(text: &str) -> String {
     let mut escaped = String::new();
     for character in text.chars() {
         let reorders = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        match character.is_control() || reorders {
-            true => escaped.extend(character.escape_default()),
-            false => escaped.push(character),
+        if character.is_control() || reorders {
+            escaped.extend(character.escape_default())
+        } else {
+            escaped.push(character)
         }
     }
     escaped

@@ -15,7 +15,7 @@ pub const CLICKHOUSE_PREFIX: &str = "WEIR_CLICKHOUSE_SETTING_";
 
 type Pairs = BTreeMap<String, String>;
 
-/// Those that are given, and those that are in files.
+/// Returns the properties that are given directly, and the files that hold the others.
 pub fn kafka_options(
     flags: &[String],
     environment: &Pairs,
@@ -86,7 +86,7 @@ pub fn clickhouse_settings(flags: &[String], environment: &Pairs) -> Result<Pair
     Ok(settings)
 }
 
-/// Names in lower case. A flag beats a variable.
+/// Collects the variables and flags, with their names in lower case. A flag overrides a variable.
 fn gather(
     prefix: &str,
     flag: &str,

@@ -36,10 +36,11 @@ impl QuorumArgs {
                     .into(),
             ));
         }
-        // The server gives up before weir does, so that its own query does not refuse the resend.
-        let patience = (timeout * 3 / 4).as_millis().to_string();
+        // The server gives up before weir does, so that the query has ended when the resend
+        // arrives.
+        let quorum_timeout = (timeout * 3 / 4).as_millis().to_string();
         for (name, value) in [
-            ("insert_quorum_timeout", patience),
+            ("insert_quorum_timeout", quorum_timeout),
             ("insert_quorum_parallel", "1".into()),
         ] {
             settings.entry(name.into()).or_insert(value);

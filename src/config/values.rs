@@ -1,4 +1,4 @@
-//! The kinds of value that settings take. An error says what is accepted.
+//! Parses the values of settings. An error says what is accepted.
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
@@ -48,11 +48,11 @@ impl FromStr for Start {
 #[derive(Clone, Debug)]
 pub enum AuditStart {
     Earliest,
-    /// At the lowest offset that the table has of each partition.
+    /// It begins at the lowest offset that the table has of each partition.
     FirstRow,
     /// Milliseconds since the epoch.
     Time(i64),
-    /// Other partitions are audited whole.
+    /// It begins at these records. Other partitions are audited whole.
     Records(Vec<RecordId>),
 }
 
@@ -120,9 +120,10 @@ pub fn brokers(text: &str) -> Result<String, &'static str> {
             && port.is_none_or(|it| it.parse::<u16>().is_ok())
     };
     let brokers: Vec<_> = text.split(',').map(str::trim).collect();
-    match brokers.iter().copied().all(plausible) {
-        true => Ok(brokers.join(",")),
-        false => Err("expected host:port, or several with commas"),
+    if brokers.iter().copied().all(plausible) {
+        Ok(brokers.join(","))
+    } else {
+        Err("expected host:port, or several with commas")
     }
 }
 
@@ -142,9 +143,10 @@ pub fn resolutions(text: &str) -> Result<List<Resolution>, &'static str> {
 }
 
 pub fn name(text: &str) -> Result<String, &'static str> {
-    match text.is_empty() || text.chars().any(char::is_control) {
-        true => Err("expected a name, on one line"),
-        false => Ok(text.to_owned()),
+    if text.is_empty() || text.chars().any(char::is_control) {
+        Err("expected a name, on one line")
+    } else {
+        Ok(text.to_owned())
     }
 }
 
@@ -164,15 +166,15 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
     .ok_or("expected a time with its unit, such as 500ms or 2s, from 1ms to 24h")
 }
 
-pub fn size<const LEAST: u64>(text: &str) -> Result<usize, String> {
+pub fn size<const MIN: u64>(text: &str) -> Result<usize, String> {
     let bytes = text.parse::<ByteSize>().ok().map(|size| size.as_u64());
     (bytes
-        .filter(|it| (LEAST..=1 << 40).contains(it))
+        .filter(|it| (MIN..=1 << 40).contains(it))
         .and_then(|it| it.try_into().ok()))
     .ok_or_else(|| {
         format!(
             "expected a size such as 256MiB, from {} to 1 TiB",
-            ByteSize(LEAST)
+            ByteSize(MIN)
         )
     })
 }
@@ -209,9 +211,10 @@ pub fn log_filter(text: &str) -> Result<String, &'static str> {
     // A mistyped level would be taken for a module's name, and silence every error.
     let is_level = |word: &str| word.parse::<tracing::level_filters::LevelFilter>().is_ok();
     let is_meant = |part: &str| part.contains('=') || part.starts_with("weir") || is_level(part);
-    match text.split(',').all(is_meant) && tracing_subscriber::EnvFilter::try_new(text).is_ok() {
-        true => Ok(text.to_owned()),
-        false => Err("expected error, warn, info, debug, or a filter such as warn,weir=debug"),
+    if text.split(',').all(is_meant) && tracing_subscriber::EnvFilter::try_new(text).is_ok() {
+        Ok(text.to_owned())
+    } else {
+        Err("expected error, warn, info, debug, or a filter such as warn,weir=debug")
     }
 }
 

@@ -15,9 +15,10 @@ pub(super) struct Flight {
     pub topic: Arc<str>,
     pub intent: Intent,
     pub stage: Stage,
-    /// Found in the commit metadata, so an earlier attempt may have written any part of it.
+    /// The batch was found in the commit metadata, so an earlier attempt may have written any of
+    /// it.
     pub recovered: bool,
-    /// Of a recovered batch, the first insert that no stored intent has cleared to leave.
+    /// For a recovered batch, this is the first insert that no stored intent has cleared to leave.
     pub never_sent_from: usize,
     /// When the verdict that allowed a resend lapses.
     pub deadline: Moment,
@@ -25,10 +26,10 @@ pub(super) struct Flight {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
-    /// Checking that the broker still has the offsets that the batch starts at.
+    /// The broker is asked whether it still has the offsets that the batch starts at.
     Confirming,
     Rebuilding,
-    /// Storing the intent, as is done before each insert.
+    /// The intent is being committed, as it is before each insert.
     Announcing,
     Sending {
         insert: usize,
@@ -55,17 +56,19 @@ impl Flight {
             Stage::Settling(_) => !self.intent.inserts.is_empty(),
             Stage::Rebuilding | Stage::Sending { .. } => true,
         };
-        match announced {
-            true => owns(&self.anchor()),
-            false => self.members().all(|(partition, _)| owns(&partition)),
+        if announced {
+            owns(&self.anchor())
+        } else {
+            self.members().all(|(partition, _)| owns(&partition))
         }
     }
 
     /// The stage that follows from what is stored so far.
     pub fn next_stage(&self) -> Stage {
-        match self.intent.inserts.iter().all(|insert| insert.stored) {
-            true => Stage::Settling(Outcome::Done),
-            false => Stage::Announcing,
+        if self.intent.inserts.iter().all(|insert| insert.stored) {
+            Stage::Settling(Outcome::Done)
+        } else {
+            Stage::Announcing
         }
     }
 
@@ -86,14 +89,15 @@ impl Flight {
             .take_while(|it| it.stored)
             .count();
         let checkpoints = self.members().map(|(partition, range)| {
-            let note = match partition.index == anchor {
-                true => Note::Anchor(self.intent.announcing(next)),
-                false => Note::Member {
+            let note = if partition.index == anchor {
+                Note::Anchor(self.intent.announcing(next))
+            } else {
+                Note::Member {
                     batch: self.intent.batch,
                     anchor,
                     start: range.start,
                     end: range.end,
-                },
+                }
             };
             Checkpoint {
                 partition,
@@ -192,9 +196,10 @@ impl Delivery {
             };
             offsets.get(&partition) == Some(&expected)
         });
-        match as_expected {
-            true => flight.stage = flight.next_stage(),
-            false => self.abandon(batch, now),
+        if as_expected {
+            flight.stage = flight.next_stage()
+        } else {
+            self.abandon(batch, now)
         }
     }
 
@@ -205,9 +210,10 @@ impl Delivery {
         };
         let next = flight.intent.inserts.iter().position(|it| !it.stored);
         // An insert that has never left needs no verdict, however long those before it took.
-        let deadline = match next >= Some(flight.never_sent_from) {
-            true => Moment::MAX,
-            false => flight.deadline,
+        let deadline = if next >= Some(flight.never_sent_from) {
+            Moment::MAX
+        } else {
+            flight.deadline
         };
         let lease = Command::Lease(batch, deadline.min(asked + self.settings.lease));
         let renew_at = asked + self.settings.lease / 2;
@@ -230,7 +236,7 @@ impl Delivery {
                 self.commands.extend([lease, send]);
             }
             Stage::Sending { insert, .. } => {
-                // Counted from now, so that a slow broker is not asked without a break.
+                // It is counted from now, so that a slow broker is not asked without a break.
                 let renew_at = renew_at.max(now + self.settings.lease / 8);
                 flight.stage = Stage::Sending { insert, renew_at };
                 self.commands.push_back(lease);

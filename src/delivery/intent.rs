@@ -13,7 +13,7 @@ use crate::sql::TableName;
 #[serde(into = "String", try_from = "String")]
 pub struct Digest(pub u64);
 
-/// Random, because a token made of offsets would swallow a deliberate rewind.
+/// It is random, because a token made of offsets would swallow a deliberate rewind.
 pub type BatchId = Digest;
 
 impl Digest {
@@ -59,11 +59,12 @@ pub struct Range {
     pub partition: i32,
     pub start: i64,
     pub end: i64,
-    /// Ascending. Kept so that a rebuild sets the same records aside after a schema change.
+    /// The offsets of the dead letters, ascending. A rebuild sets the same records aside, even
+    /// after a schema change.
     pub dead_letters: Vec<i64>,
 }
 
-/// Partition, start, length, then each dead letter's distance from the one before.
+/// The partition, the start, the length, and then each dead letter's distance from the one before.
 type PackedRange = Vec<i64>;
 
 impl From<Range> for PackedRange {
@@ -102,7 +103,7 @@ impl TryFrom<PackedRange> for Range {
     }
 }
 
-/// Enough to tell whether a rebuilt insert may go out under the first one's token.
+/// What tells whether a rebuilt insert may go out under the first attempt's token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fingerprint {
     /// The schema and settings that turned records into rows.
@@ -125,17 +126,18 @@ impl Fingerprint {
     }
 }
 
-/// Where the token log of one table stood before a batch was first sent.
+/// Where the token window of one table stood before a batch was first sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "PackedWatermark", from = "PackedWatermark")]
 pub struct DedupWatermark {
-    /// Of the table's UUID or its path in Keeper, and of its shard.
+    /// A digest of the table's UUID or its path in Keeper, and of its shard.
     pub identity: Digest,
-    /// Of the UUIDs of the views that lead to it, which ClickHouse mixes into the token, and of
-    /// the sharding key and the weights that choose its rows.
+    /// A digest of the UUIDs of the views that lead to the table, which ClickHouse mixes into the
+    /// token, and of the sharding key and the weights that choose its rows.
     pub route: Digest,
+    /// How many tokens the table keeps.
     pub window: u64,
-    /// Grows by at least one for each part written.
+    /// It grows by at least one for each part written.
     pub counter: u64,
 }
 
@@ -166,7 +168,7 @@ pub struct StoreState {
     /// Replicated tables forget tokens by age too.
     pub window_seconds: Option<u64>,
     pub has_rows: bool,
-    /// A Replicated table's identity by its UUID, under which an earlier release has marked it.
+    /// A Replicated table's identity by its UUID. An intent of an earlier release has that one.
     pub former_identity: Option<Digest>,
     pub shard: Option<Shard>,
 }
@@ -176,7 +178,7 @@ pub struct StoreState {
 pub struct Shard {
     pub cluster: String,
     pub number: u32,
-    /// Of the replica that was read, among all the cluster's servers.
+    /// The number of the replica that was read, among all the cluster's servers.
     pub node: u32,
 }
 
@@ -200,6 +202,7 @@ pub struct TargetState {
     pub time: u64,
 }
 
+/// The part of a batch that goes to one table.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Insert {
     pub table: TableName,
@@ -224,7 +227,8 @@ impl Insert {
         }
     }
 
-    /// As `WEIR_RESOLVE` names it. The serial keeps an old answer from settling a new doubt.
+    /// The name by which `WEIR_RESOLVE` knows it. The serial keeps an old answer from settling a
+    /// new doubt.
     pub fn name(&self, batch: BatchId) -> String {
         match self.serial {
             0 => format!("{batch}/{}", self.table),
@@ -238,15 +242,16 @@ impl Insert {
     }
 }
 
+/// A batch as it is announced in the commit metadata, before any of its rows leave.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Intent {
     pub batch: BatchId,
     pub time_ms: i64,
-    /// By partition. The first is the anchor.
+    /// The ranges are in the order of their partitions. The first partition is the anchor.
     pub ranges: Vec<Range>,
     pub inserts: Vec<Insert>,
-    /// Makes the intent a rolling one, and is a digest of the settings that gave each record its
-    /// table. The inserts are in the order of their tables' names, with dead letters last.
+    /// A digest of the settings that gave each record its table. An intent that has one is rolling,
+    /// and its inserts are in the order of their tables' names, with dead letters last.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub routing: Option<Digest>,
 }
@@ -259,9 +264,10 @@ impl Intent {
     /// What Kafka stores while insert `next` is the one to leave. A rolling intent lists only that
     /// one and the one before, which shows that the batch can no longer be withdrawn.
     pub fn announcing(&self, next: usize) -> Self {
-        let listed = match self.is_rolling() {
-            true => next.saturating_sub(1)..next + 1,
-            false => 0..self.inserts.len(),
+        let listed = if self.is_rolling() {
+            next.saturating_sub(1)..next + 1
+        } else {
+            0..self.inserts.len()
         };
         let mut inserts = self.inserts.get(listed).unwrap_or_default().to_vec();
         if let ([previous, _], true) = (&mut inserts[..], self.is_rolling()) {
@@ -295,7 +301,7 @@ pub enum Note {
         start: i64,
         end: i64,
     },
-    /// Stays on the anchor until `members`, which other processes own, have followed.
+    /// It stays on the anchor until `members`, which other processes own, have followed.
     Settled {
         batch: BatchId,
         outcome: Outcome,

@@ -1,4 +1,4 @@
-//! Whether an insert whose outcome is unknown may be sent again.
+//! Decides whether an insert whose outcome is unknown may be sent again.
 
 use super::{DedupWatermark, Fingerprint, Insert, StoreState, TargetState};
 use crate::sql::TableName;
@@ -59,31 +59,31 @@ pub fn judge(first: &Insert, rebuilt: &Fingerprint, target: &TargetState) -> Ver
     if let Some(store) = target.stores.iter().find(is_resharded) {
         return Verdict::InDoubt(Doubt::Resharded(store.table.clone()));
     }
-    let traces: Result<Vec<_>, _> = (target.stores.iter())
-        .map(|store| trace(first, store, target.time))
+    let proofs: Result<Vec<_>, _> = (target.stores.iter())
+        .map(|store| prove_token_kept(first, store, target.time))
         .collect();
-    let untouched = |traces: &Vec<Trace>| traces.iter().all(|trace| trace.untouched);
+    let untouched = |proofs: &Vec<TokenProof>| proofs.iter().all(|proof| proof.untouched);
     let old = &first.fingerprint;
     let same_records = old.records == rebuilt.records;
     let same_rows = old.has_same_rows(rebuilt);
     // Under one plan a record always gives the same rows, so these are a subset.
     let compacted =
         (old.plan, old.old_rows) == (rebuilt.plan, rebuilt.old_rows) && rebuilt.rows < old.rows;
-    // Rows placed anew may keep their token only because the resend waits for earlier attempts.
-    // One to an idempotent table does not wait.
+    // Rows that move to other table partitions may keep their token only because the resend waits
+    // for earlier attempts. A resend to an idempotent table does not wait.
     let may_move = same_records && !target.idempotent;
 
-    match traces {
-        Ok(traces) if same_rows || compacted || (may_move && untouched(&traces)) => {
+    match proofs {
+        Ok(proofs) if same_rows || compacted || (may_move && untouched(&proofs)) => {
             let mut again = first.clone();
-            if untouched(&traces) {
+            if untouched(&proofs) {
                 again.marked_at = target.time;
                 // After compaction the first fingerprint stays: it covers all that may arrive.
                 if same_records {
                     again.fingerprint = *rebuilt;
                 }
             }
-            again.marks = traces.iter().map(|trace| trace.mark).collect();
+            again.marks = proofs.iter().map(|proof| proof.mark).collect();
             Verdict::SameToken(again)
         }
         // It may be another shard under the same number.
@@ -96,23 +96,24 @@ pub fn judge(first: &Insert, rebuilt: &Fingerprint, target: &TargetState) -> Ver
     }
 }
 
-/// Proof that a store has not forgotten the token, and the mark to count from next time.
-struct Trace {
+/// Proof that a store has not forgotten the token, with the watermark to count from next time.
+struct TokenProof {
     mark: DedupWatermark,
     untouched: bool,
 }
 
-fn trace(first: &Insert, store: &StoreState, time: u64) -> Result<Trace, Doubt> {
+fn prove_token_kept(first: &Insert, store: &StoreState, time: u64) -> Result<TokenProof, Doubt> {
     let table = || store.table.clone();
     let now = store.mark;
-    let untouched = Trace {
+    let untouched = TokenProof {
         mark: now,
         untouched: true,
     };
     let Some(then) = store.mark_in(first) else {
-        return match store.has_rows {
-            true => Err(Doubt::Replaced(table())),
-            false => Ok(untouched),
+        return if store.has_rows {
+            Err(Doubt::Replaced(table()))
+        } else {
+            Ok(untouched)
         };
     };
     let Some(blocks) = now.counter.checked_sub(then.counter) else {
@@ -140,7 +141,7 @@ fn trace(first: &Insert, store: &StoreState, time: u64) -> Result<Trace, Doubt> 
                 seconds,
             })
         }
-        _ => Ok(Trace {
+        _ => Ok(TokenProof {
             mark: DedupWatermark { window, ..then },
             untouched: false,
         }),

@@ -8,10 +8,10 @@ use super::{BatchId, Checkpoint, Command, CommitResult, CommittedOffset, Event, 
 use crate::backoff::Backoff;
 use crate::record::Partition;
 
-/// Time since any fixed point. It must keep running while the process is paused.
+/// The time since any fixed point. It must keep running while the process is paused.
 pub type Moment = Duration;
 
-/// For [`Settings::verdict_life`], with a server whose receive time-out is the default 30 s.
+/// The [`Settings::verdict_life`] for a server whose receive time-out is the default 30 s.
 pub const VERDICT_LIFE: Duration = Duration::from_secs(60);
 
 const BACKOFF: Backoff = Backoff {
@@ -23,8 +23,9 @@ const BACKOFF: Backoff = Backoff {
 pub struct Settings {
     /// How long after a confirmed announce the last bytes of an insert may leave.
     pub lease: Duration,
-    /// How long a look at a table's window justifies a resend. At least the lease plus the
-    /// server's receive time-out, so it is also the wait for an earlier attempt to arrive.
+    /// How long an inspection of a table's token window justifies a resend. It is at least the
+    /// lease plus the server's receive time-out, so it is also the wait for an earlier attempt to
+    /// arrive.
     pub verdict_life: Duration,
     pub resolutions: Vec<Resolution>,
 }
@@ -34,14 +35,15 @@ pub struct Settings {
 /// reporting any change of ownership: then a commit is only ever made for what is owned.
 pub struct Delivery {
     pub(super) settings: Settings,
-    pub(super) owned: BTreeMap<Partition, Owned>,
+    pub(super) owned: BTreeMap<Partition, Ownership>,
     pub(super) flights: BTreeMap<BatchId, Flight>,
     pub(super) commands: VecDeque<Command>,
     /// The one request to the broker that awaits its answer.
     request: Option<Request>,
-    /// Outlives ownership, so that a recreated topic is not taken for a new one.
+    /// It outlives ownership, so that a recreated topic is not taken for a new one.
     pub(super) last_committed: BTreeMap<Partition, i64>,
-    /// Per anchor, the tokens acknowledged in its last batch, in case saying so to Kafka fails.
+    /// For each anchor, the tokens that ClickHouse acknowledged in its last batch. They are needed
+    /// if the commit that says so fails.
     pub(super) acknowledged: BTreeMap<Partition, Vec<String>>,
 }
 
@@ -55,9 +57,9 @@ pub struct OwnedPartition<'a> {
     pub batch: Option<BatchId>,
 }
 
-pub(super) struct Owned {
+pub(super) struct Ownership {
     pub state: PartitionState,
-    /// Since its offset last moved.
+    /// The number of failures since its offset last moved.
     pub failures: u32,
     /// No lease under this anchor, of this process or another, was asked for after this moment.
     pub last_leased: Moment,
@@ -65,15 +67,16 @@ pub(super) struct Owned {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum PartitionState {
-    /// Nothing is trusted. At `due` the broker is asked about it, and about `related` with it.
+    /// Nothing about it is trusted. At `due` its committed offset is fetched, with those of the
+    /// `related` partitions.
     Waiting {
         due: Moment,
         related: Vec<i32>,
         batch: Option<BatchId>,
     },
-    /// In no batch once this offset is committed with no note.
+    /// It is in no batch once this offset is committed with no note.
     Clearing(i64),
-    /// In no batch, and committed at this offset.
+    /// It is in no batch, and is committed at this offset.
     Reading(i64),
     InFlight {
         batch: BatchId,
@@ -83,9 +86,9 @@ pub(super) enum PartitionState {
 
 #[derive(Debug)]
 pub(super) enum Request {
-    Look(Vec<Partition>),
+    Fetch(Vec<Partition>),
     Clear(Vec<Checkpoint>),
-    /// This stage of this batch, asked for at this moment.
+    /// The request of this batch's stage, with the moment at which it was made.
     Flight(BatchId, Stage, Moment),
 }
 
@@ -106,7 +109,7 @@ impl Delivery {
         match event {
             Event::Assigned(partitions) => {
                 for partition in partitions {
-                    self.owned.entry(partition).or_insert(Owned {
+                    self.owned.entry(partition).or_insert(Ownership {
                         state: PartitionState::waiting(now),
                         failures: 0,
                         last_leased: now,
@@ -131,7 +134,7 @@ impl Delivery {
         }
         let (request, command) = (self.next_flight_request(now))
             .or_else(|| self.next_clearing())
-            .or_else(|| self.next_look(now))?;
+            .or_else(|| self.next_fetch(now))?;
         self.request = Some(request);
         Some(command)
     }
@@ -179,10 +182,10 @@ impl Delivery {
 
     fn fetched(&mut self, offsets: Option<BTreeMap<Partition, CommittedOffset>>, now: Moment) {
         match (self.request.take(), offsets) {
-            (Some(Request::Look(partitions)), Some(offsets)) => {
+            (Some(Request::Fetch(partitions)), Some(offsets)) => {
                 self.reconcile(&partitions, &offsets, now);
             }
-            (Some(Request::Look(partitions)), None) => self.back_off(&partitions, None, now),
+            (Some(Request::Fetch(partitions)), None) => self.back_off(&partitions, None, now),
             (Some(Request::Flight(batch, ..)), offsets) => self.confirmed(batch, offsets, now),
             (Some(Request::Clear(_)) | None, _) => {}
         }
@@ -211,7 +214,7 @@ impl Delivery {
                 }
             }
             (Some(Request::Flight(batch, ..)), CommitResult::Failed) => self.abandon(batch, now),
-            (Some(Request::Look(_)) | None, _) => {}
+            (Some(Request::Fetch(_)) | None, _) => {}
         }
     }
 

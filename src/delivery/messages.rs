@@ -13,13 +13,13 @@ use crate::sql::TableName;
 #[derive(Clone, Debug)]
 pub enum Event {
     Assigned(Vec<Partition>),
-    /// Tell this before the group is told, and carry out the commands that follow from it first.
+    /// Hand this in before the group is told, and first carry out the commands that follow from it.
     Revoked(Vec<Partition>),
-    /// The answer to [`Command::Fetch`]. `None` if it failed.
+    /// The answer to [`Command::Fetch`], or `None` if it failed.
     Fetched(Option<BTreeMap<Partition, CommittedOffset>>),
     Committed(CommitResult),
     Offered(Offer),
-    /// The answer to [`Command::Rebuild`]. `None` if it failed, or a record no longer fits.
+    /// The answer to [`Command::Rebuild`], or `None` if it failed or a record has stopped fitting.
     Rebuilt(BatchId, Option<Rebuilt>),
     Inserted(BatchId, InsertResult),
 }
@@ -37,14 +37,14 @@ pub enum Command {
     Read(Partition, i64),
     /// Drop what was read of the partition, and stop reading it.
     Halt(Partition),
-    /// Build the inserts that are not stored yet from Kafka, then look at their tables.
+    /// Build the inserts that are not stored yet from Kafka, then inspect their tables.
     Rebuild(Arc<str>, Intent),
     /// The last bytes of the batch's inserts may leave until this moment.
     Lease(BatchId, Moment),
     Send {
         batch: BatchId,
         table: TableName,
-        /// As `WEIR_RESOLVE` names the insert.
+        /// The name by which `WEIR_RESOLVE` knows the insert.
         name: String,
         token: String,
     },
@@ -53,10 +53,10 @@ pub enum Command {
     Notify(Notice),
 }
 
-/// What the group has stored for a partition.
+/// What the group has committed for a partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CommittedOffset {
-    /// Nothing, so reading would begin at `start`.
+    /// Nothing is committed, so reading would begin at `start`.
     Unset {
         start: i64,
     },
@@ -64,7 +64,7 @@ pub enum CommittedOffset {
         offset: i64,
         metadata: Metadata,
     },
-    /// It depends on a history load that this process does not know yet.
+    /// It depends on a backfill that this process does not know yet.
     Pending,
 }
 
@@ -78,7 +78,7 @@ pub struct Checkpoint {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CommitResult {
     Confirmed,
-    /// It may have landed, but cannot land later.
+    /// The commit may have landed, but cannot land later.
     Failed,
     /// An attempt may still be on its way.
     Unsettled,
@@ -93,13 +93,13 @@ pub struct Offer {
 
 #[derive(Clone, Debug)]
 pub struct Rebuilt {
-    /// One for each insert that is not stored, even if it has no rows left. A table to which
-    /// the settings no longer lead is left out. For a rolling intent, the tables after those that
-    /// it lists follow in their order.
+    /// There is one for each insert that is not stored, even if it has no rows left. A table that
+    /// the settings do not lead to any more is left out. For a rolling intent, the tables after
+    /// those that it lists follow in their order.
     pub inserts: Vec<Built>,
     /// Retention has passed the start of a range, and `inserts` hold what is left.
     pub records_gone: bool,
-    /// No later than the moment at which the tables were looked at.
+    /// A moment no later than the inspection of the tables.
     pub seen: Moment,
 }
 
@@ -126,7 +126,7 @@ pub enum Notice {
         outcome: Outcome,
         recovered: bool,
     },
-    /// Repeated at every look, until the partition gets a [`Command::Read`] or is revoked.
+    /// It is repeated at every fetch, until the partition gets a [`Command::Read`] or is revoked.
     Held(Vec<Partition>, Hold),
     ForeignMetadata(Partition),
 }

@@ -15,9 +15,9 @@ pub const METADATA_LIMIT: usize = 4096;
 pub enum Metadata {
     Empty,
     Note(Note),
-    /// Another tool's. It says nothing of a batch, so the offset stands alone.
+    /// Another tool wrote it. It says nothing of a batch, so the offset stands alone.
     Foreign,
-    /// A newer weir's, or damaged. It may hide a batch, so the offset means nothing.
+    /// A newer weir wrote it, or it is damaged. It may hide a batch, so the offset means nothing.
     Unreadable(String),
 }
 
@@ -41,7 +41,7 @@ impl Metadata {
             Ok(Note::Anchor(intent)) if intent.ranges.is_empty() => {
                 Self::Unreadable("is damaged: its batch has no ranges".into())
             }
-            Ok(Note::Anchor(intent)) if intent.is_rolling() && !is_window(&intent) => {
+            Ok(Note::Anchor(intent)) if intent.is_rolling() && !lists_next_insert(&intent) => {
                 Self::Unreadable("is damaged: its batch does not name its next insert".into())
             }
             Ok(note) => Self::Note(note),
@@ -90,7 +90,8 @@ fn needs_format_2(intent: &Intent) -> bool {
     intent.is_rolling() || fingerprints.any(|it| it.old_rows.is_some())
 }
 
-fn is_window(intent: &Intent) -> bool {
+/// Whether a rolling intent lists the next insert, and at most the one before it.
+fn lists_next_insert(intent: &Intent) -> bool {
     let stored: Vec<_> = intent.inserts.iter().map(|insert| insert.stored).collect();
     matches!(stored[..], [false] | [true, false])
 }
@@ -165,7 +166,7 @@ mod tests {
         }
     }
 
-    /// As above: add to the file, and change nothing in it.
+    /// Released processes have written these lines too: add to the file, and change nothing in it.
     #[test]
     fn the_stored_samples_of_format_2_open_whole() {
         let mut looked_up = intent(9, 1);

@@ -1,4 +1,4 @@
-//! Deciding from the committed offsets alone what a waiting partition does next.
+//! Decides from the committed offsets alone what a waiting partition does next.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -10,14 +10,15 @@ use super::{
 };
 use crate::record::Partition;
 
-/// Between looks at a partition that waits for another process, and for an operator.
+/// The time between fetches for a partition that waits for another process.
 const PEER_INTERVAL: Duration = Duration::from_millis(250);
+/// The time between fetches for a partition that waits for an operator.
 const HOLD_INTERVAL: Duration = Duration::from_secs(5);
 
 type CommittedOffsets = BTreeMap<Partition, CommittedOffset>;
 
 impl Delivery {
-    pub(super) fn next_look(&self, now: Moment) -> Option<(Request, Command)> {
+    pub(super) fn next_fetch(&self, now: Moment) -> Option<(Request, Command)> {
         let mut due_partitions = Vec::new();
         let mut asked = BTreeSet::new();
         for (partition, owned) in &self.owned {
@@ -30,7 +31,7 @@ impl Delivery {
             }
         }
         let command = Command::Fetch(asked.into_iter().collect());
-        (!due_partitions.is_empty()).then_some((Request::Look(due_partitions), command))
+        (!due_partitions.is_empty()).then_some((Request::Fetch(due_partitions), command))
     }
 
     pub(super) fn next_clearing(&self) -> Option<(Request, Command)> {
@@ -65,9 +66,10 @@ impl Delivery {
                 continue;
             };
             let is_answered = |index: &i32| seen.contains_key(&partition.sibling(*index));
-            match related.iter().all(is_answered) {
-                true => self.reconcile_one(partition, seen, now),
-                false => self.back_off(std::slice::from_ref(partition), *batch, now),
+            if related.iter().all(is_answered) {
+                self.reconcile_one(partition, seen, now)
+            } else {
+                self.back_off(std::slice::from_ref(partition), *batch, now)
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Finishing a batch that was found in the commit metadata.
+//! Finishes a batch that was found in the commit metadata.
 
 use super::flight::{Flight, Stage};
 use super::machine::PartitionState;
@@ -22,7 +22,7 @@ impl Delivery {
         if self.flights.values().any(|flight| flight.recovered) {
             return self.wait_for(anchor, batch, Vec::new(), now + self.settings.lease / 8);
         }
-        // An insert leaves only once the broker has it that all before it are stored.
+        // An insert leaves only after a commit has said that all inserts before it are stored.
         let stored = intent.inserts.iter().take_while(|insert| insert.stored);
         let never_sent_from = stored.count() + 1;
         let acknowledged = self.acknowledged.get(anchor);

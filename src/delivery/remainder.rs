@@ -6,7 +6,7 @@ use super::Intent;
 use crate::sql::TableName;
 
 pub struct Remainder {
-    /// Where the tables that need their rows begin. `None` if there are none.
+    /// Where the tables that need their rows begin, or `None` if there are none.
     first: Option<Bound<TableName>>,
     /// The table of the dead letters, if they are not stored yet.
     pub letters: Option<TableName>,
@@ -21,9 +21,12 @@ impl Remainder {
         if let (true, Some(last)) = (intent.is_rolling(), intent.inserts.last()) {
             let is_at_letters = last.table == letters;
             return Self {
-                first: (!is_at_letters).then(|| match last.stored {
-                    true => Bound::Excluded(last.table.clone()),
-                    false => Bound::Included(last.table.clone()),
+                first: (!is_at_letters).then(|| {
+                    if last.stored {
+                        Bound::Excluded(last.table.clone())
+                    } else {
+                        Bound::Included(last.table.clone())
+                    }
                 }),
                 letters: (has_letters && !(is_at_letters && last.stored)).then_some(letters),
                 sole_table: None,

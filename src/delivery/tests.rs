@@ -49,19 +49,19 @@ fn fetched(note: Option<Note>) -> Event {
     Event::Fetched(Some([(partition(), committed)].into()))
 }
 
-fn tell(delivery: &mut Delivery, event: Event, now: Moment) -> Vec<Command> {
+fn handle(delivery: &mut Delivery, event: Event, now: Moment) -> Vec<Command> {
     delivery.handle(event, now);
     std::iter::from_fn(|| delivery.poll(now)).collect()
 }
 
-/// It owns one partition, and has asked for its committed offset.
+/// Returns a machine that owns one partition, and has asked for its committed offset.
 fn assigned(resolutions: &[&str]) -> Delivery {
     let mut delivery = Delivery::new(Settings {
         lease: Moment::from_secs(2),
         verdict_life: Moment::from_secs(60),
         resolutions: resolutions.iter().map(|it| it.parse().unwrap()).collect(),
     });
-    tell(&mut delivery, Event::Assigned(vec![partition()]), START);
+    handle(&mut delivery, Event::Assigned(vec![partition()]), START);
     delivery
 }
 
@@ -75,13 +75,13 @@ fn a_confirmed_renewal_is_not_taken_for_the_commit_that_follows_it() {
         });
         let confirmed = Event::Committed(CommitResult::Confirmed);
         for event in [fetched(None), offer, fetched(None), confirmed.clone()] {
-            tell(&mut delivery, event, START);
+            handle(&mut delivery, event, START);
         }
         let later = Moment::from_secs(1);
         assert!(matches!(delivery.poll(later), Some(Command::Commit(_))));
         let stored = Event::Inserted(BATCH, InsertResult::Stored);
-        assert_eq!(tell(&mut delivery, stored, later), []);
-        let commands = tell(&mut delivery, confirmed, later);
+        assert_eq!(handle(&mut delivery, stored, later), []);
+        let commands = handle(&mut delivery, confirmed, later);
         assert!(matches!(commands[..], [Command::Commit(_)]), "{commands:?}");
     }
 }
@@ -96,9 +96,9 @@ fn an_anchor_that_the_broker_leaves_out_is_not_asked_for_without_a_break() {
         end: 2,
     }));
     let both = Command::Fetch(vec![partition(), partition().sibling(9)]);
-    assert_eq!(tell(&mut delivery, member.clone(), START), [both]);
+    assert_eq!(handle(&mut delivery, member.clone(), START), [both]);
     let halt = Command::Halt(partition());
-    assert_eq!(tell(&mut delivery, member, START), [halt]);
+    assert_eq!(handle(&mut delivery, member, START), [halt]);
     let retry = delivery.poll(Moment::from_secs(1));
     assert_eq!(retry, Some(Command::Fetch(vec![partition()])));
 }
@@ -109,7 +109,7 @@ fn a_batch_id_alone_does_not_mark_unsent_dead_letters_as_applied() {
     let intent = intent(&["orders", "dead"]);
     let anchor = fetched(Some(Note::Anchor(intent.clone())));
     let rebuild = Command::Rebuild(partition().topic, intent);
-    assert_eq!(tell(&mut delivery, anchor, START), [rebuild]);
+    assert_eq!(handle(&mut delivery, anchor, START), [rebuild]);
 }
 
 #[test]

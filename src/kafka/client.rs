@@ -14,7 +14,7 @@ use super::auth::Auth;
 use super::ffi::Registered;
 use crate::secrets::Sources;
 
-/// Name, value and reason.
+/// The properties that may have only one value, each with that value and the reason.
 const FIXED: &[(&str, &str, &str)] = &[
     (
         "enable.auto.commit",
@@ -43,6 +43,7 @@ const FIXED: &[(&str, &str, &str)] = &[
     ),
 ];
 
+/// The properties that a user may not set at all, each with the reason.
 const RESERVED: &[(&str, &str)] = &[
     ("bootstrap.servers", "WEIR_KAFKA_BROKERS sets it"),
     ("metadata.broker.list", "WEIR_KAFKA_BROKERS sets it"),
@@ -83,12 +84,12 @@ pub fn refusal_of_option(name: &str, value: &str) -> Option<&'static str> {
 #[error("WEIR_KAFKA_OPT_*: {0}")]
 pub struct BadOptions(String);
 
-/// The options may hold secrets, so it has no `Debug`.
+/// How to reach Kafka. Every client is created from it. It may hold secrets, so it has no `Debug`.
 #[derive(Clone)]
 pub struct Kafka {
     pub brokers: String,
     pub group: String,
-    /// As given, without those that come from files.
+    /// The librdkafka properties as the user gave them, without those that come from files.
     pub options: BTreeMap<String, String>,
     pub auth: Arc<Auth>,
 }
@@ -108,25 +109,26 @@ impl Kafka {
             options: options.clone(),
             auth,
         };
-        let on_trial = with.clone();
-        let passes = move |candidate| {
-            let answer = MetadataClient::new(&on_trial(candidate)).and_then(|it| it.ping());
+        let with_candidate = with.clone();
+        let try_login = move |candidate| {
+            let answer = MetadataClient::new(&with_candidate(candidate)).and_then(|it| it.ping());
             answer.map_err(|error| format!("{error:#}"))
         };
-        Auth::follow(given, files, passes).map(with)
+        Auth::follow(given, files, try_login).map(with)
     }
 
-    /// The context for a new client. Of several clients, one speaks for the connection.
-    pub(super) fn logging(&self, speaks: bool) -> Logging {
-        Logging {
-            speaks,
+    /// The context for a new client. Only one client `warns`, so that a connection error is logged
+    /// once.
+    pub(super) fn logging(&self, warns: bool) -> LogContext {
+        LogContext {
+            warns,
             client_id: None,
             auth: self.auth.clone(),
             tls_generation: self.auth.tls_generation(),
         }
     }
 
-    /// `defaults` yield to the user's options.
+    /// The user's options override `defaults`.
     pub(super) fn config(&self, defaults: &[(&str, String)]) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set("client.id", "weir");
@@ -164,7 +166,7 @@ impl Kafka {
         config
     }
 
-    /// Options that are each accepted may still contradict each other.
+    /// This can fail, because options that are each valid may contradict each other.
     pub(super) fn create<Context: ConsumerContext>(
         &self,
         defaults: &[(&str, String)],
@@ -175,7 +177,7 @@ impl Kafka {
             .map(|consumer| self.auth.registry.register(consumer))
             .map_err(|error| match error {
                 KafkaError::ClientCreation(reason) => BadOptions(reason),
-                // This one would repeat the value.
+                // This error's text would repeat the value, which may be a secret.
                 KafkaError::ClientConfig(_, _, name, _) => BadOptions(format!("{name} is refused")),
                 other => BadOptions(other.to_string()),
             })
@@ -205,24 +207,27 @@ impl Kafka {
 }
 
 /// Sends a client's messages to the log.
-pub(super) struct Logging {
-    speaks: bool,
-    /// Set for a client that reports its answers.
+pub(super) struct LogContext {
+    warns: bool,
+    /// It is set for a client that tells [`Auth`] when it gets an answer.
     pub client_id: Option<u64>,
     auth: Arc<Auth>,
     pub tls_generation: u64,
 }
 
-impl ClientContext for Logging {
+impl ClientContext for LogContext {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        let is_explained = || self.auth.hear(message, self.tls_generation, self.client_id);
+        let is_explained = || {
+            self.auth
+                .note_log_line(message, self.tls_generation, self.client_id)
+        };
         match level {
             RDKafkaLogLevel::Debug => tracing::info!(facility, "Kafka: {message}"),
             _ if is_explained() => tracing::debug!(facility, "Kafka: {message}"),
             RDKafkaLogLevel::Info | RDKafkaLogLevel::Notice => {
                 tracing::debug!(facility, "Kafka: {message}");
             }
-            _ if self.speaks && facility != "CONFWARN" => tracing::warn!("Kafka: {message}"),
+            _ if self.warns && facility != "CONFWARN" => tracing::warn!("Kafka: {message}"),
             _ => tracing::debug!(facility, "Kafka: {message}"),
         }
     }
@@ -233,4 +238,4 @@ impl ClientContext for Logging {
     }
 }
 
-impl ConsumerContext for Logging {}
+impl ConsumerContext for LogContext {}

@@ -1,4 +1,4 @@
-//! Whether Kafka may remove records from the middle of a topic.
+//! Finds out whether a topic is compacted, so that records may be missing from its middle.
 
 use anyhow::{Context, Result};
 use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};

@@ -1,35 +1,37 @@
-//! Asking again after a broker has dropped the connection, as one may at any renewal of a login.
+//! Repeats a request after a broker has dropped the connection, as it may when a login is renewed.
 //!
-//! librdkafka repeats a fetch by itself, but not every question.
+//! librdkafka repeats a fetch by itself, but not every other request.
 
 use std::time::{Duration, Instant};
 
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
-/// With its last connection librdkafka forgets its brokers, and so the partitions' leaders.
+/// The errors that a dropped connection causes. With its last connection librdkafka forgets its
+/// brokers, and so the partitions' leaders.
 const SIGNS: [RDKafkaErrorCode; 3] = [
     RDKafkaErrorCode::BrokerTransportFailure,
     RDKafkaErrorCode::DestroyBroker,
     RDKafkaErrorCode::UnknownPartition,
 ];
 const MAX_REPEATS: u32 = 3;
-/// Below a question's time-out, at which one that has found no broker shows the first sign too.
-const PATIENCE: Duration = Duration::from_secs(4);
+/// This is below a request's time-out, at which a request that found no broker fails the same way.
+const RETRY_PERIOD: Duration = Duration::from_secs(4);
 
-/// Of one question.
+/// Counts the repeats of one request.
 pub(super) struct DisconnectRetry {
-    first_asked: Instant,
+    first_sent: Instant,
     repeats: u32,
 }
 
 impl DisconnectRetry {
     pub fn new() -> Self {
         Self {
-            first_asked: Instant::now(),
+            first_sent: Instant::now(),
             repeats: 0,
         }
     }
 
+    /// Whether the request that got this answer should be sent again.
     pub fn is_due<T>(&mut self, answer: &anyhow::Result<T>) -> bool {
         let code = match answer.as_ref().err().and_then(|it| it.downcast_ref()) {
             Some(KafkaError::AdminOp(code)) => Some(*code),
@@ -42,7 +44,7 @@ impl DisconnectRetry {
     }
 
     pub fn time_left(&self) -> Duration {
-        PATIENCE.saturating_sub(self.first_asked.elapsed())
+        RETRY_PERIOD.saturating_sub(self.first_sent.elapsed())
     }
 }
 
@@ -57,17 +59,17 @@ mod tests {
     }
 
     #[test]
-    fn only_a_prompt_hang_up_is_asked_again_and_not_for_ever() {
-        let hang_up = failed(RDKafkaErrorCode::BrokerTransportFailure);
+    fn only_a_prompt_disconnect_is_retried_and_not_for_ever() {
+        let disconnect = failed(RDKafkaErrorCode::BrokerTransportFailure);
         let mut retry = DisconnectRetry::new();
-        let repeats = [(); 4].map(|()| retry.is_due(&hang_up));
+        let repeats = [(); 4].map(|()| retry.is_due(&disconnect));
         assert_eq!(repeats, [true, true, true, false]);
 
         for answer in [Ok(()), failed(RDKafkaErrorCode::TopicAuthorizationFailed)] {
             assert!(!DisconnectRetry::new().is_due(&answer));
         }
         let mut late = DisconnectRetry::new();
-        late.first_asked -= PATIENCE;
-        assert!(!late.is_due(&hang_up));
+        late.first_sent -= RETRY_PERIOD;
+        assert!(!late.is_due(&disconnect));
     }
 }

@@ -14,19 +14,19 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
-use super::client::Logging;
+use super::client::LogContext;
 use super::offsets::{committed, list_of};
 use super::{Commit, Kafka, ffi};
 use crate::record::Partition;
 
-/// librdkafka resends a commit without telling, but no sooner than this less a fifth. So an
-/// answer within `COMMIT_TIMEOUT` is the answer to the only attempt.
+/// librdkafka silently resends a commit, but only after at least four fifths of this. So an answer
+/// within `COMMIT_TIMEOUT` is the answer to the only attempt.
 const RETRY_BACKOFF: Duration = Duration::from_millis(2500);
 const COMMIT_TIMEOUT: Duration = Duration::from_millis(1900);
 
 #[derive(Debug)]
 pub enum Rebalance {
-    /// Already acknowledged.
+    /// The group already knows that this member has taken them.
     Assigned(Vec<Partition>),
     /// The group waits until [`Member::release`] is called.
     Revoking(Vec<Partition>),
@@ -36,7 +36,7 @@ pub enum Rebalance {
 
 #[derive(Debug, thiserror::Error)]
 pub enum CommitError {
-    /// It may have landed, but cannot land later.
+    /// The commit may have landed, but cannot land later.
     #[error("{0:#}")]
     Failed(anyhow::Error),
     /// An attempt may still land, for as long as this member is in the group.
@@ -45,11 +45,11 @@ pub enum CommitError {
 }
 
 pub struct Member {
-    consumer: Arc<ffi::Registered<BaseConsumer<Rebalances>>>,
+    consumer: Arc<ffi::Registered<BaseConsumer<RebalanceContext>>>,
 }
 
-struct Rebalances {
-    logging: Logging,
+struct RebalanceContext {
+    logging: LogContext,
     pending: Mutex<Vec<Rebalance>>,
     leaving: AtomicBool,
     awaits_release: AtomicBool,
@@ -65,7 +65,7 @@ impl Member {
         ];
         let mut consumer = kafka.create(
             &defaults,
-            Rebalances {
+            RebalanceContext {
                 logging: kafka.logging(false),
                 pending: Mutex::default(),
                 leaving: AtomicBool::new(false),
@@ -204,35 +204,43 @@ fn is_refusal(error: &KafkaError) -> bool {
     )
 }
 
-fn is_incremental(consumer: &BaseConsumer<Rebalances>) -> bool {
+fn is_incremental(consumer: &BaseConsumer<RebalanceContext>) -> bool {
     matches!(
         consumer.rebalance_protocol(),
         RebalanceProtocol::Cooperative
     )
 }
 
-fn unassign(consumer: &BaseConsumer<Rebalances>, list: &TopicPartitionList) -> KafkaResult<()> {
+fn unassign(
+    consumer: &BaseConsumer<RebalanceContext>,
+    list: &TopicPartitionList,
+) -> KafkaResult<()> {
     consumer
         .context()
         .awaits_release
         .store(false, Ordering::SeqCst);
-    match is_incremental(consumer) {
-        true => consumer.incremental_unassign(list),
-        false => consumer.unassign(),
+    if is_incremental(consumer) {
+        consumer.incremental_unassign(list)
+    } else {
+        consumer.unassign()
     }
 }
 
 /// The partitions are paused, since a [`Reader`](super::Reader) does the fetching.
-fn assign(consumer: &BaseConsumer<Rebalances>, list: &mut TopicPartitionList) -> KafkaResult<()> {
+fn assign(
+    consumer: &BaseConsumer<RebalanceContext>,
+    list: &mut TopicPartitionList,
+) -> KafkaResult<()> {
     list.set_all_offsets(Offset::End)?;
-    match is_incremental(consumer) {
-        true => consumer.incremental_assign(list)?,
-        false => consumer.assign(list)?,
+    if is_incremental(consumer) {
+        consumer.incremental_assign(list)?
+    } else {
+        consumer.assign(list)?
     }
     consumer.pause(list)
 }
 
-impl ClientContext for Rebalances {
+impl ClientContext for RebalanceContext {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.logging.log(level, facility, message);
     }
@@ -242,7 +250,7 @@ impl ClientContext for Rebalances {
     }
 }
 
-impl ConsumerContext for Rebalances {
+impl ConsumerContext for RebalanceContext {
     fn rebalance(
         &self,
         consumer: &BaseConsumer<Self>,

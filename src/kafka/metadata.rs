@@ -11,7 +11,7 @@ use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
-use super::client::Logging;
+use super::client::LogContext;
 use super::disconnect::DisconnectRetry;
 use super::ffi::{self, Registered};
 use super::offsets::{Commit, Offsets, committed, list_of};
@@ -21,7 +21,7 @@ use crate::record::Partition;
 /// The broker that leads each partition, if one does.
 pub type Leaders = BTreeMap<Partition, Option<i32>>;
 
-type Client = BaseConsumer<Logging>;
+type Client = BaseConsumer<LogContext>;
 
 /// A long-lived client. It follows rotated certificates, and explains a refused login.
 pub struct MetadataClient {

@@ -1,4 +1,4 @@
-//! Fetching chosen partitions from chosen offsets, outside any group.
+//! Fetches chosen partitions from chosen offsets, outside any group.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -14,11 +14,12 @@ use super::offsets::list_of;
 use super::{Item, Kafka, Message};
 use crate::record::{Partition, Record};
 
-/// Allowed for a queued record's key, headers and bookkeeping. librdkafka counts only the value.
+/// The allowance for a queued record's key, headers and bookkeeping. librdkafka counts only the
+/// value.
 const RECORD_OVERHEAD: usize = 1024;
-/// What a smaller record counts as against the appetite, since its bookkeeping takes as much.
+/// A smaller record counts as this much against `prefetch_bytes`, because of its bookkeeping.
 const MIN_SIZE: usize = RECORD_OVERHEAD / 4;
-const SILENCE_LIMIT: Duration = Duration::from_secs(15);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// As an offset to seek to, the first one that Kafka still has.
 pub const BEGINNING: i64 = -2;
@@ -26,7 +27,8 @@ pub const BEGINNING: i64 = -2;
 pub struct Reader {
     fetcher: Fetcher,
     assigned: BTreeSet<Partition>,
-    /// The bytes of values that it takes from the queue at once, if that is more than one fetch.
+    /// How many bytes of values it takes from the queue at once. It always takes at least one
+    /// fetch.
     prefetch_bytes: usize,
 }
 
@@ -51,8 +53,8 @@ impl Reader {
                 "max.partition.fetch.bytes",
                 response.min(1 << 20).to_string(),
             ),
-            // It caps the first buffer for unpacking, and must not exceed fetch.max.bytes. Larger
-            // records still arrive, one at a time.
+            // This caps the first buffer for decompressing, and must not exceed fetch.max.bytes.
+            // Larger records still arrive, one at a time.
             (
                 "message.max.bytes",
                 chosen.unwrap_or(response).clamp(1000, 1 << 20).to_string(),
@@ -138,14 +140,14 @@ impl Reader {
         self.fetcher.messages.drain(..count);
     }
 
-    /// Dropping it may wait for a broker.
+    /// Closes the client on another thread, because that may wait for a broker.
     pub fn close_in_background(self) {
         let consumer = self.fetcher.consumer.clone();
         drop(self);
         thread::spawn(move || drop(consumer));
     }
 
-    /// Call now and then, or the client's log lines pile up.
+    /// Call this regularly, or the client's log lines pile up.
     pub fn serve_logs(&self) {
         ffi::serve_events(&self.fetcher.consumer);
     }
@@ -166,7 +168,7 @@ impl Reader {
         while let Some((awaited, range)) = open.first_key_value() {
             let run = self.run();
             let Some(first) = run.first() else {
-                if heard.elapsed() > SILENCE_LIMIT {
+                if heard.elapsed() > SILENCE_TIMEOUT {
                     bail!(
                         "Kafka sends nothing of {awaited} from offset {}",
                         range.start

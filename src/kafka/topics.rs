@@ -1,3 +1,5 @@
+//! Which topics are read.
+
 use std::str::FromStr;
 
 use regex::Regex;

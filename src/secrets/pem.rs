@@ -1,4 +1,4 @@
-//! Certificates and keys, checked before a TLS library sees them. An error names the variable.
+//! Checks certificates and keys before a TLS library sees them. An error names the variable.
 
 use openssl::pkey::PKey;
 use openssl::x509::X509;
@@ -19,7 +19,7 @@ pub fn pem_of(variable: &str, certificates: &[X509]) -> Result<String, String> {
 /// A client's certificate chain, and the key that belongs to it.
 pub struct Identity {
     pub chain_pem: String,
-    /// PKCS#8, not encrypted.
+    /// The key in PKCS#8 form, not encrypted.
     pub key_pem: String,
 }
 
@@ -40,11 +40,12 @@ impl Identity {
             room[..size].copy_from_slice(&password[..size]);
             Ok(size)
         });
-        let unreadable = || match is_encrypted {
-            true => {
+        let unreadable = || {
+            if is_encrypted {
                 format!("{key_variable} is encrypted, and {password_variable} does not open it")
+            } else {
+                format!("{key_variable}: expected a whole private key in PEM form")
             }
-            false => format!("{key_variable}: expected a whole private key in PEM form"),
         };
         let key = key.map_err(|_| unreadable())?;
         let own = &chain[0];

@@ -1,19 +1,21 @@
+//! Where a secret comes from, and what it holds.
+
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::PathBuf;
 
 /// A bundle of every public CA takes a quarter of a megabyte.
-const FILE_LIMIT: u64 = 4 << 20;
+const MAX_FILE_BYTES: u64 = 4 << 20;
 
-/// It may be a secret, so it has no `Debug`.
+/// A value or a file. It may be a secret, so it has no `Debug`.
 #[derive(Clone)]
 pub enum Source {
     Given(String),
     File { variable: String, path: PathBuf },
 }
 
-/// By the names under which their [`Contents`] are asked for.
+/// Sources, by the names under which [`Contents`] has them.
 #[derive(Clone, Default)]
 pub struct Sources(BTreeMap<String, Source>);
 
@@ -41,10 +43,11 @@ impl Source {
             Self::File { variable, path } => (variable, path),
         };
         let mut bytes = Vec::new();
-        let read = File::open(path).and_then(|it| it.take(FILE_LIMIT + 1).read_to_end(&mut bytes));
+        let read =
+            File::open(path).and_then(|it| it.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
         // The path is left out, in case the secret itself was put there by mistake.
         match read {
-            Ok(size) if size as u64 <= FILE_LIMIT => Ok(bytes),
+            Ok(size) if size as u64 <= MAX_FILE_BYTES => Ok(bytes),
             Ok(_) => Err(format!("{variable}: expected a file of at most 4 MiB")),
             Err(error) => Err(format!(
                 "{variable}: expected the path of a readable text file ({error})"
@@ -64,7 +67,7 @@ impl Sources {
         contents.map(Contents)
     }
 
-    /// Those that can be read again.
+    /// Keeps only the sources that can be read again.
     pub(super) fn rotating(mut self) -> Self {
         self.0.retain(|_, it| it.rotating_variable().is_some());
         self
@@ -74,12 +77,13 @@ impl Sources {
         self.0.is_empty()
     }
 
-    /// `in_use` with what the files hold now, and why one of them keeps its old contents, if so.
+    /// Returns `in_use` with what the files hold now, and the reason if one of them keeps its old
+    /// contents.
     pub(super) fn read_again(&self, in_use: &Contents) -> (Contents, Option<String>) {
         let (mut contents, mut problem) = (in_use.clone(), None);
         for (name, source) in &self.0 {
             match (source.read(), source) {
-                // It is being written.
+                // An empty file is probably being written.
                 (Ok(bytes), Source::File { variable, .. })
                     if bytes.trim_ascii().is_empty() && in_use.bytes(name) != Some(&bytes) =>
                 {
@@ -113,7 +117,8 @@ impl Contents {
         self.0.keys().map(String::as_str)
     }
 
-    /// For each difference from `new`, these contents with only that one made.
+    /// One copy of these contents for each difference from `new`, with only that difference
+    /// applied.
     pub(super) fn steps_towards(&self, new: &Self) -> Vec<Self> {
         let differences = (new.0.iter()).filter(|(name, bytes)| self.0.get(*name) != Some(bytes));
         let step = |(name, bytes): (&String, &Vec<u8>)| {
@@ -124,7 +129,7 @@ impl Contents {
         differences.map(step).collect()
     }
 
-    /// Less its final line break.
+    /// The contents as text, without a final line break.
     pub fn text(&self, name: &str) -> Option<String> {
         let text = String::from_utf8_lossy(self.bytes(name)?);
         Some(text.trim_end_matches(['\r', '\n']).to_owned())

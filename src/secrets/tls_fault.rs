@@ -1,4 +1,6 @@
-/// Why a TLS connection failed. Both clients give only OpenSSL's words.
+//! Recognizes the cause of a TLS failure.
+
+/// Why a TLS connection failed. The Kafka and HTTP clients give only OpenSSL's message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TlsFault {
     /// The server's certificate has another name.
@@ -9,7 +11,7 @@ pub enum TlsFault {
     Untrusted,
     /// The server wants a client certificate, or another one.
     ClientRefused,
-    /// The server speaks something else.
+    /// The server does not speak TLS on this port.
     NotTls,
 }
 

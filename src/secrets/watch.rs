@@ -1,4 +1,4 @@
-//! Following files that are replaced while weir runs.
+//! Follows files that are replaced while weir runs.
 
 use std::thread;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Contents, Sources};
 
 const INTERVAL: Duration = Duration::from_millis(500);
-/// Each try of refused contents is a failed login, so they are spaced out to this many looks.
+/// Each try of refused contents is a failed login, so tries are up to this many polls apart.
 const MAX_PAUSE: u32 = 8;
 
 /// Offers changed contents to `adopt`, on a thread of its own, until it takes them.
@@ -22,8 +22,8 @@ pub fn watch(
     thread::spawn(move || {
         loop {
             thread::sleep(INTERVAL);
-            match watcher.look(&mut adopt) {
-                Some(Ok(news)) => tracing::info!("{news}"),
+            match watcher.poll(&mut adopt) {
+                Some(Ok(message)) => tracing::info!("{message}"),
                 Some(Err(warning)) => tracing::warn!("{warning}"),
                 None => {}
             }
@@ -35,7 +35,7 @@ struct Watcher {
     sources: Sources,
     in_use: Contents,
     last_seen: (Contents, Option<String>),
-    /// How many looks in a row have seen it again.
+    /// How many polls in a row have found `last_seen` again.
     repeats: u32,
     last_warning: Option<String>,
     /// Some of several servers may have taken the contents that were last refused.
@@ -55,12 +55,12 @@ impl Watcher {
     }
 
     /// Returns what is worth a line in the log.
-    fn look(
+    fn poll(
         &mut self,
         adopt: &mut impl FnMut(&Contents) -> Result<(), String>,
     ) -> Option<Result<String, String>> {
         let seen = self.sources.read_again(&self.in_use);
-        // A writer may be between two writes, or two files, so one look decides nothing.
+        // A writer may be between two writes or two files, so one poll decides nothing.
         if seen != self.last_seen {
             (self.last_seen, self.repeats) = (seen, 0);
             return None;
@@ -71,7 +71,7 @@ impl Watcher {
         }
         let (contents, problem) = seen;
         let warning = match self.offer(contents, adopt) {
-            Ok(Some(news)) => return Some(Ok(news)),
+            Ok(Some(message)) => return Some(Ok(message)),
             Ok(None) => problem.map(|why| format!("keeping what the file held before: {why}")),
             Err(refusal) => Some(refusal),
         };
@@ -122,37 +122,38 @@ mod tests {
         sources.add("secret", Source::file("WEIR_X_FILE", &path));
         let mut watcher = Watcher::new(sources.clone(), sources.read().unwrap());
         let mut offers = Vec::new();
-        let mut looks = |count: usize, accepted: &str| -> Vec<_> {
+        let mut polls = |count: usize, accepted: &str| -> Vec<_> {
             let mut adopt = |contents: &Contents| {
                 offers.push(contents.text("secret").unwrap());
-                match contents.text("secret").unwrap() == accepted {
-                    true => Ok(()),
-                    false => Err("refused".to_owned()),
+                if contents.text("secret").unwrap() == accepted {
+                    Ok(())
+                } else {
+                    Err("refused".to_owned())
                 }
             };
-            let lines = (0..count).filter_map(|_| watcher.look(&mut adopt));
+            let lines = (0..count).filter_map(|_| watcher.poll(&mut adopt));
             lines.map(|it| it.unwrap_or_else(|it| it)).collect()
         };
 
         write("ne");
-        assert!(looks(1, "ne").is_empty());
+        assert!(polls(1, "ne").is_empty());
         write("");
         let empty = "keeping what the file held before: WEIR_X_FILE names an empty file";
-        assert_eq!(looks(20, ""), [empty]);
+        assert_eq!(polls(20, ""), [empty]);
         std::fs::remove_file(&path).unwrap();
-        assert_eq!(looks(20, "").len(), 1);
+        assert_eq!(polls(20, "").len(), 1);
         write("new\n");
         let refused = "not yet using the new contents of WEIR_X_FILE: refused";
-        assert_eq!(looks(20, "old"), [refused]);
+        assert_eq!(polls(20, "old"), [refused]);
         assert_eq!(
-            looks(20, "new"),
+            polls(20, "new"),
             ["now using the new contents of WEIR_X_FILE"]
         );
         // A rotation that is withdrawn is undone, once.
         write("newer");
-        assert_eq!(looks(2, "new"), [refused]);
+        assert_eq!(polls(2, "new"), [refused]);
         write("new\n");
-        assert!(looks(20, "new").is_empty());
+        assert!(polls(20, "new").is_empty());
         assert_eq!(offers[..6], ["new"; 6]);
         assert_eq!(offers[6..], ["newer", "new"]);
     }
@@ -174,7 +175,7 @@ mod tests {
             Some(b"old") => Ok(()),
             _ => Err("refused".to_owned()),
         };
-        let lines = Vec::from_iter((0..20).filter_map(|_| watcher.look(&mut adopt)));
+        let lines = Vec::from_iter((0..20).filter_map(|_| watcher.poll(&mut adopt)));
         let refused = Err("not yet using the new contents of wrong: refused".into());
         assert_eq!(
             lines,

@@ -1,12 +1,12 @@
-//! Turning records into batches, for the first time and in a rebuild.
+//! Turns records into batches, for the first time and in a rebuild.
 
 use super::clickhouse::{Row, Table};
+use super::coverage::Reached;
 use super::files::{Move, index_of, next_move};
 use super::log::Kind;
-use super::marks::Reached;
 use super::plan::Removal;
 use super::process::{Attempt, Pid, Task};
-use super::world::{Step, World};
+use super::world::{World, WorldEvent};
 use crate::delivery::{
     Answer, BatchId, Built, Digest, Event, Fingerprint, Insert, Intent, Moment, Offer, Range,
     Rebuilt, Remainder, Resolution, TargetState,
@@ -75,15 +75,15 @@ impl World {
         let blocks = blocks.map(|table| self.build(&topic, &intent, table).expect("all fit"));
         let blocks: Vec<_> = blocks.filter(|block| !block.rows.is_empty()).collect();
         for block in &blocks {
-            let target = self.look_at(block.table);
+            let target = self.inspect(block.table);
             (intent.inserts).push(Insert::new(block.table.name(), block.fingerprint, &target));
         }
-        self.history.sealed(&intent, &self.clickhouse, self.now);
+        self.evidence.sealed(&intent, &self.clickhouse, self.now);
         self.process(pid).is_sealing = true;
         let offer = Offer { topic, intent };
-        let longest = if self.rng.u8(..8) == 0 { 600 } else { 30 };
+        let max_delay = if self.rng.u8(..8) == 0 { 600 } else { 30 };
         let task = Task::Offer(Sealed { offer, blocks });
-        self.within(longest, Step::Process(pid, task));
+        self.within(max_delay, WorldEvent::Process(pid, task));
     }
 
     fn cut_ranges(&mut self, pid: Pid, topic: &str) -> Vec<Range> {
@@ -110,7 +110,7 @@ impl World {
                     return vec![range];
                 }
                 Some(_) => {
-                    self.marks.hit(Reached::WaitedForStage);
+                    self.coverage.hit(Reached::WaitedForStage);
                     continue;
                 }
             }
@@ -123,7 +123,7 @@ impl World {
                 ranges.push(range);
             } else if log.start <= log.gap_accepted_to && ranges.is_empty() {
                 log.give_up_what_is_gone(start, log.start);
-                self.marks.hit(Reached::GapAccepted);
+                self.coverage.hit(Reached::GapAccepted);
                 (range.end, *next) = (log.start, log.start);
                 return vec![range];
             }
@@ -135,21 +135,22 @@ impl World {
         self.process(pid).is_sealing = false;
         let batch = offer.intent.batch;
         self.begin_work(pid, batch, blocks);
-        self.tell(pid, Event::Offered(offer));
+        self.handle(pid, Event::Offered(offer));
         let delivery = &self.process(pid).delivery;
         if delivery.partitions().all(|it| it.batch != Some(batch)) {
-            self.marks.hit(Reached::OfferRefused);
+            self.coverage.hit(Reached::OfferRefused);
         }
     }
 
     pub fn table_of(&self, range: &Range, partition: usize, offset: i64) -> Table {
-        match range.dead_letters.iter().any(|it| index_of(*it) == offset) {
-            true => Table::DeadLetters,
-            false => self.clickhouse.route(partition, offset),
+        if range.dead_letters.iter().any(|it| index_of(*it) == offset) {
+            Table::DeadLetters
+        } else {
+            self.clickhouse.route(partition, offset)
         }
     }
 
-    /// `None` if a record that is not set aside does not fit.
+    /// Returns `None` if a record that is not set aside does not fit.
     fn build(&mut self, topic: &str, intent: &Intent, table: Table) -> Option<Block> {
         let schema = match table {
             Table::Target(_) => self.clickhouse.schema,
@@ -192,7 +193,7 @@ impl World {
         })
     }
 
-    fn look_at(&self, table: Table) -> TargetState {
+    fn inspect(&self, table: Table) -> TargetState {
         let mut target = self.clickhouse.state(table, self.now);
         if self.plan.removal == Some(Removal::WindowCheck) {
             for store in &mut target.stores {
@@ -217,15 +218,16 @@ impl World {
         let reachable = self.broker_down_until.max(self.clickhouse.down_until) <= self.now;
         let blocks = tables.map(|table| self.build(topic, intent, table));
         let Some(blocks) = blocks.collect::<Option<Vec<_>>>().filter(|_| reachable) else {
-            self.marks.hit(Reached::RebuildFailed);
+            self.coverage.hit(Reached::RebuildFailed);
             let event = Event::Rebuilt(intent.batch, None);
             return self.soon(pid, Task::Report(attempt, event));
         };
         let answer = |it| Resolution::for_insert(&self.operator.resolutions, intent.batch, it);
         let mut unstored = intent.inserts.iter().filter(|insert| !insert.stored);
-        let sends_what_is_left = match intent.is_rolling() {
-            true => intent.inserts.last().and_then(answer).is_some(),
-            false => unstored.all(|it| answer(it) == Some(Answer::Resend)),
+        let sends_what_is_left = if intent.is_rolling() {
+            intent.inserts.last().and_then(answer).is_some()
+        } else {
+            unstored.all(|it| answer(it) == Some(Answer::Resend))
         };
         let mut rebuilt = Rebuilt {
             inserts: Vec::new(),
@@ -241,7 +243,7 @@ impl World {
         }
         let has_later_rows = (blocks.iter()).any(|it| !is_listed(it.table) && !it.rows.is_empty());
         if rebuilt.records_gone && sends_what_is_left && has_later_rows {
-            self.marks.hit(Reached::AnswerCoversLaterTables);
+            self.coverage.hit(Reached::AnswerCoversLaterTables);
         }
         for block in &blocks {
             if is_listed(block.table) {
@@ -250,7 +252,7 @@ impl World {
             rebuilt.inserts.push(Built {
                 table: block.table.name(),
                 fingerprint: block.fingerprint,
-                target: self.look_at(block.table),
+                target: self.inspect(block.table),
             });
         }
         if let Some(work) = self.process(pid).work_of(attempt) {

@@ -2,21 +2,21 @@
 
 use super::checkers::Checked;
 use super::coordinator::{MemberId, read};
+use super::coverage::Reached;
 use super::files::{TOPIC, index_of};
-use super::marks::Reached;
 use super::plan::Removal;
 use super::process::{Pid, Task};
-use super::world::{Step, World};
+use super::world::{World, WorldEvent};
 use crate::delivery::{Checkpoint, CommitResult, Event, Metadata, Note, Outcome};
 use crate::record::Partition;
 
 #[derive(Clone, Debug)]
 pub struct CommitRequest {
-    /// `None` if nobody waits for the answer to this copy.
+    /// It is `None` if nobody waits for the answer to this copy.
     caller: Option<Pid>,
     member: MemberId,
     generation: Option<u32>,
-    /// Partition, offset and metadata.
+    /// Each entry has a partition, an offset and metadata.
     entries: Vec<(usize, i64, String)>,
 }
 
@@ -24,7 +24,7 @@ impl World {
     pub fn fetch_arrives(&mut self, pid: Pid, partitions: Vec<Partition>) {
         if self.now < self.broker_down_until || self.happens(|rates| rates.fetch_fails) {
             let task = Task::Answer(Event::Fetched(None));
-            return self.within(300, Step::Process(pid, task));
+            return self.within(300, WorldEvent::Process(pid, task));
         }
         let positions = partitions.into_iter().map(|partition| {
             let index = self.index_of(&partition.topic, partition.index);
@@ -61,21 +61,21 @@ impl World {
             entries: entries.collect(),
         };
         if self.broker_down_until <= self.now && !self.happens(|rates| rates.commit_is_slow) {
-            return self.within(10, Step::CommitArrives(request));
+            return self.within(10, WorldEvent::CommitArrives(request));
         }
         // The client library retries, and each copy may arrive before or after it gives up.
         request.caller = None;
         for _ in 0..self.rng.u8(..3) {
-            self.within(2000, Step::CommitArrives(request.clone()));
+            self.within(2000, WorldEvent::CommitArrives(request.clone()));
         }
         let task = Task::Answer(Event::Committed(CommitResult::Unsettled));
-        self.within(800, Step::Process(pid, task));
+        self.within(800, WorldEvent::Process(pid, task));
     }
 
     pub fn commit_arrives(&mut self, request: CommitRequest) -> Checked {
         let current = self.coordinator.generation(request.member);
         if current.is_none() || current != request.generation {
-            self.marks.hit(Reached::CommitFenced);
+            self.coverage.hit(Reached::CommitFenced);
             self.answer_commit(request.caller, CommitResult::Failed);
             return Ok(());
         }
@@ -85,8 +85,8 @@ impl World {
             return Ok(());
         }
         match request.caller {
-            None => self.marks.hit(Reached::LateCommitLanded),
-            Some(_) if fails => self.marks.hit(Reached::FailedCommitLanded),
+            None => self.coverage.hit(Reached::LateCommitLanded),
+            Some(_) if fails => self.coverage.hit(Reached::FailedCommitLanded),
             Some(_) => {}
         }
         for (partition, offset, metadata) in &request.entries {
@@ -94,7 +94,7 @@ impl World {
             if self.happens(|rates| rates.anchor_oversized)
                 && let Metadata::Note(Note::Anchor(intent)) = &stored.metadata
             {
-                (self.history.lost_anchors).insert(intent.batch, Outcome::Withdrawn);
+                (self.evidence.lost_anchors).insert(intent.batch, Outcome::Withdrawn);
                 fails = true;
                 continue;
             }
@@ -103,9 +103,10 @@ impl World {
             self.coordinator.store(*partition, *offset, metadata);
             self.observe_note(*partition);
         }
-        let result = match fails {
-            true => CommitResult::Failed,
-            false => CommitResult::Confirmed,
+        let result = if fails {
+            CommitResult::Failed
+        } else {
+            CommitResult::Confirmed
         };
         self.answer_commit(request.caller, result);
         Ok(())
@@ -113,8 +114,8 @@ impl World {
 
     fn observe_note(&mut self, partition: usize) {
         match self.coordinator.note(partition) {
-            Some(Note::Anchor(intent)) => self.history.announced(intent),
-            Some(Note::Settled { outcome, .. }) => self.marks.hit(match outcome {
+            Some(Note::Anchor(intent)) => self.evidence.announced(intent),
+            Some(Note::Settled { outcome, .. }) => self.coverage.hit(match outcome {
                 Outcome::Done => Reached::BatchSplit,
                 Outcome::Withdrawn => Reached::SplitBatchWithdrawn,
             }),

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Millis;
 use super::clickhouse::{ClickHouse, Row, Store, Table};
 use super::coordinator::MemberId;
+use super::coverage::Reached;
 use super::log::Kind;
-use super::marks::Reached;
 use super::world::World;
 use crate::delivery::{BatchId, DedupWatermark, Digest, Doubt, Hold, Intent, Outcome, Range};
 
@@ -42,12 +42,12 @@ pub type Checked = Result<(), Violation>;
 struct Snapshot {
     at: Millis,
     schema_version: u64,
-    marks: Vec<DedupWatermark>,
+    watermarks: Vec<DedupWatermark>,
 }
 
 /// What has happened that could justify a stop.
 #[derive(Default)]
-pub struct History {
+pub struct Evidence {
     snapshots: BTreeMap<BatchId, Snapshot>,
     /// The inserts that some stored intent has named as the next to be sent.
     may_have_left: BTreeSet<(BatchId, Table)>,
@@ -55,17 +55,17 @@ pub struct History {
     pub lost_anchors: BTreeMap<BatchId, Outcome>,
     pub tampered_with: BTreeSet<usize>,
     pub inserts_sent: u64,
-    /// The history loads that processes have drafted, and the first that one has committed.
+    /// The backfills that processes have drafted, and the first that one has committed.
     pub drafts: BTreeSet<Digest>,
     pub load: Option<Digest>,
 }
 
-impl History {
+impl Evidence {
     pub fn sealed(&mut self, intent: &Intent, clickhouse: &ClickHouse, at: Millis) {
         let snapshot = Snapshot {
             at,
             schema_version: clickhouse.schema.version,
-            marks: clickhouse.stores.iter().map(|store| store.mark).collect(),
+            watermarks: clickhouse.stores.iter().map(|store| store.mark).collect(),
         };
         self.snapshots.insert(intent.batch, snapshot);
     }
@@ -77,7 +77,7 @@ impl History {
 }
 
 impl World {
-    /// Before a row is added to a store.
+    /// Call this before a row is added to a store.
     pub fn check_row(&self, table: Table, store: usize, row: &Row) -> Checked {
         let others = self.clickhouse.tables().filter(|other| *other != table);
         let mut elsewhere = others.flat_map(|other| self.clickhouse.stores_of(other));
@@ -97,13 +97,15 @@ impl World {
         let overtook = |it: &Row| {
             it.partition == row.partition && it.batch != row.batch && it.offset > row.offset
         };
-        match store.rows.iter().any(overtook) {
-            true => Err(Violation::OutOfOrder(*row)),
-            false => Ok(()),
+        if store.rows.iter().any(overtook) {
+            Err(Violation::OutOfOrder(*row))
+        } else {
+            Ok(())
         }
     }
 
-    /// Before ClickHouse reports success. A late copy may hold rows that compaction has removed.
+    /// Call this before ClickHouse reports success. A late copy may hold rows that compaction has
+    /// removed.
     pub fn check_acknowledged(&self, table: Table, rows: &[Row]) -> Checked {
         let missing = rows.iter().find(|row| {
             !(self.clickhouse).has_everywhere(table, row.partition, row.offset)
@@ -112,7 +114,7 @@ impl World {
         missing.map_or(Ok(()), |row| Err(Violation::Swallowed(*row)))
     }
 
-    /// Before the coordinator stores an offset.
+    /// Call this before the coordinator stores an offset.
     pub fn check_commit(&self, member: MemberId, partition: usize, offset: i64) -> Checked {
         let slot = &self.coordinator.slots[partition];
         if slot.holder != Some(member) {
@@ -130,7 +132,7 @@ impl World {
     }
 
     fn check_arrived(&self, partition: usize, start: i64, end: i64) -> Checked {
-        for (offset, record) in self.logs[partition].history(start, end) {
+        for (offset, record) in self.logs[partition].ever_written(start, end) {
             let is_in = |table| self.clickhouse.has_everywhere(table, partition, offset);
             let target = self.clickhouse.route(partition, offset);
             let arrived = match record.kind {
@@ -148,7 +150,7 @@ impl World {
 
     /// A stop must have its cause in what really happened, and a gentle run has no cause for any.
     pub fn check_stop(&mut self, partition: usize, hold: &Hold) -> Checked {
-        let tampered_with = self.history.tampered_with.contains(&partition);
+        let tampered_with = self.evidence.tampered_with.contains(&partition);
         let findings = match hold {
             Hold::InDoubt {
                 batch,
@@ -157,7 +159,7 @@ impl World {
                 ..
             } => (inserts.iter())
                 .map(|(insert, doubt)| {
-                    self.weigh(
+                    self.check_doubt(
                         partition,
                         *batch,
                         ranges,
@@ -167,7 +169,7 @@ impl World {
                 })
                 .collect(),
             Hold::Orphan { batch, .. } => {
-                let is_lost = self.history.lost_anchors.contains_key(batch);
+                let is_lost = self.evidence.lost_anchors.contains_key(batch);
                 vec![(Reached::HoldOrphan, is_lost)]
             }
             Hold::OffsetGone { .. } => vec![(Reached::HoldOffsetGone, tampered_with)],
@@ -177,13 +179,13 @@ impl World {
             if self.plan.gentle || !justified {
                 return Err(Violation::NeedlessStop(Box::new(hold.clone())));
             }
-            self.marks.hit(mark);
+            self.coverage.hit(mark);
         }
         Ok(())
     }
 
-    /// A doubt's mark, and whether it is justified.
-    fn weigh(
+    /// The path that the doubt counts as, and whether the doubt is justified.
+    fn check_doubt(
         &self,
         anchor: usize,
         batch: BatchId,
@@ -191,12 +193,13 @@ impl World {
         table: Table,
         doubt: &Doubt,
     ) -> (Reached, bool) {
-        let then = &self.history.snapshots[&batch];
-        let may_have_left = self.history.may_have_left.contains(&(batch, table));
+        let then = &self.evidence.snapshots[&batch];
+        let may_have_left = self.evidence.may_have_left.contains(&(batch, table));
         let could_double = may_have_left && !self.clickhouse.is_idempotent(table);
         let any_store = |changed: &dyn Fn(&Store, DedupWatermark) -> bool| {
             let mut stores = self.clickhouse.fed_by(table);
-            could_double && stores.any(|it| changed(&self.clickhouse.stores[it], then.marks[it]))
+            could_double
+                && stores.any(|it| changed(&self.clickhouse.stores[it], then.watermarks[it]))
         };
         match doubt {
             Doubt::RecordsGone => {

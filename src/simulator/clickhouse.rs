@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::plan::Plan;
+use super::plan::RunPlan;
 use super::{Millis, RECEIVE_TIMEOUT, VERDICT_LIFE};
 use crate::delivery::{BatchId, DedupWatermark, Digest, StoreState, TargetState};
 use crate::sql::TableName;
@@ -44,7 +44,7 @@ pub struct Schema {
     pub version: u64,
     pub narrow: bool,
     pub skips_optional: bool,
-    /// Moves every row to another table partition.
+    /// A change of it moves every row to another table partition.
     pub shift: i64,
 }
 
@@ -58,7 +58,7 @@ struct BlockId {
 pub enum Written {
     Stored,
     Deduplicated,
-    /// Refused, so that the run stays within the assumption about the rate of writes.
+    /// The block is refused, so that the run stays within the assumption about the rate of writes.
     TooManyParts,
 }
 
@@ -73,14 +73,15 @@ pub struct Store {
     last_block_number: u64,
     blocks_stored: u64,
     tokens: VecDeque<(Option<BlockId>, Millis)>,
-    /// For each look that may lead to a resend: when that can last arrive, and `blocks_stored`.
-    looks: VecDeque<(Millis, u64)>,
+    /// For each inspection that may lead to a resend: when that can last arrive, and
+    /// `blocks_stored`.
+    inspections: VecDeque<(Millis, u64)>,
     pub window_changed: bool,
     pub parts_dropped: bool,
 }
 
 impl Store {
-    fn new(name: TableName, plan: &Plan) -> Self {
+    fn new(name: TableName, plan: &RunPlan) -> Self {
         Self {
             mark: DedupWatermark {
                 identity: Digest::of(&name.name),
@@ -95,7 +96,7 @@ impl Store {
             last_block_number: 1,
             blocks_stored: 0,
             tokens: VecDeque::new(),
-            looks: VecDeque::new(),
+            inspections: VecDeque::new(),
             window_changed: false,
             parts_dropped: false,
         }
@@ -105,18 +106,25 @@ impl Store {
         (self.rows.iter()).any(|row| (row.partition, row.offset) == (partition, offset))
     }
 
-    /// Whether a resend that was judged by a look at this table may still arrive.
+    /// Whether a resend that an inspection of this table has allowed may still arrive.
     pub fn expects_resend(&self, now: Millis) -> bool {
-        self.looks.back().is_some_and(|(until, _)| now <= *until)
+        self.inspections
+            .back()
+            .is_some_and(|(until, _)| now <= *until)
     }
 
-    /// The assumption: fewer than half a window of blocks between a look and its resend.
+    /// Delivery assumes fewer than half a token window of blocks between an inspection and its
+    /// resend.
     fn has_room(&mut self, now: Millis) -> bool {
-        while self.looks.front().is_some_and(|(until, _)| *until < now) {
-            self.looks.pop_front();
+        while self
+            .inspections
+            .front()
+            .is_some_and(|(until, _)| *until < now)
+        {
+            self.inspections.pop_front();
         }
         let fits = |(_, then): &(_, u64)| (self.blocks_stored - then + 1) * 2 < self.mark.window;
-        self.mark.window == 0 || self.looks.front().is_none_or(fits)
+        self.mark.window == 0 || self.inspections.front().is_none_or(fits)
     }
 
     /// Takes one table partition's share of an insert. The caller adds the rows.
@@ -180,7 +188,7 @@ pub struct ClickHouse {
 }
 
 impl ClickHouse {
-    pub fn new(plan: &Plan) -> Self {
+    pub fn new(plan: &RunPlan) -> Self {
         let targets = (0..plan.tables).flat_map(|number| {
             let view = plan
                 .has_view
@@ -200,7 +208,7 @@ impl ClickHouse {
         }
     }
 
-    /// In the order of their inserts.
+    /// The tables, in the order of their inserts.
     pub fn tables(&self) -> impl Iterator<Item = Table> + use<> {
         (0..self.tables)
             .map(Table::Target)
@@ -264,7 +272,7 @@ impl ClickHouse {
         for index in self.fed_by(table) {
             let store = &mut self.stores[index];
             let until = now + VERDICT_LIFE + RECEIVE_TIMEOUT;
-            store.looks.push_back((until, store.blocks_stored));
+            store.inspections.push_back((until, store.blocks_stored));
         }
     }
 }

@@ -23,7 +23,7 @@ pub enum Protocol {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum News {
+pub enum GroupEvent {
     Lost,
     Revoke(Vec<usize>),
     Assign(Vec<usize>),
@@ -32,10 +32,11 @@ pub enum News {
 pub struct Slot {
     pub holder: Option<MemberId>,
     target: Option<MemberId>,
-    /// In the files, the place in the log of the bookmark's position.
+    /// The committed offset. During a backfill it is the index in the log of the bookmark's
+    /// position.
     pub offset: i64,
     pub bookmark: Option<Bookmark>,
-    /// `None` if no offset is stored. Then `offset` is where the operator says to start.
+    /// It is `None` if no offset is stored. Then `offset` is where the operator says to start.
     pub metadata: Option<Metadata>,
 }
 
@@ -108,9 +109,9 @@ impl Coordinator {
         self.generations.get(&member).copied()
     }
 
-    pub fn news(&mut self, member: MemberId) -> Option<News> {
+    pub fn next_event(&mut self, member: MemberId) -> Option<GroupEvent> {
         if self.generation(member).is_none() {
-            return Some(News::Lost);
+            return Some(GroupEvent::Lost);
         }
         if self.draining && self.slots.iter().all(|slot| slot.holder.is_none()) {
             self.draining = false;
@@ -119,13 +120,13 @@ impl Coordinator {
         let me = Some(member);
         let leaving = self.select(|slot| slot.holder == me && (self.draining || slot.target != me));
         if !leaving.is_empty() {
-            return Some(News::Revoke(leaving));
+            return Some(GroupEvent::Revoke(leaving));
         }
         let coming = self.select(|it| !self.draining && it.holder.is_none() && it.target == me);
         for partition in &coming {
             self.slots[*partition].holder = me;
         }
-        (!coming.is_empty()).then_some(News::Assign(coming))
+        (!coming.is_empty()).then_some(GroupEvent::Assign(coming))
     }
 
     fn select(&self, wanted: impl Fn(&Slot) -> bool) -> Vec<usize> {

@@ -2,7 +2,7 @@
 
 use super::clickhouse::Schema;
 use super::log::Kind;
-use super::world::{Step, World};
+use super::world::{World, WorldEvent};
 use crate::delivery::{Digest, Note};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,7 +65,7 @@ impl World {
             let partition = self.rng.usize(..self.logs.len());
             self.logs[partition].append(kind);
         }
-        self.within(900, Step::Produce);
+        self.within(900, WorldEvent::Produce);
     }
 
     pub fn draw_kind(&mut self) -> Kind {
@@ -86,7 +86,7 @@ impl World {
         if let Some(fault) = self.rng.choice(&self.plan.faults) {
             self.inject(*fault);
         }
-        self.within(700, Step::Fault);
+        self.within(700, WorldEvent::Fault);
     }
 
     fn inject(&mut self, fault: Fault) {
@@ -137,11 +137,11 @@ impl World {
             }
             Fault::NewerMetadata if in_no_batch && self.rng.u8(..4) == 0 => {
                 self.coordinator.store(partition, committed, "weir:9:{}");
-                self.history.tampered_with.insert(partition);
+                self.evidence.tampered_with.insert(partition);
             }
             Fault::OffsetDeleted if in_no_batch && self.rng.u8(..4) == 0 => {
                 self.coordinator.slots[partition].metadata = None;
-                self.history.tampered_with.insert(partition);
+                self.evidence.tampered_with.insert(partition);
             }
             Fault::ForeignMetadata | Fault::NewerMetadata | Fault::OffsetDeleted => {}
             Fault::OutcomeErased => (0..self.logs.len()).for_each(|it| self.erase_outcome(it)),
@@ -153,8 +153,8 @@ impl World {
     }
 
     fn outage(&mut self) -> u64 {
-        let longest = if self.rng.u8(..5) == 0 { 6000 } else { 500 };
-        self.rng.u64(..longest)
+        let max_delay = if self.rng.u8(..5) == 0 { 6000 } else { 500 };
+        self.rng.u64(..max_delay)
     }
 
     pub fn change_schema(&mut self, change: impl FnOnce(&mut Schema)) {
@@ -165,12 +165,12 @@ impl World {
         }
     }
 
-    /// As a reset by hand does, to an anchor whose members have yet to follow it.
+    /// Erases the note of an anchor whose members have yet to follow it, as a reset by hand does.
     fn erase_outcome(&mut self, partition: usize) {
         if let Some(&Note::Settled { batch, outcome, .. }) = self.coordinator.note(partition)
             && !self.is_in_files(partition)
         {
-            self.history.lost_anchors.insert(batch, outcome);
+            self.evidence.lost_anchors.insert(batch, outcome);
             let offset = self.coordinator.slots[partition].offset;
             self.coordinator.store(partition, offset, "");
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::checkers::{Checked, Violation};
 use super::clickhouse::Row;
-use super::marks::Reached;
+use super::coverage::Reached;
 use super::plan::Removal;
 use super::process::Pid;
 use super::world::World;
@@ -15,7 +15,7 @@ use crate::record::{FIRST_POSITION, Partition, is_position};
 
 pub const TOPIC: &str = "a";
 
-/// The place in a log of an offset or a position.
+/// The index in a log of an offset or a position.
 pub fn index_of(offset: i64) -> i64 {
     offset & !FIRST_POSITION
 }
@@ -63,14 +63,14 @@ impl World {
         let asked = Vec::from_iter(of_topic.map(|it| it.index));
         for (index, position) in tracker.positions(&asked, &commits) {
             if position == CommittedOffset::Pending {
-                self.marks.hit(Reached::WaitedForLoad);
+                self.coverage.hit(Reached::WaitedForLoad);
             }
             positions.insert(Partition::new(TOPIC, index), position);
         }
     }
 
-    /// What the driver and its threads do for the tracker, each at some time.
-    pub fn tend_files(&mut self, pid: Pid) {
+    /// Does what the pipeline and its threads do for the tracker, each at a random time.
+    pub fn poll_files(&mut self, pid: Pid) {
         let commits = self.rng.bool().then(|| self.commits_of_topic());
         let (draft, is_ready) = (Digest(self.rng.u64(..)), self.rng.u8(..3) == 0);
         let process = self.processes.get_mut(&pid).expect("a live process");
@@ -95,8 +95,8 @@ impl World {
             Some(Need::Load(load)) => load,
             _ => return,
         };
-        if self.history.drafts.insert(load) && self.history.drafts.len() > 1 {
-            self.marks.hit(Reached::RivalDrafts);
+        if self.evidence.drafts.insert(load) && self.evidence.drafts.len() > 1 {
+            self.coverage.hit(Reached::RivalDrafts);
         }
         let (stages, partitions) = (&self.plan.stages, self.plan.topics[0] as usize);
         let seam = stages[stages.len() - 1];
@@ -108,23 +108,25 @@ impl World {
         });
     }
 
-    /// Before the coordinator stores a commit.
+    /// Call this before the coordinator stores a commit.
     pub fn check_load(&mut self, stored: &Stored) -> Checked {
         let load = stored.bookmark.map(|it| it.load);
-        match load.filter(|it| *self.history.load.get_or_insert(*it) != *it) {
+        match load.filter(|it| *self.evidence.load.get_or_insert(*it) != *it) {
             Some(_) => Err(Violation::TwoLoads),
             None => Ok(()),
         }
     }
 
-    /// Before a row is stored: every partition has committed the stages before the row's.
+    /// Checks, before a row is stored, that every partition has committed the stages before the
+    /// row's.
     pub fn check_stage(&self, row: &Row) -> Checked {
         let ends = self.plan.stages.iter().filter(|end| **end <= row.offset);
         let needed = ends.max().filter(|_| self.seam_of(row.partition).is_some());
         let mut logs = (0..self.logs.len()).filter(|log| self.seam_of(*log).is_some());
-        match needed.is_some_and(|end| logs.any(|log| self.coordinator.slots[log].offset < *end)) {
-            true => Err(Violation::Early(*row)),
-            false => Ok(()),
+        if needed.is_some_and(|end| logs.any(|log| self.coordinator.slots[log].offset < *end)) {
+            Err(Violation::Early(*row))
+        } else {
+            Ok(())
         }
     }
 }
@@ -145,9 +147,11 @@ pub fn next_move(tracker: &Tracker, partition: i32, at: i64, removal: Option<Rem
         Some(Removal::Barrier) => (course.end(), tracker.reached(partition) >= course.end()),
         _ => (tracker.limit(), tracker.is_complete()),
     };
-    match at < limit {
-        true => Move::ReadBefore(limit),
-        false if is_complete => Move::SwitchTo(course.start_of(partition)),
-        false => Move::Wait,
+    if at < limit {
+        Move::ReadBefore(limit)
+    } else if is_complete {
+        Move::SwitchTo(course.start_of(partition))
+    } else {
+        Move::Wait
     }
 }

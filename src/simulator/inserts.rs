@@ -2,10 +2,10 @@
 
 use super::checkers::Checked;
 use super::clickhouse::{Row, Table, Written};
-use super::marks::Reached;
+use super::coverage::Reached;
 use super::plan::Removal;
 use super::process::{Attempt, Pid, Task};
-use super::world::{Step, World};
+use super::world::{World, WorldEvent};
 use super::{LEASE, Millis, RECEIVE_TIMEOUT, VERDICT_LIFE};
 use crate::delivery::{BatchId, Digest, Event, InsertResult, Intent, Moment, Resolution};
 use crate::sql::TableName;
@@ -22,7 +22,7 @@ pub struct Upload {
 
 #[derive(Debug)]
 pub struct InsertRequest {
-    /// `None` once the client has given up.
+    /// It is `None` once the client has given up.
     caller: Option<Pid>,
     upload: Upload,
     /// It takes effect by then or never.
@@ -38,7 +38,7 @@ impl World {
         let work = work.expect("a lease is for a batch that the process holds");
         let renewed = std::mem::replace(&mut work.lease, until) != Moment::ZERO;
         if renewed {
-            self.marks.hit(Reached::LeaseExtended);
+            self.coverage.hit(Reached::LeaseExtended);
         }
     }
 
@@ -50,7 +50,7 @@ impl World {
         let mut recovered = work.recovered.iter().flat_map(|intent| &intent.inserts);
         if let Some(first) = recovered.find(|insert| insert.table == *name) {
             let answer = Resolution::for_insert(&self.operator.resolutions, batch, first);
-            self.marks.hit(match first.token(batch) == token {
+            self.coverage.hit(match first.token(batch) == token {
                 false if answer.is_some() => Reached::ResentOnAnswer,
                 false => Reached::ResentToIdempotentTable,
                 true if first.fingerprint == block.fingerprint => Reached::ResentSameRows,
@@ -63,10 +63,11 @@ impl World {
         if let Some(Intent { inserts, .. }) = &work.recovered
             && inserts.iter().all(|insert| insert.table != *name)
         {
-            self.marks
-                .hit(match inserts.iter().all(|insert| insert.stored) {
-                    true => Reached::SentLaterTableAfterKnownOutcome,
-                    false => Reached::SentLaterTable,
+            self.coverage
+                .hit(if inserts.iter().all(|insert| insert.stored) {
+                    Reached::SentLaterTableAfterKnownOutcome
+                } else {
+                    Reached::SentLaterTable
                 });
         }
         let upload = Upload {
@@ -76,11 +77,12 @@ impl World {
             token: (self.plan.removal != Some(Removal::Token)).then(|| Digest::of(token)),
             waits_left: 2,
         };
-        let longest = match self.happens(|rates| rates.slow_upload) {
-            true => [3 * LEASE, 3 * VERDICT_LIFE][self.rng.usize(..2)],
-            false => 40,
+        let max_delay = if self.happens(|rates| rates.slow_upload) {
+            [3 * LEASE, 3 * VERDICT_LIFE][self.rng.usize(..2)]
+        } else {
+            40
         };
-        self.within(longest, Step::Process(pid, Task::LastBytes(upload)));
+        self.within(max_delay, WorldEvent::Process(pid, Task::LastBytes(upload)));
     }
 
     pub fn last_bytes(&mut self, pid: Pid, mut upload: Upload) {
@@ -91,9 +93,9 @@ impl World {
         if work.lease <= now && self.plan.removal != Some(Removal::Lease) {
             if upload.waits_left > 0 {
                 upload.waits_left -= 1;
-                return self.within(100, Step::Process(pid, Task::LastBytes(upload)));
+                return self.within(100, WorldEvent::Process(pid, Task::LastBytes(upload)));
             }
-            self.marks.hit(Reached::LeaseStoppedInsert);
+            self.coverage.hit(Reached::LeaseStoppedInsert);
             return self.report(Some(pid), attempt, InsertResult::NotWritten);
         }
         if self.now < self.clickhouse.down_until {
@@ -112,12 +114,13 @@ impl World {
         if self.happens(|rates| rates.answer_lost) {
             self.report(request.caller.take(), attempt, InsertResult::Unknown);
         }
-        let delay = match self.happens(|rates| rates.insert_delayed) {
-            true => self.rng.u64(RECEIVE_TIMEOUT / 2..RECEIVE_TIMEOUT),
-            false => self.rng.u64(1..10),
+        let delay = if self.happens(|rates| rates.insert_delayed) {
+            self.rng.u64(RECEIVE_TIMEOUT / 2..RECEIVE_TIMEOUT)
+        } else {
+            self.rng.u64(1..10)
         };
-        self.history.inserts_sent += 1;
-        self.after(delay, Step::InsertArrives(request));
+        self.evidence.inserts_sent += 1;
+        self.after(delay, WorldEvent::InsertArrives(request));
     }
 
     pub fn insert_arrives(&mut self, mut request: InsertRequest) {
@@ -133,7 +136,7 @@ impl World {
             self.clickhouse.stores[store].write_for_others(blocks, self.now);
         }
         if token.is_some_and(|query_id| self.clickhouse.running.contains(&query_id)) {
-            self.marks.hit(Reached::QueryIdRunning);
+            self.coverage.hit(Reached::QueryIdRunning);
             return self.report(request.caller, attempt, InsertResult::Unknown);
         }
         if self.happens(|rates| rates.insert_refused) {
@@ -155,7 +158,7 @@ impl World {
         }
         self.rng.shuffle(&mut request.blocks_left);
         self.clickhouse.running.extend(token);
-        self.within(20, Step::InsertGoesOn(request));
+        self.within(20, WorldEvent::InsertGoesOn(request));
     }
 
     pub fn insert_goes_on(&mut self, mut request: InsertRequest) -> Checked {
@@ -179,16 +182,16 @@ impl World {
                     self.clickhouse.stores[store].rows.push(*row);
                 }
             }
-            Some(Written::Deduplicated) => self.marks.hit(Reached::BlockDeduplicated),
+            Some(Written::Deduplicated) => self.coverage.hit(Reached::BlockDeduplicated),
             Some(Written::TooManyParts) | None => {
                 if request.has_written {
-                    self.marks.hit(Reached::InsertPartlyWritten);
+                    self.coverage.hit(Reached::InsertPartlyWritten);
                 }
                 self.end_insert(&request, InsertResult::Unknown);
                 return Ok(());
             }
         }
-        self.within(20, Step::InsertGoesOn(request));
+        self.within(20, WorldEvent::InsertGoesOn(request));
         Ok(())
     }
 

@@ -8,11 +8,11 @@ pub enum Kind {
     Plain,
     /// A transaction marker or a tombstone: an offset with no row.
     Marker,
-    /// Fits no schema.
+    /// It fits no schema.
     Bad,
-    /// Fits only a wide schema.
+    /// It fits only a wide schema.
     Wide,
-    /// Gives a row under some settings, and none under others.
+    /// It gives a row under some settings, and none under others.
     Optional,
 }
 
@@ -26,7 +26,7 @@ pub struct Record {
 
 pub struct Log {
     pub partition: Partition,
-    /// By offset.
+    /// A record's index is its offset.
     pub records: Vec<Record>,
     /// Retention has removed all before it.
     pub start: i64,
@@ -57,14 +57,14 @@ impl Log {
     }
 
     /// Everything that was ever written to `[start, end)`.
-    pub fn history(&self, start: i64, end: i64) -> impl Iterator<Item = (i64, &Record)> {
+    pub fn ever_written(&self, start: i64, end: i64) -> impl Iterator<Item = (i64, &Record)> {
         (index_of(start)..index_of(end)).map(|offset| (offset, &self.records[offset as usize]))
     }
 
     /// What a consumer gets of `[start, end)` now.
     pub fn read(&self, start: i64, end: i64) -> impl Iterator<Item = (i64, Kind)> {
         // A position is above all that retention has passed.
-        let kept = self.history(start.max(self.start), end);
+        let kept = self.ever_written(start.max(self.start), end);
         kept.filter(|(_, record)| !record.compacted)
             .map(|(offset, record)| (offset, record.kind))
     }

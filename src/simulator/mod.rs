@@ -7,7 +7,7 @@
 //!                     └─► coordinator ───────────────────────────┘
 //! ```
 //!
-//! One seed draws a [`Plan`](plan::Plan) and all that follows. A run has a faulty phase, then
+//! One seed draws a [`RunPlan`](plan::Plan) and all that follows. A run has a faulty phase, then
 //! heals and must converge. `WEIR_SIM_SEEDS=n` runs that many seeds on all cores, and
 //! `WEIR_SIM_SEED=n` repeats one with a trace.
 
@@ -16,11 +16,11 @@ mod calls;
 mod checkers;
 mod clickhouse;
 mod coordinator;
+mod coverage;
 mod faults;
 mod files;
 mod inserts;
 mod log;
-mod marks;
 mod old_rows;
 mod operator;
 mod plan;

@@ -1,18 +1,19 @@
-//! Lookups. A partition stands for a key, and its old row is its highest offset in the table.
+//! Models lookups. A partition stands for a key, and its old row is its highest offset in the
+//! table.
 
 use std::collections::BTreeMap;
 
 use super::checkers::{Checked, Violation};
 use super::clickhouse::{Row, Table};
-use super::marks::Reached;
+use super::coverage::Reached;
 use super::plan::Removal;
 use super::world::World;
 use crate::delivery::{BatchId, Digest, Intent};
 
-/// By log.
-pub type Found = BTreeMap<usize, i64>;
+/// The offset that a lookup found for each log.
+pub type LookupResult = BTreeMap<usize, i64>;
 /// The table of kept old rows.
-pub type Kept = BTreeMap<(BatchId, Digest), Found>;
+pub type Kept = BTreeMap<(BatchId, Digest), LookupResult>;
 
 impl World {
     /// What the intent names for the table, or else what the table has now, which is then kept.
@@ -21,9 +22,9 @@ impl World {
         topic: &str,
         intent: &Intent,
         table: Table,
-    ) -> (Found, Option<Digest>) {
+    ) -> (LookupResult, Option<Digest>) {
         if !self.plan.looks_up || table == Table::DeadLetters {
-            return (Found::new(), None);
+            return (LookupResult::new(), None);
         }
         let logs = intent
             .ranges
@@ -33,13 +34,15 @@ impl World {
             let rows = self.own_rows(table).filter(|row| row.partition == log);
             Some((log, rows.map(|row| row.offset).max()?))
         };
-        let found: Found = logs.filter_map(latest).collect();
+        let found: LookupResult = logs.filter_map(latest).collect();
         let listed = intent.inserts.iter().find(|it| it.table == table.name());
         if let Some(insert) = listed.filter(|_| self.plan.removal != Some(Removal::KeptOldRows)) {
             let digest = insert.fingerprint.old_rows;
-            let kept = digest.map_or_else(Found::new, |it| self.kept[&(intent.batch, it)].clone());
+            let kept = digest.map_or_else(LookupResult::new, |it| {
+                self.kept[&(intent.batch, it)].clone()
+            });
             if kept != found {
-                self.marks.hit(Reached::OldRowsChangedByFirstAttempt);
+                self.coverage.hit(Reached::OldRowsChangedByFirstAttempt);
             }
             return (kept, digest);
         }
@@ -69,9 +72,10 @@ impl World {
         let mut others = self
             .own_rows(table)
             .filter(|it| it.partition == row.partition);
-        match others.any(is_misjudged) {
-            true => Err(Violation::WrongOldRow(*row)),
-            false => Ok(()),
+        if others.any(is_misjudged) {
+            Err(Violation::WrongOldRow(*row))
+        } else {
+            Ok(())
         }
     }
 }

@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 
 use super::clickhouse::Table;
+use super::coverage::Reached;
 use super::log::Kind;
-use super::marks::Reached;
-use super::world::{Step, World};
+use super::world::{World, WorldEvent};
 use super::{RECEIVE_TIMEOUT, SESSION_TIMEOUT};
 use crate::delivery::{BatchId, Hold, Insert, Intent, Metadata, Note, Outcome, Resolution};
 
@@ -14,7 +14,7 @@ use crate::delivery::{BatchId, Hold, Insert, Intent, Metadata, Note, Outcome, Re
 pub struct Operator {
     /// The stops that processes report, by partition.
     pub holds: BTreeMap<usize, Hold>,
-    /// Never unset, since that is said to be harmless.
+    /// An answer is never taken out again, since the manual says that leaving it is harmless.
     pub resolutions: Vec<Resolution>,
     pub is_at_work: bool,
 }
@@ -32,19 +32,19 @@ impl Operator {
 }
 
 impl World {
-    pub fn operator_looks(&mut self) {
+    pub fn operator_checks(&mut self) {
         for log in &mut self.logs {
             log.gap_accepted_to = log.start;
         }
         if self.operator.holds.is_empty() {
-            return self.within(3000, Step::OperatorLooks);
+            return self.within(3000, WorldEvent::OperatorChecks);
         }
         self.operator.is_at_work = true;
         while let Some(&pid) = self.processes.keys().next() {
             self.crash(pid);
         }
         let quiet = RECEIVE_TIMEOUT.max(SESSION_TIMEOUT) + 100;
-        self.after(quiet, Step::OperatorAnswers);
+        self.after(quiet, WorldEvent::OperatorAnswers);
     }
 
     pub fn operator_answers(&mut self) {
@@ -56,12 +56,12 @@ impl World {
                     }
                 }
                 Hold::Orphan { batch, .. } => {
-                    let (answer, mark) = match self.history.lost_anchors[&batch] {
+                    let (answer, mark) = match self.evidence.lost_anchors[&batch] {
                         Outcome::Done => ("applied", Reached::OrphanAnsweredApplied),
                         Outcome::Withdrawn => ("resend", Reached::OrphanAnsweredResend),
                     };
                     self.operator.set(&batch.to_string(), answer);
-                    self.marks.hit(mark);
+                    self.coverage.hit(mark);
                 }
                 Hold::Unreadable(_) => {
                     let metadata = &mut self.coordinator.slots[partition].metadata;
@@ -75,9 +75,9 @@ impl World {
         }
         self.operator.is_at_work = false;
         for _ in 0..self.plan.processes {
-            self.within(300, Step::Start);
+            self.within(300, WorldEvent::Start);
         }
-        self.within(3000, Step::OperatorLooks);
+        self.within(3000, WorldEvent::OperatorChecks);
     }
 
     fn answer_doubt(&mut self, anchor: usize, batch: BatchId, insert: &Insert) {
@@ -91,7 +91,7 @@ impl World {
         }
         if self.has_all_rows(anchor, intent, table) {
             self.operator.set(&name, "applied");
-            return self.marks.hit(Reached::AnsweredApplied);
+            return self.coverage.hit(Reached::AnsweredApplied);
         }
         let mut mark = Reached::AnsweredResend;
         for index in self.clickhouse.fed_by(table) {
@@ -101,13 +101,13 @@ impl World {
             }
         }
         self.operator.set(&name, "resend");
-        self.marks.hit(mark);
+        self.coverage.hit(mark);
     }
 
     fn has_all_rows(&self, anchor: usize, intent: &Intent, table: Table) -> bool {
         intent.ranges.iter().all(|range| {
             let partition = self.index_of(&self.logs[anchor].partition.topic, range.partition);
-            let mut records = self.logs[partition].history(range.start, range.end);
+            let mut records = self.logs[partition].ever_written(range.start, range.end);
             records.all(|(offset, record)| {
                 self.table_of(range, partition, offset) != table
                     || record.compacted

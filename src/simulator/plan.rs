@@ -45,7 +45,7 @@ pub struct Rates {
 }
 
 #[derive(Clone, Debug)]
-pub struct Plan {
+pub struct RunPlan {
     pub protocol: Protocol,
     pub processes: usize,
     /// The number of partitions of each topic.
@@ -60,7 +60,8 @@ pub struct Plan {
     pub has_view: bool,
     pub idempotent: bool,
     pub unrepeatable: bool,
-    /// Rows depend on those stored before them. Only gentle runs, in which no one removes rows.
+    /// Rows depend on those stored before them. Only gentle runs have it, since no one removes rows
+    /// there.
     pub looks_up: bool,
     /// Whether some records give no row, or a dead letter.
     pub odd_records: bool,
@@ -72,7 +73,7 @@ pub struct Plan {
     pub removal: Option<Removal>,
 }
 
-impl Plan {
+impl RunPlan {
     /// One process, one partition, and no faults: the start of a written scenario.
     pub fn calm() -> Self {
         Self {
@@ -129,9 +130,10 @@ impl Plan {
                 .collect(),
             tables: [1, 1, 1, 1, 2, 4][rng.usize(..6)],
             table_partitions: rng.i64(1..=3),
-            window: match gentle {
-                true => 100_000,
-                false => [0, 8, 8, 12, 12, 20, 40, 1000][rng.usize(..8)],
+            window: if gentle {
+                100_000
+            } else {
+                [0, 8, 8, 12, 12, 20, 40, 1000][rng.usize(..8)]
             },
             window_seconds: (!gentle && rng.u8(..6) == 0).then_some(8),
             has_view: !idempotent && rng.bool(),

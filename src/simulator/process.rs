@@ -1,13 +1,13 @@
-//! A weir process: the real state machine, driven as the real driver drives it.
+//! A weir process: the real state machine, driven as the pipeline drives it.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use super::batches::{Sealed, Work};
 use super::checkers::Checked;
-use super::coordinator::{MemberId, News};
+use super::coordinator::{GroupEvent, MemberId};
+use super::coverage::Reached;
 use super::inserts::Upload;
-use super::marks::Reached;
-use super::world::{Step, World};
+use super::world::{World, WorldEvent};
 use super::{LEASE, Millis, SESSION_TIMEOUT, VERDICT_LIFE};
 use crate::backfill::Tracker;
 use crate::delivery::{
@@ -15,7 +15,7 @@ use crate::delivery::{
 };
 use crate::record::{Partition, is_position};
 
-/// Never used twice, so that nothing meant for a dead process reaches its successor.
+/// A pid is never used twice, so that nothing meant for a dead process reaches its successor.
 pub type Pid = u64;
 
 /// One spell of work on a batch, from its offer or rebuild to its release.
@@ -31,7 +31,7 @@ pub enum Task {
     Tick,
     SendFetch(Vec<Partition>),
     SendCommit(Vec<Checkpoint>),
-    /// The answer to the call that the driver's thread waits in.
+    /// The answer to the call that the main thread waits in.
     Answer(Event),
     Offer(Sealed),
     Rebuild(Attempt, String, Intent),
@@ -45,7 +45,7 @@ pub struct Process {
     pub member: MemberId,
     pub paused_until: Millis,
     in_call: bool,
-    /// What other threads have finished, and the driver's has not yet seen.
+    /// What other threads have finished, and the main thread has not yet seen.
     inbox: VecDeque<Task>,
     /// For each partition being read, where its next batch starts.
     pub slices: BTreeMap<usize, i64>,
@@ -53,7 +53,7 @@ pub struct Process {
     pub work: BTreeMap<BatchId, Work>,
     /// Until when a revoke waits for flights.
     revoke_by: Option<Millis>,
-    /// Revoked, but the group has not been told.
+    /// The partitions that are revoked, though the group has not been told.
     unacknowledged: Vec<usize>,
 }
 
@@ -101,14 +101,14 @@ impl World {
     }
 
     pub fn soon(&mut self, pid: Pid, task: Task) {
-        self.within(10, Step::Process(pid, task));
+        self.within(10, WorldEvent::Process(pid, task));
     }
 
     pub fn crash(&mut self, pid: Pid) {
         self.trace(format_args!("#{pid} crashes"));
         if let Some(process) = self.processes.remove(&pid) {
-            self.within(SESSION_TIMEOUT, Step::SessionEnds(process.member));
-            self.within(3000, Step::Start);
+            self.within(SESSION_TIMEOUT, WorldEvent::SessionEnds(process.member));
+            self.within(3000, WorldEvent::Start);
         }
     }
 
@@ -117,7 +117,7 @@ impl World {
         self.process(pid).paused_until = self.now + length;
         if length > SESSION_TIMEOUT {
             let member = self.process(pid).member;
-            self.within(SESSION_TIMEOUT, Step::SessionEnds(member));
+            self.within(SESSION_TIMEOUT, WorldEvent::SessionEnds(member));
         }
     }
 
@@ -133,8 +133,8 @@ impl World {
             // A pause is at its most dangerous with an insert all but sent.
             let weight = if let Task::LastBytes(_) = task { 4 } else { 1 };
             if self.happens(|rates| rates.pause * weight) {
-                let longest = [LEASE, 2 * SESSION_TIMEOUT, 12_000][self.rng.usize(..3)];
-                let length = self.rng.u64(1..longest);
+                let max_delay = [LEASE, 2 * SESSION_TIMEOUT, 12_000][self.rng.usize(..3)];
+                let length = self.rng.u64(1..max_delay);
                 self.pause(pid, length);
             }
         }
@@ -142,18 +142,20 @@ impl World {
         if pause > 0 {
             // Its threads wake in any order.
             let delay = pause + self.rng.u64(..20);
-            self.after(delay, Step::Process(pid, task));
+            self.after(delay, WorldEvent::Process(pid, task));
             return Ok(());
         }
         match task {
             Task::Tick => return self.tick(pid),
-            Task::SendFetch(partitions) => self.within(10, Step::FetchArrives(pid, partitions)),
+            Task::SendFetch(partitions) => {
+                self.within(10, WorldEvent::FetchArrives(pid, partitions))
+            }
             Task::SendCommit(checkpoints) => self.send_commit(pid, &checkpoints),
             Task::Rebuild(attempt, topic, intent) => self.rebuild(pid, attempt, &topic, &intent),
             Task::LastBytes(upload) => self.last_bytes(pid, upload),
             Task::Answer(event) => {
                 self.process(pid).in_call = false;
-                self.tell(pid, event);
+                self.handle(pid, event);
                 return self.drive(pid);
             }
             Task::Offer(_) | Task::Report(..) => {
@@ -166,15 +168,15 @@ impl World {
 
     fn tick(&mut self, pid: Pid) -> Checked {
         let delay = self.rng.u64(50..200);
-        self.after(delay, Step::Process(pid, Task::Tick));
+        self.after(delay, WorldEvent::Process(pid, Task::Tick));
         if self.process(pid).in_call {
             return Ok(());
         }
         // A process that has just woken may act for a while before it hears from the group.
         if self.rng.u8(..4) != 0 && self.broker_down_until <= self.now {
-            self.hear_from_group(pid);
+            self.poll_group(pid);
         }
-        self.tend_files(pid);
+        self.poll_files(pid);
         self.drive(pid)?;
         if !self.process(pid).in_call && self.rng.u8(..3) == 0 {
             self.seal(pid);
@@ -182,26 +184,28 @@ impl World {
         Ok(())
     }
 
-    fn hear_from_group(&mut self, pid: Pid) {
+    fn poll_group(&mut self, pid: Pid) {
         let (member, now) = (self.process(pid).member, self.now);
-        match self.coordinator.news(member) {
+        match self.coordinator.next_event(member) {
             None => self.process(pid).revoke_by = None,
-            Some(News::Assign(indexes)) => self.tell(pid, Event::Assigned(self.named(&indexes))),
-            Some(News::Revoke(indexes)) => {
+            Some(GroupEvent::Assign(indexes)) => {
+                self.handle(pid, Event::Assigned(self.named(&indexes)))
+            }
+            Some(GroupEvent::Revoke(indexes)) => {
                 let partitions = self.named(&indexes);
-                let patience = self.rng.u64(..2) * 300;
+                let grace = self.rng.u64(..2) * 300;
                 let process = self.process(pid);
                 let flying = (partitions.iter()).any(|it| process.delivery.is_in_flight(it));
-                if !flying || *process.revoke_by.get_or_insert(now + patience) <= now {
+                if !flying || *process.revoke_by.get_or_insert(now + grace) <= now {
                     process.revoke_by = None;
                     process.unacknowledged = indexes;
-                    self.tell(pid, Event::Revoked(partitions));
+                    self.handle(pid, Event::Revoked(partitions));
                 }
             }
-            Some(News::Lost) => {
+            Some(GroupEvent::Lost) => {
                 let owned = self.process(pid).delivery.partitions();
                 let owned = owned.map(|it| it.partition.clone()).collect();
-                self.tell(pid, Event::Revoked(owned));
+                self.handle(pid, Event::Revoked(owned));
                 self.join_anew(pid);
             }
         }
@@ -213,8 +217,8 @@ impl World {
         process.unacknowledged.clear();
         let old = std::mem::replace(&mut process.member, member);
         let leaves = self.rng.bool();
-        let longest = if leaves { 10 } else { SESSION_TIMEOUT };
-        self.within(longest, Step::SessionEnds(old));
+        let max_delay = if leaves { 10 } else { SESSION_TIMEOUT };
+        self.within(max_delay, WorldEvent::SessionEnds(old));
     }
 
     fn named(&self, indexes: &[usize]) -> Vec<Partition> {
@@ -222,13 +226,13 @@ impl World {
         logs.map(|log| log.partition.clone()).collect()
     }
 
-    pub fn tell(&mut self, pid: Pid, event: Event) {
+    pub fn handle(&mut self, pid: Pid, event: Event) {
         self.trace(format_args!("#{pid} <- {event:?}"));
         let now = self.moment();
         self.process(pid).delivery.handle(event, now);
     }
 
-    /// Runs the driver's thread until it waits in a call or has nothing to do.
+    /// Runs the main thread until it waits in a call or has nothing to do.
     fn drive(&mut self, pid: Pid) -> Checked {
         let now = self.moment();
         while !self.process(pid).in_call {
@@ -242,7 +246,7 @@ impl World {
                 match process.inbox.pop_front() {
                     Some(Task::Offer(sealed)) => self.offer(pid, sealed),
                     Some(Task::Report(attempt, event)) if process.work_of(attempt).is_some() => {
-                        self.tell(pid, event);
+                        self.handle(pid, event);
                     }
                     Some(_) => {}
                     None => break,
@@ -274,7 +278,7 @@ impl World {
             Command::Rebuild(topic, intent) => {
                 let attempt = self.begin_work(pid, intent.batch, Vec::new());
                 let task = Task::Rebuild(attempt, topic.to_string(), intent);
-                self.within(100, Step::Process(pid, task));
+                self.within(100, WorldEvent::Process(pid, task));
             }
             Command::Lease(batch, until) => self.lease(pid, batch, until),
             Command::Send {
@@ -302,7 +306,7 @@ impl World {
                 recovered,
                 ..
             } => {
-                self.marks.hit(match (outcome, intent.inserts.len()) {
+                self.coverage.hit(match (outcome, intent.inserts.len()) {
                     (Outcome::Withdrawn, _) => Reached::BatchWithdrawn,
                     _ if recovered => Reached::BatchRecovered,
                     (_, 0) => Reached::BatchOfNoInserts,
@@ -312,18 +316,19 @@ impl World {
                     _ => Reached::BatchWithDeadLetters,
                 });
                 if intent.is_rolling() && !intent.inserts.is_empty() {
-                    self.marks.hit(match (outcome, recovered) {
+                    self.coverage.hit(match (outcome, recovered) {
                         (Outcome::Withdrawn, _) => Reached::RollingBatchWithdrawn,
                         (Outcome::Done, true) => Reached::RollingBatchRecovered,
                         (Outcome::Done, false) => Reached::RollingBatchDone,
                     });
                 }
                 if let Some(range) = intent.ranges.iter().find(|it| is_position(it.start)) {
-                    self.marks.hit(match (is_position(range.end), recovered) {
-                        (false, _) => Reached::Switched,
-                        (true, true) => Reached::FileBatchRecovered,
-                        (true, false) => Reached::FileBatchDone,
-                    });
+                    self.coverage
+                        .hit(match (is_position(range.end), recovered) {
+                            (false, _) => Reached::Switched,
+                            (true, true) => Reached::FileBatchRecovered,
+                            (true, false) => Reached::FileBatchDone,
+                        });
                 }
                 self.operator.forget(intent.batch);
             }
@@ -333,7 +338,7 @@ impl World {
                 self.check_stop(index, &hold)?;
                 self.operator.holds.insert(index, hold);
             }
-            Notice::ForeignMetadata(_) => self.marks.hit(Reached::ForeignMetadata),
+            Notice::ForeignMetadata(_) => self.coverage.hit(Reached::ForeignMetadata),
         }
         Ok(())
     }

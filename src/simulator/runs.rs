@@ -6,15 +6,15 @@ use std::{env, panic, thread};
 use fastrand::Rng;
 
 use super::checkers::Violation;
-use super::marks::Marks;
-use super::plan::{Plan, Removal};
+use super::coverage::Coverage;
+use super::plan::{Removal, RunPlan};
 use super::world::World;
 
 const QUICK_SHARE: u64 = 10_000;
 
 fn world_of(seed: u64) -> World {
     let mut rng = Rng::with_seed(seed);
-    World::new(Plan::draw(&mut rng), rng)
+    World::new(RunPlan::draw(&mut rng), rng)
 }
 
 fn setting(name: &str) -> Option<u64> {
@@ -22,26 +22,26 @@ fn setting(name: &str) -> Option<u64> {
     Some(number.unwrap_or_else(|_| panic!("{name} must be a whole number")))
 }
 
-fn run(seed: u64, tracing: bool) -> Result<Marks, String> {
+fn run(seed: u64, tracing: bool) -> Result<Coverage, String> {
     let outcome = panic::catch_unwind(|| {
         let mut world = world_of(seed);
         world.tracing = tracing;
-        world.run().map(|()| world.marks)
+        world.run().map(|()| world.coverage)
     });
     let failure = match outcome {
-        Ok(Ok(marks)) => return Ok(marks),
+        Ok(Ok(coverage)) => return Ok(coverage),
         Ok(Err(violation)) => violation.to_string(),
         Err(_) => "a panic".to_owned(),
     };
     Err(format!("WEIR_SIM_SEED={seed} repeats this: {failure}"))
 }
 
-/// The sum of the marks, and the first few failures.
-fn run_all(seeds: impl Iterator<Item = u64>) -> (Marks, Vec<String>) {
-    let mut marks = Marks::new();
-    let outcomes = seeds.map(|seed| run(seed, false).map(|reached| marks.add(&reached)));
+/// Returns the coverage of all the runs, and the first few failures.
+fn run_all(seeds: impl Iterator<Item = u64>) -> (Coverage, Vec<String>) {
+    let mut coverage = Coverage::new();
+    let outcomes = seeds.map(|seed| run(seed, false).map(|reached| coverage.add(&reached)));
     let failures = outcomes.filter_map(Result::err).take(10).collect();
-    (marks, failures)
+    (coverage, failures)
 }
 
 #[test]
@@ -57,16 +57,16 @@ fn every_seed_keeps_the_promises_and_every_mark_is_reached() {
         None => (QUICK_SHARE, 1),
     };
     let share = |first| thread::spawn(move || run_all((first as u64..seeds).step_by(threads)));
-    let (mut marks, mut failures) = (Marks::new(), Vec::new());
+    let (mut coverage, mut failures) = (Coverage::new(), Vec::new());
     for thread in (0..threads).map(share).collect::<Vec<_>>() {
         let (reached, failed) = thread.join().expect("each run catches its panic");
-        marks.add(&reached);
+        coverage.add(&reached);
         failures.extend(failed);
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
-    println!("{seeds} seeds passed, and reached:\n{marks}");
+    println!("{seeds} seeds passed, and reached:\n{coverage}");
     if seeds >= QUICK_SHARE {
-        assert_eq!(marks.missed(), []);
+        assert_eq!(coverage.missed(), []);
     }
 }
 

@@ -4,15 +4,15 @@ use fastrand::Rng;
 
 use super::checkers::Violation;
 use super::clickhouse::{Row, Table};
+use super::coverage::Reached;
 use super::log::Kind;
-use super::marks::Reached;
-use super::plan::{Plan, Rates};
+use super::plan::{Rates, RunPlan};
 use super::world::World;
 use crate::delivery::Digest;
 
 /// Plays the scenario under many timings. The first insert has just left, and its outcome will be
 /// unknown, when `meanwhile` happens. Then the run must converge.
-fn play(plan: &Plan, records: &[Kind], meanwhile: impl Fn(&mut World), expected: Reached) {
+fn play(plan: &RunPlan, records: &[Kind], meanwhile: impl Fn(&mut World), expected: Reached) {
     let mut reached = 0;
     for seed in 0..50 {
         let mut world = World::new(plan.clone(), Rng::with_seed(seed));
@@ -22,11 +22,11 @@ fn play(plan: &Plan, records: &[Kind], meanwhile: impl Fn(&mut World), expected:
             insert_delayed: 1000,
             ..Rates::default()
         };
-        let has_left = |world: &World| world.history.inserts_sent == 1;
+        let has_left = |world: &World| world.evidence.inserts_sent == 1;
         world.run_until(has_left).unwrap();
         meanwhile(&mut world);
         world.run().unwrap_or_else(|why| panic!("{seed}: {why}"));
-        reached += world.marks.count(expected);
+        reached += world.coverage.count(expected);
     }
     assert!(reached > 0, "no timing led to {expected:?}");
 }
@@ -35,15 +35,15 @@ fn play(plan: &Plan, records: &[Kind], meanwhile: impl Fn(&mut World), expected:
 fn a_late_insert_does_not_meet_a_resend_that_places_its_rows_elsewhere() {
     let shift = |world: &mut World| world.change_schema(|schema| schema.shift += 1);
     let expected = Reached::DoubtRowsDiffer;
-    play(&Plan::calm(), &[Kind::Plain], shift, expected);
+    play(&RunPlan::calm(), &[Kind::Plain], shift, expected);
 }
 
 /// Under one token, each attempt could fill one table partition with the same row.
 #[test]
 fn a_late_insert_shares_no_token_with_rows_placed_elsewhere_in_an_idempotent_table() {
-    let plan = Plan {
+    let plan = RunPlan {
         idempotent: true,
-        ..Plan::calm()
+        ..RunPlan::calm()
     };
     let shift = |world: &mut World| world.change_schema(|schema| schema.shift += 1);
     let records = [Kind::Plain, Kind::Plain];
@@ -57,14 +57,14 @@ fn a_late_insert_does_not_bring_a_compacted_row_back_after_its_successor() {
         world.logs[0].compact(0);
     };
     let expected = Reached::BatchRecovered;
-    play(&Plan::calm(), &[Kind::Plain], supersede, expected);
+    play(&RunPlan::calm(), &[Kind::Plain], supersede, expected);
 }
 
 #[test]
 fn a_late_insert_does_not_meet_a_resend_in_a_table_with_no_window() {
-    let plan = Plan {
+    let plan = RunPlan {
         window: 0,
-        ..Plan::calm()
+        ..RunPlan::calm()
     };
     play(&plan, &[Kind::Plain], |_| (), Reached::DoubtWindowPassed);
 }
@@ -73,15 +73,15 @@ fn a_late_insert_does_not_meet_a_resend_in_a_table_with_no_window() {
 fn dead_letters_that_never_left_are_not_in_doubt() {
     let flood = |world: &mut World| world.clickhouse.stores[0].write_for_others(600, world.now);
     let records = [Kind::Plain, Kind::Bad];
-    play(&Plan::calm(), &records, flood, Reached::ResentSameRows);
+    play(&RunPlan::calm(), &records, flood, Reached::ResentSameRows);
 }
 
 #[test]
 fn tables_that_a_rolling_intent_has_not_reached_are_not_in_doubt() {
-    let plan = Plan {
+    let plan = RunPlan {
         tables: 4,
         gentle: true,
-        ..Plan::calm()
+        ..RunPlan::calm()
     };
     let flood = |world: &mut World| {
         let stores = &mut world.clickhouse.stores[2..];
@@ -92,9 +92,9 @@ fn tables_that_a_rolling_intent_has_not_reached_are_not_in_doubt() {
 
 #[test]
 fn one_answer_finishes_a_rolling_batch_whose_records_are_gone() {
-    let plan = Plan {
+    let plan = RunPlan {
         tables: 4,
-        ..Plan::calm()
+        ..RunPlan::calm()
     };
     let expire = |world: &mut World| {
         world.logs[0].start = 1;
@@ -111,16 +111,16 @@ fn one_answer_finishes_a_rolling_batch_whose_records_are_gone() {
 
 #[test]
 fn a_slow_resend_stops_when_its_verdict_lapses() {
-    let plan = Plan {
+    let plan = RunPlan {
         window: 8,
-        ..Plan::calm()
+        ..RunPlan::calm()
     };
     let flood_a_slow_resend = |world: &mut World| {
         world.plan.rates = Rates {
             slow_upload: 1000,
             ..Rates::default()
         };
-        let is_resending = |world: &World| world.marks.count(Reached::ResentSameRows) > 0;
+        let is_resending = |world: &World| world.coverage.count(Reached::ResentSameRows) > 0;
         world.run_until(is_resending).unwrap();
         let is_unguarded = |world: &World| !world.clickhouse.stores[1].expects_resend(world.now);
         world.run_until(is_unguarded).unwrap();
@@ -132,7 +132,7 @@ fn a_slow_resend_stops_when_its_verdict_lapses() {
 
 #[test]
 fn the_checkers_see_each_broken_promise() {
-    let mut world = World::new(Plan::calm(), Rng::with_seed(0));
+    let mut world = World::new(RunPlan::calm(), Rng::with_seed(0));
     (0..2).for_each(|_| world.logs[0].append(Kind::Plain));
     world.coordinator.slots[0].holder = Some(1);
     let row = |offset| Row {

@@ -7,23 +7,23 @@ use fastrand::Rng;
 
 use super::Millis;
 use super::calls::CommitRequest;
-use super::checkers::{Checked, History, Violation};
+use super::checkers::{Checked, Evidence, Violation};
 use super::clickhouse::ClickHouse;
 use super::coordinator::{Coordinator, MemberId};
+use super::coverage::Coverage;
 use super::inserts::InsertRequest;
 use super::log::Log;
-use super::marks::Marks;
 use super::operator::Operator;
-use super::plan::{Plan, Rates};
+use super::plan::{Rates, RunPlan};
 use super::process::{Pid, Process, Task};
 use crate::delivery::Moment;
 use crate::record::Partition;
 
-/// Many times the longest back-off.
+/// This is many times the longest back-off.
 const TIME_TO_CONVERGE: Millis = 600_000;
 
 #[derive(Debug)]
-pub enum Step {
+pub enum WorldEvent {
     Start,
     Process(Pid, Task),
     SessionEnds(MemberId),
@@ -33,12 +33,12 @@ pub enum Step {
     InsertGoesOn(InsertRequest),
     Produce,
     Fault,
-    OperatorLooks,
+    OperatorChecks,
     OperatorAnswers,
 }
 
 pub struct World {
-    pub plan: Plan,
+    pub plan: RunPlan,
     pub rng: Rng,
     pub now: Millis,
     pub logs: Vec<Log>,
@@ -47,17 +47,17 @@ pub struct World {
     pub clickhouse: ClickHouse,
     pub processes: BTreeMap<Pid, Process>,
     pub operator: Operator,
-    pub history: History,
+    pub evidence: Evidence,
     pub kept: super::old_rows::Kept,
-    pub marks: Marks,
+    pub coverage: Coverage,
     pub tracing: bool,
-    /// By time, then by the order of scheduling.
-    agenda: BTreeMap<(Millis, u64), Box<Step>>,
+    /// The events to come, by time and then by the order of scheduling.
+    agenda: BTreeMap<(Millis, u64), Box<WorldEvent>>,
     last_number: u64,
 }
 
 impl World {
-    pub fn new(plan: Plan, rng: Rng) -> Self {
+    pub fn new(plan: RunPlan, rng: Rng) -> Self {
         let topics = ["a", "b"].into_iter().zip(&plan.topics);
         let partitions = topics
             .flat_map(|(topic, count)| (0..*count).map(move |index| Partition::new(topic, index)));
@@ -71,9 +71,9 @@ impl World {
             clickhouse: ClickHouse::new(&plan),
             processes: BTreeMap::new(),
             operator: Operator::default(),
-            history: History::default(),
+            evidence: Evidence::default(),
             kept: BTreeMap::new(),
-            marks: Marks::new(),
+            coverage: Coverage::new(),
             tracing: false,
             agenda: BTreeMap::new(),
             last_number: 0,
@@ -86,15 +86,19 @@ impl World {
             }
         }
         for _ in 0..world.plan.processes {
-            world.within(300, Step::Start);
+            world.within(300, WorldEvent::Start);
         }
-        for step in [Step::Produce, Step::Fault, Step::OperatorLooks] {
-            world.within(300, step);
+        for event in [
+            WorldEvent::Produce,
+            WorldEvent::Fault,
+            WorldEvent::OperatorChecks,
+        ] {
+            world.within(300, event);
         }
         world
     }
 
-    /// The faulty phase, then healing.
+    /// Runs the faulty phase, heals, and checks the result.
     pub fn run(&mut self) -> Checked {
         self.trace(format_args!("{:?}", self.plan));
         self.run_until(|world| world.now >= world.plan.faulty_for)?;
@@ -107,34 +111,37 @@ impl World {
         let limit = self.now + TIME_TO_CONVERGE;
         while !reached(self) {
             let next = self.agenda.pop_first().filter(|((at, _), _)| *at < limit);
-            let ((at, _), step) = next.ok_or(Violation::NoProgress)?;
+            let ((at, _), event) = next.ok_or(Violation::NoProgress)?;
             self.now = at;
-            self.take(*step)?;
+            self.take(*event)?;
         }
         Ok(())
     }
 
-    fn take(&mut self, step: Step) -> Checked {
-        if !matches!(step, Step::Process(..) | Step::Produce | Step::Fault) {
-            self.trace(format_args!("{step:?}"));
+    fn take(&mut self, event: WorldEvent) -> Checked {
+        if !matches!(
+            event,
+            WorldEvent::Process(..) | WorldEvent::Produce | WorldEvent::Fault
+        ) {
+            self.trace(format_args!("{event:?}"));
         }
-        match step {
-            Step::Start => self.start_process(),
-            Step::Process(pid, task) => self.run_task(pid, task)?,
-            Step::SessionEnds(member) => self.coordinator.remove(member, &mut self.rng),
-            Step::FetchArrives(pid, partitions) => self.fetch_arrives(pid, partitions),
-            Step::CommitArrives(request) => self.commit_arrives(request)?,
-            Step::InsertArrives(request) => self.insert_arrives(request),
-            Step::InsertGoesOn(request) => self.insert_goes_on(request)?,
-            Step::Produce => self.produce(),
-            Step::Fault => self.draw_fault(),
-            Step::OperatorLooks => self.operator_looks(),
-            Step::OperatorAnswers => self.operator_answers(),
+        match event {
+            WorldEvent::Start => self.start_process(),
+            WorldEvent::Process(pid, task) => self.run_task(pid, task)?,
+            WorldEvent::SessionEnds(member) => self.coordinator.remove(member, &mut self.rng),
+            WorldEvent::FetchArrives(pid, partitions) => self.fetch_arrives(pid, partitions),
+            WorldEvent::CommitArrives(request) => self.commit_arrives(request)?,
+            WorldEvent::InsertArrives(request) => self.insert_arrives(request),
+            WorldEvent::InsertGoesOn(request) => self.insert_goes_on(request)?,
+            WorldEvent::Produce => self.produce(),
+            WorldEvent::Fault => self.draw_fault(),
+            WorldEvent::OperatorChecks => self.operator_checks(),
+            WorldEvent::OperatorAnswers => self.operator_answers(),
         }
         Ok(())
     }
 
-    /// No new faults. Paused processes and delayed requests still come when they come.
+    /// Stops new faults. Paused processes and delayed requests still come when they are due.
     fn heal(&mut self) {
         self.trace(format_args!("healing"));
         self.plan.rates = Rates::default();
@@ -147,25 +154,27 @@ impl World {
                 && self.coordinator.note(partition).is_none()
                 && !self.is_in_files(partition)
         };
-        let under_way = |step: &Step| {
+        let under_way = |event: &WorldEvent| {
             matches!(
-                step,
-                Step::CommitArrives(_) | Step::InsertArrives(_) | Step::InsertGoesOn(_)
+                event,
+                WorldEvent::CommitArrives(_)
+                    | WorldEvent::InsertArrives(_)
+                    | WorldEvent::InsertGoesOn(_)
             )
         };
         self.logs.iter().enumerate().all(is_finished)
             && self.processes.values().all(|it| it.is_at_rest(self.now))
-            && !self.agenda.values().any(|step| under_way(step))
+            && !self.agenda.values().any(|event| under_way(event))
     }
 
-    pub fn after(&mut self, delay: Millis, step: Step) {
+    pub fn after(&mut self, delay: Millis, event: WorldEvent) {
         let key = (self.now + delay, self.next_number());
-        self.agenda.insert(key, Box::new(step));
+        self.agenda.insert(key, Box::new(event));
     }
 
-    pub fn within(&mut self, longest: Millis, step: Step) {
-        let delay = self.rng.u64(1..=longest);
-        self.after(delay, step);
+    pub fn within(&mut self, max_delay: Millis, event: WorldEvent) {
+        let delay = self.rng.u64(1..=max_delay);
+        self.after(delay, event);
     }
 
     pub fn next_number(&mut self) -> u64 {

@@ -1,4 +1,4 @@
-//! The text in a gzip or zstd file: all its members, or an error.
+//! Reads the text in a gzip or zstd file. It gives all the members, or an error.
 //!
 //! A decoder that meets damage drops what it wrote in that call. So it always gets the same
 //! amounts of input and of room, and every reader of a damaged file stops at the same line.
@@ -13,7 +13,7 @@ use super::{FileError, Kind, sniff};
 
 const INPUT_BYTES: usize = 128 << 10;
 const OUTPUT_BYTES: usize = 128 << 10;
-/// 8 MiB, which zstd's levels up to 19 stay within, to 2 GiB, which is the most that it knows.
+/// The bounds of zstd's window. Its levels up to 19 stay within 8 MiB, and its limit is 2 GiB.
 const WINDOW_LOGS: (u32, u32) = (23, 31);
 
 pub struct Archive {
@@ -72,7 +72,7 @@ impl Archive {
         })
     }
 
-    /// 0 only once the last member has ended and its checksum, if it has one, is right.
+    /// Returns 0 only once the last member has ended and its checksum, if it has one, is right.
     pub fn read(&mut self, into: &mut [u8]) -> Result<usize, FileError> {
         let text = match self.text.fill_buf() {
             Ok(text) => text,
@@ -105,8 +105,8 @@ impl Archive {
             Err(error) if error.to_string().contains("too much memory") => {
                 let window = ByteSize(1 << self.window_log);
                 let cause = format!("its zstd window is larger than a reader's {window}");
-                let cure = "Compress it without --long or --ultra, or give weir more memory";
-                FileError::refused(&self.url, cause, cure)
+                let hint = "Compress it without --long or --ultra, or give weir more memory";
+                FileError::refused(&self.url, cause, hint)
             }
             Err(error) => {
                 FileError::damaged(&self.url, format!("the archive is corrupt ({error})"))

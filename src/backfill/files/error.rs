@@ -3,29 +3,29 @@
 use std::error::Error;
 use std::fmt::Display;
 
-/// The most of another program's words that a message quotes.
+/// How much of another program's message is quoted.
 const QUOTED_CHARACTERS: usize = 300;
 
-/// The way on after a change or damage is the load's to tell.
+/// The hint for a changed or damaged file is added by the backfill, which knows the way on.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum FileError {
-    /// Or gone.
+    /// The file has changed, or is gone.
     #[error("{file} is not the file that was listed: {cause}.")]
     Changed { file: String, cause: String },
-    #[error("{file} cannot be read{}: {cause}.{}", near(*.line), advice(*.cure))]
+    #[error("{file} cannot be read{}: {cause}.{}", near(*.line), advice(*.hint))]
     Damaged {
         file: String,
         line: Option<u64>,
         cause: String,
-        /// Where a whole copy of the file would not help.
-        cure: Option<&'static str>,
+        /// It is set where an undamaged copy of the file would not help.
+        hint: Option<&'static str>,
     },
-    /// Credentials, permissions or limits.
-    #[error("{file} cannot be read: {cause}. {cure}.")]
+    /// Credentials, permissions or limits are in the way.
+    #[error("{file} cannot be read: {cause}. {hint}.")]
     Refused {
         file: String,
         cause: String,
-        cure: &'static str,
+        hint: &'static str,
     },
     #[error("{file} is out of reach: {cause}. Check the store and the way to it.")]
     Unreachable { file: String, cause: String },
@@ -36,8 +36,8 @@ fn near(line: Option<u64>) -> String {
         .unwrap_or_default()
 }
 
-fn advice(cure: Option<&str>) -> String {
-    cure.map(|cure| format!(" {cure}.")).unwrap_or_default()
+fn advice(hint: Option<&str>) -> String {
+    hint.map(|hint| format!(" {hint}.")).unwrap_or_default()
 }
 
 impl FileError {
@@ -57,25 +57,25 @@ impl FileError {
             file: printable(file),
             line: None,
             cause: quoted(cause),
-            cure: None,
+            hint: None,
         }
     }
 
     /// The file may be sound, but weir does not read what is in it.
-    pub(super) fn unfit(file: &str, cause: impl Display, cure: &'static str) -> Self {
+    pub(super) fn unsupported(file: &str, cause: impl Display, hint: &'static str) -> Self {
         Self::Damaged {
             file: printable(file),
             line: None,
             cause: quoted(cause),
-            cure: Some(cure),
+            hint: Some(hint),
         }
     }
 
-    pub(super) fn refused(file: &str, cause: impl Display, cure: &'static str) -> Self {
+    pub(super) fn refused(file: &str, cause: impl Display, hint: &'static str) -> Self {
         Self::Refused {
             file: printable(file),
             cause: quoted(cause),
-            cure,
+            hint,
         }
     }
 

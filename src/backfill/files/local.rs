@@ -8,10 +8,10 @@ use std::path::Path;
 use walkdir::WalkDir;
 
 use super::glob::Glob;
-use super::order::Found;
+use super::order::Matches;
 use super::{File, FileError};
 
-pub fn list(glob: &Glob, found: &mut Found) -> Result<(), FileError> {
+pub fn list(glob: &Glob, matches: &mut Matches) -> Result<(), FileError> {
     let base = std::path::absolute(Path::new(".").join(&glob.base));
     let base = base.map_err(|error| failure(&glob.base, &error))?;
     let below = |path: &Path| {
@@ -33,9 +33,10 @@ pub fn list(glob: &Glob, found: &mut Found) -> Result<(), FileError> {
                     continue;
                 }
                 let url = path.to_string_lossy();
-                return Err(match is_missing(cause) {
-                    true => FileError::refused(&url, "it links to nothing", "Mend the link"),
-                    false => failure(&url, cause),
+                return Err(if is_missing(cause) {
+                    FileError::refused(&url, "it links to nothing", "Mend the link")
+                } else {
+                    failure(&url, cause)
                 });
             }
         };
@@ -45,8 +46,8 @@ pub fn list(glob: &Glob, found: &mut Found) -> Result<(), FileError> {
         };
         if is_meant && !entry.path().is_dir() {
             let file = listed(entry.path())?;
-            let place = fs::canonicalize(&file.url).map_err(|it| failure(&file.url, &it))?;
-            found.add_at(place.to_string_lossy().into_owned(), file)?;
+            let real_path = fs::canonicalize(&file.url).map_err(|it| failure(&file.url, &it))?;
+            matches.add_at(real_path.to_string_lossy().into_owned(), file)?;
         }
     }
     Ok(())

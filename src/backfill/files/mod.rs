@@ -37,7 +37,7 @@ pub use stores::Stores;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct File {
-    /// Absolute, printable, and enough to open the file again.
+    /// The URL is absolute, printable, and enough to open the file again.
     pub url: String,
     pub size: u64,
     /// The ETag or the modification time, which is equal on every host that sees the file.
@@ -72,7 +72,7 @@ pub enum Kind {
 
 /// A part of a file that is read by itself.
 ///
-/// Of plain text, it is the lines that start in these bytes. Of an archive it is `0..size`. Of
+/// In plain text, a span is the lines that start in these bytes. In an archive it is `0..size`. In
 /// Parquet it is these rows, which are whole row groups.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Span {
@@ -84,10 +84,10 @@ pub struct Span {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// The text in a chunk, which a long line stretches.
+    /// The usual size of a chunk's text. A long line makes its chunk larger.
     pub chunk_bytes: usize,
     pub line_bytes: usize,
-    /// For one reader's buffers.
+    /// The memory for one reader's buffers.
     pub memory: usize,
 }
 
@@ -101,7 +101,7 @@ impl Limits {
 #[derive(Debug)]
 pub struct Chunk {
     pub text: Vec<u8>,
-    /// At least one, and at most one for every 64 of [`Limits::chunk_bytes`].
+    /// There is at least one line, and at most one for every 64 of [`Limits::chunk_bytes`].
     pub lines: Vec<Line>,
     /// How much of [`Span::bytes`] is read so far.
     pub bytes_read: u64,
@@ -109,9 +109,9 @@ pub struct Chunk {
 
 #[derive(Debug)]
 pub struct Line {
-    /// In the span, from 0. Blank lines count, but are not listed.
+    /// Its index in the span, from 0. Blank lines count, but are not listed.
     pub index: u64,
-    /// In the chunk's text, without a byte order mark or the line's end.
+    /// Its bytes in the chunk's text, without a byte order mark or the line's end.
     pub range: Range<usize>,
     /// The line is longer than [`Limits::line_bytes`], and only its start is here.
     pub is_cut: bool,
@@ -125,8 +125,8 @@ trait Chunks: Send {
 pub struct Lines(Result<Box<dyn Chunks>, FileError>);
 
 impl Lines {
-    /// `None` only at a proven clean end. An error comes after the lines before it, and repeats:
-    /// open the span again to go on.
+    /// Returns `None` only at a proven clean end. An error comes after the lines before it, and
+    /// then repeats. Open the span again to go on.
     pub fn next_chunk(&mut self) -> Result<Option<Chunk>, FileError> {
         let chunks = self.0.as_mut().map_err(|error| error.clone())?;
         let next = chunks.next_chunk();

@@ -17,7 +17,7 @@ use object_store::{
 
 use super::address::{Root, Service};
 use super::error::root_cause;
-use super::remote::{CONNECT_TIMEOUT, Entry, READ_TIMEOUT, Variables};
+use super::remote::{CONNECT_TIMEOUT, Child, READ_TIMEOUT, Variables};
 use super::{File, FileError};
 
 /// A key, and its file if the listing says enough.
@@ -31,7 +31,7 @@ pub struct Objects {
 impl Objects {
     pub fn new(root: &Root, variables: &Variables) -> Result<Self, FileError> {
         let store = connect(root, variables).map_err(|error| {
-            FileError::refused(&root.url(""), root_cause(&error), cure(root.service))
+            FileError::refused(&root.url(""), root_cause(&error), hint(root.service))
         })?;
         let root = root.clone();
         Ok(Self { root, store })
@@ -41,8 +41,8 @@ impl Objects {
         match self.store.head(&self.path(key)?).await {
             Ok(meta) if meta.e_tag.is_none() && meta.last_modified.timestamp() == 0 => {
                 let cause = "the server gives no ETag or Last-Modified, so a change would not show";
-                let cure = "Copy the file to another store";
-                Err(FileError::refused(&self.root.url(key), cause, cure))
+                let hint = "Copy the file to another store";
+                Err(FileError::refused(&self.root.url(key), cause, hint))
             }
             Ok(meta) => Ok(Some(self.file(&meta))),
             Err(Error::NotFound { .. }) => Ok(None),
@@ -59,11 +59,11 @@ impl Objects {
         }))
     }
 
-    pub async fn children(&self, directory: &str) -> Result<Vec<Entry>, FileError> {
+    pub async fn children(&self, directory: &str) -> Result<Vec<Child>, FileError> {
         let path = self.path(directory)?;
         let listing = self.store.list_with_delimiter(Some(&path)).await;
         let listing = listing.map_err(|error| self.failure(directory, &error))?;
-        let entry = |path: &Path, file| Entry {
+        let entry = |path: &Path, file| Child {
             key: path.to_string(),
             file,
         };
@@ -118,7 +118,7 @@ impl Objects {
     /// The body of a refusal may repeat the request's token, so only its code is quoted.
     fn failure(&self, key: &str, error: &Error) -> FileError {
         let (url, text) = (self.root.url(key), error.to_string());
-        let refused = |cause: String| FileError::refused(&url, cause, cure(self.root.service));
+        let refused = |cause: String| FileError::refused(&url, cause, hint(self.root.service));
         match error {
             Error::NotFound { .. } => return FileError::gone(&url),
             Error::InvalidPath { source } => {
@@ -133,12 +133,12 @@ impl Objects {
         // The type that holds the status is private to `object_store`.
         let Some(status) = between(&text, "status code: ", ":") else {
             let cause = root_cause(error);
-            return match cause.contains("configured region") {
-                true => refused("the bucket is in another region".into()),
-                false if self.asks_for_credentials(&text) => {
-                    refused(format!("no credentials are set or handed out ({cause})"))
-                }
-                false => FileError::unreachable(&url, cause),
+            return if cause.contains("configured region") {
+                refused("the bucket is in another region".into())
+            } else if self.asks_for_credentials(&text) {
+                refused(format!("no credentials are set or handed out ({cause})"))
+            } else {
+                FileError::unreachable(&url, cause)
             };
         };
         let code = between(&text, "<Code>", "</Code>").map(|code| format!(" ({code})"));
@@ -165,7 +165,7 @@ fn between<'a>(text: &'a str, before: &str, after: &str) -> Option<&'a str> {
     Some(text.split_once(before)?.1.split_once(after)?.0)
 }
 
-fn cure(service: Service) -> &'static str {
+fn hint(service: Service) -> &'static str {
     match service {
         Service::S3 => {
             "Check the bucket, AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and \
@@ -198,7 +198,7 @@ fn connect(root: &Root, variables: &Variables) -> Result<Box<dyn ObjectStore>, E
         .with_timeout_disabled()
         .with_connect_timeout(CONNECT_TIMEOUT)
         .with_read_timeout(READ_TIMEOUT);
-    // Enough to carry a long listing over a hiccup. Reads have retries of their own.
+    // This carries a long listing over a brief failure. Reads have retries of their own.
     let retry = RetryConfig {
         max_retries: 2,
         retry_timeout: Duration::from_secs(10),

@@ -1,22 +1,22 @@
-//! The files that a pattern finds: each once, not too many, in natural order.
+//! Collects the files that a pattern matches: each once, up to a limit, in natural order.
 
 use std::cmp::Ordering;
 use std::collections::HashMap;
 
 use super::{File, FileError, Pattern};
 
-pub struct Found {
+pub struct Matches {
     pattern: String,
-    most: usize,
-    by_place: HashMap<String, File>,
+    max_files: usize,
+    by_real_path: HashMap<String, File>,
 }
 
-impl Found {
-    pub fn new(pattern: &Pattern, most: usize) -> Self {
+impl Matches {
+    pub fn new(pattern: &Pattern, max_files: usize) -> Self {
         Self {
             pattern: pattern.to_string(),
-            most,
-            by_place: HashMap::new(),
+            max_files,
+            by_real_path: HashMap::new(),
         }
     }
 
@@ -24,30 +24,31 @@ impl Found {
         self.add_at(file.url.clone(), file)
     }
 
-    /// Links may give one place several names. Its own counts, or else the first.
-    pub fn add_at(&mut self, place: String, file: File) -> Result<(), FileError> {
+    /// Links may give one file several names. The file's own name is kept, or else the first in
+    /// order.
+    pub fn add_at(&mut self, real_path: String, file: File) -> Result<(), FileError> {
         if file.url.contains(char::is_control) {
             let cause = "its name has a control character";
             return Err(FileError::refused(&file.url, cause, "Rename it"));
         }
-        let is_alias = |file: &File| file.url.rsplit('/').next() != place.rsplit('/').next();
-        let is_better = self.by_place.get(&place).is_none_or(|known| {
+        let is_alias = |file: &File| file.url.rsplit('/').next() != real_path.rsplit('/').next();
+        let is_better = self.by_real_path.get(&real_path).is_none_or(|known| {
             let order = is_alias(&file).cmp(&is_alias(known));
             order.then_with(|| natural(&file.url, &known.url)).is_lt()
         });
         if is_better {
-            self.by_place.insert(place, file);
+            self.by_real_path.insert(real_path, file);
         }
-        if self.by_place.len() > self.most {
-            let cause = format!("it matches more than {} files", self.most);
-            let cure = "Narrow the pattern, or merge small files";
-            return Err(FileError::refused(&self.pattern, cause, cure));
+        if self.by_real_path.len() > self.max_files {
+            let cause = format!("it matches more than {} files", self.max_files);
+            let hint = "Narrow the pattern, or merge small files";
+            return Err(FileError::refused(&self.pattern, cause, hint));
         }
         Ok(())
     }
 
     pub fn in_order(self) -> Vec<File> {
-        let mut files: Vec<_> = self.by_place.into_values().collect();
+        let mut files: Vec<_> = self.by_real_path.into_values().collect();
         files.sort_by(|a, b| natural(&a.url, &b.url));
         files
     }

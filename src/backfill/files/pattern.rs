@@ -13,9 +13,9 @@ const MAX_BYTES: usize = 4096;
 #[derive(Clone, Debug)]
 pub struct Pattern {
     text: String,
-    /// `None` for local files.
+    /// It is `None` for local files.
     pub(super) root: Option<Root>,
-    /// One for each choice among braces.
+    /// There is one glob for each choice among braces.
     pub(super) globs: Vec<Glob>,
 }
 

@@ -10,7 +10,7 @@ use futures_util::TryStreamExt;
 use super::address::{Root, Service};
 use super::glob::Glob;
 use super::objects::Objects;
-use super::order::Found;
+use super::order::Matches;
 use super::webhdfs::WebHdfs;
 use super::{File, FileError};
 
@@ -18,13 +18,13 @@ pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The longest silence within an answer. A slow answer may take any time.
 pub const READ_TIMEOUT: Duration = Duration::from_secs(30);
 const PAUSES_MS: [u64; 3] = [100, 300, 900];
-/// Ends a walk through links that lead in a circle.
+/// This ends a walk through links that lead in a circle.
 const MAX_DEPTH: usize = 100;
 
 pub type Variables = BTreeMap<String, String>;
 
 /// A name in a directory, with the file unless it is a directory.
-pub struct Entry {
+pub struct Child {
     pub key: String,
     pub file: Option<File>,
 }
@@ -50,7 +50,7 @@ impl Remote {
     }
 
     pub async fn describe(&self, key: &str) -> Result<Option<File>, FileError> {
-        persist(|| async {
+        with_retries(|| async {
             match &self.client {
                 Client::Objects(objects) => objects.describe(key).await,
                 Client::WebHdfs(hdfs) => hdfs.describe(key).await,
@@ -113,22 +113,23 @@ impl Remote {
         }
     }
 
-    pub async fn list(&self, glob: &Glob, found: &mut Found) -> Result<(), FileError> {
+    pub async fn list(&self, glob: &Glob, matches: &mut Matches) -> Result<(), FileError> {
         let base = glob.base.trim_start_matches('/');
         let is_http = self.root.service == Service::Http;
-        let named = match glob.may_name_file() {
-            true => self.describe(base).await?,
-            false => None,
+        let named = if glob.may_name_file() {
+            self.describe(base).await?
+        } else {
+            None
         };
         // An empty object may stand for a directory, and most web servers list nothing.
         let is_settled = named.as_ref().is_some_and(|file| file.size > 0);
         let has_children = match &self.client {
             _ if is_settled || (is_http && glob.may_name_file()) => false,
-            Client::Objects(objects) if !is_http => self.scan(objects, base, glob, found).await?,
-            _ => self.walk(base, glob, found).await?,
+            Client::Objects(objects) if !is_http => self.scan(objects, base, glob, matches).await?,
+            _ => self.walk(base, glob, matches).await?,
         };
         match named {
-            Some(file) if !has_children => found.add(file),
+            Some(file) if !has_children => matches.add(file),
             _ => Ok(()),
         }
     }
@@ -139,7 +140,7 @@ impl Remote {
         objects: &Objects,
         base: &str,
         glob: &Glob,
-        found: &mut Found,
+        matches: &mut Matches,
     ) -> Result<bool, FileError> {
         let (mut listing, mut has_any) = (objects.under(base)?, false);
         while let Some((key, file)) = listing.try_next().await? {
@@ -155,13 +156,18 @@ impl Remote {
                 Some(file) => Some(file),
                 None => self.describe(&key).await?,
             };
-            file.map_or(Ok(()), |file| found.add(file))?;
+            file.map_or(Ok(()), |file| matches.add(file))?;
         }
         Ok(has_any)
     }
 
     /// Goes through the directories that may match, and says whether the base holds anything.
-    async fn walk(&self, base: &str, glob: &Glob, found: &mut Found) -> Result<bool, FileError> {
+    async fn walk(
+        &self,
+        base: &str,
+        glob: &Glob,
+        matches: &mut Matches,
+    ) -> Result<bool, FileError> {
         let (mut directories, mut has_any) = (vec![base.to_owned()], false);
         while let Some(directory) = directories.pop() {
             if directory.split('/').count() > MAX_DEPTH {
@@ -169,7 +175,7 @@ impl Remote {
                 let url = self.root.url(&directory);
                 return Err(FileError::refused(&url, cause, "Narrow the pattern"));
             }
-            for Entry { key, file } in self.children(&directory).await? {
+            for Child { key, file } in self.children(&directory).await? {
                 let is_inside = below(&directory, &key).is_some();
                 let Some(below) = below(base, &key).filter(|_| is_inside) else {
                     continue;
@@ -185,14 +191,14 @@ impl Remote {
                     _ if self.root.service == Service::Http => self.describe(&key).await?,
                     file => file,
                 };
-                file.map_or(Ok(()), |file| found.add(file))?;
+                file.map_or(Ok(()), |file| matches.add(file))?;
             }
         }
         Ok(has_any)
     }
 
-    async fn children(&self, directory: &str) -> Result<Vec<Entry>, FileError> {
-        persist(|| async {
+    async fn children(&self, directory: &str) -> Result<Vec<Child>, FileError> {
+        with_retries(|| async {
             match &self.client {
                 Client::Objects(objects) => objects.children(directory).await,
                 Client::WebHdfs(hdfs) => hdfs.children(directory).await,
@@ -211,7 +217,7 @@ fn below<'a>(directory: &str, key: &'a str) -> Option<&'a str> {
     (!rest.is_empty()).then_some(rest)
 }
 
-async fn persist<T, F>(attempt: impl Fn() -> F) -> Result<T, FileError>
+async fn with_retries<T, F>(attempt: impl Fn() -> F) -> Result<T, FileError>
 where
     F: Future<Output = Result<T, FileError>>,
 {

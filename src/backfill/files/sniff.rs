@@ -2,7 +2,7 @@
 
 use super::{FileError, Kind};
 
-/// Enough to reach the mark of a tar archive.
+/// This is enough to reach the magic bytes of a tar archive.
 pub const HEAD_BYTES: usize = 512;
 const CONVERT: &str = "Convert it to Parquet, or to JSON Lines in UTF-8: plain, gzip or zstd";
 
@@ -34,8 +34,8 @@ const FOREIGN: [(&[u8], &str); 17] = [
 ];
 
 pub fn kind(url: &str, head: &[u8]) -> Result<Kind, FileError> {
-    let kind =
-        by_content(head).map_err(|it| FileError::unfit(url, format!("it is {it}"), CONVERT))?;
+    let kind = by_content(head)
+        .map_err(|it| FileError::unsupported(url, format!("it is {it}"), CONVERT))?;
     let name = url.to_ascii_lowercase();
     match ENDINGS.iter().find(|(ending, _)| name.ends_with(ending)) {
         Some((ending, _)) if head.is_empty() => {
@@ -59,7 +59,7 @@ pub fn expect_text(url: &str, head: &[u8]) -> Result<(), FileError> {
         Err(foreign) => foreign,
     };
     let cause = format!("what it holds is {content}");
-    Err(FileError::unfit(url, cause, CONVERT))
+    Err(FileError::unsupported(url, cause, CONVERT))
 }
 
 fn by_content(head: &[u8]) -> Result<Kind, &'static str> {

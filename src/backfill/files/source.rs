@@ -20,12 +20,12 @@ pub const BLOCK_BYTES: Range<u64> = 64 << 10..8 << 20;
 /// Often only a file's first lines are wanted, so nothing is fetched ahead of this block.
 const FIRST_BLOCK_BYTES: u64 = 256 << 10;
 
-pub struct Source {
+pub struct ByteSource {
     pub file: File,
-    pub place: Place,
+    pub location: Location,
 }
 
-pub enum Place {
+pub enum Location {
     Local(fs::File),
     Remote(Object),
 }
@@ -37,16 +37,16 @@ pub struct Object {
     pub key: String,
 }
 
-impl Source {
+impl ByteSource {
     /// The range must lie within the file.
     pub fn bytes(&self, range: Range<u64>) -> Result<Bytes, FileError> {
-        match &self.place {
-            Place::Local(opened) => {
+        match &self.location {
+            Location::Local(opened) => {
                 let mut bytes = vec![0; (range.end - range.start) as usize];
                 local::read(&self.file, opened, range.start, &mut bytes)?;
                 Ok(bytes.into())
             }
-            Place::Remote(object) => {
+            Location::Remote(object) => {
                 let fetch = object.remote.fetch(&object.key, &self.file, range);
                 Ok(object.runtime.block_on(fetch)?.concat().into())
             }
@@ -71,7 +71,7 @@ impl Source {
 }
 
 pub struct Stream {
-    source: Source,
+    source: ByteSource,
     position: u64,
     blocks: Blocks,
 }
@@ -81,19 +81,19 @@ impl Stream {
         self.position
     }
 
-    /// 0 only at the end of the file.
+    /// Returns 0 only at the end of the file.
     pub fn read(&mut self, into: &mut [u8]) -> Result<usize, FileError> {
-        let Source { file, place } = &self.source;
+        let ByteSource { file, location } = &self.source;
         let left = file.size.saturating_sub(self.position);
         let wanted = left.min(into.len() as u64) as usize;
         let into = &mut into[..wanted];
-        let count = match place {
+        let count = match location {
             _ if wanted == 0 => 0,
-            Place::Local(opened) => {
+            Location::Local(opened) => {
                 local::read(file, opened, self.position, into)?;
                 wanted
             }
-            Place::Remote(object) => self.blocks.read(object, file, into)?,
+            Location::Remote(object) => self.blocks.read(object, file, into)?,
         };
         self.position += count as u64;
         Ok(count)

@@ -1,4 +1,4 @@
-//! The way in: picks the store for an address, and the reader for a kind.
+//! Picks the store for an address, and the reader for a kind of file.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -7,10 +7,10 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::address::{self, Root};
-use super::order::Found;
+use super::order::Matches;
 use super::parquet::{self, Rows};
 use super::remote::{Remote, Variables};
-use super::source::{Object, Place, Source};
+use super::source::{ByteSource, Location, Object};
 use super::text::{self, Text};
 use super::{Chunks, File, FileError, Kind, Limits, Lines, Pattern, Span, local, sniff};
 
@@ -18,7 +18,7 @@ use super::{Chunks, File, FileError, Kind, Limits, Lines, Pattern, Span, local, 
 const MAX_SPANS: u64 = 1 << 16;
 const MAX_COUNTS: usize = 1 << 16;
 
-/// By URL, version and position: the newlines before that position.
+/// The number of newlines before a byte, by the file's URL and version and that byte's offset.
 type Counts = BTreeMap<(String, String, u64), u64>;
 
 #[derive(Clone)]
@@ -46,18 +46,19 @@ impl Stores {
         }
     }
 
-    /// In natural order: `part-2` comes before `part-10`. More than `most` is an error.
-    pub fn list(&self, pattern: &Pattern, most: usize) -> Result<Vec<File>, FileError> {
-        let mut found = Found::new(pattern, most);
+    /// Lists the files in natural order, where `part-2` comes before `part-10`. More than
+    /// `max_files` is an error.
+    pub fn list(&self, pattern: &Pattern, max_files: usize) -> Result<Vec<File>, FileError> {
+        let mut matches = Matches::new(pattern, max_files);
         for glob in &pattern.globs {
             match &pattern.root {
-                None => local::list(glob, &mut found)?,
+                None => local::list(glob, &mut matches)?,
                 Some(root) => self
                     .runtime
-                    .block_on(self.remote(root)?.list(glob, &mut found))?,
+                    .block_on(self.remote(root)?.list(glob, &mut matches))?,
             }
         }
-        Ok(found.in_order())
+        Ok(matches.in_order())
     }
 
     /// The file's kind, and at least one span.
@@ -133,16 +134,16 @@ impl Stores {
         Ok(newlines + 1)
     }
 
-    fn source(&self, file: &File) -> Result<Source, FileError> {
-        let place = match self.object(&file.url)? {
-            None => Place::Local(local::open(file)?),
-            Some(object) => Place::Remote(object),
+    fn source(&self, file: &File) -> Result<ByteSource, FileError> {
+        let location = match self.object(&file.url)? {
+            None => Location::Local(local::open(file)?),
+            Some(object) => Location::Remote(object),
         };
         let file = file.clone();
-        Ok(Source { file, place })
+        Ok(ByteSource { file, location })
     }
 
-    /// `None` for a local file.
+    /// Returns `None` for a local file.
     fn object(&self, url: &str) -> Result<Option<Object>, FileError> {
         let unknown = |cause| FileError::refused(url, cause, "Start the load anew");
         let (Some(root), path) = address::parse(url).map_err(unknown)? else {

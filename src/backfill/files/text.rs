@@ -10,7 +10,7 @@ use std::ops::Range;
 use memchr::{memchr, memchr_iter};
 
 use super::archive::Archive;
-use super::source::{BLOCK_BYTES, Source, Stream};
+use super::source::{BLOCK_BYTES, ByteSource, Stream};
 use super::{Chunk, Chunks, FileError, Kind, Limits, Line, Span};
 
 const BOM: &[u8] = b"\xef\xbb\xbf";
@@ -27,7 +27,7 @@ pub struct Text {
     span: Span,
     limits: Limits,
     skip: u64,
-    /// Read, but not yet handed out.
+    /// The text that is read, but not yet handed out.
     rest: Vec<u8>,
     /// Where `rest` starts in the text.
     position: u64,
@@ -36,13 +36,13 @@ pub struct Text {
     next_index: u64,
     is_in_foreign_line: bool,
     is_drained: bool,
-    /// What follows `rest`. It waits until the whole lines before it are handed out.
+    /// The error that follows `rest`. It waits until the whole lines before it are handed out.
     failure: Option<FileError>,
 }
 
 impl Text {
     pub fn open(
-        source: Source,
+        source: ByteSource,
         kind: Kind,
         span: Span,
         skip: u64,
@@ -145,7 +145,7 @@ impl Text {
         })
     }
 
-    /// The wanted ones among the whole lines of `text`, and how far the whole lines reach.
+    /// Returns the wanted lines among the whole lines of `text`, and how far the whole lines reach.
     fn whole_lines(&mut self, text: &[u8]) -> (Vec<Line>, usize) {
         let (mut lines, mut start) = (Vec::new(), 0);
         let last = self.is_drained.then_some(text.len());
@@ -215,7 +215,7 @@ fn is_blank(text: &[u8]) -> bool {
     text.iter().all(is_space)
 }
 
-pub fn count_newlines(source: Source, range: Range<u64>) -> Result<u64, FileError> {
+pub fn count_newlines(source: ByteSource, range: Range<u64>) -> Result<u64, FileError> {
     let mut stream = source.stream(range.clone(), 2 * BLOCK_BYTES.end as usize);
     let (mut buffer, mut newlines) = (vec![0; 256 << 10], 0);
     loop {

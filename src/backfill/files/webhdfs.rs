@@ -9,17 +9,17 @@ use serde::de::DeserializeOwned;
 
 use super::address::{Root, percent_encoded};
 use super::error::root_cause;
-use super::remote::{CONNECT_TIMEOUT, Entry, READ_TIMEOUT, Variables};
+use super::remote::{CONNECT_TIMEOUT, Child, READ_TIMEOUT, Variables};
 use super::{File, FileError};
 
 const USER: &str = "HADOOP_USER_NAME";
 const TOKEN: &str = "HADOOP_DELEGATION_TOKEN";
-const CURE: &str = "Check the NameNode's HTTP address, the file's permissions, and \
+const HINT: &str = "Check the NameNode's HTTP address, the file's permissions, and \
                     HADOOP_USER_NAME or HADOOP_DELEGATION_TOKEN";
-/// About 900,000 entries of a directory.
+/// This is enough for about 900,000 entries of a directory.
 const MAX_ANSWER_BYTES: usize = 256 << 20;
 /// Exceptions that come as 403 although they pass by themselves.
-const PASSING: [&str; 5] = [
+const TRANSIENT: [&str; 5] = [
     "StandbyException",
     "RetriableException",
     "SafeModeException",
@@ -31,7 +31,7 @@ pub struct WebHdfs {
     root: Root,
     client: Client,
     endpoint: String,
-    /// The end of every query.
+    /// The user or token, which ends every query.
     identity: String,
     token: Option<String>,
 }
@@ -66,9 +66,10 @@ struct Exception {
 impl WebHdfs {
     pub fn new(root: &Root, variables: &Variables) -> Result<Self, FileError> {
         let is_secure = root.scheme == "swebhdfs";
-        let (scheme, port) = match is_secure {
-            true => ("https", ":9871"),
-            false => ("http", ":9870"),
+        let (scheme, port) = if is_secure {
+            ("https", ":9871")
+        } else {
+            ("http", ":9870")
         };
         let host = &root.authority;
         let has_port = host.contains(':') && !host.ends_with(']');
@@ -101,7 +102,7 @@ impl WebHdfs {
         Ok(status.and_then(|status| self.file(key, &status.inner)))
     }
 
-    pub async fn children(&self, directory: &str) -> Result<Vec<Entry>, FileError> {
+    pub async fn children(&self, directory: &str) -> Result<Vec<Child>, FileError> {
         let listing: Option<Wrapped<Wrapped<Vec<Status>>>> =
             self.ask(directory, "LISTSTATUS").await?;
         let statuses = listing.iter().flat_map(|listing| &listing.inner.inner);
@@ -109,7 +110,7 @@ impl WebHdfs {
             let key = format!("{directory}/{}", status.path_suffix);
             let key = key.trim_start_matches('/').to_owned();
             let file = self.file(&key, status);
-            Entry { key, file }
+            Child { key, file }
         });
         Ok(entries.collect())
     }
@@ -151,11 +152,11 @@ impl WebHdfs {
             return Ok(None);
         };
         serde_json::from_slice(&self.body(key, answer).await?).map_err(|_| {
-            FileError::refused(&self.root.url(key), "the answer is not WebHDFS's", CURE)
+            FileError::refused(&self.root.url(key), "the answer is not WebHDFS's", HINT)
         })
     }
 
-    /// `None` if there is no such file.
+    /// Returns `None` if there is no such file.
     async fn request(&self, key: &str, operation: &str) -> Result<Option<Response>, FileError> {
         let (endpoint, path, identity) = (&self.endpoint, percent_encoded(key), &self.identity);
         let request = format!("{endpoint}/{path}?op={operation}{identity}");
@@ -165,22 +166,23 @@ impl WebHdfs {
         if status == StatusCode::OK {
             return Ok(Some(answer));
         }
-        let (mut cause, mut is_passing) = (format!("the server answers {status}"), false);
+        let (mut cause, mut is_transient) = (format!("the server answers {status}"), false);
         if let Ok(Wrapped::<Exception> { inner }) =
             serde_json::from_slice(&self.body(key, answer).await?)
         {
             if inner.exception == "FileNotFoundException" {
                 return Ok(None);
             }
-            is_passing = PASSING.contains(&inner.exception.as_str());
+            is_transient = TRANSIENT.contains(&inner.exception.as_str());
             let message = inner.message.unwrap_or_default();
             let first_line = message.lines().next().unwrap_or_default();
             cause = self.without_token(format!("{}: {first_line}", inner.exception));
         }
         let url = self.root.url(key);
-        Err(match is_passing || status.is_server_error() {
-            true => FileError::unreachable(&url, cause),
-            false => FileError::refused(&url, cause, CURE),
+        Err(if is_transient || status.is_server_error() {
+            FileError::unreachable(&url, cause)
+        } else {
+            FileError::refused(&url, cause, HINT)
         })
     }
 

@@ -7,7 +7,8 @@ use serde::Deserialize;
 use crate::sql::TableName;
 use crate::sql::lexer::{Token, items, text_of, tokens};
 
-/// As the server numbers them. Its manual lists two more, which it does not take by position.
+/// The engine's arguments, in the server's order. Its manual lists two more, which it does not take
+/// by position.
 const POSITIONAL: [&str; 17] = [
     "kafka_broker_list",
     "kafka_topic_list",
@@ -36,14 +37,14 @@ const WITH_MACROS: [&str; 6] = [
     "kafka_keeper_path",
 ];
 const HIDDEN: &str = "[HIDDEN]";
-/// Of macros inside macros, as in the server.
+/// How deep macros may be nested, as in the server.
 const MACRO_DEPTH: usize = 10;
 
 pub type Pairs = BTreeMap<String, String>;
 
 /// A row of `system.tables`.
 #[derive(Default, Deserialize)]
-pub struct Listing {
+pub struct TableRow {
     pub database: String,
     pub name: String,
     pub uuid: String,
@@ -54,7 +55,7 @@ pub struct Listing {
     pub readers: Vec<(String, String)>,
 }
 
-impl Listing {
+impl TableRow {
     pub fn table(&self) -> TableName {
         TableName::new(&self.database, &self.name)
     }
@@ -62,14 +63,14 @@ impl Listing {
 
 /// What a definition may refer to. Named collections may hold secrets, so it has no `Debug`.
 #[derive(Default)]
-pub struct Surroundings {
+pub struct ServerDefinitions {
     pub macros: Pairs,
     pub collections: BTreeMap<String, Pairs>,
 }
 
 #[derive(Default)]
 pub struct Engine {
-    /// `None` where the server hides the value, or a macro in it.
+    /// A value is `None` where the server hides it, or a macro in it.
     pub settings: BTreeMap<String, Option<String>>,
     /// A named collection of which the server does not show even the keys.
     pub unseen_collection: Option<String>,
@@ -77,13 +78,13 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn read(listing: &Listing, surroundings: &Surroundings) -> Self {
-        let (sql, mut engine) = (listing.engine_full.as_str(), Self::default());
+    pub fn read(row: &TableRow, definitions: &ServerDefinitions) -> Self {
+        let (sql, mut engine) = (row.engine_full.as_str(), Self::default());
         let tokens = tokens(sql);
         let arguments = items(tokens.get(1..).unwrap_or_default());
         match arguments.first().and_then(|first| first[0].name()) {
             Some(name) if arguments[0].len() == 1 => {
-                match surroundings.collections.get(&name) {
+                match definitions.collections.get(&name) {
                     Some(pairs) => (pairs.iter()).for_each(|(key, it)| engine.set(key, it.clone())),
                     None => engine.unseen_collection = Some(name),
                 }
@@ -101,19 +102,19 @@ impl Engine {
         }
         for name in WITH_MACROS {
             if let Some(text) = engine.text(name).map(str::to_owned) {
-                let expanded = engine.expand(text, listing, &surroundings.macros);
+                let expanded = engine.expand(text, row, &definitions.macros);
                 engine.settings.insert(name.to_owned(), expanded);
             }
         }
         engine
     }
 
-    /// `None` if it is unset, empty or hidden.
+    /// Returns `None` if the setting is unset, empty or hidden.
     pub fn text(&self, name: &str) -> Option<&str> {
         (self.settings.get(name)?.as_deref()).filter(|it| !it.is_empty())
     }
 
-    /// Whether it is other than empty, zero or false. A hidden value may be.
+    /// Whether the setting is other than empty, zero or false. A hidden value counts as on.
     pub fn is_on(&self, name: &str) -> bool {
         (self.settings.get(name)).is_some_and(|it| it.as_deref().is_none_or(is_on))
     }
@@ -134,7 +135,7 @@ impl Engine {
         }
     }
 
-    fn expand(&mut self, mut text: String, listing: &Listing, macros: &Pairs) -> Option<String> {
+    fn expand(&mut self, mut text: String, row: &TableRow, macros: &Pairs) -> Option<String> {
         for _ in 0..MACRO_DEPTH {
             if !text.contains('{') {
                 return Some(text);
@@ -146,9 +147,9 @@ impl Engine {
                 expanded += before;
                 expanded += match (macros.get(name), name) {
                     (Some(value), _) => value,
-                    (None, "database") => &listing.database,
-                    (None, "table") => &listing.name,
-                    (None, "uuid") => &listing.uuid,
+                    (None, "database") => &row.database,
+                    (None, "table") => &row.name,
+                    (None, "uuid") => &row.uuid,
                     _ => return None,
                 };
                 rest = after;

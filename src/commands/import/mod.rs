@@ -1,7 +1,7 @@
 //! `weir import`: the way from ClickHouse's Kafka table engine to weir. It only reads.
 
 mod engine;
-mod pipeline;
+mod kafka_table;
 mod report;
 mod settings;
 mod steps;
@@ -12,7 +12,7 @@ mod views;
 
 use anyhow::Result;
 
-use self::pipeline::Pipeline;
+use self::kafka_table::KafkaTable;
 use self::report::{Level, Report};
 use super::Outcome;
 use super::output::{escape, print};
@@ -23,8 +23,8 @@ use crate::sql::lexer::tokens;
 
 pub async fn import(args: &Args, connection: Connection, request: &Import) -> Result<Outcome> {
     let table = table_name(&request.kafka_table, &args.clickhouse_database)?;
-    let pipeline = Pipeline::read(&Client::new(connection), &table).await?;
-    let report = report_on(&pipeline, args.clickhouse_cluster.as_deref());
+    let kafka_table = KafkaTable::read(&Client::new(connection), &table).await?;
+    let report = report_on(&kafka_table, args.clickhouse_cluster.as_deref());
     if request.json {
         print(&serde_json::to_string_pretty(&report)?)?;
     } else if request.env {
@@ -38,14 +38,14 @@ pub async fn import(args: &Args, connection: Connection, request: &Import) -> Re
     Ok(report.outcome())
 }
 
-fn report_on(pipeline: &Pipeline, cluster: Option<&str>) -> Report {
+fn report_on(kafka_table: &KafkaTable, cluster: Option<&str>) -> Report {
     let mut report = Report {
-        table: pipeline.table.to_string(),
+        table: kafka_table.table.to_string(),
         ..Report::default()
     };
-    settings::carry(pipeline, &mut report);
-    values::compare(pipeline, &mut report);
-    steps::write(pipeline, cluster, &mut report);
+    settings::carry(kafka_table, &mut report);
+    values::compare(kafka_table, &mut report);
+    steps::write(kafka_table, cluster, &mut report);
     report
 }
 

@@ -14,15 +14,15 @@ pub struct Report {
     pub settings: BTreeMap<String, String>,
     /// Variables that the operator has to set.
     pub missing: BTreeSet<String>,
-    pub switch: Vec<Step>,
-    pub way_back: Vec<Step>,
-    pub clean_up: Vec<Step>,
+    pub switch: Vec<MigrationStep>,
+    pub way_back: Vec<MigrationStep>,
+    pub clean_up: Vec<MigrationStep>,
     pub findings: Vec<Finding>,
 }
 
-/// One with neither statements nor a command is done by hand.
+/// A step with neither statements nor a command is done by hand.
 #[derive(Default, Serialize)]
-pub struct Step {
+pub struct MigrationStep {
     pub text: String,
     pub sql: Vec<String>,
     pub command: Option<String>,
@@ -110,7 +110,7 @@ impl Report {
     }
 }
 
-fn say_steps(heading: &str, steps: &[Step]) -> Result<()> {
+fn say_steps(heading: &str, steps: &[MigrationStep]) -> Result<()> {
     if !steps.is_empty() {
         print(&format!("\n== {heading}"))?;
     }
@@ -132,7 +132,7 @@ fn say_steps(heading: &str, steps: &[Step]) -> Result<()> {
     Ok(())
 }
 
-/// For a shell, systemd and Compose alike, none of which can put `'` between single quotes.
+/// Quotes for a shell, systemd and Compose alike, none of which can put `'` between single quotes.
 fn quoted(value: &str) -> String {
     let is_plain = |it: char| it.is_ascii_alphanumeric() || "_-.,:/%@+=".contains(it);
     if value.chars().all(is_plain) {

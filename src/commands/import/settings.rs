@@ -1,7 +1,7 @@
-//! The engine's `kafka_` settings as weir's.
+//! Translates the engine's `kafka_` settings into weir's.
 
 use super::engine::Engine;
-use super::pipeline::Pipeline;
+use super::kafka_table::KafkaTable;
 use super::report::{Level, Report};
 use crate::kafka::Topics;
 
@@ -29,7 +29,8 @@ const PRINTABLE: [&str; 13] = [
     "ssl_endpoint_identification_algorithm",
     "ssl_key_location",
 ];
-/// Without their prefix. They are read elsewhere, or only pace the engine or shape what it produces.
+/// The settings that need no finding, without their prefix. They are read elsewhere, or only pace
+/// the engine or shape what it produces.
 const ACCOUNTED_FOR: [&str; 27] = [
     "broker_list",
     "commit_every_batch",
@@ -62,8 +63,8 @@ const ACCOUNTED_FOR: [&str; 27] = [
 const MAX_WAIT_MS: u64 = 24 * 3600 * 1000;
 const DEFAULT_DEAD_LETTERS: u64 = 100;
 
-pub fn carry(pipeline: &Pipeline, report: &mut Report) {
-    let (engine, target) = (&pipeline.engine, &pipeline.names.null_table);
+pub fn carry(kafka_table: &KafkaTable, report: &mut Report) {
+    let (engine, target) = (&kafka_table.engine, &kafka_table.names.null_table);
     report.set("WEIR_CLICKHOUSE_DATABASE", &target.database);
     report.set("WEIR_TABLE", &target.name);
     source(engine, report);
@@ -79,7 +80,7 @@ pub fn carry(pipeline: &Pipeline, report: &mut Report) {
             format!("{}ms", wait.min(MAX_WAIT_MS)),
         );
     }
-    offsets(pipeline, report);
+    offsets(kafka_table, report);
 }
 
 fn source(engine: &Engine, report: &mut Report) {
@@ -139,7 +140,8 @@ fn format(engine: &Engine, report: &mut Report) {
     }
 }
 
-/// The table's own `kafka_sasl_username`, and a named collection's `kafka.sasl_username`.
+/// Carries over properties such as the table's `kafka_sasl_username`, and a named collection's
+/// `kafka.sasl_username`.
 fn properties(engine: &Engine, report: &mut Report) {
     let mut dropped = Vec::new();
     for (name, value) in &engine.settings {
@@ -198,9 +200,9 @@ fn errors(engine: &Engine, report: &mut Report) {
         return;
     };
     report.set("WEIR_ON_ERROR", "dead-letter");
-    let most = TOLERANCES.iter().filter_map(|it| engine.count(it)).max();
-    if let Some(most) = most.filter(|it| *it > DEFAULT_DEAD_LETTERS) {
-        report.set("WEIR_DEAD_LETTER_MAX_COUNT", most);
+    let max_count = TOLERANCES.iter().filter_map(|it| engine.count(it)).max();
+    if let Some(max_count) = max_count.filter(|it| *it > DEFAULT_DEAD_LETTERS) {
+        report.set("WEIR_DEAD_LETTER_MAX_COUNT", max_count);
     }
     let text = format!(
         "{cause} becomes dead letters: bad records go to weir_dead_letters, and a partition blocks \
@@ -209,14 +211,14 @@ fn errors(engine: &Engine, report: &mut Report) {
     report.find(Level::Note, text);
 }
 
-fn offsets(pipeline: &Pipeline, report: &mut Report) {
-    if pipeline.engine.is_on("kafka_keeper_path") {
+fn offsets(kafka_table: &KafkaTable, report: &mut Report) {
+    if kafka_table.engine.is_on("kafka_keeper_path") {
         let text = "The engine keeps its offsets in Keeper, and only tries to copy them to Kafka, \
                     where weir looks. The switch has a step in which you compare the two.";
         report.find(Level::Decide, text);
     }
-    if !pipeline.neighbours.is_empty() {
-        let names = Vec::from_iter(pipeline.neighbours.iter().map(ToString::to_string));
+    if !kafka_table.neighbours.is_empty() {
+        let names = Vec::from_iter(kafka_table.neighbours.iter().map(ToString::to_string));
         let text = format!(
             "The group is shared with {}, and is not empty until all have stopped. Switch them \
              together, to one weir with all their topics and a WEIR_TABLE_MAP.",

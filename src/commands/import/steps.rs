@@ -1,15 +1,16 @@
-//! The switch and the way back. docs/guides/migration.md says why they lose and double nothing.
+//! Writes the steps of the switch and of the way back. The migration guide says why they lose and
+//! double nothing.
 
 use std::collections::BTreeSet;
 
-use super::pipeline::Pipeline;
-use super::report::{Level, Report, Step};
+use super::kafka_table::KafkaTable;
+use super::report::{Level, MigrationStep, Report};
 use super::views::{definer, redirect};
 use crate::commands::output::escape;
 use crate::sql::{TableName, definition, quote_name, quote_text};
 
 /// The engine's virtual columns that weir fills, each with the engine's type.
-const LINEAGE: [(&str, &str); 8] = [
+const VIRTUAL_COLUMNS: [(&str, &str); 8] = [
     ("_topic", "LowCardinality(String)"),
     ("_partition", "UInt64"),
     ("_offset", "UInt64"),
@@ -22,8 +23,8 @@ const LINEAGE: [(&str, &str); 8] = [
 const OF_BAD_RECORDS: [&str; 2] = ["_error", "_raw_message"];
 const LATE_TARGETS: &str = "allow_materialized_view_with_bad_select";
 
-struct Writer<'a> {
-    pipeline: &'a Pipeline,
+struct StepWriter<'a> {
+    kafka_table: &'a KafkaTable,
     cluster: Option<&'a str>,
     /// The name and definition of each virtual column that becomes a real one.
     added: Vec<(&'static str, String)>,
@@ -31,14 +32,14 @@ struct Writer<'a> {
 }
 
 /// Adds the findings about views and targets, and the steps unless a finding rules them out.
-pub fn write(pipeline: &Pipeline, cluster: Option<&str>, report: &mut Report) {
-    let writer = Writer {
-        pipeline,
+pub fn write(kafka_table: &KafkaTable, cluster: Option<&str>, report: &mut Report) {
+    let writer = StepWriter {
+        kafka_table,
         cluster,
-        added: added_columns(pipeline, report),
-        windows: (pipeline.targets.as_ref()).map_or(&[], |it| &it.window_statements),
+        added: added_columns(kafka_table, report),
+        windows: (kafka_table.targets.as_ref()).map_or(&[], |it| &it.window_statements),
     };
-    judge_targets(pipeline, cluster, report);
+    judge_targets(kafka_table, cluster, report);
     let queries = writer.redirected_queries(report);
     if report.findings.iter().all(|it| it.level != Level::Stop) {
         report.switch = writer.switch(queries);
@@ -47,19 +48,19 @@ pub fn write(pipeline: &Pipeline, cluster: Option<&str>, report: &mut Report) {
     }
 }
 
-fn added_columns(pipeline: &Pipeline, report: &mut Report) -> Vec<(&'static str, String)> {
-    let names = (pipeline.views.iter()).flat_map(|view| definition::names_in(&view.as_select));
+fn added_columns(kafka_table: &KafkaTable, report: &mut Report) -> Vec<(&'static str, String)> {
+    let names = (kafka_table.views.iter()).flat_map(|view| definition::names_in(&view.as_select));
     let mut used = BTreeSet::from_iter(names);
-    used.retain(|name| pipeline.columns.iter().all(|it| it.name != *name));
+    used.retain(|name| kafka_table.columns.iter().all(|it| it.name != *name));
     let uses_headers = used
         .iter()
         .any(|it| it.split('.').next() == Some("_headers"));
-    let lineage = LINEAGE
+    let lineage = VIRTUAL_COLUMNS
         .into_iter()
         .filter(|it| used.contains(it.0) || (uses_headers && it.0.starts_with("_headers")));
     let mut added = Vec::from_iter(lineage.map(|it| (it.0, it.1.to_owned())));
     if used.contains("_table") {
-        let name = quote_text(&pipeline.table.name);
+        let name = quote_text(&kafka_table.table.name);
         added.push((
             "_table",
             format!("LowCardinality(String) MATERIALIZED {name}"),
@@ -76,17 +77,17 @@ fn added_columns(pipeline: &Pipeline, report: &mut Report) -> Vec<(&'static str,
     added
 }
 
-fn judge_targets(pipeline: &Pipeline, cluster: Option<&str>, report: &mut Report) {
-    for name in &pipeline.taken {
+fn judge_targets(kafka_table: &KafkaTable, cluster: Option<&str>, report: &mut Report) {
+    for name in &kafka_table.taken {
         let text = format!(
             "The switch needs the name {name}, which is taken. If an earlier attempt left it, \
              finish that one or take its way back."
         );
         report.find(Level::Stop, text);
     }
-    let targets = match &pipeline.targets {
+    let targets = match &kafka_table.targets {
         Ok(targets) => targets,
-        Err(_) if !pipeline.has_readers => {
+        Err(_) if !kafka_table.has_readers => {
             let text = "No materialized view reads the table, so it moves no rows.";
             return report.find(Level::Stop, text);
         }
@@ -104,8 +105,8 @@ fn judge_targets(pipeline: &Pipeline, cluster: Option<&str>, report: &mut Report
                     or have them insert with deduplication off.";
         report.find(Level::Note, text);
     }
-    let has_peers = targets.are_replicated || pipeline.engine.uses_server_macros;
-    let text = match (pipeline.is_in_replicated_database, cluster) {
+    let has_peers = targets.are_replicated || kafka_table.engine.uses_server_macros;
+    let text = match (kafka_table.is_in_replicated_database, cluster) {
         (true, _) => "The database replicates each statement, but run the checks on every server.",
         (false, Some(_)) => "The statements run on the whole cluster.",
         (false, None) if has_peers => {
@@ -118,12 +119,12 @@ fn judge_targets(pipeline: &Pipeline, cluster: Option<&str>, report: &mut Report
     report.find(Level::Decide, format!("{text} {writes}"));
 }
 
-impl Writer<'_> {
+impl StepWriter<'_> {
     fn redirected_queries(&self, report: &mut Report) -> Vec<String> {
-        let Pipeline { table, names, .. } = self.pipeline;
+        let KafkaTable { table, names, .. } = self.kafka_table;
         let added = Vec::from_iter(self.added.iter().map(|it| it.0));
         let (mut statements, mut definers) = (Vec::new(), BTreeSet::new());
-        for view in &self.pipeline.views {
+        for view in &self.kafka_table.views {
             let (name, query) = (view.table(), &view.as_select);
             if query.contains("'[HIDDEN]'") {
                 let text = format!(
@@ -159,16 +160,17 @@ impl Writer<'_> {
         statements
     }
 
-    fn switch(&self, queries: Vec<String>) -> Vec<Step> {
-        let Pipeline {
+    fn switch(&self, queries: Vec<String>) -> Vec<MigrationStep> {
+        let KafkaTable {
             table,
             names,
             engine,
             ..
-        } = self.pipeline;
-        let late_target = match self.pipeline.profile.contains_key(LATE_TARGETS) {
-            true => format!(" SETTINGS {LATE_TARGETS} = 1"),
-            false => String::new(),
+        } = self.kafka_table;
+        let late_target = if self.kafka_table.profile.contains_key(LATE_TARGETS) {
+            format!(" SETTINGS {LATE_TARGETS} = 1")
+        } else {
+            String::new()
         };
         let hold = format!(
             "CREATE MATERIALIZED VIEW {} TO {} AS SELECT 1 AS held FROM {}{late_target}",
@@ -176,7 +178,7 @@ impl Writer<'_> {
             names.nowhere.quoted(),
             table.quoted()
         );
-        // An older error without a commit since is one of a quiet topic's, and no block's.
+        // An older error with no commit since comes from a quiet topic, and not from a block.
         let has_failed_near = |time: &str| {
             format!(
                 "arrayExists(at -> at > greatest(last_commit_time, {time} - 60), `exceptions.time`)"
@@ -212,7 +214,7 @@ impl Writer<'_> {
                 "a block is still under way",
             ),
             // A held engine commits nothing more, so waiting cures nothing.
-            Step {
+            MigrationStep {
                 repeat: false,
                 ..self.no_consumer(
                     "See that this block has not failed. If it has, drop the hold, let the engine \
@@ -261,14 +263,14 @@ impl Writer<'_> {
         steps
     }
 
-    fn way_back(&self) -> Vec<Step> {
-        let Pipeline {
+    fn way_back(&self) -> Vec<MigrationStep> {
+        let KafkaTable {
             table,
             names,
             views,
             engine,
             ..
-        } = self.pipeline;
+        } = self.kafka_table;
         let mut steps = vec![
             by_hand("Stop every weir of the group with SIGTERM."),
             idle(
@@ -312,8 +314,8 @@ impl Writer<'_> {
         steps
     }
 
-    fn clean_up(&self) -> Vec<Step> {
-        let Pipeline { table, names, .. } = self.pipeline;
+    fn clean_up(&self) -> Vec<MigrationStep> {
+        let KafkaTable { table, names, .. } = self.kafka_table;
         let drops = [self.drop("TABLE", table), self.drop("VIEW", &names.hold)];
         vec![
             self.attach("Attach the Kafka table, so that it can be dropped. It is still held."),
@@ -323,7 +325,7 @@ impl Writer<'_> {
 
     fn create_null_table(&self) -> String {
         let own = self
-            .pipeline
+            .kafka_table
             .columns
             .iter()
             .map(|it| match it.alias.as_str() {
@@ -334,13 +336,13 @@ impl Writer<'_> {
         let lines = columns.map(|(name, kind)| format!("    {} {kind}", quote_name(name)));
         format!(
             "CREATE TABLE {}\n(\n{}\n)\nENGINE = Null",
-            self.everywhere(&self.pipeline.names.null_table),
+            self.everywhere(&self.kafka_table.names.null_table),
             Vec::from_iter(lines).join(",\n")
         )
     }
 
-    fn attach(&self, text: &str) -> Step {
-        let Pipeline { table, names, .. } = self.pipeline;
+    fn attach(&self, text: &str) -> MigrationStep {
+        let KafkaTable { table, names, .. } = self.kafka_table;
         let is_held = format!(
             "SELECT throwIf(count() > 0, 'the hold is gone: create it again') FROM {} \
              WHERE database = {} AND name = {} AND NOT has(dependencies_table, {})",
@@ -356,8 +358,8 @@ impl Writer<'_> {
     }
 
     /// A check that fails while one of the table's consumers meets the condition.
-    fn no_consumer(&self, text: &str, condition: &str, complaint: &str) -> Step {
-        let table = &self.pipeline.table;
+    fn no_consumer(&self, text: &str, condition: &str, complaint: &str) -> MigrationStep {
+        let table = &self.kafka_table.table;
         let check = format!(
             "SELECT throwIf(count() > 0, '{complaint}') FROM {} WHERE database = {} AND table = {} \
              AND {condition}",
@@ -365,7 +367,7 @@ impl Writer<'_> {
             quote_text(&table.database),
             quote_text(&table.name)
         );
-        Step {
+        MigrationStep {
             repeat: true,
             ..sql(text, [check])
         }
@@ -382,7 +384,7 @@ impl Writer<'_> {
     fn everywhere(&self, table: &TableName) -> String {
         match self
             .cluster
-            .filter(|_| !self.pipeline.is_in_replicated_database)
+            .filter(|_| !self.kafka_table.is_in_replicated_database)
         {
             Some(cluster) => format!("{} ON CLUSTER {}", table.quoted(), quote_name(cluster)),
             None => table.quoted(),
@@ -400,29 +402,29 @@ impl Writer<'_> {
     }
 }
 
-fn by_hand(text: &str) -> Step {
-    Step {
+fn by_hand(text: &str) -> MigrationStep {
+    MigrationStep {
         text: text.to_owned(),
-        ..Step::default()
+        ..MigrationStep::default()
     }
 }
 
-fn command(text: &str, command: &str) -> Step {
-    Step {
+fn command(text: &str, command: &str) -> MigrationStep {
+    MigrationStep {
         command: Some(command.to_owned()),
         ..by_hand(text)
     }
 }
 
-fn idle(text: &str) -> Step {
-    Step {
+fn idle(text: &str) -> MigrationStep {
+    MigrationStep {
         repeat: true,
         ..command(text, "weir status --idle")
     }
 }
 
-fn sql(text: &str, statements: impl IntoIterator<Item = String>) -> Step {
-    Step {
+fn sql(text: &str, statements: impl IntoIterator<Item = String>) -> MigrationStep {
+    MigrationStep {
         sql: statements.into_iter().map(|it| printable(&it)).collect(),
         ..by_hand(text)
     }
@@ -432,9 +434,10 @@ fn sql(text: &str, statements: impl IntoIterator<Item = String>) -> Step {
 fn printable(sql: &str) -> String {
     let spell = |character: char| {
         let text = character.to_string();
-        match character == '\n' || escape(&text) == text {
-            true => text,
-            false => text.bytes().map(|byte| format!("\\x{byte:02X}")).collect(),
+        if character == '\n' || escape(&text) == text {
+            text
+        } else {
+            text.bytes().map(|byte| format!("\\x{byte:02X}")).collect()
         }
     };
     sql.chars().map(spell).collect()

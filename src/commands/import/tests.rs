@@ -1,7 +1,7 @@
 //! What the test server cannot run, and the forms of queries. tests/integration has the rest.
 
-use super::engine::{Engine, Listing, Surroundings};
-use super::pipeline::{Field, Names, Pipeline, Targets};
+use super::engine::{Engine, ServerDefinitions, TableRow};
+use super::kafka_table::{KafkaColumn, KafkaTable, Names, Targets};
 use super::views::redirect;
 use super::*;
 
@@ -54,24 +54,24 @@ fn names_are_read_with_or_without_backquotes() {
 
 #[test]
 fn keeper_offsets_and_clusters_get_their_own_steps() {
-    let listing = |name: &str| Listing {
+    let row = |name: &str| TableRow {
         database: "d".into(),
         name: name.into(),
         engine_full: "Kafka('h:1', 't', 'g', 'JSONEachRow') SETTINGS kafka_keeper_path = '/k', \
                       kafka_replica_name = 'r'"
             .into(),
         as_select: "SELECT id, '\u{1b}' FROM d.k".into(),
-        ..Listing::default()
+        ..TableRow::default()
     };
-    let table = listing("k").table();
-    let mut pipeline = Pipeline {
-        engine: Engine::read(&listing("k"), &Surroundings::default()),
-        columns: vec![Field {
+    let table = row("k").table();
+    let mut kafka_table = KafkaTable {
+        engine: Engine::read(&row("k"), &ServerDefinitions::default()),
+        columns: vec![KafkaColumn {
             name: "id".into(),
             r#type: "UInt64".into(),
             alias: String::new(),
         }],
-        views: vec![listing("v")],
+        views: vec![row("v")],
         has_readers: true,
         targets: Ok(Targets::default()),
         neighbours: Vec::new(),
@@ -89,7 +89,7 @@ fn keeper_offsets_and_clusters_get_their_own_steps() {
             .chain(&report.clean_up);
         Vec::from_iter(steps.flat_map(|step| step.sql.clone()))
     };
-    let report = report_on(&pipeline, Some("c"));
+    let report = report_on(&kafka_table, Some("c"));
     assert_eq!(report.outcome(), Outcome::Blocked);
     for steps in [&report.switch, &report.way_back] {
         assert!(steps.iter().any(|step| step.text.contains("Keeper")));
@@ -102,9 +102,9 @@ fn keeper_offsets_and_clusters_get_their_own_steps() {
         );
         assert!(!sql.contains('\u{1b}'));
     }
-    pipeline.is_in_replicated_database = true;
+    kafka_table.is_in_replicated_database = true;
     assert!(
-        !statements(&report_on(&pipeline, Some("c")))
+        !statements(&report_on(&kafka_table, Some("c")))
             .concat()
             .contains("ON CLUSTER")
     );

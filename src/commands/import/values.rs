@@ -1,7 +1,7 @@
-//! Where weir reads a record's values in another way than the engine does.
+//! Reports where weir reads a record's values in another way than the engine does.
 
 use super::engine::is_on;
-use super::pipeline::{Field, Pipeline};
+use super::kafka_table::{KafkaColumn, KafkaTable};
 use super::report::{Level, Report};
 use crate::encode::{MappedColumn, is_own_column};
 use crate::sql::ColumnType;
@@ -96,9 +96,11 @@ fn is_instant(column: &ColumnType) -> bool {
     )
 }
 
-pub fn compare(pipeline: &Pipeline, report: &mut Report) {
+pub fn compare(kafka_table: &KafkaTable, report: &mut Report) {
     let mut typed = Vec::new();
-    for Field { name, r#type, .. } in pipeline.columns.iter().filter(|it| it.alias.is_empty()) {
+    for KafkaColumn { name, r#type, .. } in
+        kafka_table.columns.iter().filter(|it| it.alias.is_empty())
+    {
         match ColumnType::parse(r#type) {
             _ if is_own_column(name, false) => report.find(
                 Level::Stop,
@@ -117,9 +119,9 @@ pub fn compare(pipeline: &Pipeline, report: &mut Report) {
             ),
         }
     }
-    format_settings(pipeline, report);
-    dotted_names(pipeline, &typed, report);
-    types(pipeline, &typed, report);
+    format_settings(kafka_table, report);
+    dotted_names(kafka_table, &typed, report);
+    types(kafka_table, &typed, report);
     let text = "An object with no field for any column is a bad record, where the engine stores a \
                 row of zeros. weir also matches names whatever their case, and looks inside Kafka \
                 Connect's schema and payload wrapper unless a column has one of those names.";
@@ -127,13 +129,13 @@ pub fn compare(pipeline: &Pipeline, report: &mut Report) {
 }
 
 /// The table's own setting, or else the server's.
-fn setting<'a>(pipeline: &'a Pipeline, name: &str) -> Option<&'a str> {
-    (pipeline.engine.text(name)).or_else(|| pipeline.profile.get(name).map(String::as_str))
+fn setting<'a>(kafka_table: &'a KafkaTable, name: &str) -> Option<&'a str> {
+    (kafka_table.engine.text(name)).or_else(|| kafka_table.profile.get(name).map(String::as_str))
 }
 
-fn format_settings(pipeline: &Pipeline, report: &mut Report) {
+fn format_settings(kafka_table: &KafkaTable, report: &mut Report) {
     // The engine skips unknown fields whatever the server's profile says.
-    if pipeline
+    if kafka_table
         .engine
         .text(UNKNOWN_FIELDS)
         .is_some_and(|it| !is_on(it))
@@ -141,12 +143,12 @@ fn format_settings(pipeline: &Pipeline, report: &mut Report) {
         report.set("WEIR_UNKNOWN_FIELDS", "error");
     }
     for (name, state, what) in LENIENT {
-        if setting(pipeline, name).is_some_and(|it| is_on(it) == state) {
+        if setting(kafka_table, name).is_some_and(|it| is_on(it) == state) {
             let text = format!("{name} lets the engine take {what}. To weir that is a bad record.");
             report.find(Level::Decide, text);
         }
     }
-    let others = pipeline.engine.settings.keys().filter(|name| {
+    let others = kafka_table.engine.settings.keys().filter(|name| {
         !ACCOUNTED_FOR.iter().any(|it| name.starts_with(it))
             && !LENIENT.iter().any(|it| it.0 == *name)
     });
@@ -159,11 +161,11 @@ fn format_settings(pipeline: &Pipeline, report: &mut Report) {
 }
 
 /// `{"a": {"b": 1}}` fills a column `a.b` only under one setting of the engine's.
-fn dotted_names(pipeline: &Pipeline, columns: &[(&str, ColumnType)], report: &mut Report) {
+fn dotted_names(kafka_table: &KafkaTable, columns: &[(&str, ColumnType)], report: &mut Report) {
     let dotted = columns.iter().filter(|it| it.0.contains('.'));
     let (nested, plain): (Vec<_>, Vec<_>) =
         dotted.partition(|it| matches!(it.1, ColumnType::Array(_)));
-    if !setting(pipeline, NESTED_JSON).is_some_and(is_on) {
+    if !setting(kafka_table, NESTED_JSON).is_some_and(is_on) {
         if let Some((name, _)) = nested.first() {
             let text =
                 format!("weir fills {name} from a nested object too, which the engine skips.");
@@ -175,12 +177,13 @@ fn dotted_names(pipeline: &Pipeline, columns: &[(&str, ColumnType)], report: &mu
     for (name, _) in plain {
         let entry = format!("{name}={name}");
         let is_special = |it: char| ",=[]\"".contains(it) || it.is_whitespace();
-        match !name.contains(is_special) && entry.parse::<MappedColumn>().is_ok() {
-            true => entries.push(entry),
-            false => report.find(
+        if !name.contains(is_special) && entry.parse::<MappedColumn>().is_ok() {
+            entries.push(entry)
+        } else {
+            report.find(
                 Level::Stop,
                 format!("WEIR_COLUMN_MAP cannot name the column {name}. Rename it."),
-            ),
+            )
         }
     }
     if !entries.is_empty() {
@@ -193,19 +196,19 @@ fn dotted_names(pipeline: &Pipeline, columns: &[(&str, ColumnType)], report: &mu
     }
 }
 
-fn types(pipeline: &Pipeline, columns: &[(&str, ColumnType)], report: &mut Report) {
+fn types(kafka_table: &KafkaTable, columns: &[(&str, ColumnType)], report: &mut Report) {
     let having = |test: Test| {
         let names = columns.iter().filter(|it| it.1.contains(test));
         Some(Vec::from_iter(names.map(|it| it.0)).join(", ")).filter(|it| !it.is_empty())
     };
-    for (test, habit) in REFUSED {
+    for (test, behaviour) in REFUSED {
         if let Some(names) = having(test) {
-            let text = format!("{names}: the engine {habit}. To weir each is a bad record.");
+            let text = format!("{names}: the engine {behaviour}. To weir each is a bad record.");
             report.find(Level::Note, text);
         }
     }
     // A server from before this setting behaves as if it were on.
-    let reads_ticks = setting(pipeline, RAW_TIMES).is_none_or(is_on);
+    let reads_ticks = setting(kafka_table, RAW_TIMES).is_none_or(is_on);
     if let Some(names) = having(is_instant) {
         let unit = if reads_ticks {
             "the column's ticks"
@@ -218,12 +221,13 @@ fn types(pipeline: &Pipeline, columns: &[(&str, ColumnType)], report: &mut Repor
         );
         let has_odd_ticks: Test =
             |it| matches!(it, ColumnType::DateTime64 { scale, .. } if scale % 3 != 0);
-        match reads_ticks && having(has_odd_ticks).is_some() {
-            true => report.find(
+        if reads_ticks && having(has_odd_ticks).is_some() {
+            report.find(
                 Level::Decide,
                 text + " Ticks of another size would be misread, so go on only if times are text.",
-            ),
-            false => report.find(Level::Note, text),
+            )
+        } else {
+            report.find(Level::Note, text)
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A view's query, made to read the Null table in place of the Kafka table.
+//! Rewrites a view's query to read the Null table in place of the Kafka table.
 
 use std::ops::Range;
 
@@ -7,8 +7,8 @@ use crate::sql::{TableName, quote_name};
 
 type Edit = (Range<usize>, String);
 
-/// `added` are real columns of `to` that were virtual, so no `*` may take them in. `None` if the
-/// query does not name the table.
+/// `added` are real columns of `to` that were virtual, so no `*` may take them in. Returns `None`
+/// if the query does not name the table.
 pub fn redirect(query: &str, from: &TableName, to: &TableName, added: &[&str]) -> Option<String> {
     let tokens = tokens(query);
     let text = |at: usize| tokens.get(at).map_or("", |it| it.text);

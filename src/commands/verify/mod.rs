@@ -141,7 +141,7 @@ impl Audit<'_> {
                 .collect(),
         };
         let own_starts =
-            super::history::own_starts(self.config, &self.clickhouse, &self.positions, partitions)
+            super::backfill::own_starts(self.config, &self.clickhouse, &self.positions, partitions)
                 .await?;
         let mut ranges = Ranges::new();
         for partition in partitions {

@@ -19,16 +19,16 @@ use parking_lot::Mutex;
 
 use self::refusal::Refusal;
 pub use self::setup::{Properties, is_own_property};
-use self::setup::{Setup, Tokens};
+use self::setup::{Setup, TokenSource};
 use self::token::{Token, now_ms};
 use super::ffi::ClientRegistry;
 use crate::backoff::Backoff;
 use crate::secrets::{self, Sources};
 
 /// librdkafka repeats a lasting error every 30 s, and a log may be served some seconds late.
-const FAULT_LIFE: Duration = Duration::from_secs(45);
-/// For this long after new secrets, a refusal may still be of the old ones.
-const ECHO: Duration = Duration::from_secs(5);
+const REFUSAL_LIFE: Duration = Duration::from_secs(45);
+/// For this long after new secrets are adopted, a refusal may still be about the old ones.
+const ROTATION_GRACE: Duration = Duration::from_secs(5);
 /// The wall clock may jump, so nothing sleeps until a token is due.
 const TOKEN_TICK: Duration = Duration::from_millis(200);
 const TOKEN_BACKOFF: Backoff = Backoff {
@@ -45,6 +45,7 @@ pub fn variable_of(property: &str) -> String {
     format!("{VARIABLE_PREFIX}{name}")
 }
 
+/// The current credentials and certificates, and the latest refusal of them.
 pub struct Auth {
     pub(super) registry: Arc<ClientRegistry>,
     state: Mutex<State>,
@@ -56,26 +57,28 @@ struct State {
     token: Option<Token>,
     token_due_ms: i64,
     token_error: Option<String>,
-    sighting: Option<Sighting>,
+    seen_refusal: Option<SeenRefusal>,
     adopted: Option<Instant>,
     has_connected: bool,
 }
 
-struct Sighting {
-    /// As librdkafka put it.
-    fault: Refusal,
+/// A refusal that a client has logged.
+struct SeenRefusal {
+    /// The refusal as librdkafka logged it, before it was refined.
+    refusal: Refusal,
     message: String,
     at: Instant,
-    /// The next answer to one of these shows that it is over. Other clients give no such sign.
+    /// The next answer to one of these clients shows that the refusal is over.
     client_ids: BTreeSet<u64>,
 }
 
 impl Auth {
-    /// `passes` tries a client of the candidate on the brokers, before any other gets new secrets.
+    /// Reads the files and follows their changes. `try_login` tests new secrets on the brokers
+    /// before any other client gets them.
     pub fn follow(
         given: Properties,
         mut files: Sources,
-        passes: impl Fn(Arc<Self>) -> Result<(), String> + Send + 'static,
+        try_login: impl Fn(Arc<Self>) -> Result<(), String> + Send + 'static,
     ) -> Result<Arc<Self>, String> {
         for warning in setup::warnings(&given) {
             tracing::warn!("{warning}");
@@ -91,11 +94,11 @@ impl Auth {
                 candidate.fetch_token()?;
             }
             candidate.failure().map_or(Ok(()), Err)?;
-            passes(candidate.clone())?;
+            try_login(candidate.clone())?;
             follower.adopt(&candidate.state.lock());
             Ok(())
         });
-        if matches!(auth.state.lock().setup.tokens, Tokens::Endpoint(_)) {
+        if matches!(auth.state.lock().setup.tokens, TokenSource::Endpoint(_)) {
             let auth = auth.clone();
             thread::spawn(move || auth.keep_fetching_tokens());
         }
@@ -104,7 +107,7 @@ impl Auth {
 
     fn new(setup: Setup) -> Arc<Self> {
         let token = match &setup.tokens {
-            Tokens::File(token) => Some(token.clone()),
+            TokenSource::File(token) => Some(token.clone()),
             _ => None,
         };
         let mut state = State {
@@ -113,7 +116,7 @@ impl Auth {
             token: None,
             token_due_ms: 0,
             token_error: None,
-            sighting: None,
+            seen_refusal: None,
             adopted: None,
             has_connected: false,
         };
@@ -127,7 +130,7 @@ impl Auth {
         let mut state = self.state.lock();
         state.tls_generation += u64::from(state.setup.tls != candidate.setup.tls);
         state.setup = candidate.setup.clone();
-        (state.sighting, state.adopted) = (None, Some(Instant::now()));
+        (state.seen_refusal, state.adopted) = (None, Some(Instant::now()));
         state.log_in(candidate.token.clone(), &self.registry);
     }
 
@@ -136,7 +139,7 @@ impl Auth {
         let lends = own.has_token()
             && matches!(
                 (&own.setup.tokens, &other.setup.tokens),
-                (Tokens::Endpoint(one), Tokens::Endpoint(another)) if one == another
+                (TokenSource::Endpoint(one), TokenSource::Endpoint(another)) if one == another
             );
         if lends {
             other.log_in(own.token.clone(), &candidate.registry);
@@ -146,7 +149,7 @@ impl Auth {
 
     fn fetch_token(&self) -> Result<(), String> {
         let tokens = self.state.lock().setup.tokens.clone();
-        if let Tokens::Endpoint(endpoint) = tokens {
+        if let TokenSource::Endpoint(endpoint) = tokens {
             let token = endpoint.fetch()?;
             self.state.lock().log_in(Some(token), &self.registry);
         }
@@ -164,7 +167,8 @@ impl Auth {
                 continue;
             };
             let mut state = self.state.lock();
-            // With no token that lasts, it is the fault that every failed request reports.
+            // Without a valid token, every failed request reports this error, so no warning is
+            // needed.
             if state.has_token() && state.token_error.as_ref() != Some(&error) {
                 tracing::warn!("going on with the present token, for as long as it lasts: {error}");
             }
@@ -174,35 +178,45 @@ impl Auth {
         }
     }
 
-    /// For a new client, with the secrets and certificates in them.
+    /// The properties for a new client. They include the secrets and certificates.
     pub(super) fn properties(&self) -> Properties {
         self.state.lock().setup.properties.clone()
     }
 
-    /// A client that was made under a lower one has old certificates, and must be made again.
+    /// A client that was created under a lower generation has old certificates, and must be
+    /// replaced.
     pub fn tls_generation(&self) -> u64 {
         self.state.lock().tls_generation
     }
 
-    /// Takes a line of a client's log. Returns whether [`Self::failure`] speaks for it.
-    pub(super) fn hear(&self, line: &str, tls_generation: u64, client_id: Option<u64>) -> bool {
-        let Some(fault) = Refusal::of(line) else {
+    /// Takes a line of a client's log. Returns whether [`Self::failure`] explains that line.
+    pub(super) fn note_log_line(
+        &self,
+        line: &str,
+        tls_generation: u64,
+        client_id: Option<u64>,
+    ) -> bool {
+        let Some(refusal) = Refusal::of(line) else {
             return false;
         };
         let mut state = self.state.lock();
-        if fault == Refusal::HangsUp && state.has_connected {
+        if refusal == Refusal::Disconnect && state.has_connected {
             return false;
         }
-        let may_be_old = client_id.is_none() && state.adopted.is_some_and(|at| at.elapsed() < ECHO);
+        let may_be_old = client_id.is_none()
+            && state
+                .adopted
+                .is_some_and(|at| at.elapsed() < ROTATION_GRACE);
         if may_be_old || tls_generation != state.tls_generation {
             return true;
         }
-        // A refusal may end in a hang-up too, which says less.
-        let is_same = |it: &&mut Sighting| {
-            (it.fault == fault || fault == Refusal::HangsUp) && it.at.elapsed() < FAULT_LIFE
+        // A refusal may be followed by a disconnect, which says less.
+        let is_same = |it: &&mut SeenRefusal| {
+            (it.refusal == refusal || refusal == Refusal::Disconnect)
+                && it.at.elapsed() < REFUSAL_LIFE
         };
-        if let Some(known) = state.sighting.as_mut().filter(is_same) {
-            if known.fault == fault {
+        if let Some(known) = state.seen_refusal.as_mut().filter(is_same) {
+            if known.refusal == refusal {
                 known.at = Instant::now();
             }
             known.client_ids.extend(client_id);
@@ -210,9 +224,9 @@ impl Auth {
         }
         let properties = state.setup.properties.clone();
         drop(state);
-        let refined = fault.clone().refined(line, &properties);
-        self.state.lock().sighting = Some(Sighting {
-            fault,
+        let refined = refusal.clone().refined(line, &properties);
+        self.state.lock().seen_refusal = Some(SeenRefusal {
+            refusal,
             message: refined.explain(&properties),
             at: Instant::now(),
             client_ids: client_id.into_iter().collect(),
@@ -220,30 +234,31 @@ impl Auth {
         true
     }
 
-    /// Call when a client that asks questions has had an answer.
+    /// Call this when a metadata client has had an answer.
     pub(super) fn note_answer(&self, client_id: Option<u64>) {
         let mut state = self.state.lock();
         state.has_connected = true;
-        state.sighting.take_if(|it| {
-            it.fault == Refusal::HangsUp || client_id.is_some_and(|id| it.client_ids.contains(&id))
+        state.seen_refusal.take_if(|it| {
+            it.refusal == Refusal::Disconnect
+                || client_id.is_some_and(|id| it.client_ids.contains(&id))
         });
     }
 
-    /// Why a client cannot connect, if security is the cause, with the setting to fix.
+    /// Why clients cannot connect, if TLS or SASL is the cause, with the setting to fix.
     pub fn failure(&self) -> Option<String> {
         let state = self.state.lock();
         let url = || variable_of(oidc::URL);
         match &state.setup.tokens {
-            Tokens::File(_) if !state.has_token() => Some(format!(
+            TokenSource::File(_) if !state.has_token() => Some(format!(
                 "the token for Kafka has expired. Renew the file that {} names",
                 url()
             )),
-            Tokens::Endpoint(_) if !state.has_token() => Some(
+            TokenSource::Endpoint(_) if !state.has_token() => Some(
                 (state.token_error.clone())
                     .unwrap_or_else(|| format!("no token for Kafka has come yet from {}", url())),
             ),
-            _ => (state.sighting.as_ref())
-                .filter(|it| it.at.elapsed() < FAULT_LIFE)
+            _ => (state.seen_refusal.as_ref())
+                .filter(|it| it.at.elapsed() < REFUSAL_LIFE)
                 .map(|it| it.message.clone()),
         }
     }

@@ -21,9 +21,9 @@ pub const SCOPE: &str = "sasl.oauthbearer.scope";
 pub const CA_LOCATION: &str = "https.ca.location";
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-const ANSWER_LIMIT: u64 = 1 << 20;
+const MAX_ANSWER_BYTES: u64 = 1 << 20;
 
-/// Holds a secret, so it has no `Debug`.
+/// A token endpoint. It holds a secret, so it has no `Debug`.
 #[derive(Clone, PartialEq)]
 pub struct Endpoint {
     pub url: Url,
@@ -31,12 +31,12 @@ pub struct Endpoint {
     pub client_secret: String,
     pub scope: Option<String>,
     pub subject_claim: String,
-    /// In place of the system's CAs.
+    /// These CAs replace the system's.
     pub ca_pem: Option<String>,
 }
 
 impl Endpoint {
-    /// Blocks, so it belongs on a thread of its own. An error names the setting to fix.
+    /// This blocks, so it belongs on a thread of its own. An error names the setting to fix.
     pub fn fetch(&self) -> Result<Token, String> {
         let origin = self.url.origin().ascii_serialization();
         let failure = |why: String| format!("no token for Kafka comes from {origin}: {why}");
@@ -73,7 +73,7 @@ impl Endpoint {
         let answer = request.body(form).send();
         let answer = answer.map_err(reqwest::Error::without_url)?;
         let (status, mut body) = (answer.status(), Vec::new());
-        answer.take(ANSWER_LIMIT).read_to_end(&mut body)?;
+        answer.take(MAX_ANSWER_BYTES).read_to_end(&mut body)?;
         Ok((status, serde_json::from_slice(&body).unwrap_or_default()))
     }
 
@@ -102,7 +102,7 @@ fn unreachable(error: &anyhow::Error) -> String {
     }
 }
 
-/// Of the answer, only a standard code is repeated: a description may quote the request.
+/// Only a standard error code is repeated, because a description may quote the request.
 fn refusal(status: StatusCode, answer: &Value) -> String {
     let credentials = || {
         format!(

@@ -1,4 +1,4 @@
-//! Why Kafka turns the clients away. librdkafka tells only its log, and lets requests time out.
+//! Finds out why Kafka refuses the clients. librdkafka only logs it, and lets requests time out.
 
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::sync::mpsc;
@@ -11,23 +11,24 @@ use super::{oidc, variable_of};
 use crate::secrets::TlsFault;
 
 /// The broker has just answered a handshake, so the next is quick.
-const LOOK_TIMEOUT: Duration = Duration::from_secs(3);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Refusal {
     Login,
-    /// With those that the broker has.
+    /// The broker lacks the mechanism, and has these.
     Mechanism(String),
     Tls(TlsFault),
     /// The broker's certificate is refused, for a reason that is not known.
     Certificate,
     /// A broker that is going down looks the same as a listener with another protocol.
-    HangsUp,
+    Disconnect,
 }
 
 impl Refusal {
+    /// Recognizes a refusal in a line of librdkafka's log.
     pub fn of(line: &str) -> Option<Self> {
-        const HANGING_UP: [&str; 3] = [
+        const DISCONNECT_SIGNS: [&str; 3] = [
             "Disconnected",
             "Request not valid in current SASL state",
             "Invalid response size",
@@ -40,17 +41,17 @@ impl Refusal {
         }
         // "Local" marks a time-out or a lost connection.
         let is_login = line.contains("SASL authentication error") && !line.contains("Local: ");
-        let hangs_up = HANGING_UP.iter().any(|sign| line.contains(sign));
+        let disconnects = DISCONNECT_SIGNS.iter().any(|sign| line.contains(sign));
         (TlsFault::of(line).map(Self::Tls))
             .or(is_login.then_some(Self::Login))
-            .or(hangs_up.then_some(Self::HangsUp))
+            .or(disconnects.then_some(Self::Disconnect))
     }
 
     /// librdkafka has one message for every reason to refuse a certificate.
     pub fn refined(self, line: &str, properties: &Properties) -> Self {
         match self {
             Self::Tls(TlsFault::Untrusted) => broker_in(line)
-                .and_then(|address| look_at_certificate(address, properties))
+                .and_then(|address| inspect_certificate(address, properties))
                 .map_or(Self::Certificate, Self::Tls),
             other => other,
         }
@@ -96,7 +97,7 @@ impl Refusal {
                  in {}",
                 check("ssl.certificate.location", "ssl.key.location")
             ),
-            Self::Tls(TlsFault::NotTls) | Self::HangsUp => format!(
+            Self::Tls(TlsFault::NotTls) | Self::Disconnect => format!(
                 "Kafka hangs up without an answer. Check that it is up and that its listener \
                  speaks {}, or set {}",
                 protocol(properties),
@@ -112,18 +113,19 @@ fn broker_in(line: &str) -> Option<&str> {
     words.find(|word| (word.rsplit_once(':')).is_some_and(|it| it.1.parse::<u16>().is_ok()))
 }
 
-/// Shakes hands to learn whether the name or the dates are wrong, or else the CA. It sends nothing.
-fn look_at_certificate(address: &str, properties: &Properties) -> Option<TlsFault> {
+/// Makes a TLS handshake to learn whether the name, the dates or the CA are wrong. It sends no
+/// data.
+fn inspect_certificate(address: &str, properties: &Properties) -> Option<TlsFault> {
     let host = address.rsplit_once(':')?.0.trim_matches(['[', ']']);
     let family = properties.get("broker.address.family");
     let is_allowed = |address: &SocketAddr| {
         let other = if address.is_ipv4() { "v6" } else { "v4" };
         family.is_none_or(|it| it != other)
     };
-    let connect = |address| TcpStream::connect_timeout(&address, LOOK_TIMEOUT).ok();
+    let connect = |address| TcpStream::connect_timeout(&address, HANDSHAKE_TIMEOUT).ok();
     let addresses = address.to_socket_addrs().ok()?;
     let socket = addresses.filter(is_allowed).take(2).find_map(connect)?;
-    socket.set_read_timeout(Some(LOOK_TIMEOUT)).ok()?;
+    socket.set_read_timeout(Some(HANDSHAKE_TIMEOUT)).ok()?;
     let (found, findings) = mpsc::channel();
     let mut tls = SslConnector::builder(SslMethod::tls_client()).ok()?;
     tls.set_verify_callback(SslVerifyMode::PEER, move |_, chain| {

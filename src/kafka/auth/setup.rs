@@ -1,4 +1,4 @@
-//! From the user's properties and the contents of their files, to what the clients are given.
+//! Turns the user's properties and the contents of their files into what the clients are given.
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
@@ -20,7 +20,7 @@ const SUBJECT_CLAIM: &str = "sasl.oauthbearer.sub.claim.name";
 const HTTPS_CA_PEM: &str = "https.ca.pem";
 const ID_ALIAS: &str = "sasl.oauthbearer.client.credentials.client.id";
 const SECRET_ALIAS: &str = "sasl.oauthbearer.client.credentials.client.secret";
-/// Among the contents, that of a `file:` URL.
+/// The name under which the contents of a `file:` token URL are kept.
 const TOKEN_FILE: &str = "token";
 
 /// librdkafka has these names, but this build refuses them.
@@ -53,28 +53,28 @@ pub fn is_own_property(name: &str) -> bool {
 }
 
 #[derive(Clone)]
-pub enum Tokens {
+pub enum TokenSource {
     None,
     File(Token),
     Endpoint(Box<Endpoint>),
 }
 
-/// Holds secrets, so it has no `Debug`.
+/// What the clients are given. It holds secrets, so it has no `Debug`.
 #[derive(Clone)]
 pub struct Setup {
     pub properties: Properties,
-    pub tokens: Tokens,
+    pub tokens: TokenSource,
     pub extensions: Vec<CString>,
-    /// All that librdkafka reads only when a client is made.
+    /// The contents of the TLS files, which librdkafka reads only when a client is created.
     pub tls: Vec<Vec<u8>>,
 }
 
-/// In lower case.
+/// The security protocol, in lower case.
 pub fn protocol(properties: &Properties) -> String {
     (properties.get("security.protocol")).map_or("plaintext".into(), |it| it.to_lowercase())
 }
 
-/// In upper case. `None` without SASL.
+/// The SASL mechanism in upper case, or `None` without SASL.
 pub fn mechanism(properties: &Properties) -> Option<String> {
     let named = (properties.get("sasl.mechanisms")).or(properties.get("sasl.mechanism"));
     let mechanism = named.map_or("GSSAPI".into(), |it| it.to_uppercase());
@@ -115,7 +115,7 @@ pub fn add_files(given: &Properties, sources: &mut Sources) {
     }
 }
 
-/// What leaves the connection less safe than its settings suggest.
+/// One warning for each setting that leaves the connection less safe than it seems.
 pub fn warnings(given: &Properties) -> Vec<String> {
     let uses_tls = protocol(given).ends_with("ssl");
     let has = |prefix| given.keys().any(|name| name.starts_with(prefix));
@@ -169,7 +169,7 @@ impl Setup {
         inline_pem_files(&mut properties, contents)?;
         let tokens = match mechanism(&properties).as_deref() {
             Some("OAUTHBEARER") => tokens(&properties, contents)?,
-            _ => Tokens::None,
+            _ => TokenSource::None,
         };
         let extensions = token::extensions(properties.get(token::EXTENSIONS).map_or("", |it| it))?;
         properties.retain(|name, _| !is_own_property(name));
@@ -193,7 +193,8 @@ impl Setup {
     }
 }
 
-/// So that a client that is made while a file is being replaced gets the last good contents.
+/// Passes contents instead of paths, so that a client that is created while a file is being
+/// replaced gets the last good contents.
 fn inline_pem_files(properties: &mut Properties, contents: &Contents) -> Result<(), String> {
     let file = |name| Some((variable_of(name), contents.bytes(name)?));
     // Only OpenSSL's own loading of a file reads such blocks.
@@ -217,7 +218,7 @@ fn inline_pem_files(properties: &mut Properties, contents: &Contents) -> Result<
     Ok(())
 }
 
-fn tokens(properties: &Properties, contents: &Contents) -> Result<Tokens, String> {
+fn tokens(properties: &Properties, contents: &Contents) -> Result<TokenSource, String> {
     for (name, accepted) in [
         (METHOD, &["oidc", "default"][..]),
         (GRANT_TYPE, &["client_credentials"]),
@@ -227,12 +228,12 @@ fn tokens(properties: &Properties, contents: &Contents) -> Result<Tokens, String
         }
     }
     if flag(properties, "enable.sasl.oauthbearer.unsecure.jwt") == Some(true) {
-        return Ok(Tokens::None);
+        return Ok(TokenSource::None);
     }
     let subject_claim = properties.get(SUBJECT_CLAIM).map_or("sub", |it| it);
     let variable = variable_of(oidc::URL);
     if let Some(text) = contents.text(TOKEN_FILE) {
-        let token = Token::from_jwt(text.trim(), subject_claim).map(Tokens::File);
+        let token = Token::from_jwt(text.trim(), subject_claim).map(TokenSource::File);
         return token.ok_or(format!(
             "{variable}: expected a file with a whole JWT that has an exp"
         ));
@@ -247,7 +248,7 @@ fn tokens(properties: &Properties, contents: &Contents) -> Result<Tokens, String
         let value = properties.get(name).or(properties.get(alias)).cloned();
         value.ok_or(format!("{} is required with {variable}", variable_of(name)))
     };
-    Ok(Tokens::Endpoint(Box::new(Endpoint {
+    Ok(TokenSource::Endpoint(Box::new(Endpoint {
         url,
         client_id: required(oidc::CLIENT_ID, ID_ALIAS)?,
         client_secret: required(oidc::CLIENT_SECRET, SECRET_ALIAS)?,

@@ -13,7 +13,7 @@ pub const EXTENSIONS: &str = "sasl.oauthbearer.extensions";
 /// librdkafka counts microseconds in 64 bits.
 const LATEST_MS: i64 = i64::MAX / 2000;
 
-/// A secret, so it has no `Debug`.
+/// A token is a secret, so it has no `Debug`.
 #[derive(Clone)]
 pub struct Token {
     value: String,
@@ -26,7 +26,7 @@ pub fn now_ms() -> i64 {
 }
 
 impl Token {
-    /// `None` if it could not be sent.
+    /// Returns `None` for a value that SASL cannot carry.
     pub fn new(value: &str, principal: &str, expires_ms: i64) -> Option<Self> {
         let is_plain = !value.is_empty() && value.bytes().all(|it| it.is_ascii_graphic());
         is_plain.then(|| Self {
@@ -36,7 +36,7 @@ impl Token {
         })
     }
 
-    /// `None` unless it is a JWT with an expiry. The signature is the broker's to verify.
+    /// Returns `None` unless it is a JWT with an expiry. The broker verifies the signature.
     pub fn from_jwt(value: &str, subject_claim: &str) -> Option<Self> {
         let [_, claims, _] = value.split('.').collect::<Vec<_>>()[..] else {
             return None;
@@ -62,7 +62,7 @@ impl Token {
     }
 }
 
-/// Names and values in turn, by the rules of RFC 7628.
+/// Parses SASL extensions by the rules of RFC 7628. Names and values alternate in the result.
 pub fn extensions(list: &str) -> Result<Vec<CString>, String> {
     let pair = |entry: &str| {
         let (name, value) = entry.trim().split_once('=')?;

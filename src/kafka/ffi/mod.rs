@@ -1,7 +1,7 @@
-//! The calls into librdkafka that the `rdkafka` crate has no safe form of.
-//! Its `poll` allocates for each record and hides the partition of an end or an error,
-//! and it panics on a header name or commit metadata that is not UTF-8, which any client can
-//! write. Without the partition of an end, a commit could not pass a transaction marker safely.
+//! The calls into librdkafka that the `rdkafka` crate has no safe form of. The crate's `poll`
+//! allocates for each record, and hides the partition of an end or an error. Without that
+//! partition, a commit could not pass a transaction marker safely. The crate also panics on a
+//! header name or commit metadata that is not UTF-8, which any client can write.
 //!
 //! Only consuming records of 245 bytes, on two shared cores, took 1.3 to 3.4 µs of CPU each with
 //! `poll`, and 0.8 to 1.1 µs with the batch call that is used here (three runs of a million).
@@ -23,7 +23,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaRespErr;
 
 pub use self::registry::{ClientRegistry, Login, Registered};
-use super::client::Logging;
+use super::client::LogContext;
 use crate::record::HeaderVisitor;
 use crate::record::{Headers, Partition, Record};
 
@@ -31,15 +31,15 @@ const FETCH_SIZE: usize = 512;
 
 /// A consumer whose partitions deliver into one queue, apart from its logs and errors.
 pub struct Fetcher {
-    /// Freed before the consumer, which they point into.
+    /// They point into the consumer, so they are freed before it.
     pub messages: Vec<Message>,
     queue: NonNull<sys::rd_kafka_queue_t>,
-    /// Boxed, because librdkafka keeps its address.
+    /// It is boxed, because librdkafka keeps its address.
     _owner: Box<Thread>,
-    pub(super) consumer: Arc<Registered<BaseConsumer<Logging>>>,
+    pub(super) consumer: Arc<Registered<BaseConsumer<LogContext>>>,
 }
 
-/// It only ever lives in [`Fetcher::messages`].
+/// A message that librdkafka has handed over. It only ever lives in [`Fetcher::messages`].
 pub struct Message(NonNull<sys::rd_kafka_message_t>);
 
 pub enum Item<'a> {
@@ -48,13 +48,13 @@ pub enum Item<'a> {
     End(i64),
     /// The partition does not have the offset that was asked for.
     OutOfRange,
-    /// librdkafka goes on after some errors by skipping records, so read again from before it.
+    /// librdkafka skips records after some errors, so the caller must seek back.
     Error(String),
 }
 
 impl Fetcher {
     /// The calling thread is unparked when the queue stops being empty.
-    pub(super) fn new(consumer: Registered<BaseConsumer<Logging>>) -> Result<Self> {
+    pub(super) fn new(consumer: Registered<BaseConsumer<LogContext>>) -> Result<Self> {
         unsafe extern "C" fn wake(_: *mut sys::rd_kafka_t, owner: *mut c_void) {
             // SAFETY: `drop` removes this callback before the box goes.
             unsafe { &*owner.cast::<Thread>() }.unpark();
@@ -74,7 +74,8 @@ impl Fetcher {
         })
     }
 
-    /// Call before assigning the partition, and again after any stop. No record is lost between.
+    /// Forwards the partition to this fetcher's queue. Call it before assigning the partition, and
+    /// again after any stop. No record is lost in between.
     pub fn attach(&self, partition: &Partition) -> Result<()> {
         let topic = CString::new(partition.topic.as_bytes())?;
         let client = self.consumer.client().native_ptr();
@@ -124,7 +125,7 @@ impl Message {
         unsafe { self.0.as_ref() }
     }
 
-    /// Empty for an error that belongs to no topic.
+    /// The name is empty for an error that belongs to no topic.
     pub fn topic(&self) -> &str {
         let topic = self.fields().rkt;
         if topic.is_null() {
@@ -139,7 +140,7 @@ impl Message {
         self.fields().partition
     }
 
-    /// Of its value.
+    /// The size of its value.
     pub fn size(&self) -> usize {
         self.fields().len
     }

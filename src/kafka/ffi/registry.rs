@@ -1,4 +1,4 @@
-//! The clients that are alive, so that one thread can hand a new token or password to all.
+//! Lists the clients that are alive, so that one thread can hand a new token or password to all.
 //!
 //! The `rdkafka` crate sets a token only from inside `poll`, which an admin client lacks and a
 //! busy owner may not call in time, and it drops the SASL extensions that hosted brokers require.
@@ -24,7 +24,7 @@ pub enum Login {
         value: CString,
         principal: CString,
         expires_ms: i64,
-        /// Names and values in turn.
+        /// Names and values alternate.
         extensions: Vec<CString>,
     },
 }
@@ -38,37 +38,37 @@ struct Clients {
     login: Option<Login>,
 }
 
-/// Its client is alive for as long as it is in [`Clients`].
+/// A pointer to a client, which is alive for as long as the pointer is in [`Clients`].
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Handle(*mut sys::rd_kafka_t);
 
 // SAFETY: any thread may call librdkafka on a client.
 unsafe impl Send for Handle {}
 
-/// A client that is on the roster. It gives out no `&mut`, through which it could be swapped.
-pub struct Registered<Client: Native> {
+/// A client that is in the registry. It gives out no `&mut`, through which it could be swapped.
+pub struct Registered<Client: NativeClient> {
     registry: Arc<ClientRegistry>,
     client: Client,
 }
 
-pub trait Native {
+pub trait NativeClient {
     fn handle(&self) -> Handle;
 }
 
-impl<Context: ConsumerContext> Native for BaseConsumer<Context> {
+impl<Context: ConsumerContext> NativeClient for BaseConsumer<Context> {
     fn handle(&self) -> Handle {
         Handle(self.client().native_ptr())
     }
 }
 
-impl<Context: ClientContext> Native for AdminClient<Context> {
+impl<Context: ClientContext> NativeClient for AdminClient<Context> {
     fn handle(&self) -> Handle {
         Handle(self.inner().native_ptr())
     }
 }
 
 impl ClientRegistry {
-    pub fn register<Client: Native>(self: &Arc<Self>, client: Client) -> Registered<Client> {
+    pub fn register<Client: NativeClient>(self: &Arc<Self>, client: Client) -> Registered<Client> {
         let mut entries = self.0.lock();
         entries.clients.push(client.handle());
         if let Some(login) = &entries.login {
@@ -79,11 +79,11 @@ impl ClientRegistry {
         Registered { registry, client }
     }
 
-    /// For the clients that are there, and for those to come.
+    /// Hands the login to every client, and keeps it for those that register later.
     pub fn set_login(&self, login: Login) {
         let mut entries = self.0.lock();
         for client in &entries.clients {
-            // SAFETY: a client leaves the roster before it is destroyed, and the lock is held.
+            // SAFETY: a client leaves the registry before it is destroyed, and the lock is held.
             unsafe { hand_over(&login, *client) };
         }
         entries.login = Some(login);
@@ -136,7 +136,7 @@ impl<Context: ConsumerContext> Registered<BaseConsumer<Context>> {
     }
 }
 
-impl<Client: Native> Deref for Registered<Client> {
+impl<Client: NativeClient> Deref for Registered<Client> {
     type Target = Client;
 
     fn deref(&self) -> &Client {
@@ -144,7 +144,7 @@ impl<Client: Native> Deref for Registered<Client> {
     }
 }
 
-impl<Client: Native> Drop for Registered<Client> {
+impl<Client: NativeClient> Drop for Registered<Client> {
     fn drop(&mut self) {
         let own = self.client.handle();
         self.registry.0.lock().clients.retain(|it| *it != own);

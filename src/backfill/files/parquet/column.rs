@@ -7,13 +7,14 @@ use parquet::data_type::DataType;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 
-use super::guard::Fault;
+use super::guard::DecodeError;
 use super::pages;
 use super::schema::{Levels, Schema};
-use super::value::{Meaning, Value};
-use crate::backfill::files::source::Source;
+use super::value::{Value, ValueKind};
+use crate::backfill::files::source::ByteSource;
 
-/// Of all columns. It is fixed, so that every reader of a damaged file stops at the same row.
+/// The size of all columns' batches together. It is fixed, so that every reader of a damaged file
+/// stops at the same row.
 const BATCHES_BYTES: u64 = 2 << 20;
 const MAX_BATCH_ROWS: u64 = 1024;
 /// The size of a decoded string's handle and its levels.
@@ -21,7 +22,7 @@ const ENTRY_BYTES: u64 = 40;
 
 pub struct Column {
     name: String,
-    meaning: Meaning,
+    kind: ValueKind,
     values: Box<dyn Values>,
     highest: Levels,
     batch_rows: usize,
@@ -36,17 +37,17 @@ pub struct Column {
 impl Column {
     /// Half of `memory` is for reading ahead. The rest is left for pages and batches.
     pub fn all(
-        source: &Arc<Source>,
+        source: &Arc<ByteSource>,
         group: &RowGroupMetaData,
         schema: &Schema,
         memory: usize,
-    ) -> Result<Vec<Self>, Fault> {
+    ) -> Result<Vec<Self>, DecodeError> {
         let pages = pages::of_each_column(source, group, memory as u64 / 2)?;
         let batch_bytes = BATCHES_BYTES / group.num_columns() as u64;
         let columns = group.columns().iter().zip(&schema.leaves).zip(pages);
-        let columns = columns.map(|((column, meaning), pages)| Self {
+        let columns = columns.map(|((column, kind), pages)| Self {
             name: column.column_path().string(),
-            meaning: *meaning,
+            kind: *kind,
             values: values(get_column_reader(column.column_descr_ptr(), pages)),
             highest: Levels {
                 definition: column.column_descr().max_def_level(),
@@ -62,7 +63,7 @@ impl Column {
         Ok(columns.collect())
     }
 
-    pub fn start_row(&mut self) -> Result<(), Fault> {
+    pub fn start_row(&mut self) -> Result<(), DecodeError> {
         if self.next_entry == self.entries {
             self.definitions.clear();
             self.repetitions.clear();
@@ -70,36 +71,38 @@ impl Column {
             let entries = self
                 .values
                 .decode(self.batch_rows, definitions, repetitions);
-            self.entries = entries.map_err(|error| Fault::from(error).in_column(&self.name))?;
+            self.entries =
+                entries.map_err(|error| DecodeError::from(error).in_column(&self.name))?;
             (self.next_entry, self.next_value) = (0, 0);
         }
         Ok(())
     }
 
     /// Fails if the column has more than its row group's rows.
-    pub fn finish(mut self) -> Result<(), Fault> {
+    pub fn finish(mut self) -> Result<(), DecodeError> {
         self.start_row()?;
-        match self.next_entry == self.entries {
-            true => Ok(()),
-            false => Err(self.out_of_step()),
+        if self.next_entry == self.entries {
+            Ok(())
+        } else {
+            Err(self.out_of_step())
         }
     }
 
-    /// Of the next entry, which there must be.
-    pub fn definition(&self) -> Result<i16, Fault> {
+    /// The definition level of the next entry, which must exist.
+    pub fn definition(&self) -> Result<i16, DecodeError> {
         if self.next_entry == self.entries {
             return Err(self.out_of_step());
         }
         Ok(self.definitions.get(self.next_entry).copied().unwrap_or(0))
     }
 
-    /// Of the next entry. After a batch comes a new row, which is 0.
+    /// The repetition level of the next entry. After a batch it is 0, because a new row begins.
     pub fn repetition(&self) -> i16 {
         self.repetitions.get(self.next_entry).copied().unwrap_or(0)
     }
 
     /// Passes an entry, which must have these levels.
-    pub fn take_levels(&mut self, levels: Levels) -> Result<(), Fault> {
+    pub fn take_levels(&mut self, levels: Levels) -> Result<(), DecodeError> {
         if self.definition()? != levels.definition || self.repetition() != levels.repetition {
             return Err(self.out_of_step());
         }
@@ -107,21 +110,25 @@ impl Column {
         Ok(())
     }
 
-    pub fn take_value(&mut self, repetition: i16, text: Option<&mut Vec<u8>>) -> Result<(), Fault> {
+    pub fn take_value(
+        &mut self,
+        repetition: i16,
+        text: Option<&mut Vec<u8>>,
+    ) -> Result<(), DecodeError> {
         self.take_levels(Levels {
             repetition,
             ..self.highest
         })?;
         if let Some(text) = text {
-            self.values.write(self.next_value, self.meaning, text);
+            self.values.write(self.next_value, self.kind, text);
         }
         self.next_value += 1;
         Ok(())
     }
 
     #[cold]
-    fn out_of_step(&self) -> Fault {
-        Fault::corrupt("its values do not match the rows").in_column(&self.name)
+    fn out_of_step(&self) -> DecodeError {
+        DecodeError::corrupt("its values do not match the rows").in_column(&self.name)
     }
 }
 
@@ -144,7 +151,7 @@ trait Values: Send {
         repetitions: &mut Vec<i16>,
     ) -> Result<usize, ParquetError>;
 
-    fn write(&self, at: usize, meaning: Meaning, text: &mut Vec<u8>);
+    fn write(&self, at: usize, kind: ValueKind, text: &mut Vec<u8>);
 }
 
 struct Batch<T: DataType>(ColumnReaderImpl<T>, Vec<T::T>);
@@ -162,8 +169,8 @@ impl<T: DataType<T: Value>> Values for Batch<T> {
         Ok(counts.2)
     }
 
-    fn write(&self, at: usize, meaning: Meaning, text: &mut Vec<u8>) {
-        self.1[at].write(meaning, text);
+    fn write(&self, at: usize, kind: ValueKind, text: &mut Vec<u8>) {
+        self.1[at].write(kind, text);
     }
 }
 

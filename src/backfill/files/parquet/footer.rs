@@ -7,9 +7,9 @@ use parquet::file::metadata::{
     RowGroupMetaData,
 };
 
-use super::guard::Fault;
+use super::guard::DecodeError;
 use super::schema::Schema;
-use crate::backfill::files::source::Source;
+use crate::backfill::files::source::ByteSource;
 use crate::backfill::files::{FileError, Span};
 
 const MAGIC: &[u8] = b"PAR1";
@@ -19,23 +19,23 @@ const MAX_FOOTER_BYTES: u64 = 64 << 20;
 
 pub struct Footer {
     pub schema: Schema,
-    /// Those that have rows, each with its rows' numbers in the file.
+    /// The row groups that have rows, each with its rows' numbers in the file.
     pub groups: Vec<(Range<u64>, RowGroupMetaData)>,
 }
 
 impl Footer {
-    pub fn read(source: &Source) -> Result<Self, Fault> {
-        let place = place(source)?;
+    pub fn read(source: &ByteSource) -> Result<Self, DecodeError> {
+        let footer = footer_range(source)?;
         let options = ParquetMetaDataOptions::new()
             .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll);
-        let bytes = source.bytes(place.clone())?;
+        let bytes = source.bytes(footer.clone())?;
         let metadata = ParquetMetaDataReader::decode_metadata_with_options(&bytes, Some(&options))?;
         let schema = Schema::new(metadata.file_metadata().schema()).map_err(|cause| {
-            let cure = "Write the file with that column as text, or without it";
-            FileError::unfit(&source.file.url, cause, cure)
+            let hint = "Write the file with that column as text, or without it";
+            FileError::unsupported(&source.file.url, cause, hint)
         })?;
         let total = metadata.file_metadata().num_rows();
-        let miscounted = || Fault::corrupt("its row groups do not add up to its rows");
+        let miscounted = || DecodeError::corrupt("its row groups do not add up to its rows");
         let (mut groups, mut rows) = (Vec::new(), 0_u64);
         for group in metadata.into_builder().take_row_groups() {
             let count = u64::try_from(group.num_rows()).map_err(|_| miscounted())?;
@@ -43,11 +43,11 @@ impl Footer {
             if count == 0 {
                 continue;
             }
-            let lies_within = |column| extent(column).end <= place.start;
+            let lies_within = |column| extent(column).end <= footer.start;
             if group.num_columns() != schema.leaves.len()
                 || !group.columns().iter().all(lies_within)
             {
-                return Err(Fault::corrupt("a column lies outside the file"));
+                return Err(DecodeError::corrupt("a column lies outside the file"));
             }
             groups.push((rows..end, group));
             rows = end;
@@ -88,7 +88,7 @@ pub fn extent(column: &ColumnChunkMetaData) -> Range<u64> {
     start..start + length
 }
 
-fn place(source: &Source) -> Result<Range<u64>, Fault> {
+fn footer_range(source: &ByteSource) -> Result<Range<u64>, DecodeError> {
     let (url, size) = (&source.file.url, source.file.size);
     let end = size.saturating_sub(TRAILER_BYTES);
     let trailer = source.bytes(end..size)?;
@@ -97,11 +97,11 @@ fn place(source: &Source) -> Result<Range<u64>, Fault> {
     };
     let length = u64::from(u32::from_le_bytes(*length));
     if length > end {
-        return Err(Fault::corrupt("its footer is longer than the file"));
+        return Err(DecodeError::corrupt("its footer is longer than the file"));
     }
     if length > MAX_FOOTER_BYTES {
-        let cure = "Write it with larger row groups";
-        return Err(FileError::refused(url, "its footer is over 64 MiB", cure).into());
+        let hint = "Write it with larger row groups";
+        return Err(FileError::refused(url, "its footer is over 64 MiB", hint).into());
     }
     Ok(end - length..end)
 }

@@ -14,12 +14,12 @@ thread_local! {
 }
 
 /// An error that may not know its file yet.
-pub enum Fault {
+pub enum DecodeError {
     Known(Box<FileError>),
     Corrupt(String),
 }
 
-impl Fault {
+impl DecodeError {
     pub fn corrupt(cause: &str) -> Self {
         Self::Corrupt(cause.to_owned())
     }
@@ -32,13 +32,13 @@ impl Fault {
     }
 }
 
-impl From<FileError> for Fault {
+impl From<FileError> for DecodeError {
     fn from(error: FileError) -> Self {
         Self::Known(Box::new(error))
     }
 }
 
-impl From<ParquetError> for Fault {
+impl From<ParquetError> for DecodeError {
     fn from(error: ParquetError) -> Self {
         // The store's errors travel through the decoder inside an `io::Error`.
         if let ParquetError::External(inner) = &error
@@ -52,7 +52,10 @@ impl From<ParquetError> for Fault {
 }
 
 /// After an error, what `decode` touched must not be used again.
-pub fn guarded<T>(url: &str, decode: impl FnOnce() -> Result<T, Fault>) -> Result<T, FileError> {
+pub fn guarded<T>(
+    url: &str,
+    decode: impl FnOnce() -> Result<T, DecodeError>,
+) -> Result<T, FileError> {
     // The process's own hook, which is set by now, would print a crash and exit.
     static QUIETENED: Once = Once::new();
     QUIETENED.call_once(|| {
@@ -66,10 +69,10 @@ pub fn guarded<T>(url: &str, decode: impl FnOnce() -> Result<T, Fault>) -> Resul
     IS_DECODING.set(true);
     let outcome = panic::catch_unwind(AssertUnwindSafe(decode));
     IS_DECODING.set(false);
-    match outcome.unwrap_or_else(|_| Err(Fault::corrupt("the decoder gave up"))) {
+    match outcome.unwrap_or_else(|_| Err(DecodeError::corrupt("the decoder gave up"))) {
         Ok(value) => Ok(value),
-        Err(Fault::Known(error)) => Err(*error),
-        Err(Fault::Corrupt(cause)) => {
+        Err(DecodeError::Known(error)) => Err(*error),
+        Err(DecodeError::Corrupt(cause)) => {
             let cause = format!("the Parquet is corrupt ({cause})");
             Err(FileError::damaged(url, cause))
         }

@@ -17,28 +17,29 @@ use std::sync::Arc;
 
 use parquet::file::metadata::RowGroupMetaData;
 
-use super::source::Source;
+use super::source::ByteSource;
 use super::{Chunk, Chunks, FileError, Limits, Line, Span};
 use column::Column;
 use footer::Footer;
-use guard::{Fault, guarded};
+use guard::{DecodeError, guarded};
 use schema::Schema;
 
-pub fn split(source: &Source, split_bytes: u64) -> Result<Vec<Span>, FileError> {
+pub fn split(source: &ByteSource, split_bytes: u64) -> Result<Vec<Span>, FileError> {
     guarded(&source.file.url, || {
         Ok(Footer::read(source)?.spans(source.file.size, split_bytes))
     })
 }
 
 pub struct Rows {
-    source: Arc<Source>,
+    source: Arc<ByteSource>,
     schema: Schema,
     span: Span,
     limits: Limits,
-    /// Those that are not begun.
+    /// The row groups that are not begun.
     groups: VecDeque<RowGroupMetaData>,
     columns: Vec<Column>,
-    /// In the file: the next row, the end of its row group, and the first row that is wanted.
+    /// These are row numbers in the file: the next row, the end of its group, and the first that is
+    /// wanted.
     next_row: u64,
     group_end: u64,
     first_wanted: u64,
@@ -47,7 +48,12 @@ pub struct Rows {
 }
 
 impl Rows {
-    pub fn open(source: Source, span: Span, skip: u64, limits: Limits) -> Result<Self, FileError> {
+    pub fn open(
+        source: ByteSource,
+        span: Span,
+        skip: u64,
+        limits: Limits,
+    ) -> Result<Self, FileError> {
         let footer = guarded(&source.file.url, || Footer::read(&source))?;
         let first_wanted = span.start.saturating_add(skip).min(span.end);
         let (mut groups, mut next_row) = (VecDeque::new(), 0);
@@ -72,8 +78,8 @@ impl Rows {
         })
     }
 
-    /// Moves on to the next row group if need be. False once there is none.
-    fn has_row(&mut self) -> Result<bool, Fault> {
+    /// Moves on to the next row group if need be. Returns false once there is none.
+    fn has_row(&mut self) -> Result<bool, DecodeError> {
         if self.next_row == self.group_end {
             let Some(group) = self.groups.pop_front() else {
                 return Ok(false);
@@ -85,7 +91,7 @@ impl Rows {
         Ok(true)
     }
 
-    fn fill(&mut self, text: &mut Vec<u8>, lines: &mut Vec<Line>) -> Result<(), Fault> {
+    fn fill(&mut self, text: &mut Vec<u8>, lines: &mut Vec<Line>) -> Result<(), DecodeError> {
         let limits = self.limits;
         while text.len() < limits.chunk_bytes.max(1)
             && lines.len() < limits.chunk_lines()
@@ -95,7 +101,8 @@ impl Rows {
             let is_wanted = self.next_row >= self.first_wanted;
             let room = if is_wanted { limits.line_bytes } else { 0 };
             let is_cut = row::write(&self.schema, &mut self.columns, text, room)?;
-            // Before the last row goes out: a restart after it would not look at the group again.
+            // The group is checked before its last row goes out, because a restart would not read
+            // it again.
             if self.next_row + 1 == self.group_end {
                 self.columns.drain(..).try_for_each(Column::finish)?;
             }

@@ -15,38 +15,39 @@ use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::footer::extent;
-use super::guard::Fault;
+use super::guard::DecodeError;
 use crate::backfill::files::FileError;
-use crate::backfill::files::source::{BLOCK_BYTES, Source};
+use crate::backfill::files::source::{BLOCK_BYTES, ByteSource};
 
 const MAX_PAGE_BYTES: u64 = 512 << 20;
-const MIN_WINDOW_BYTES: u64 = 16 << 10;
+const MIN_BUFFER_BYTES: u64 = 16 << 10;
 
 /// A row group that fits `memory` is fetched at once. Otherwise each column gets its share.
 pub fn of_each_column(
-    source: &Arc<Source>,
+    source: &Arc<ByteSource>,
     group: &RowGroupMetaData,
     memory: u64,
-) -> Result<Vec<Box<dyn PageReader>>, Fault> {
+) -> Result<Vec<Box<dyn PageReader>>, DecodeError> {
     let extents = || group.columns().iter().map(extent);
     let start = extents().map(|it| it.start).min().unwrap_or(0);
     let end = extents().map(|it| it.end).max().unwrap_or(0);
-    let fetched = match end - start <= memory {
-        true => source.bytes(start..end)?,
-        false => Bytes::new(),
+    let fetched = if end - start <= memory {
+        source.bytes(start..end)?
+    } else {
+        Bytes::new()
     };
     let mut readers: Vec<Box<dyn PageReader>> = Vec::new();
     for column in group.columns() {
         let extent = extent(column);
         let share = (extent.end - extent.start) as f64 / (end - start).max(1) as f64;
-        let window = Window {
+        let buffer = Buffer {
             source: source.clone(),
             end: extent.end,
-            ahead: ((share * memory as f64) as u64).clamp(MIN_WINDOW_BYTES, BLOCK_BYTES.end),
+            ahead: ((share * memory as f64) as u64).clamp(MIN_BUFFER_BYTES, BLOCK_BYTES.end),
             unpacked_bytes: column.uncompressed_size().unsigned_abs(),
             held: Mutex::new((start, fetched.clone())),
         };
-        let (input, rows) = (Arc::new(Input(Arc::new(window))), group.num_rows() as usize);
+        let (input, rows) = (Arc::new(Input(Arc::new(buffer))), group.num_rows() as usize);
         readers.push(Box::new(Pages {
             reader: SerializedPageReader::new(input, column, rows, None)?,
             values_left: column.num_values(),
@@ -56,8 +57,8 @@ pub fn of_each_column(
 }
 
 /// The part of a column's bytes that is at hand.
-struct Window {
-    source: Arc<Source>,
+struct Buffer {
+    source: Arc<ByteSource>,
     end: u64,
     ahead: u64,
     unpacked_bytes: u64,
@@ -65,7 +66,7 @@ struct Window {
     held: Mutex<(u64, Bytes)>,
 }
 
-impl Window {
+impl Buffer {
     fn bytes(&self, range: Range<u64>) -> io::Result<Bytes> {
         if range.end > self.end {
             return Err(io::Error::other("a page runs past its column"));
@@ -73,7 +74,7 @@ impl Window {
         let mut held = self.held.lock();
         if range.start < held.0 || range.end > held.0 + held.1.len() as u64 {
             // The next page's header comes with a page, however large that is.
-            let end = (range.start + self.ahead).max(range.end + MIN_WINDOW_BYTES / 2);
+            let end = (range.start + self.ahead).max(range.end + MIN_BUFFER_BYTES / 2);
             held.1 = Bytes::new();
             let bytes = self.source.bytes(range.start..end.min(self.end));
             *held = (range.start, bytes.map_err(io::Error::other)?);
@@ -89,8 +90,8 @@ impl Window {
                 Err(io::Error::other("a page is larger than its column"))
             }
             Some(size) if size > MAX_PAGE_BYTES => {
-                let (url, cure) = (&self.source.file.url, "Write it with smaller pages");
-                let refusal = FileError::refused(url, "it has a page of over 512 MiB", cure);
+                let (url, hint) = (&self.source.file.url, "Write it with smaller pages");
+                let refusal = FileError::refused(url, "it has a page of over 512 MiB", hint);
                 Err(io::Error::other(refusal))
             }
             _ => Ok(()),
@@ -108,7 +109,7 @@ fn unpacked_size(header: &[u8]) -> Option<u64> {
     Some(digits.fold(0, |number, digit| number << 7 | u64::from(digit & 0x7f)) >> 1)
 }
 
-struct Input(Arc<Window>);
+struct Input(Arc<Buffer>);
 
 impl Length for Input {
     fn len(&self) -> u64 {
@@ -121,7 +122,7 @@ impl ChunkReader for Input {
 
     fn get_read(&self, start: u64) -> Result<Header> {
         Ok(Header {
-            window: self.0.clone(),
+            buffer: self.0.clone(),
             start,
             at: start,
         })
@@ -133,7 +134,7 @@ impl ChunkReader for Input {
 }
 
 struct Header {
-    window: Arc<Window>,
+    buffer: Arc<Buffer>,
     start: u64,
     at: u64,
 }
@@ -141,9 +142,9 @@ struct Header {
 impl Read for Header {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         if self.at == self.start {
-            self.window.check_header(self.start)?;
+            self.buffer.check_header(self.start)?;
         }
-        let bytes = self.window.bytes(self.at..self.at + into.len() as u64)?;
+        let bytes = self.buffer.bytes(self.at..self.at + into.len() as u64)?;
         into.copy_from_slice(&bytes);
         self.at += into.len() as u64;
         Ok(into.len())
@@ -175,9 +176,10 @@ impl PageReader for Pages {
             }
             None => true,
         };
-        match is_plausible {
-            true => Ok(page),
-            false => Err(ParquetError::General("a page has too many values".into())),
+        if is_plausible {
+            Ok(page)
+        } else {
+            Err(ParquetError::General("a page has too many values".into()))
         }
     }
 

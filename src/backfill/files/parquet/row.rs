@@ -1,7 +1,7 @@
 //! Puts one row together from its columns' levels and values.
 
 use super::column::Column;
-use super::guard::Fault;
+use super::guard::DecodeError;
 use super::schema::{Levels, Node, Schema, Shape};
 
 /// Appends the next row, or its first `room` bytes. Says whether it is cut.
@@ -10,7 +10,7 @@ pub fn write(
     columns: &mut [Column],
     text: &mut Vec<u8>,
     room: usize,
-) -> Result<bool, Fault> {
+) -> Result<bool, DecodeError> {
     columns.iter_mut().try_for_each(Column::start_row)?;
     let end = text.len().saturating_add(room);
     let mut row = Row { columns, text, end };
@@ -27,23 +27,23 @@ struct Row<'a> {
 }
 
 impl Row<'_> {
-    /// `place` is what the parents imply for the node's next entry in each of its columns: the
-    /// least definition level, and the very repetition level.
-    fn node(&mut self, node: &Node, place: Levels) -> Result<(), Fault> {
+    /// `implied` is what the parents imply for the node's next entry in each of its columns: the
+    /// lowest definition level, and the exact repetition level.
+    fn node(&mut self, node: &Node, implied: Levels) -> Result<(), DecodeError> {
         self.text.truncate(self.end.saturating_add(1));
         let level = self.columns[node.leaves.start].definition()?;
         if level < node.defined {
-            return self.absent(node, place, level, b"null");
+            return self.absent(node, implied, level, b"null");
         }
         let inside = Levels {
             definition: node.defined,
-            ..place
+            ..implied
         };
         match &node.shape {
             Shape::Leaf => {
                 let has_room = self.text.len() <= self.end;
                 let text = has_room.then_some(&mut *self.text);
-                self.columns[node.leaves.start].take_value(place.repetition, text)?;
+                self.columns[node.leaves.start].take_value(implied.repetition, text)?;
             }
             Shape::Object(fields) => {
                 for (at, (name, field)) in fields.iter().enumerate() {
@@ -60,14 +60,14 @@ impl Row<'_> {
                 }
                 self.text.push(b']');
             }
-            Shape::Entry(entry) => {
+            Shape::KeyValue(entry) => {
                 self.node(&entry[0], inside)?;
                 self.text.push(b':');
                 self.node(&entry[1], inside)?;
             }
             Shape::Repeated { element, levels } => {
                 let brackets = match element.shape {
-                    Shape::Entry(_) => b"{}",
+                    Shape::KeyValue(_) => b"{}",
                     _ => b"[]",
                 };
                 if level < levels.definition {
@@ -75,7 +75,7 @@ impl Row<'_> {
                 }
                 let first = Levels {
                     definition: levels.definition,
-                    ..place
+                    ..implied
                 };
                 self.text.push(brackets[0]);
                 self.node(element, first)?;
@@ -90,11 +90,17 @@ impl Row<'_> {
     }
 
     /// A null or an empty list, for which each column below it has one entry and no value.
-    fn absent(&mut self, node: &Node, place: Levels, level: i16, text: &[u8]) -> Result<(), Fault> {
+    fn absent(
+        &mut self,
+        node: &Node,
+        implied: Levels,
+        level: i16,
+        text: &[u8],
+    ) -> Result<(), DecodeError> {
         for column in &mut self.columns[node.leaves.clone()] {
             column.take_levels(Levels {
-                definition: level.max(place.definition),
-                ..place
+                definition: level.max(implied.definition),
+                ..implied
             })?;
         }
         self.text.extend_from_slice(text);

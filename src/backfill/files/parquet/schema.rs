@@ -5,20 +5,20 @@ use std::ops::Range;
 use parquet::basic::{ConvertedType, LogicalType, Repetition};
 use parquet::schema::types::{Type, TypePtr};
 
-use super::value::Meaning;
+use super::value::ValueKind;
 
 const MAX_DEPTH: usize = 100;
 
 pub struct Schema {
     pub root: Node,
-    /// In the order of a row group's columns.
-    pub leaves: Vec<Meaning>,
+    /// The leaves are in the order of a row group's columns.
+    pub leaves: Vec<ValueKind>,
 }
 
 pub struct Node {
     /// Below this definition level it is null.
     pub defined: i16,
-    /// Never empty.
+    /// The leaves below it, of which there is at least one.
     pub leaves: Range<usize>,
     pub shape: Shape,
 }
@@ -30,7 +30,7 @@ pub enum Shape {
     /// An array of a fixed length.
     Tuple(Vec<Node>),
     /// An object's key and value.
-    Entry(Box<[Node; 2]>),
+    KeyValue(Box<[Node; 2]>),
     /// An array, or an object if the element is an entry.
     Repeated {
         element: Box<Node>,
@@ -61,7 +61,7 @@ impl Schema {
 
 #[derive(Default)]
 struct Builder {
-    leaves: Vec<Meaning>,
+    leaves: Vec<ValueKind>,
     path: Vec<String>,
 }
 
@@ -74,7 +74,7 @@ impl Builder {
         }
     }
 
-    fn unfit(&self, what: &str) -> String {
+    fn unsupported(&self, what: &str) -> String {
         let column = self.path.join(".");
         format!("column {column:?} is {what}, which weir does not read")
     }
@@ -82,7 +82,7 @@ impl Builder {
     fn field(&mut self, field: &Type, mut levels: Levels) -> Result<Node, String> {
         self.path.push(field.name().to_owned());
         if self.path.len() > MAX_DEPTH {
-            return Err(self.unfit(&format!("more than {MAX_DEPTH} levels deep")));
+            return Err(self.unsupported(&format!("more than {MAX_DEPTH} levels deep")));
         }
         let first_leaf = self.leaves.len();
         let repetition = field.get_basic_info().repetition();
@@ -106,16 +106,16 @@ impl Builder {
         Ok(Shape::Repeated { element, levels })
     }
 
-    /// Of one value of the type, whatever its repetition.
+    /// The shape of one value of the type, whatever its repetition.
     fn shape(&mut self, field: &Type, levels: Levels) -> Result<Shape, String> {
         if field.is_primitive() {
-            let meaning = Meaning::of(field).map_err(|what| self.unfit(&what))?;
-            self.leaves.push(meaning);
+            let kind = ValueKind::of(field).map_err(|what| self.unsupported(&what))?;
+            self.leaves.push(kind);
             return Ok(Shape::Leaf);
         }
         let info = field.get_basic_info();
         match (info.converted_type(), field.get_fields()) {
-            (_, []) => Err(self.unfit("an empty group")),
+            (_, []) => Err(self.unsupported("an empty group")),
             (ConvertedType::LIST, [inner]) if is_repeated(inner) => self.list(field, inner, levels),
             (ConvertedType::MAP | ConvertedType::MAP_KEY_VALUE, [inner])
                 if is_repeated(inner) && inner.is_group() =>
@@ -124,8 +124,8 @@ impl Builder {
             }
             (_, fields) => match info.logical_type_ref() {
                 None => self.record(fields, levels),
-                Some(LogicalType::Variant(_)) => Err(self.unfit("a VARIANT")),
-                Some(other) => Err(self.unfit(&format!("an odd kind of {other:?}"))),
+                Some(LogicalType::Variant(_)) => Err(self.unsupported("a VARIANT")),
+                Some(other) => Err(self.unsupported(&format!("an odd kind of {other:?}"))),
             },
         }
     }
@@ -146,7 +146,7 @@ impl Builder {
         Ok(Shape::Repeated { element, levels })
     }
 
-    /// An object if its keys are text, and otherwise an array of pairs.
+    /// A map is an object if its keys are text, and otherwise an array of pairs.
     fn map(&mut self, entries: &Type, outer: Levels) -> Result<Shape, String> {
         match entries.get_fields() {
             [key] => self.list_of(key, outer),
@@ -154,13 +154,14 @@ impl Builder {
                 let pair = [it.field(key, levels)?, it.field(value, levels)?];
                 let is_text = matches!(pair[0].shape, Shape::Leaf)
                     && pair[0].defined == levels.definition
-                    && it.leaves[pair[0].leaves.start] == Meaning::Text;
-                Ok(match is_text {
-                    true => Shape::Entry(Box::new(pair)),
-                    false => Shape::Tuple(pair.into()),
+                    && it.leaves[pair[0].leaves.start] == ValueKind::Text;
+                Ok(if is_text {
+                    Shape::KeyValue(Box::new(pair))
+                } else {
+                    Shape::Tuple(pair.into())
                 })
             }),
-            _ => Err(self.unfit("an odd kind of Map")),
+            _ => Err(self.unsupported("an odd kind of Map")),
         }
     }
 

@@ -18,7 +18,7 @@ const JULIAN_DAY_OF_1970: i64 = 2_440_588;
 
 /// What a column's annotation makes of its physical type.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Meaning {
+pub enum ValueKind {
     Plain,
     Unsigned,
     Decimal {
@@ -39,7 +39,7 @@ pub enum Meaning {
     },
 }
 
-impl Meaning {
+impl ValueKind {
     /// The error is the name of a type that has no JSON form here.
     pub fn of(leaf: &Type) -> Result<Self, String> {
         use parquet::basic::Type::{BYTE_ARRAY, FIXED_LEN_BYTE_ARRAY};
@@ -90,47 +90,47 @@ impl Meaning {
 }
 
 pub trait Value {
-    fn write(&self, meaning: Meaning, text: &mut Vec<u8>);
+    fn write(&self, kind: ValueKind, text: &mut Vec<u8>);
 }
 
 impl Value for bool {
-    fn write(&self, _: Meaning, text: &mut Vec<u8>) {
+    fn write(&self, _: ValueKind, text: &mut Vec<u8>) {
         json(self, text);
     }
 }
 
 impl Value for i32 {
-    fn write(&self, meaning: Meaning, text: &mut Vec<u8>) {
-        match meaning {
-            Meaning::Unsigned => json(&self.cast_unsigned(), text),
-            _ => i64::from(*self).write(meaning, text),
+    fn write(&self, kind: ValueKind, text: &mut Vec<u8>) {
+        match kind {
+            ValueKind::Unsigned => json(&self.cast_unsigned(), text),
+            _ => i64::from(*self).write(kind, text),
         }
     }
 }
 
 impl Value for i64 {
-    fn write(&self, meaning: Meaning, text: &mut Vec<u8>) {
-        match meaning {
-            Meaning::Unsigned => json(&self.cast_unsigned(), text),
-            Meaning::Decimal { scale } => decimal(itoa::Buffer::new().format(*self), scale, text),
-            Meaning::Date => match civil(*self) {
+    fn write(&self, kind: ValueKind, text: &mut Vec<u8>) {
+        match kind {
+            ValueKind::Unsigned => json(&self.cast_unsigned(), text),
+            ValueKind::Decimal { scale } => decimal(itoa::Buffer::new().format(*self), scale, text),
+            ValueKind::Date => match civil(*self) {
                 Some(date) => put(format_args!("\"{date}\""), text),
                 None => too_far(*self, text),
             },
-            Meaning::Time { digits } => {
+            ValueKind::Time { digits } => {
                 text.extend_from_slice(if *self < 0 { b"\"-" } else { b"\"" });
                 clock(self.unsigned_abs(), digits, text);
                 text.push(b'"');
             }
-            Meaning::Timestamp { digits, is_utc } => timestamp(0, *self, digits, is_utc, text),
+            ValueKind::Timestamp { digits, is_utc } => timestamp(0, *self, digits, is_utc, text),
             _ => json(self, text),
         }
     }
 }
 
-/// Nanoseconds of a day, then the day. Spark and Hive write it in UTC.
+/// An INT96 has the nanoseconds of a day, then the day. Spark and Hive write it in UTC.
 impl Value for Int96 {
-    fn write(&self, _: Meaning, text: &mut Vec<u8>) {
+    fn write(&self, _: ValueKind, text: &mut Vec<u8>) {
         let parts = self.data();
         let nanoseconds = (u64::from(parts[1]) << 32 | u64::from(parts[0])).cast_signed();
         let days = i64::from(parts[2].cast_signed()) - JULIAN_DAY_OF_1970;
@@ -138,15 +138,15 @@ impl Value for Int96 {
     }
 }
 
-/// Widened, so that the value is exact in a Float64 column too.
+/// It is widened, so that the value is exact in a Float64 column too.
 impl Value for f32 {
-    fn write(&self, meaning: Meaning, text: &mut Vec<u8>) {
-        f64::from(*self).write(meaning, text);
+    fn write(&self, kind: ValueKind, text: &mut Vec<u8>) {
+        f64::from(*self).write(kind, text);
     }
 }
 
 impl Value for f64 {
-    fn write(&self, _: Meaning, text: &mut Vec<u8>) {
+    fn write(&self, _: ValueKind, text: &mut Vec<u8>) {
         match *self {
             f64::INFINITY => json("inf", text),
             f64::NEG_INFINITY => json("-inf", text),
@@ -157,21 +157,21 @@ impl Value for f64 {
 }
 
 impl Value for FixedLenByteArray {
-    fn write(&self, meaning: Meaning, text: &mut Vec<u8>) {
-        ByteArray::write(self, meaning, text);
+    fn write(&self, kind: ValueKind, text: &mut Vec<u8>) {
+        ByteArray::write(self, kind, text);
     }
 }
 
 impl Value for ByteArray {
-    fn write(&self, meaning: Meaning, text: &mut Vec<u8>) {
+    fn write(&self, kind: ValueKind, text: &mut Vec<u8>) {
         let bytes = self.data();
-        match (meaning, bytes) {
-            (Meaning::Half, [low, high]) => half([*low, *high]).write(meaning, text),
-            (Meaning::Uuid, _) if bytes.len() == 16 => {
+        match (kind, bytes) {
+            (ValueKind::Half, [low, high]) => half([*low, *high]).write(kind, text),
+            (ValueKind::Uuid, _) if bytes.len() == 16 => {
                 let uuid = Uuid::from_slice(bytes).unwrap_or_default();
                 put(format_args!("\"{uuid}\""), text);
             }
-            (Meaning::Decimal { scale }, _) => match unscaled(bytes) {
+            (ValueKind::Decimal { scale }, _) => match unscaled(bytes) {
                 Some(number) => decimal(&number.to_string(), scale, text),
                 None => json(&format!("a decimal of {} bytes", bytes.len()), text),
             },
@@ -220,7 +220,7 @@ fn half(bytes: [u8; 2]) -> f64 {
     if bits >> 15 == 0 { size } else { -size }
 }
 
-/// From two's complement, with the highest byte first.
+/// Reads two's complement, with the highest byte first.
 fn unscaled(bytes: &[u8]) -> Option<I256> {
     let sign = if *bytes.first()? < 0x80 { 0 } else { 0xff };
     let (padding, digits) = bytes.split_at(bytes.len().saturating_sub(32));

@@ -1,4 +1,4 @@
-//! What the commands can know of a group's history load.
+//! What the commands can know of a group's backfill.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::observe::{HistoryStatus, Phase};
 use crate::record::Partition;
 
-/// `None` if the group has had no load, as far as the settings and the commits suggest.
+/// Returns `None` if the group has had no backfill, as far as the settings and the commits suggest.
 pub async fn status(config: &Config, positions: &Positions) -> Result<Option<HistoryStatus>> {
     let Some(topic) = topic_with_history(config.backfill.topic.as_deref(), &positions.commits)
     else {

@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::output::{counted, say};
-use super::{Outcome, Positions, kafka_failure};
+use crate::commands::output::{counted, say};
+use crate::commands::{Outcome, Positions, kafka_failure};
 use crate::config::Config;
 use crate::delivery::Metadata;
 use crate::kafka::MetadataClient;
@@ -17,7 +17,7 @@ pub fn idle(config: &Config) -> Result<Outcome> {
         !positions.partitions.is_empty(),
         "no topic matches WEIR_TOPICS"
     );
-    // A history's bookmark counts as unreadable here, since no other consumer could go on from it.
+    // A backfill's bookmark counts as unreadable here, since no other consumer could go on from it.
     let in_batches = positions.commits.values().filter(|commit| {
         let metadata = Metadata::decode(&commit.metadata);
         matches!(metadata, Metadata::Note(_) | Metadata::Unreadable(_))

@@ -1,13 +1,18 @@
 //! `weir status`. The field names of its JSON are a promise to users.
 
+mod idle;
+mod running;
+
 use std::net::SocketAddr;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use tokio::runtime::Handle;
 
+pub use self::idle::idle;
+pub use self::running::health;
 use super::output::{counted, print, say, say_table};
-use super::{Outcome, Positions, running};
+use super::{Outcome, Positions};
 use crate::backfill::Stored;
 use crate::config::Config;
 use crate::delivery::{self, BatchId, Intent, Metadata, Note};
@@ -31,7 +36,7 @@ struct Running {
     version: String,
     ready: bool,
     retrying: Option<String>,
-    /// It knows what is blocked only among these.
+    /// The running weir knows what is blocked only among the partitions that it owns.
     owned_partitions: usize,
 }
 
@@ -71,7 +76,7 @@ struct RangeReport {
 
 #[derive(Serialize)]
 struct InsertReport {
-    /// As `WEIR_RESOLVE` takes it.
+    /// The name that `WEIR_RESOLVE` takes.
     name: String,
     table: String,
     rows: u64,
@@ -92,7 +97,7 @@ pub fn status(config: &Config, json: bool, runtime: &Handle) -> Result<Outcome> 
         running: None,
         partitions: Vec::new(),
         batches: Vec::new(),
-        history: (runtime.block_on(super::history::status(config, &positions)))
+        history: (runtime.block_on(super::backfill::status(config, &positions)))
             .inspect_err(|error| tracing::warn!("the history load is not shown: {error:#}"))
             .unwrap_or_default(),
     };
@@ -113,7 +118,7 @@ pub fn status(config: &Config, json: bool, runtime: &Handle) -> Result<Outcome> 
     Ok(Outcome::Fine)
 }
 
-/// The error completes a sentence.
+/// Asks the running weir for its status. The error completes a sentence.
 fn running_weir(config: &Config) -> Result<(SocketAddr, Status), String> {
     let address = running::address(config.http_addr).ok_or(running::NO_PORT)?;
     let body = running::get(address, "/status")
@@ -177,7 +182,7 @@ impl<'a> Report<'a> {
             retrying: status.retrying,
             owned_partitions: status.partitions.len(),
         });
-        // It knows of the splits that are partly stored, and how fast it goes.
+        // A running weir knows which splits are partly stored, and how fast the backfill goes.
         if status
             .history
             .as_ref()
@@ -268,9 +273,12 @@ impl<'a> Report<'a> {
 }
 
 fn describe(note: &Note) -> String {
-    let in_flight = |start: i64, end: i64| match is_position(start) {
-        true => "lines of history files in flight".into(),
-        false => format!("{start}-{} in flight", end.saturating_sub(1)),
+    let in_flight = |start: i64, end: i64| {
+        if is_position(start) {
+            "lines of history files in flight".into()
+        } else {
+            format!("{start}-{} in flight", end.saturating_sub(1))
+        }
     };
     match note {
         Note::Anchor(Intent { ranges, .. }) => in_flight(ranges[0].start, ranges[0].end),

@@ -6,20 +6,20 @@ use anyhow::{Result, bail};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::engine::{Engine, Listing, Pairs, Surroundings};
+use super::engine::{Engine, Pairs, ServerDefinitions, TableRow};
 use crate::clickhouse::{ClickHouseError, Client, Inspection, TargetError};
 use crate::sql::{TableName, quote_text};
 
-/// Of the Kafka tables that are searched for the same group.
+/// How many Kafka tables are searched for the same group.
 const MAX_TABLES: usize = 10_000;
 
-pub struct Pipeline {
+pub struct KafkaTable {
     pub table: TableName,
     pub engine: Engine,
-    pub columns: Vec<Field>,
-    /// Those that read the Kafka table itself. Views further down stay as they are.
-    pub views: Vec<Listing>,
-    /// Whether there are any, seen by this user or not.
+    pub columns: Vec<KafkaColumn>,
+    /// The views that read the Kafka table itself. Views further down stay as they are.
+    pub views: Vec<TableRow>,
+    /// Whether any view reads it, even one that this user cannot see.
     pub has_readers: bool,
     /// How weir would find a Null table with these views.
     pub targets: Result<Targets, String>,
@@ -35,7 +35,7 @@ pub struct Pipeline {
 
 #[derive(Default)]
 pub struct Targets {
-    /// A statement for each that has no deduplication window.
+    /// A statement for each target that has no token window.
     pub window_statements: Vec<String>,
     /// Why a resent row may land in another table partition.
     pub unrepeatable: Option<String>,
@@ -54,7 +54,7 @@ impl From<Inspection> for Targets {
 }
 
 #[derive(Deserialize)]
-pub struct Field {
+pub struct KafkaColumn {
     pub name: String,
     pub r#type: String,
     /// The engine allows no other kind of default.
@@ -65,13 +65,13 @@ pub struct Field {
 pub struct Names {
     pub null_table: TableName,
     pub hold: TableName,
-    /// The hold's target, which must never exist.
+    /// The target of the view that holds the engine. It must never exist.
     pub nowhere: TableName,
 }
 
 impl Names {
     pub fn beside(table: &TableName) -> Self {
-        // `WEIR_TABLE` gives these a meaning.
+        // These characters have a meaning in `WEIR_TABLE`.
         let is_special = |it: char| ".{}".contains(it) || it.is_control();
         let stem = table.name.replace(is_special, "_");
         let name = |ending| TableName::new(&table.database, format!("{stem}_weir{ending}"));
@@ -89,10 +89,10 @@ struct Named<T> {
     value: T,
 }
 
-impl Pipeline {
+impl KafkaTable {
     pub async fn read(server: &Client, table: &TableName) -> Result<Self> {
         let (database, name) = (quote_text(&table.database), quote_text(&table.name));
-        let found = listings(server, &format!("database = {database} AND name = {name}")).await?;
+        let found = table_rows(server, &format!("database = {database} AND name = {name}")).await?;
         let Some(own) = found.first() else {
             bail!(
                 "table {table} does not exist, is detached, or this user cannot see it. Name a \
@@ -105,15 +105,15 @@ impl Pipeline {
                 own.engine
             );
         }
-        let surroundings = surroundings(server).await?;
-        let engine = Engine::read(own, &surroundings);
+        let definitions = definitions(server).await?;
+        let engine = Engine::read(own, &definitions);
         let consumers =
-            listings(server, "engine = 'Kafka' AND notEmpty(dependencies_table)").await?;
+            table_rows(server, "engine = 'Kafka' AND notEmpty(dependencies_table)").await?;
         let group = engine.text("kafka_group_name");
         let neighbours = consumers.iter().filter(|other| {
-            group.is_some() && Engine::read(other, &surroundings).text("kafka_group_name") == group
+            group.is_some() && Engine::read(other, &definitions).text("kafka_group_name") == group
         });
-        let neighbours = (neighbours.map(Listing::table).filter(|it| it != table)).collect();
+        let neighbours = (neighbours.map(TableRow::table).filter(|it| it != table)).collect();
         let readers = (own.readers.iter()).map(|it| {
             format!(
                 " OR (database = {} AND name = {})",
@@ -138,13 +138,13 @@ impl Pipeline {
             table: table.clone(),
             has_readers: !own.readers.is_empty(),
             columns: server.query(&columns).await?,
-            views: listings(server, &format!("0{}", String::from_iter(readers))).await?,
+            views: table_rows(server, &format!("0{}", String::from_iter(readers))).await?,
             targets: match server.inspect_as_null(table).await {
                 Err(TargetError::ClickHouse(error)) => return Err(error.into()),
                 other => other.map(Targets::from).map_err(|error| error.to_string()),
             },
             profile: pairs(server, profile).await?,
-            taken: (listings(server, &taken)
+            taken: (table_rows(server, &taken)
                 .await?
                 .into_iter()
                 .map(|it| it.name))
@@ -157,7 +157,7 @@ impl Pipeline {
     }
 }
 
-async fn listings(server: &Client, condition: &str) -> Result<Vec<Listing>, ClickHouseError> {
+async fn table_rows(server: &Client, condition: &str) -> Result<Vec<TableRow>, ClickHouseError> {
     let sql = format!(
         "SELECT database, name, toString(uuid) AS uuid, engine, engine_full, create_table_query, \
          as_select, arrayZip(dependencies_database, dependencies_table) AS readers \
@@ -167,7 +167,7 @@ async fn listings(server: &Client, condition: &str) -> Result<Vec<Listing>, Clic
 }
 
 /// What this user may not read is left out, and reported where a definition needs it.
-async fn surroundings(server: &Client) -> Result<Surroundings, ClickHouseError> {
+async fn definitions(server: &Client) -> Result<ServerDefinitions, ClickHouseError> {
     const MACROS: &str = "SELECT macro AS name, substitution AS value FROM system.macros";
     const COLLECTIONS: &str = "SELECT name, collection AS value FROM system.named_collections";
     // The server counts a collection's brokers and topics among its secrets.
@@ -176,7 +176,7 @@ async fn surroundings(server: &Client) -> Result<Surroundings, ClickHouseError> 
         None => unless_refused(pairs(server, COLLECTIONS).await)?,
         found => found,
     };
-    Ok(Surroundings {
+    Ok(ServerDefinitions {
         macros: unless_refused(pairs(server, MACROS).await)?.unwrap_or_default(),
         collections: collections.unwrap_or_default(),
     })

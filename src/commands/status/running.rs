@@ -1,4 +1,4 @@
-//! Asking the weir that runs at `WEIR_HTTP_ADDR`.
+//! `weir health`, and other requests to the weir that runs at `WEIR_HTTP_ADDR`.
 
 use std::io::Read;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -8,15 +8,15 @@ use anyhow::{Result, anyhow, ensure};
 use reqwest::blocking::Client;
 use reqwest::redirect::Policy;
 
-use super::Outcome;
-use super::output::say;
+use crate::commands::Outcome;
+use crate::commands::output::say;
 use crate::config::{BadSetting, Listen};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_ANSWER_BYTES: u64 = 64 << 20;
 pub const NO_PORT: &str = "WEIR_HTTP_ADDR names no port to ask";
 
-/// `weir health`, for an image that has no HTTP client.
+/// A container's image may have no HTTP client, so its probe runs this.
 pub fn health(listen: Option<Listen>) -> Result<Outcome> {
     let address = address(listen).ok_or_else(|| BadSetting(NO_PORT.into()))?;
     get(address, "/healthz")

@@ -1,8 +1,8 @@
-//! Proof that the runs reach the rare paths.
+//! Counts how often the runs reach each rare path.
 
 use std::fmt;
 
-macro_rules! marks {
+macro_rules! coverage {
     ($($name:ident),* $(,)?) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Reached { $($name),* }
@@ -11,7 +11,7 @@ macro_rules! marks {
     };
 }
 
-marks! {
+coverage! {
     BatchDone,
     BatchOfNoInserts,
     BatchWithDeadLetters,
@@ -68,9 +68,9 @@ marks! {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Marks([u64; ALL.len()]);
+pub struct Coverage([u64; ALL.len()]);
 
-impl Marks {
+impl Coverage {
     pub fn new() -> Self {
         Self([0; ALL.len()])
     }
@@ -95,7 +95,7 @@ impl Marks {
     }
 }
 
-impl fmt::Display for Marks {
+impl fmt::Display for Coverage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         (ALL.iter()).try_for_each(|mark| writeln!(f, "{:>10}  {mark:?}", self.count(*mark)))
     }
