@@ -126,11 +126,15 @@ impl<'a> HistoryTable<'a> {
 
     async fn write(&self, rows: String) -> Result<(), TargetError> {
         let statement = format!("INSERT INTO {} FORMAT JSONEachRow", self.name.quoted());
-        let own = (&self.name, &HISTORY);
-        (self
-            .clickhouse
-            .write_own(own, &statement, rows.into(), "history"))
-        .await
+        HISTORY
+            .write(
+                &self.clickhouse,
+                &self.name,
+                &statement,
+                rows.into(),
+                "history",
+            )
+            .await
     }
 
     async fn details(&self, rest: &str) -> Result<Vec<String>, ClickHouseError> {

@@ -1,33 +1,29 @@
 //! ClickHouse, over HTTP.
+//!
+//! | Part | What it does |
+//! |---|---|
+//! | [`Client`] | Sends queries and leased inserts to the server in use |
+//! | `cluster` | Asks every server of a cluster through that server, and waits for replicas |
+//! | `catalog` | Reads tables, their views and their shards from the system tables |
+//! | `inspection` | Judges from that, with no IO, whether a table can be written exactly once |
+//! | `failover` | Chooses which of several URLs is in use |
+//! | `token_windows`, `own_table`, `old_rows` | Give tables their token windows, and keep weir's own tables |
 
-pub mod access;
-mod address;
-mod assess;
 mod catalog;
-mod catch_up;
+mod client;
+mod cluster;
 mod error;
 mod failover;
-mod hazards;
-mod insert;
-mod nodes;
+mod inspection;
 mod old_rows;
-mod own_rows;
-mod repeatability;
-mod replicas;
-mod rounds;
-mod server;
-mod settings;
-mod sharded_table;
-mod shards;
-mod stores;
-mod target;
-#[cfg(test)]
-mod tests;
+mod own_table;
+mod token_windows;
 
+pub use client::{Client, Connection, InsertFailure, Lease, SettingConflict, access};
+pub use cluster::{await_earlier_attempts, await_rows_of};
 pub use error::{ClickHouseError, TargetError};
-pub use insert::{InsertFailure, Lease};
-pub use nodes::Site;
-pub use old_rows::{OLD_ROWS, Receipt};
-pub use server::{Client, Connection};
-pub use settings::{reason_to_ignore, refusal_of_setting};
-pub use target::{Inspection, OwnTable, TRANSACTIONS};
+pub use failover::FailoverMonitor;
+pub use inspection::Inspection;
+pub use old_rows::{OLD_ROWS, OldRowsTable, Receipt};
+pub use own_table::OwnTable;
+pub use token_windows::ensure_token_windows;

@@ -23,11 +23,15 @@ pub struct Receipt {
     pub digest: Digest,
 }
 
-impl Client {
+pub struct OldRowsTable<'a> {
+    pub client: &'a Client,
+    pub name: TableName,
+}
+
+impl OldRowsTable<'_> {
     /// Stores `found`, and empties the entries of batches that are settled.
-    pub async fn keep_old_rows(
+    pub async fn keep(
         &self,
-        table: &TableName,
         receipt: Receipt,
         found: &StoredRows,
         spent: &[Receipt],
@@ -39,16 +43,17 @@ impl Client {
         }
         let statement = format!(
             "INSERT INTO {} (batch, digest, format, columns, rows, is_spent) FORMAT RowBinary",
-            table.quoted()
+            self.name.quoted()
         );
         let purpose = format!("old-rows/{batch}");
-        (self.write_own((table, &OLD_ROWS), &statement, rows.into(), &purpose)).await
+        OLD_ROWS
+            .write(self.client, &self.name, &statement, rows.into(), &purpose)
+            .await
     }
 
     /// `None` if they are gone, or are not what the receipt names.
-    pub async fn kept_old_rows(
+    pub async fn load(
         &self,
-        table: &TableName,
         Receipt { batch, digest }: Receipt,
     ) -> Result<Option<StoredRows>, ClickHouseError> {
         #[derive(Deserialize)]
@@ -59,10 +64,10 @@ impl Client {
         let entry = format!(
             "FROM {} WHERE batch = '{batch}' AND digest = '{digest}' AND format = {FORMAT} \
              AND NOT is_spent LIMIT 1",
-            table.quoted()
+            self.name.quoted()
         );
         let heading = format!("SELECT columns.name AS names, columns.type AS types {entry}");
-        let heading = match self.query::<Heading>(&heading).await {
+        let heading = match self.client.query::<Heading>(&heading).await {
             Err(error) if error.is_unknown_table() => None,
             found => found?.pop(),
         };
@@ -72,7 +77,11 @@ impl Client {
         let rows = format!("SELECT rows {entry}");
         let found = StoredRows {
             columns: names.into_iter().zip(types).collect(),
-            rows: (self.query_bytes(&rows, "RawBLOB", usize::MAX).await?).unwrap_or_default(),
+            rows: (self
+                .client
+                .query_bytes(&rows, "RawBLOB", usize::MAX)
+                .await?)
+                .unwrap_or_default(),
         };
         Ok((found.digest() == digest.0).then_some(found))
     }

@@ -15,6 +15,7 @@ use crate::clickhouse::{ClickHouseError, Client, OwnTable, TargetError};
 use crate::config::Config;
 use crate::delivery::{BatchId, Digest, Insert};
 use crate::sql::TableName;
+use crate::write::Inspector;
 
 const FORMAT: u32 = 1;
 const DEFINITION: OwnTable = OwnTable {
@@ -107,7 +108,7 @@ impl<'a> Journal<'a> {
     /// Changes nothing.
     pub async fn open(clickhouse: &'a Client, config: &'a Config, topic: &'a str) -> Result<Self> {
         let table = config.routing.journal_of(topic);
-        let identity = match clickhouse.inspect(&table).await {
+        let identity = match clickhouse.catalog().inspect(&table).await {
             Ok(found) => found.state.stores.first().map(|store| store.mark.identity),
             Err(TargetError::Missing(_)) => None,
             Err(error) => return Err(error.into()),
@@ -123,11 +124,8 @@ impl<'a> Journal<'a> {
 
     /// Creates the table if need be, and makes sure that it keeps tokens.
     pub async fn ready(&mut self) -> Result<()> {
-        let (table, alter) = (&self.table, self.config.tables.may_alter);
-        let found = self
-            .clickhouse
-            .ready_or_create(table, &DEFINITION, alter)
-            .await?;
+        let (table, inspector) = (&self.table, Inspector::new(self.clickhouse, self.config));
+        let found = inspector.own_table(&DEFINITION, table).await?;
         ensure!(
             found.table.engine.ends_with("MergeTree")
                 && found.table.partition_key.is_empty()

@@ -58,7 +58,7 @@ impl<'a> Letters<'a> {
         topic: &'a str,
     ) -> Result<Option<Self>> {
         let table = config.dead_letter_table_of(topic);
-        match clickhouse.inspect(&table).await {
+        match clickhouse.catalog().inspect(&table).await {
             Ok(found) => Ok(Some(Self {
                 is_sharded: found.table.sharding.is_some(),
                 clickhouse,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::args::Compression;
 use super::{Args, BadSetting, passthrough};
 use crate::clickhouse::Connection;
-use crate::clickhouse::access::{self, Access, Auth, Manner, Verify};
+use crate::clickhouse::access::{self, Access, Auth, ClientOptions, Verify};
 use crate::secrets::{Source, Sources};
 
 const TLS: &str = "TLS to ClickHouse";
@@ -45,7 +45,7 @@ pub fn connection(
     args: &Args,
     environment: &BTreeMap<String, String>,
 ) -> Result<Connection, BadSetting> {
-    let manner = Manner {
+    let options = ClientOptions {
         verify: args.tls.clickhouse_verify,
         auth: args.tls.clickhouse_auth,
         compresses: match args.clickhouse_compression {
@@ -53,7 +53,7 @@ pub fn connection(
             chosen => Some(chosen == Compression::Lz4),
         },
     };
-    match manner.verify {
+    match options.verify {
         Verify::Full => {}
         Verify::Ca => tracing::warn!(
             "WEIR_CLICKHOUSE_VERIFY is ca: whoever has a certificate from the same CA can pose as \
@@ -63,7 +63,7 @@ pub fn connection(
             "WEIR_CLICKHOUSE_VERIFY is none: whoever is on the network can pose as ClickHouse"
         ),
     }
-    let access = Access::new(sources(args)?, manner).map_err(BadSetting)?;
+    let access = Access::new(sources(args)?, options).map_err(BadSetting)?;
     let settings = passthrough::clickhouse_settings(&args.clickhouse_setting, environment)?;
     Ok(Connection {
         url: access.urls().join(","),

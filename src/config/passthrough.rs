@@ -6,7 +6,7 @@ use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
 use super::BadSetting;
-use crate::clickhouse::{reason_to_ignore, refusal_of_setting};
+use crate::clickhouse::SettingConflict;
 use crate::kafka::{self, is_own_property, refusal_of_option, variable_of};
 use crate::secrets::{Source, Sources};
 
@@ -68,19 +68,17 @@ pub fn clickhouse_settings(flags: &[String], environment: &Pairs) -> Result<Pair
         flags,
         environment,
     )?;
-    settings.retain(|name, value| {
-        let warn = |reason: &&str| {
-            let name = name.to_uppercase();
-            tracing::warn!("{CLICKHOUSE_PREFIX}{name} is ignored: {reason}");
-        };
-        reason_to_ignore(name, value).inspect(warn).is_none()
-    });
-    for (name, value) in &settings {
-        if let Some(reason) = refusal_of_setting(name, value) {
-            let name = name.to_uppercase();
-            return Err(BadSetting(format!(
-                "{CLICKHOUSE_PREFIX}{name} is refused: {reason}"
-            )));
+    for (name, value) in settings.clone() {
+        let variable = format!("{CLICKHOUSE_PREFIX}{}", name.to_uppercase());
+        match SettingConflict::of(&name, &value) {
+            Some(SettingConflict::Refused(reason)) => {
+                return Err(BadSetting(format!("{variable} is refused: {reason}")));
+            }
+            Some(SettingConflict::Ignored(reason)) => {
+                tracing::warn!("{variable} is ignored: {reason}");
+                settings.remove(&name);
+            }
+            None => {}
         }
     }
     Ok(settings)

@@ -38,6 +38,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::backfill::Splits;
 use crate::clickhouse::Client;
+use crate::clickhouse::FailoverMonitor;
 use crate::config::{BadSetting, Config, Listen};
 use crate::delivery::Moment;
 use crate::kafka::MetadataClient;
@@ -123,7 +124,7 @@ pub fn run(config: Config, runtime: &Handle) -> Result<Ending> {
         watch_signals(context.clone())?;
         listen(&context).await
     })?;
-    runtime.spawn(context.clickhouse.clone().keep_choosing());
+    runtime.spawn(FailoverMonitor::new(context.clickhouse.clone()).run());
     let kafka = &context.config.kafka;
     tracing::info!(
         "weir {} reads from {} as group {:?} and writes to {}",

@@ -39,6 +39,11 @@ impl Table {
         is_replicated(&self.engine)
     }
 
+    /// The cluster of a Distributed table.
+    pub fn cluster(&self) -> Option<&str> {
+        self.sharding.as_ref().map(|sharding| &*sharding.cluster)
+    }
+
     /// The table that has the parts, indexes and settings.
     pub fn local_name(&self) -> &TableName {
         self.sharding.as_ref().map_or(&self.name, |it| &it.local)

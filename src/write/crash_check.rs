@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use crate::clickhouse::{ClickHouseError, Client, Site};
+use crate::clickhouse::{ClickHouseError, Client};
 use crate::delivery::{Insert, StoreState, TargetState};
 use crate::sql::{Table, TableName, quote_text};
 
@@ -77,7 +77,7 @@ impl CrashCheck {
         (!exposed.is_empty()).then(|| Self {
             table: table.name.clone(),
             local: table.local_name().clone(),
-            cluster: sharding.map(|sharding| sharding.cluster.clone()),
+            cluster: table.cluster().map(Into::into),
             sealed_ms,
             is_idempotent: state.idempotent,
             keeps_every_row: keeps_parts && table.engine == "MergeTree",
@@ -192,8 +192,8 @@ async fn numbers(
     struct Row {
         numbers: Vec<u64>,
     }
-    let site = cluster.map_or(Site::Here, Site::Cluster);
-    let mut rows = clickhouse.ask::<Row>(site, sql).await?;
+
+    let mut rows = clickhouse.cluster(cluster).query::<Row>(sql).await?;
     let each = (nodes.into_iter()).map(|node| Some(rows.remove(node)?.pop()?.numbers));
     let silent =
         || ClickHouseError::Waiting("a shard went away before its rows were checked".into());

@@ -135,7 +135,7 @@ impl<'a> Ddl<'a> {
     async fn alter(&self, alteration: &Alteration) -> Result<(), TargetError> {
         let (clickhouse, name) = (self.clickhouse, &alteration.table.name);
         let guard = self.last_guard(name).await?;
-        let inspection = match TargetError::of_table(clickhouse.inspect(name).await)? {
+        let inspection = match TargetError::of_table(clickhouse.catalog().inspect(name).await)? {
             Ok(found) if found.table == alteration.table => found,
             _ => return Ok(()),
         };
@@ -163,7 +163,7 @@ impl<'a> Ddl<'a> {
         // If another process was first, the inspection finds the table changed and drops the refusal.
         let altered = clickhouse.execute(&alteration.guarded(guard)).await;
         altered.map_err(|error| refused(error, &format!("alter {name}"), &statement))?;
-        let after = clickhouse.inspect(name).await;
+        let after = clickhouse.catalog().inspect(name).await;
         if after.is_ok_and(|found| found.table == alteration.table) {
             let cause = format!("weir has altered {name}, and does not see the change");
             return Err(left_to_operator(cause, &statement));

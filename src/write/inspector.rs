@@ -7,15 +7,32 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::batch::{Rejection, TableBlock};
-use crate::clickhouse::{ClickHouseError, Client, Inspection, TRANSACTIONS, TargetError};
+use crate::clickhouse::{
+    ClickHouseError, Client, Inspection, OwnTable, TargetError, ensure_token_windows,
+};
 use crate::config::{BadSetting, Config};
 use crate::delivery::TargetState;
 use crate::encode::Plan;
 use crate::error::Diagnosis;
 use crate::process::route::Route;
+use crate::sql::expression::names_read;
 use crate::sql::{Table, TableName};
 
 const STARTUP_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+
+const DEAD_LETTERS: OwnTable = OwnTable {
+    ddl: include_str!("../../sql/dead_letters.sql"),
+    name_in_ddl: "weir_dead_letters",
+    purpose: "dead letters",
+    hint: "Create it as in sql/dead_letters.sql",
+};
+
+const TRANSACTIONS: OwnTable = OwnTable {
+    ddl: include_str!("../../sql/transactions.sql"),
+    name_in_ddl: "weir_transactions",
+    purpose: "source transactions",
+    hint: "Create it as in sql/transactions.sql",
+};
 
 /// A table as a writer needs it.
 #[derive(Clone)]
@@ -80,8 +97,8 @@ impl<'a> Inspector<'a> {
         table: &TableName,
         known: Option<Arc<Plan>>,
     ) -> Result<Target, TargetError> {
-        let found = self.clickhouse.ready(table, self.config.tables.may_alter);
-        Target::new(found.await?, self.config, known)
+        let found = self.clickhouse.catalog().inspect(table).await?;
+        Target::new(self.with_windows(found).await?, self.config, known)
     }
 
     /// Does what [`inspect`](Self::inspect) does for each table. It fails whole if the server does.
@@ -90,18 +107,15 @@ impl<'a> Inspector<'a> {
         known: BTreeMap<TableName, Option<Arc<Plan>>>,
     ) -> Result<Targets, ClickHouseError> {
         let Self { clickhouse, config } = self;
-        let (may_alter, transactions) =
-            (config.tables.may_alter, config.routing.transaction_table());
+        let transactions = config.routing.transaction_table();
         let names: Vec<_> = known.keys().cloned().collect();
-        let inspections = clickhouse.inspect_all(&names).await?;
+        let inspections = clickhouse.catalog().inspect_all(&names).await?;
         let mut targets = Targets::new();
         for ((name, plan), inspection) in known.into_iter().zip(inspections) {
             let ready = match inspection {
-                Ok(found) => clickhouse.give_windows(found, may_alter).await,
+                Ok(found) => self.with_windows(found).await,
                 Err(TargetError::Missing(_)) if transactions.as_ref() == Some(&name) => {
-                    clickhouse
-                        .ready_or_create(&name, &TRANSACTIONS, may_alter)
-                        .await
+                    self.own_table(&TRANSACTIONS, &name).await
                 }
                 Err(error) => Err(error),
             };
@@ -114,11 +128,37 @@ impl<'a> Inspector<'a> {
         Ok(targets)
     }
 
-    /// Inspects the table of dead letters, and creates it if need be.
-    pub async fn dead_letter_table(self, table: &TableName) -> Result<Inspection, TargetError> {
-        self.clickhouse
-            .ready_for_dead_letters(table, self.config.tables.may_alter)
+    /// Inspects one of weir's own tables, creates it if need be, and gives it its token window.
+    pub async fn own_table(
+        self,
+        definition: &OwnTable,
+        name: &TableName,
+    ) -> Result<Inspection, TargetError> {
+        self.with_windows(definition.inspect_or_create(self.clickhouse, name).await?)
             .await
+    }
+
+    pub async fn dead_letter_table(self, name: &TableName) -> Result<Inspection, TargetError> {
+        let found = self.own_table(&DEAD_LETTERS, name).await?;
+        // A rebuilt dead letter may be worded anew, or have lost its record to compaction.
+        let is_steady = |column: &str| {
+            ["topic", "partition", "offset", "consumer_group", "batch"].contains(&column)
+        };
+        let mut key = (found.table.sharding.iter()).flat_map(|sharding| names_read(&sharding.key));
+        match key.find(|column| !is_steady(column)) {
+            None => Ok(found),
+            Some(column) => Err(TargetError::unusable(
+                format!(
+                    "the sharding key of {name} reads {column}, which may differ in a resent dead \
+                     letter"
+                ),
+                "Shard it by topic, partition or offset",
+            )),
+        }
+    }
+
+    async fn with_windows(self, found: Inspection) -> Result<Inspection, TargetError> {
+        ensure_token_windows(self.clickhouse, found, self.config.tables.may_alter).await
     }
 
     /// The records whose rows the table's CHECK constraints would refuse.
@@ -171,10 +211,10 @@ impl<'a> Inspector<'a> {
                 tables.extend(tables_in_reach(self.clickhouse, routes).await?);
             }
             let names = Vec::from_iter(tables.clone());
-            let found = self.clickhouse.first_look(&names).await?;
+            let found = self.clickhouse.catalog().preflight(&names).await?;
             for table in found.unseen.iter().filter(|_| guards_rows) {
                 subject = table.to_string();
-                self.clickhouse.prove_absent(table).await?;
+                self.clickhouse.catalog().prove_absent(table).await?;
             }
             Ok::<_, ClickHouseError>(found)
         };
@@ -207,7 +247,7 @@ pub async fn tables_in_reach(
     clickhouse: &Client,
     routes: &[Route],
 ) -> Result<Vec<TableName>, ClickHouseError> {
-    let mut tables = clickhouse.writable_tables().await?;
+    let mut tables = clickhouse.catalog().writable_tables().await?;
     tables.retain(|table| routes.iter().any(|route| route.may_lead_to(table)));
     Ok(tables)
 }

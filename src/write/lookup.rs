@@ -14,7 +14,9 @@ use tokio::task::block_in_place;
 
 use super::Rejections;
 use crate::batch::{Rejection, TableRows};
-use crate::clickhouse::{ClickHouseError, Client, Receipt, TargetError};
+use crate::clickhouse::{
+    ClickHouseError, Client, OldRowsTable, Receipt, TargetError, await_rows_of,
+};
 use crate::config::Config;
 use crate::delivery::{BatchId, Digest, Intent};
 use crate::encode::{CompletedRows, CompletionError, Lookup, Plan, Rows, StoredRows};
@@ -137,8 +139,8 @@ impl Lookups {
             return Ok(StoredRows::default());
         };
         let (clickhouse, metrics, asked) = (&self.clickhouse, &self.metrics, Instant::now());
-        let pin = clickhouse.stay();
-        clickhouse.await_rows_of(plan.table()).await?;
+        let pin = clickhouse.pin();
+        await_rows_of(clickhouse, plan.table()).await?;
         let rows = clickhouse.query_bytes(&sql, "RowBinary", max_bytes);
         let rows = rows.await?.ok_or(LookupError::TooLarge)?;
         pin.check()?;
@@ -149,23 +151,26 @@ impl Lookups {
         Ok(StoredRows { columns, rows })
     }
 
+    fn old_rows_table(&self) -> OldRowsTable<'_> {
+        OldRowsTable {
+            client: &self.clickhouse,
+            name: self.config.old_rows_table(),
+        }
+    }
+
     /// Writes the old rows that a batch has used, and empties the spent entries in the same insert.
     async fn keep(&self, receipt: Receipt, used: &StoredRows) -> Result<(), TargetError> {
-        let table = self.config.old_rows_table();
         let spent = std::mem::take(&mut *self.spent.lock());
-        let kept = self
-            .clickhouse
-            .keep_old_rows(&table, receipt, used, &spent)
-            .await;
+        let kept = self.old_rows_table().keep(receipt, used, &spent).await;
         kept.inspect_err(|_| self.spend(spent))
     }
 
     /// Reads back what [`keep`](Self::keep) wrote, in the types that the table has now.
     async fn load(&self, plan: &Plan, receipt: Receipt) -> Result<StoredRows, TargetError> {
-        let (clickhouse, table) = (&self.clickhouse, self.config.old_rows_table());
-        let kept = clickhouse.kept_old_rows(&table, receipt).await?;
+        let (clickhouse, table) = (&self.clickhouse, self.old_rows_table());
+        let kept = table.load(receipt).await?;
         let kept = kept.ok_or_else(|| {
-            let (batch, target) = (receipt.batch, &plan.table().name);
+            let (batch, target, table) = (receipt.batch, &plan.table().name, &table.name);
             TargetError::unusable(
                 format!(
                     "the old rows that batch {batch} took from {target} are no longer in {table}"

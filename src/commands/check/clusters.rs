@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Report;
 use super::tables::Tables;
-use crate::clickhouse::Inspection;
+use crate::clickhouse::{FailoverMonitor, Inspection};
 
 pub async fn grants(report: &mut Report, tables: &Tables<'_>, found: &Inspection) -> Result<()> {
     if let Some(sharding) = &found.table.sharding {
@@ -21,8 +21,9 @@ pub async fn grants(report: &mut Report, tables: &Tables<'_>, found: &Inspection
 }
 
 /// Call once the tables have been looked at.
-pub async fn stand_ins(report: &mut Report, tables: &Tables<'_>) -> Result<()> {
-    for (url, verdict) in tables.clickhouse().stand_ins().await {
+pub async fn fallback_urls(report: &mut Report, tables: &Tables<'_>) -> Result<()> {
+    let monitor = FailoverMonitor::new(tables.clickhouse().clone());
+    for (url, verdict) in monitor.fallback_urls().await {
         report.heading(format!("Server {url}"))?;
         match verdict {
             Ok(()) => report.ok("it shares the tables' tokens, so weir can fail over to it")?,

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::Report;
 use super::tables::Tables;
-use crate::clickhouse::{OLD_ROWS, Site};
+use crate::clickhouse::OLD_ROWS;
 use crate::sql::{Table, definition, quote_name, quote_text};
 
 #[derive(Deserialize)]
@@ -47,7 +47,10 @@ pub async fn judge(
                 .is_some_and(finds),
         }
     };
-    let indexes = clickhouse.ask::<Index>(Site::of(table), &indexes).await;
+    let indexes = clickhouse
+        .cluster(table.cluster())
+        .query::<Index>(&indexes)
+        .await;
     match (indexes, own.first()) {
         (Err(error), _) => report.warn(format!("cannot read the indexes of {name}: {error}"))?,
         (Ok(indexes), Some(first)) if !indexes.values().all(|it| it.iter().any(narrows)) => {
@@ -75,7 +78,7 @@ pub async fn judge(
         config.old_rows_table(),
         format!("keep {}", OLD_ROWS.purpose),
     );
-    if clickhouse.inspect(&keeper).await.is_err() {
+    if clickhouse.catalog().inspect(&keeper).await.is_err() {
         (tables.may_create(report, &keeper, "ReplacingMergeTree", &purpose)).await?;
     }
     tables

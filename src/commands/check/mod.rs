@@ -64,7 +64,7 @@ pub async fn check(config: &Config) -> Result<Outcome> {
     report.heading("ClickHouse")?;
     if let Some(tables) = Tables::connect(&mut report, config).await? {
         check_topics(&mut report, config, &tables, &metadata, positions.as_ref()).await?;
-        clusters::stand_ins(&mut report, &tables).await?;
+        clusters::fallback_urls(&mut report, &tables).await?;
     }
     history::check(&mut report, config, positions.as_ref())?;
     let warnings = counted(report.warnings, "warning");

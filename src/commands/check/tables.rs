@@ -119,7 +119,7 @@ impl<'a> Tables<'a> {
         name: &TableName,
         needs_start: bool,
     ) -> Result<Option<Target>> {
-        let inspection = match self.clickhouse.inspect(name).await {
+        let inspection = match self.clickhouse.catalog().inspect(name).await {
             Ok(inspection) => inspection,
             Err(TargetError::Missing(_))
                 if self.config.routing.transaction_table().as_ref() == Some(name) =>
@@ -187,7 +187,7 @@ impl<'a> Tables<'a> {
             let cure = "Set WEIR_DEAD_LETTER_TABLE to another table";
             return report.fail(format!("{name} is the target itself. {cure}"));
         }
-        match self.clickhouse.inspect(name).await {
+        match self.clickhouse.catalog().inspect(name).await {
             Ok(inspection) => {
                 let has = |name: &str| inspection.table.columns.iter().any(|it| it.name == name);
                 let wanted = DEAD_LETTER_COLUMNS.split(',').map(str::trim);

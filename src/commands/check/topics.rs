@@ -71,7 +71,7 @@ async fn table_with_rows(
     routes: &[Route],
 ) -> Result<Option<TableName>, ClickHouseError> {
     let tables = tables_in_reach(clickhouse, routes).await?;
-    Ok(clickhouse.first_look(&tables).await?.with_rows)
+    Ok(clickhouse.catalog().preflight(&tables).await?.with_rows)
 }
 
 impl Checker<'_> {
@@ -85,7 +85,7 @@ impl Checker<'_> {
         let mut sole = route.table();
         let creates_tables = config.tables.may_create && config.evolves_tables(topic);
         if let Some(table) = sole.filter(|_| config.may_be_side_topic(topic))
-            && let Err(TargetError::Missing(_)) = clickhouse.inspect(table).await
+            && let Err(TargetError::Missing(_)) = clickhouse.catalog().inspect(table).await
         {
             // Whether it is needed is for the records to show.
             sole = None;
@@ -117,7 +117,7 @@ impl Checker<'_> {
             };
             let is_missing = async || {
                 matches!(
-                    clickhouse.inspect(table).await,
+                    clickhouse.catalog().inspect(table).await,
                     Err(TargetError::Missing(_))
                 )
             };

@@ -139,7 +139,7 @@ impl KafkaTable {
             has_readers: !own.readers.is_empty(),
             columns: server.query(&columns).await?,
             views: table_rows(server, &format!("0{}", String::from_iter(readers))).await?,
-            targets: match server.inspect_as_null(table).await {
+            targets: match server.catalog().inspect_as_null(table).await {
                 Err(TargetError::ClickHouse(error)) => return Err(error.into()),
                 other => other.map(Targets::from).map_err(|error| error.to_string()),
             },

@@ -96,7 +96,7 @@ async fn topics(clickhouse: &Client, config: &Config) -> Result<BTreeSet<String>
         let partitions = partitions.with_context(|| kafka_failure(config))?;
         topics.extend(partitions.iter().map(|it| it.topic.to_string()));
     } else if !matches!(
-        clickhouse.inspect(&table).await,
+        clickhouse.catalog().inspect(&table).await,
         Err(TargetError::Missing(_))
     ) {
         let (table, group) = (table.quoted(), quote_text(&config.kafka.group));

@@ -7,6 +7,7 @@ use anyhow::{Result, bail, ensure};
 use super::load::seal;
 use super::send::send;
 use super::turn::{Turn, next_turn, unusable};
+use crate::clickhouse::await_earlier_attempts;
 use crate::clickhouse::{ClickHouseError, Client};
 use crate::commands::Outcome;
 use crate::commands::journal::{Entry, Head, Intent, Journal, State, TOKEN_IN_USE};
@@ -236,7 +237,7 @@ impl<'a> Redrive<'a> {
         }
         let seen = Instant::now();
         let tables = std::slice::from_ref(&insert.table);
-        match self.clickhouse.await_earlier_attempts(tables, *batch).await {
+        match await_earlier_attempts(self.clickhouse, tables, *batch).await {
             Err(ClickHouseError::Waiting(_)) => return Ok(Step::Waiting),
             settled => settled?,
         }

@@ -55,7 +55,7 @@ impl Targets {
             most_unaudited: config.tables.max_count,
         };
         let mut scopes = Vec::new();
-        let inspections = clickhouse.inspect_all(&names).await?;
+        let inspections = clickhouse.catalog().inspect_all(&names).await?;
         let fed: BTreeSet<_> = inspections
             .iter()
             .flatten()

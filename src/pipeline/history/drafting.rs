@@ -121,7 +121,7 @@ impl Planner {
                 sums: true,
             });
         };
-        match self.wait(self.context.clickhouse.inspect(table)) {
+        match self.wait(self.context.clickhouse.catalog().inspect(table)) {
             Ok(found) => Ok(Engine {
                 minds_order: found.has_views || found.table.merges_rows(),
                 sums: found.table.engine.ends_with("CollapsingMergeTree"),

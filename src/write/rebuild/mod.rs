@@ -14,6 +14,7 @@ use super::lineage::evidence;
 use super::lookup::{LookupError, Lookups};
 use super::{Inspector, Lineage, PreparedInsert};
 use crate::batch::{Head, Sealed, TableRows};
+use crate::clickhouse::await_earlier_attempts;
 use crate::clickhouse::{Client, TargetError};
 use crate::config::Config;
 use crate::delivery::{Answer, Insert, Intent, Rebuilt, Resolution, Verdict};
@@ -102,7 +103,7 @@ impl<'a> Rebuild<'a> {
             );
         }
 
-        let (seen, pin) = (epoch.elapsed(), self.clickhouse.stay());
+        let (seen, pin) = (epoch.elapsed(), self.clickhouse.pin());
         let prepared = self.prepare(&mut sealed, plans).await?;
         pin.check()?;
 
@@ -188,9 +189,7 @@ impl<'a> Rebuild<'a> {
         let intent = self.intent;
         let unsettled = intent.inserts.iter().filter(|insert| !insert.stored);
         let unsettled: Vec<_> = unsettled.map(|insert| insert.table.clone()).collect();
-        self.clickhouse
-            .await_earlier_attempts(&unsettled, intent.batch)
-            .await?;
+        await_earlier_attempts(self.clickhouse, &unsettled, intent.batch).await?;
 
         // The rows of backfill files do not tell their positions.
         let is_from_files = intent.ranges.iter().any(|range| is_position(range.start));

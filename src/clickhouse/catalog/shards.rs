@@ -5,22 +5,22 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::catalog::{Catalog, Entries, Entry, catalog_of, reach_of};
-use super::nodes::{ByNode, Site};
-use super::server::Defaults;
-use super::{ClickHouseError, Client, TargetError, settings};
+use super::entries::{Reach, TableEntries, TableEntry, into_reach, reach_of, read_entries};
+use crate::clickhouse::client::{Defaults, settings};
+use crate::clickhouse::cluster::ByNode;
+use crate::clickhouse::{ClickHouseError, Client, TargetError};
 use crate::sql::expression::{lookup_function, unrepeatable_function};
 use crate::sql::{TableName, definition, quote_text, unquote};
 
-pub struct Spread {
+pub struct Distribution {
     pub cluster: String,
     pub local: TableName,
     /// As SQL. Empty if there is none.
     pub key: String,
-    pub shards: Vec<ShardView>,
+    pub shards: Vec<ShardLayout>,
 }
 
-pub struct ShardView {
+pub struct ShardLayout {
     pub number: u32,
     pub weight: u32,
     /// An insert goes to one of its replicas, and not to each.
@@ -34,22 +34,22 @@ pub struct ShardView {
 pub struct Node {
     pub number: u32,
     pub address: String,
-    pub facts: Arc<Facts>,
+    pub facts: Arc<ServerFacts>,
     /// All that an insert into the local table reaches there.
-    pub catalog: Catalog,
+    pub reach: Reach,
 }
 
 #[derive(Deserialize)]
-pub struct Facts {
+pub struct ServerFacts {
     /// What the server calls itself, whatever the cluster calls it.
     pub server: String,
     #[serde(flatten)]
-    pub(super) defaults: Defaults,
+    pub defaults: Defaults,
 }
 
 /// A row of `system.clusters`.
 #[derive(Deserialize)]
-pub struct Member {
+pub struct ClusterMember {
     shard_num: u32,
     shard_weight: u32,
     #[serde(default)]
@@ -59,32 +59,32 @@ pub struct Member {
 }
 
 /// A Distributed engine's arguments.
-pub struct Declared {
+pub struct DistributedEngine {
     cluster: String,
     local: TableName,
     key: String,
 }
 
-pub struct Cluster {
+pub struct ClusterLayout {
     pub name: String,
-    pub members: Vec<Member>,
-    pub nodes: ByNode<(Arc<Facts>, Catalog)>,
+    pub members: Vec<ClusterMember>,
+    pub nodes: ByNode<(Arc<ServerFacts>, Reach)>,
 }
 
-impl Spread {
+impl Distribution {
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
         self.shards.iter().flat_map(|shard| &shard.nodes)
     }
 }
 
-impl Member {
+impl ClusterMember {
     fn address(&self) -> String {
         format!("{}:{}", self.host_name, self.port)
     }
 }
 
-impl Declared {
-    pub fn of(name: &TableName, entry: &Entry) -> Result<Self, TargetError> {
+impl DistributedEngine {
+    pub fn of(name: &TableName, entry: &TableEntry) -> Result<Self, TargetError> {
         let arguments = definition::engine_arguments(&entry.engine_full);
         let text = |index: usize| {
             let (text, _) = unquote(arguments.get(index)?)?;
@@ -116,14 +116,18 @@ impl Declared {
         }
     }
 
-    pub fn over(self, name: &TableName, cluster: &Cluster) -> Result<Spread, TargetError> {
+    pub fn over(
+        self,
+        name: &TableName,
+        cluster: &ClusterLayout,
+    ) -> Result<Distribution, TargetError> {
         let refuse = |fault: &str, hint: &str| {
             let cluster = &cluster.name;
             let cause =
                 format!("{name} is a Distributed table over the cluster {cluster:?}, {fault}");
             Err(TargetError::unusable(cause, hint))
         };
-        let mut shards = BTreeMap::<u32, ShardView>::new();
+        let mut shards = BTreeMap::<u32, ShardLayout>::new();
         let mut addresses = BTreeSet::new();
         for (number, member) in (1..).zip(&cluster.members) {
             let address = member.address();
@@ -133,7 +137,7 @@ impl Declared {
                 );
                 return refuse(&fault, "Give each shard servers of its own");
             }
-            let shard = shards.entry(member.shard_num).or_insert(ShardView {
+            let shard = shards.entry(member.shard_num).or_insert(ShardLayout {
                 number: member.shard_num,
                 weight: member.shard_weight,
                 replicates_itself: member.internal_replication != 0,
@@ -146,7 +150,7 @@ impl Declared {
                 number,
                 address,
                 facts: facts.clone(),
-                catalog: reach_of(&self.local, all),
+                reach: reach_of(&self.local, all),
             }));
         }
         match shards.len() {
@@ -158,7 +162,7 @@ impl Declared {
                 "and has no sharding key",
                 "Give it one, as in cityHash64(id)",
             ),
-            _ => Ok(Spread {
+            _ => Ok(Distribution {
                 cluster: cluster.name.clone(),
                 local: self.local,
                 key: self.key,
@@ -168,71 +172,71 @@ impl Declared {
     }
 }
 
-impl Client {
-    /// Reads each cluster once, for all the Distributed tables over it.
-    pub(super) async fn add_spreads(&self, entries: &mut Entries) {
-        let mut by_cluster = BTreeMap::<String, Vec<_>>::new();
-        for (name, entry) in entries.iter_mut().filter(|(_, it)| it.is_distributed()) {
-            match Declared::of(name, entry) {
-                Ok(declared) => {
-                    let tables = by_cluster.entry(declared.cluster.clone()).or_default();
-                    tables.push((name, entry, declared));
-                }
-                Err(error) => entry.spread = Some(Err(error)),
+/// Reads each cluster once, for all the Distributed tables over it.
+pub(super) async fn add_distributions(client: &Client, entries: &mut TableEntries) {
+    let mut by_cluster = BTreeMap::<String, Vec<_>>::new();
+    for (name, entry) in entries.iter_mut().filter(|(_, it)| it.is_distributed()) {
+        match DistributedEngine::of(name, entry) {
+            Ok(declared) => {
+                let tables = by_cluster.entry(declared.cluster.clone()).or_default();
+                tables.push((name, entry, declared));
             }
-        }
-        for (cluster, tables) in by_cluster {
-            let locals: Vec<_> = tables.iter().map(|it| it.2.local.clone()).collect();
-            let cluster = self.cluster(cluster, &locals).await;
-            for (name, entry, declared) in tables {
-                entry.spread = Some(match &cluster {
-                    Ok(cluster) => declared.over(name, cluster),
-                    Err(error) => Err(error.clone().into()),
-                });
-            }
+            Err(error) => entry.distribution = Some(Err(error)),
         }
     }
+    for (cluster, tables) in by_cluster {
+        let locals: Vec<_> = tables.iter().map(|it| it.2.local.clone()).collect();
+        let cluster = read_layout(client, cluster, &locals).await;
+        for (name, entry, declared) in tables {
+            entry.distribution = Some(match &cluster {
+                Ok(cluster) => declared.over(name, cluster),
+                Err(error) => Err(error.clone().into()),
+            });
+        }
+    }
+}
 
-    async fn cluster(
-        &self,
-        name: String,
-        locals: &[TableName],
-    ) -> Result<Cluster, ClickHouseError> {
-        let name = self.without_macros(name).await?;
-        let sql = format!(
-            "SELECT * FROM system.clusters WHERE cluster = {} ORDER BY shard_num, replica_num",
-            quote_text(&name)
-        );
-        let (members, mut nodes) = (self.query::<Member>(&sql).await?, ByNode::new());
-        if !members.is_empty() {
-            let (site, sql) = (Site::Cluster(&name), facts_query());
-            let (entries, mut facts) =
-                tokio::try_join!(self.entries(site, locals), self.ask::<Facts>(site, &sql))?;
-            nodes.extend(entries.into_iter().filter_map(|(node, entries)| {
-                let facts = Arc::new(facts.remove(&node)?.pop()?);
-                Some((node, (facts, catalog_of(entries))))
-            }));
-        }
-        Ok(Cluster {
-            name,
-            members,
-            nodes,
-        })
+async fn read_layout(
+    client: &Client,
+    name: String,
+    locals: &[TableName],
+) -> Result<ClusterLayout, ClickHouseError> {
+    let name = without_macros(client, name).await?;
+    let sql = format!(
+        "SELECT * FROM system.clusters WHERE cluster = {} ORDER BY shard_num, replica_num",
+        quote_text(&name)
+    );
+    let (members, mut nodes) = (client.query::<ClusterMember>(&sql).await?, ByNode::new());
+    if !members.is_empty() {
+        let (cluster, sql) = (client.cluster(Some(&name)), facts_query());
+        let (entries, mut facts) = tokio::try_join!(
+            read_entries(cluster, locals),
+            cluster.query::<ServerFacts>(&sql)
+        )?;
+        nodes.extend(entries.into_iter().filter_map(|(node, entries)| {
+            let facts = Arc::new(facts.remove(&node)?.pop()?);
+            Some((node, (facts, into_reach(entries))))
+        }));
     }
+    Ok(ClusterLayout {
+        name,
+        members,
+        nodes,
+    })
+}
 
-    async fn without_macros(&self, mut text: String) -> Result<String, ClickHouseError> {
-        #[derive(Deserialize)]
-        struct Macro {
-            r#macro: String,
-            substitution: String,
-        }
-        if text.contains('{') {
-            for it in self.query::<Macro>("SELECT * FROM system.macros").await? {
-                text = text.replace(&format!("{{{}}}", it.r#macro), &it.substitution);
-            }
-        }
-        Ok(text)
+async fn without_macros(client: &Client, mut text: String) -> Result<String, ClickHouseError> {
+    #[derive(Deserialize)]
+    struct Macro {
+        r#macro: String,
+        substitution: String,
     }
+    if text.contains('{') {
+        for it in client.query::<Macro>("SELECT * FROM system.macros").await? {
+            text = text.replace(&format!("{{{}}}", it.r#macro), &it.substitution);
+        }
+    }
+    Ok(text)
 }
 
 /// It has no scalar subquery, which the wrong server might evaluate.

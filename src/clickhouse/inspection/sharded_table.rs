@@ -1,8 +1,8 @@
 //! A Distributed table as the encoder must see it: its own columns, and its shards' engine and keys.
 
-use super::TargetError;
-use super::assess::describe;
-use super::shards::Spread;
+use super::describe;
+use crate::clickhouse::TargetError;
+use crate::clickhouse::catalog::shards::Distribution;
 use crate::error::Hint;
 use crate::sql::expression::names_read;
 use crate::sql::{Column, DefaultKind, Sharding, Table};
@@ -15,17 +15,21 @@ pub fn is_sent(column: &Column) -> bool {
     )
 }
 
-pub fn over_shards(own: Table, spread: &Spread, has_views: bool) -> Result<Table, TargetError> {
-    let (name, local) = (&own.name, &spread.local);
-    let has_views = has_views || spread.nodes().any(|node| node.catalog.len() > 1);
+pub fn over_shards(
+    own: Table,
+    distribution: &Distribution,
+    has_views: bool,
+) -> Result<Table, TargetError> {
+    let (name, local) = (&own.name, &distribution.local);
+    let has_views = has_views || distribution.nodes().any(|node| node.reach.len() > 1);
     let mut merged: Option<(&str, Table)> = None;
-    for node in spread.nodes() {
-        let Some(entry) = node.catalog.get(local) else {
+    for node in distribution.nodes() {
+        let Some(entry) = node.reach.get(local) else {
             continue;
         };
         let address = node.address.as_str();
-        let theirs = describe(local, entry, &node.catalog, &node.facts.defaults);
-        let columns = columns(&own, &theirs, &spread.key).map_err(|fault| {
+        let theirs = describe(local, entry, &node.reach, &node.facts.defaults);
+        let columns = columns(&own, &theirs, &distribution.key).map_err(|fault| {
             TargetError::unusable(
                 format!("{name} does not match {local} on {address}: {fault}"),
                 Hint::Resumes("Make the two agree,".into()),
@@ -45,9 +49,9 @@ pub fn over_shards(own: Table, spread: &Spread, has_views: bool) -> Result<Table
             server_timezone: own.server_timezone.clone(),
             feeds_partitioned_view: own.feeds_partitioned_view || theirs.feeds_partitioned_view,
             sharding: Some(Sharding {
-                cluster: spread.cluster.clone(),
+                cluster: distribution.cluster.clone(),
                 local: local.clone(),
-                key: spread.key.clone(),
+                key: distribution.key.clone(),
                 has_views,
             }),
             ..theirs

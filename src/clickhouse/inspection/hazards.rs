@@ -1,29 +1,30 @@
 //! The tables that no token makes safe to write twice.
 
-use super::TargetError;
-use super::catalog::{Catalog, Entry, REACH_LIMIT};
-use super::server::Defaults;
-use super::shards::{ShardView, Spread};
 use super::stores::setting;
+use crate::clickhouse::TargetError;
+use crate::clickhouse::catalog::entries::{REACH_LIMIT, Reach, TableEntry};
+use crate::clickhouse::catalog::shards::{Distribution, ShardLayout};
+use crate::clickhouse::client::Defaults;
 use crate::error::{Diagnosis, Hint};
 use crate::sql::TableName;
 
 /// Gives the first thing that defeats the guarantee, here or on a shard, with its cure.
 pub(super) fn check_reach(
     root: &TableName,
-    catalog: &Catalog,
+    reach: &Reach,
     defaults: &Defaults,
 ) -> Result<(), TargetError> {
-    if let Some(hazard) = hazard(root, catalog, defaults) {
+    if let Some(hazard) = hazard(root, reach, defaults) {
         return Err(TargetError::Unusable(hazard));
     }
-    for (name, entry) in catalog {
-        let Some(spread) = &entry.spread else {
+    for (name, entry) in reach {
+        let Some(distribution) = &entry.distribution else {
             continue;
         };
-        let spread = spread.as_ref().map_err(Clone::clone)?;
-        let on_shards = || (spread.shards.iter()).find_map(|it| shard_hazard(name, spread, it));
-        if let Some(hazard) = second_way(name, catalog).or_else(on_shards) {
+        let distribution = distribution.as_ref().map_err(Clone::clone)?;
+        let on_shards =
+            || (distribution.shards.iter()).find_map(|it| shard_hazard(name, distribution, it));
+        if let Some(hazard) = second_way(name, reach).or_else(on_shards) {
             return Err(TargetError::Unusable(hazard));
         }
     }
@@ -31,10 +32,10 @@ pub(super) fn check_reach(
 }
 
 /// A shard gets the token without the views that the rows have passed.
-fn second_way(distributed: &TableName, catalog: &Catalog) -> Option<Diagnosis> {
+fn second_way(distributed: &TableName, reach: &Reach) -> Option<Diagnosis> {
     let mut name = distributed;
-    for _ in 0..catalog.len() {
-        let mut feeders = (catalog.iter()).filter(|(_, it)| it.successors().contains(name));
+    for _ in 0..reach.len() {
+        let mut feeders = (reach.iter()).filter(|(_, it)| it.successors().contains(name));
         let (first, _) = feeders.next()?;
         if let Some((second, _)) = feeders.next() {
             return Some(Diagnosis::new(
@@ -50,8 +51,13 @@ fn second_way(distributed: &TableName, catalog: &Catalog) -> Option<Diagnosis> {
     None
 }
 
-fn shard_hazard(name: &TableName, spread: &Spread, shard: &ShardView) -> Option<Diagnosis> {
-    let (local, number, has_copies) = (&spread.local, shard.number, shard.addresses.len() > 1);
+fn shard_hazard(
+    name: &TableName,
+    distribution: &Distribution,
+    shard: &ShardLayout,
+) -> Option<Diagnosis> {
+    let (local, number, has_copies) =
+        (&distribution.local, shard.number, shard.addresses.len() > 1);
     if has_copies && !shard.replicates_itself {
         return Some(Diagnosis::new(
             format!(
@@ -63,10 +69,10 @@ fn shard_hazard(name: &TableName, spread: &Spread, shard: &ShardView) -> Option<
     }
     shard.nodes.iter().find_map(|node| {
         let is_alone =
-            |entry: &Entry| entry.engine.ends_with("MergeTree") && !entry.is_replicated();
-        let alone = node.catalog.iter().find(|(_, it)| is_alone(it));
+            |entry: &TableEntry| entry.engine.ends_with("MergeTree") && !entry.is_replicated();
+        let alone = node.reach.iter().find(|(_, it)| is_alone(it));
         let fault = match alone.filter(|_| has_copies) {
-            _ if !node.catalog.contains_key(local) => Diagnosis::new(
+            _ if !node.reach.contains_key(local) => Diagnosis::new(
                 format!("{local} does not exist, or the cluster's user cannot see it"),
                 Hint::Resumes("Create it".into()),
             ),
@@ -77,21 +83,21 @@ fn shard_hazard(name: &TableName, spread: &Spread, shard: &ShardView) -> Option<
                 ),
                 "Use a Replicated engine",
             ),
-            None => hazard(local, &node.catalog, &node.facts.defaults)?,
+            None => hazard(local, &node.reach, &node.facts.defaults)?,
         };
         let address = &node.address;
         Some(fault.on(&format!("shard {number} of {name} ({address})")))
     })
 }
 
-fn hazard(root: &TableName, catalog: &Catalog, defaults: &Defaults) -> Option<Diagnosis> {
-    if catalog.len() > REACH_LIMIT {
+fn hazard(root: &TableName, reach: &Reach, defaults: &Defaults) -> Option<Diagnosis> {
+    if reach.len() > REACH_LIMIT {
         return Some(Diagnosis::new(
             format!("an insert into {root} reaches more than {REACH_LIMIT} views and tables"),
             "Drop some views",
         ));
     }
-    catalog.iter().find_map(|(name, entry)| {
+    reach.iter().find_map(|(name, entry)| {
         if entry.is_view() && entry.create_table_query.is_empty() {
             let quoted = name.quoted();
             return Some(Diagnosis::new(
@@ -99,11 +105,7 @@ fn hazard(root: &TableName, catalog: &Catalog, defaults: &Defaults) -> Option<Di
                 format!("GRANT SHOW ON {quoted}"),
             ));
         }
-        if let Some(unseen) = entry
-            .successors()
-            .iter()
-            .find(|it| !catalog.contains_key(it))
-        {
+        if let Some(unseen) = entry.successors().iter().find(|it| !reach.contains_key(it)) {
             return Some(Diagnosis::new(
                 format!(
                     "{name} feeds {unseen}, which does not exist or which this user cannot see"
@@ -122,7 +124,7 @@ fn hazard(root: &TableName, catalog: &Catalog, defaults: &Defaults) -> Option<Di
 }
 
 fn engine_hazard(
-    entry: &Entry,
+    entry: &TableEntry,
     is_root: bool,
     defaults: &Defaults,
 ) -> Option<(String, &'static str)> {
@@ -146,7 +148,7 @@ fn engine_hazard(
             let fault = "is a Buffer table, which acknowledges rows that are only in memory";
             (fault.into(), WRITE_BEHIND)
         }
-        "Distributed" if entry.spread.is_some() => return None,
+        "Distributed" if entry.distribution.is_some() => return None,
         "Distributed" => {
             let fault = "is a Distributed table behind another, where the rows of several shards \
                          would meet under one token";

@@ -1,34 +1,42 @@
 //! One query, asked of the server itself or, through it, of every server of a cluster.
 
+mod catch_up;
+
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+pub use self::catch_up::{await_earlier_attempts, await_rows_of};
 use super::{ClickHouseError, Client};
-use crate::sql::{Table, quote_text};
+use crate::sql::quote_text;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Site<'a> {
-    Here,
-    Cluster(&'a str),
-}
-
-impl<'a> Site<'a> {
-    /// Where the table's parts are.
-    pub fn of(table: &'a Table) -> Self {
-        (table.sharding.as_ref()).map_or(Self::Here, |it| Self::Cluster(&it.cluster))
-    }
+#[derive(Clone, Copy)]
+pub struct Cluster<'a> {
+    client: &'a Client,
+    /// `None` stands for the server in use alone.
+    name: Option<&'a str>,
 }
 
 /// By a server's place in `system.clusters`, from 1. The server itself is 0.
 pub type ByNode<T> = BTreeMap<u32, T>;
 
-impl Client {
+impl<'a> Cluster<'a> {
+    pub(super) fn new(client: &'a Client, name: Option<&'a str>) -> Self {
+        Self { client, name }
+    }
+
+    pub(super) fn is_one_server(self) -> bool {
+        self.name.is_none()
+    }
+
+    pub(super) fn client(self) -> &'a Client {
+        self.client
+    }
+
     /// A server that has no rows gives an empty list, and one that does not answer gives none.
-    pub async fn ask<Row: DeserializeOwned>(
-        &self,
-        site: Site<'_>,
+    pub async fn query<Row: DeserializeOwned>(
+        self,
         sql: &str,
     ) -> Result<ByNode<Vec<Row>>, ClickHouseError> {
         #[derive(Deserialize)]
@@ -36,8 +44,8 @@ impl Client {
             node: u32,
             rows: Vec<String>,
         }
-        let Site::Cluster(cluster) = site else {
-            return Ok([(0, self.query(sql).await?)].into());
+        let Some(cluster) = self.name else {
+            return Ok([(0, self.client.query(sql).await?)].into());
         };
         // Each server packs its rows into one, which shows that it has answered.
         let sql = format!(
@@ -56,7 +64,7 @@ impl Client {
             let rows = rows.iter().map(|row| serde_json::from_str(row));
             Ok((node, rows.collect::<Result<_, _>>().map_err(unreadable)?))
         };
-        let answers = self.for_shards().query(&sql).await?;
+        let answers = self.client.query_shards(&sql).await?;
         answers.into_iter().map(unpack).collect()
     }
 }

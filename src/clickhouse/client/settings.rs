@@ -1,15 +1,34 @@
 //! The query settings that the guarantee depends on.
 
-const TOKENS: &str = "a resend must be recognized by its token";
-const ONE_BLOCK: &str = "an insert must stay one block, or its token changes";
-const WAIT: &str = "an acknowledged insert must be a written one";
-const SHARDS: &str = "each row must reach the shard that its key names";
-const EXACT: &str = "a value must be stored as it was sent, or not at all";
+use SettingConflict::{Ignored, Refused};
+
+/// What weir does with a user's setting that conflicts with its own, and why.
+#[derive(Clone, Copy)]
+pub enum SettingConflict {
+    Refused(&'static str),
+    Ignored(&'static str),
+}
+
+impl SettingConflict {
+    /// `None` if the setting may be passed through with this value.
+    pub fn of(name: &str, value: &str) -> Option<Self> {
+        let fixed = FIXED.iter().find(|it| it.0 == name && it.1 != value);
+        let reserved = || RESERVED.iter().find(|it| it.0 == name).map(|it| it.1);
+        fixed.map(|it| it.2).or_else(reserved)
+    }
+}
+
+const TOKENS: SettingConflict = Refused("a resend must be recognized by its token");
+const ONE_BLOCK: SettingConflict = Refused("an insert must stay one block, or its token changes");
+const WAIT: SettingConflict = Refused("an acknowledged insert must be a written one");
+/// These settings do nothing with a local table, so a profile that sets them is no mistake.
+const SHARDS: SettingConflict = Ignored("each row must reach the shard that its key names");
+const EXACT: SettingConflict = Refused("a value must be stored as it was sent, or not at all");
 
 pub const FOREGROUND: &str = "distributed_foreground_insert";
 
 /// Name, value and reason. Each is sent with every insert, if the server knows it.
-pub const FIXED: &[(&str, &str, &str)] = &[
+pub const FIXED: &[(&str, &str, SettingConflict)] = &[
     ("async_insert", "0", WAIT),
     (FOREGROUND, "1", WAIT),
     ("materialized_views_ignore_errors", "0", WAIT),
@@ -42,7 +61,13 @@ pub const FIXED: &[(&str, &str, &str)] = &[
     ("input_format_allow_errors_ratio", "0", EXACT),
 ];
 
-/// Those of them that decide on a shard whether rows are written, and written once.
+/// The names and values of those of [`FIXED`] that a server knows.
+pub fn fixed_among(known: &[String]) -> impl Iterator<Item = (&str, &str)> {
+    let fixed = FIXED.iter().map(|(name, value, _)| (*name, *value));
+    fixed.filter(|(name, _)| known.iter().any(|known| known == name))
+}
+
+/// The fixed settings that decide on a shard whether rows are written, and written once.
 const ON_SHARDS: [&str; 6] = [
     "async_insert",
     "materialized_views_ignore_errors",
@@ -60,7 +85,7 @@ pub fn contrary() -> String {
 }
 
 /// Names that no value suits, and the reason.
-const RESERVED: &[(&str, &str)] = &[
+const RESERVED: &[(&str, SettingConflict)] = &[
     ("insert_deduplication_token", TOKENS),
     ("query_id", TOKENS),
     ("deduplicate_insert_select", TOKENS),
@@ -76,29 +101,16 @@ const RESERVED: &[(&str, &str)] = &[
     ("offset", WAIT),
     (
         "session_id",
-        "inserts run side by side, which a session forbids",
+        Refused("inserts run side by side, which a session forbids"),
     ),
     (
         "session_timezone",
-        "times are read in the column's zone, or else the server's",
+        Refused("times are read in the column's zone, or else the server's"),
     ),
     ("input_format_native_decode_types_in_binary_format", EXACT),
-    ("query", "weir writes the query"),
-    ("decompress", "WEIR_CLICKHOUSE_COMPRESSION sets it"),
-    ("database", "WEIR_CLICKHOUSE_DATABASE sets it"),
-    ("user", "WEIR_CLICKHOUSE_USER sets it"),
-    ("password", "WEIR_CLICKHOUSE_PASSWORD sets it"),
+    ("query", Refused("weir writes the query")),
+    ("decompress", Refused("WEIR_CLICKHOUSE_COMPRESSION sets it")),
+    ("database", Refused("WEIR_CLICKHOUSE_DATABASE sets it")),
+    ("user", Refused("WEIR_CLICKHOUSE_USER sets it")),
+    ("password", Refused("WEIR_CLICKHOUSE_PASSWORD sets it")),
 ];
-
-/// Why the user's value is left out, if so. These must not be refused: with a local table they do
-/// nothing, so pipelines may have them set.
-pub fn reason_to_ignore(name: &str, value: &str) -> Option<&'static str> {
-    refusal_of_setting(name, value).filter(|reason| *reason == SHARDS)
-}
-
-/// Why a user may not pass this setting through, if so.
-pub fn refusal_of_setting(name: &str, value: &str) -> Option<&'static str> {
-    let fixed = FIXED.iter().find(|it| it.0 == name && it.1 != value);
-    let reserved = || RESERVED.iter().find(|it| it.0 == name).map(|it| it.1);
-    fixed.map(|it| it.2).or_else(reserved)
-}

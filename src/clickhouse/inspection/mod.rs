@@ -1,32 +1,56 @@
-//! From a catalog to what a writer must know of its table, with no IO.
+//! Judging, with no IO, whether a table can take inserts exactly once, and where its token logs stand.
+
+mod hazards;
+mod repeatability;
+mod sharded_table;
+mod stores;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::catalog::{Catalog, Entry};
-use super::hazards::check_reach;
-use super::repeatability::{unrepeatable_view_key, varying_columns};
-use super::server::Defaults;
-use super::sharded_table::over_shards;
-use super::stores::{Store, stores_of};
-use super::{Inspection, TargetError};
+use self::hazards::check_reach;
+use self::repeatability::{unrepeatable_view_key, varying_columns};
+use self::sharded_table::over_shards;
+use self::stores::{Store, stores_of};
+use super::TargetError;
+use super::catalog::entries::{Reach, TableEntry};
+use super::client::Defaults;
 use crate::delivery::{Digest, TargetState};
 use crate::sql::{Table, TableName, definition};
 
+#[derive(Clone, Debug)]
+pub struct Inspection {
+    pub table: Arc<Table>,
+    /// Its `unrepeatable` covers the views' targets. The plan judges the table's own partition key.
+    pub state: TargetState,
+    /// Whether it has views or shards. Either way, a refused insert may have written to another table.
+    pub has_views: bool,
+    /// Whether a view on this server reads the table itself.
+    pub feeds_views: bool,
+    /// Each store that keeps no tokens, with the statement that gives it a token window.
+    pub windowless: Vec<(TableName, String)>,
+    /// The digest is equal on two servers if inserts through both meet the same tokens. The error
+    /// names a store that only this server has.
+    pub token_logs: Result<Digest, TableName>,
+}
+
+/// `reach` has the table and all that an insert into it reaches.
 pub(super) fn assess(
     name: &TableName,
-    catalog: &Catalog,
+    reach: &Reach,
     defaults: &Defaults,
 ) -> Result<Inspection, TargetError> {
-    let root = catalog
+    let root = reach
         .get(name)
         .filter(|root| root.is_view() || !root.columns.is_empty());
     let root = root.ok_or_else(|| TargetError::Missing(name.clone()))?;
-    check_reach(name, catalog, defaults)?;
-    let stores = stores_of(name, catalog, defaults)?;
-    let mut table = describe(name, root, catalog, defaults);
-    if let Some(spread) = root.usable_spread() {
-        table = over_shards(table, spread, catalog.len() > 1)?;
+    check_reach(name, reach, defaults)?;
+    let stores = stores_of(name, reach, defaults)?;
+    let mut table = describe(name, root, reach, defaults);
+    if let Some(distribution) = root.usable_distribution() {
+        table = over_shards(table, distribution, reach.len() > 1)?;
     }
 
     let varying = varying_columns(&table.columns);
@@ -35,7 +59,7 @@ pub(super) fn assess(
     let has_steady_version = table.engine_arguments.first().is_some_and(is_steady)
         && is_steady(&root.sorting_key)
         && sorted.all(|it| !varying.contains(&it.name));
-    let has_views = (table.sharding.as_ref()).map_or(catalog.len() > 1, |it| it.has_views);
+    let has_views = (table.sharding.as_ref()).map_or(reach.len() > 1, |it| it.has_views);
     Ok(Inspection {
         windowless: cures(&stores),
         token_logs: token_logs(&stores),
@@ -44,7 +68,7 @@ pub(super) fn assess(
             idempotent: table.engine.ends_with("ReplacingMergeTree")
                 && has_steady_version
                 && !has_views,
-            unrepeatable: unrepeatable_view_key(catalog, root, &varying),
+            unrepeatable: unrepeatable_view_key(reach, root, &varying),
             time: root.now,
         },
         has_views: has_views || table.sharding.is_some(),
@@ -53,17 +77,12 @@ pub(super) fn assess(
     })
 }
 
-pub(super) fn describe(
-    name: &TableName,
-    entry: &Entry,
-    catalog: &Catalog,
-    defaults: &Defaults,
-) -> Table {
+fn describe(name: &TableName, entry: &TableEntry, reach: &Reach, defaults: &Defaults) -> Table {
     let mut engine_arguments = definition::engine_arguments(&entry.engine_full);
     if entry.is_replicated() {
         engine_arguments.retain(|argument| !argument.starts_with('\''));
     }
-    let parts_rows = |entry: &Entry| !entry.partition_key.is_empty() || entry.is_distributed();
+    let parts_rows = |entry: &TableEntry| !entry.partition_key.is_empty() || entry.is_distributed();
     Table {
         name: name.clone(),
         engine: entry.engine.clone(),
@@ -73,7 +92,7 @@ pub(super) fn describe(
         checks: definition::checks(&entry.create_table_query),
         server_timezone: defaults.timezone.clone(),
         has_ttl: definition::has_ttl(&entry.engine_full),
-        feeds_partitioned_view: (catalog.iter()).any(|(table, it)| table != name && parts_rows(it)),
+        feeds_partitioned_view: (reach.iter()).any(|(table, it)| table != name && parts_rows(it)),
         sharding: None,
     }
 }

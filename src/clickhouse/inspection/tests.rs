@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::assess::assess;
-use super::catalog::{Catalog, Entry};
-use super::replicas::Replica;
-use super::shards::{Cluster, Declared, Facts};
-use super::{Inspection, TargetError};
+use super::{Inspection, TargetError, assess};
+use crate::clickhouse::catalog::entries::{Reach, TableEntry};
+use crate::clickhouse::catalog::replicas::Replica;
+use crate::clickhouse::catalog::shards::{ClusterLayout, DistributedEngine, ServerFacts};
+use crate::clickhouse::client::settings::FOREGROUND;
 use crate::delivery::Digest;
 use crate::sql::{Column, DefaultKind, TableName};
 
@@ -18,26 +18,26 @@ fn name(table: &str) -> TableName {
     TableName::new("shop", table)
 }
 
-fn facts(server: &str) -> Facts {
+fn facts(server: &str) -> ServerFacts {
     let windows = json!({
         "replicated_deduplication_window": "10000",
         "replicated_deduplication_window_seconds": "3600",
     });
     let facts = json!({
-        "server": server, "timezone": "UTC", "known_settings": [super::settings::FOREGROUND],
+        "server": server, "timezone": "UTC", "known_settings": [FOREGROUND],
         "merge_tree": {}, "replicated_merge_tree": windows,
     });
     serde_json::from_value(facts).unwrap()
 }
 
-fn entry(table: &str, uuid: &str, engine_full: &str) -> Entry {
+fn entry(table: &str, uuid: &str, engine_full: &str) -> TableEntry {
     let row = json!({
         "database": "shop", "name": table, "uuid": uuid, "engine_full": engine_full,
         "engine": engine_full.split(['(', ' ']).next(), "as_select": "", "now": 0,
         "create_table_query": "", "partition_key": "", "sorting_key": "id",
         "dependencies_database": [], "dependencies_table": [],
     });
-    let mut entry: Entry = serde_json::from_value(row).unwrap();
+    let mut entry: TableEntry = serde_json::from_value(row).unwrap();
     entry.columns.push(Column {
         name: "id".into(),
         type_name: "UInt64".into(),
@@ -49,7 +49,7 @@ fn entry(table: &str, uuid: &str, engine_full: &str) -> Entry {
     entry
 }
 
-fn replica(uuid: &str, path: &str, birth: Option<&str>) -> Entry {
+fn replica(uuid: &str, path: &str, birth: Option<&str>) -> TableEntry {
     let engine = "ReplicatedMergeTree('/clickhouse/tables/{shard}/orders', '{replica}') \
                   ORDER BY id SETTINGS index_granularity = 8192";
     let mut entry = entry("orders", uuid, engine);
@@ -62,37 +62,37 @@ fn replica(uuid: &str, path: &str, birth: Option<&str>) -> Entry {
     entry
 }
 
-fn changed(mut entry: Entry, change: impl FnOnce(&mut Entry)) -> Entry {
+fn changed(mut entry: TableEntry, change: impl FnOnce(&mut TableEntry)) -> TableEntry {
     change(&mut entry);
     entry
 }
 
-fn read_only(entry: &mut Entry) {
+fn read_only(entry: &mut TableEntry) {
     entry.replica.as_mut().unwrap().is_read_only = true;
 }
 
-fn catalog(table: &str, entry: Entry) -> Catalog {
+fn reach(table: &str, entry: TableEntry) -> Reach {
     [(name(table), Arc::new(entry))].into()
 }
 
-fn look(table: &str, entry: Entry) -> Result<Inspection, TargetError> {
-    assess(&name(table), &catalog(table, entry), &facts("").defaults)
+fn look(table: &str, entry: TableEntry) -> Result<Inspection, TargetError> {
+    assess(&name(table), &reach(table, entry), &facts("").defaults)
 }
 
 /// Each server is its shard's number, and its table unless it is down.
 fn look_through(
     internal_replication: u8,
-    servers: impl IntoIterator<Item = (u32, Option<Entry>)>,
+    servers: impl IntoIterator<Item = (u32, Option<TableEntry>)>,
 ) -> Result<Inspection, TargetError> {
     look_through_with(internal_replication, servers, facts)
 }
 
 fn look_through_with(
     internal_replication: u8,
-    servers: impl IntoIterator<Item = (u32, Option<Entry>)>,
-    facts: impl Fn(&str) -> Facts,
+    servers: impl IntoIterator<Item = (u32, Option<TableEntry>)>,
+    facts: impl Fn(&str) -> ServerFacts,
 ) -> Result<Inspection, TargetError> {
-    let mut cluster = Cluster {
+    let mut cluster = ClusterLayout {
         name: "main".into(),
         members: Vec::new(),
         nodes: [].into(),
@@ -104,12 +104,12 @@ fn look_through_with(
             "internal_replication": internal_replication,
         });
         (cluster.members).push(serde_json::from_value(member).unwrap());
-        let answer = table.map(|it| (node, (Arc::new(facts(&host)), catalog("orders", it))));
+        let answer = table.map(|it| (node, (Arc::new(facts(&host)), reach("orders", it))));
         cluster.nodes.extend(answer);
     }
     let mut all = entry("all", "0", "Distributed('main', 'shop', 'orders', id)");
-    let declared = Declared::of(&name("all"), &all).unwrap();
-    all.spread = Some(declared.over(&name("all"), &cluster));
+    let declared = DistributedEngine::of(&name("all"), &all).unwrap();
+    all.distribution = Some(declared.over(&name("all"), &cluster));
     look("all", all)
 }
 
@@ -212,7 +212,7 @@ fn shards_whose_tokens_would_miss_or_collide_are_refused() {
 fn shards_that_swap_places_or_have_settings_of_their_own_are_noticed() {
     let shards =
         || [1, 2].map(|shard| (shard, Some(entry("orders", "a", "MergeTree ORDER BY id"))));
-    let route = |facts: &dyn Fn(&str) -> Facts| {
+    let route = |facts: &dyn Fn(&str) -> ServerFacts| {
         look_through_with(0, shards(), facts).unwrap().state.stores[0]
             .mark
             .route

@@ -12,7 +12,7 @@ use native_tls::{Certificate, TlsConnector};
 use tokio::sync::watch;
 
 use super::address::Address;
-use super::server::ping;
+use super::ping;
 use crate::secrets::{self, Contents, Identity, Sources};
 
 const TCP_KEEPALIVE: Duration = Duration::from_secs(60);
@@ -45,7 +45,7 @@ pub enum Auth {
 
 /// What does not come from a file.
 #[derive(Clone, Copy)]
-pub struct Manner {
+pub struct ClientOptions {
     pub verify: Verify,
     pub auth: Auth,
     /// `None` compresses unless the host is this machine.
@@ -59,14 +59,14 @@ pub struct Access {
 
 impl Access {
     /// The sources go by the names above. An error names the variable, and holds no secret.
-    pub fn new(sources: Sources, manner: Manner) -> Result<Arc<Self>, String> {
+    pub fn new(sources: Sources, options: ClientOptions) -> Result<Arc<Self>, String> {
         let contents = sources.read()?;
         let access = Arc::new(Self {
             urls: urls(&contents)?,
-            clients: watch::Sender::new(clients(&contents, manner)?),
+            clients: watch::Sender::new(clients(&contents, options)?),
         });
         let follower = access.clone();
-        secrets::watch(sources, contents, move |it| follower.adopt(it, manner));
+        secrets::watch(sources, contents, move |it| follower.adopt(it, options));
         Ok(access)
     }
 
@@ -80,19 +80,19 @@ impl Access {
         self.clients.borrow()[index].clone()
     }
 
-    fn adopt(&self, contents: &Contents, manner: Manner) -> Result<(), String> {
+    fn adopt(&self, contents: &Contents, options: ClientOptions) -> Result<(), String> {
         if urls(contents)? != self.urls {
             return Err("a new address takes a restart".into());
         }
         // A client's connections end with the runtime that made them, so these are thrown away.
-        let on_trial = clients(contents, manner)?;
+        let on_trial = clients(contents, options)?;
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build();
         let pings = futures_util::future::join_all(on_trial.into_iter().map(ping));
         let answers = (runtime.map_err(|error| error.to_string())?).block_on(pings);
         // A server that does not take the new secret yet keeps the old one, and is tried again.
-        let new = clients(contents, manner)?.into_iter().zip(&answers);
+        let new = clients(contents, options)?.into_iter().zip(&answers);
         self.clients.send_modify(|clients| {
             let taken = clients
                 .iter_mut()
@@ -114,7 +114,7 @@ fn urls(contents: &Contents) -> Result<Vec<String>, String> {
     Ok(addresses.map(|it| it.url.into()).collect())
 }
 
-fn clients(contents: &Contents, manner: Manner) -> Result<Vec<Client>, String> {
+fn clients(contents: &Contents, options: ClientOptions) -> Result<Vec<Client>, String> {
     let addresses = addresses(contents)?;
     let is_plain = |address: &Address| address.url.scheme() == "http";
     if let Some(name) = [CA, CERT].iter().find(|it| contents.bytes(it).is_some())
@@ -127,13 +127,13 @@ fn clients(contents: &Contents, manner: Manner) -> Result<Vec<Client>, String> {
     let mut tcp = HttpConnector::new();
     tcp.set_keepalive(Some(TCP_KEEPALIVE));
     tcp.enforce_http(false);
-    let connector = HttpsConnector::from((tcp, tls(contents, manner.verify)?.into()));
+    let connector = HttpsConnector::from((tcp, tls(contents, options.verify)?.into()));
     let pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
         .pool_idle_timeout(IDLE_TIMEOUT)
         .build(connector);
     let base = Client::with_http_client(pool).with_product_info("weir", env!("CARGO_PKG_VERSION"));
     let client = |address: Address| {
-        let compression = match manner.compresses.unwrap_or(!address.is_loopback()) {
+        let compression = match options.compresses.unwrap_or(!address.is_loopback()) {
             true => Compression::Lz4,
             false => Compression::None,
         };
@@ -142,7 +142,7 @@ fn clients(contents: &Contents, manner: Manner) -> Result<Vec<Client>, String> {
             client.with_compression(compression),
             address,
             contents,
-            manner.auth,
+            options.auth,
         )
     };
     addresses.into_iter().map(client).collect()

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::catalog::{Catalog, Entry};
-use super::server::Defaults;
-use super::settings::FOREGROUND;
-use super::shards::{Node, ShardView, Spread};
-use super::{ClickHouseError, TargetError};
+use crate::clickhouse::catalog::entries::{Reach, TableEntry};
+use crate::clickhouse::catalog::shards::{Distribution, Node, ShardLayout};
+use crate::clickhouse::client::Defaults;
+use crate::clickhouse::client::settings::FOREGROUND;
+use crate::clickhouse::{ClickHouseError, TargetError};
 use crate::delivery::{DedupWatermark, Digest, METADATA_LIMIT, Metadata, Shard, StoreState};
 use crate::error::Diagnosis;
 use crate::sql::expression::names_read;
@@ -51,22 +51,22 @@ impl Store {
 
 pub(super) fn stores_of(
     root: &TableName,
-    catalog: &Catalog,
+    reach: &Reach,
     defaults: &Defaults,
 ) -> Result<Vec<Store>, TargetError> {
-    if let Some(table) = read_only_table(catalog) {
+    if let Some(table) = read_only_table(reach) {
         return Err(waiting(format!("{table} is read-only on this replica")));
     }
-    let mut stores = own_stores(catalog, defaults);
+    let mut stores = own_stores(reach, defaults);
     let mut logs = BTreeMap::new();
-    for (name, entry) in catalog {
-        let Some(spread) = entry.usable_spread() else {
+    for (name, entry) in reach {
+        let Some(distribution) = entry.usable_distribution() else {
             continue;
         };
-        require_same_settings(name, spread, defaults)?;
-        let dealing = dealing(entry, spread, route_to(name, catalog));
-        for shard in &spread.shards {
-            for (log, mut store) in shard_stores(name, spread, shard)? {
+        require_same_settings(name, distribution, defaults)?;
+        let shard_choice = shard_choice(entry, distribution, route_to(name, reach));
+        for shard in &distribution.shards {
+            for (log, mut store) in shard_stores(name, distribution, shard)? {
                 let place = format!("shard {} of {name}", shard.number);
                 if let Some(other) = logs.insert(log, place.clone()) {
                     return Err(TargetError::unusable(
@@ -80,9 +80,9 @@ pub(super) fn stores_of(
                 }
                 let mark = &mut store.state.mark;
                 // A table that was created ON CLUSTER has the same UUID on every shard.
-                let (cluster, number) = (&spread.cluster, shard.number);
+                let (cluster, number) = (&distribution.cluster, shard.number);
                 mark.identity = Digest::of(format!("{} {cluster} {number}", mark.identity));
-                mark.route = Digest::of(format!("{} {dealing}", mark.route));
+                mark.route = Digest::of(format!("{} {shard_choice}", mark.route));
                 stores.push(store);
             }
         }
@@ -106,7 +106,7 @@ pub(super) fn stores_of(
 /// A value that the first server has anyway is not sent on, so there the shard's own counts.
 fn require_same_settings(
     name: &TableName,
-    spread: &Spread,
+    distribution: &Distribution,
     own: &Defaults,
 ) -> Result<(), TargetError> {
     if !own.known_settings.iter().any(|it| it == FOREGROUND) {
@@ -118,7 +118,7 @@ fn require_same_settings(
             "Upgrade it, or write to the local tables",
         ));
     }
-    for node in spread.nodes() {
+    for node in distribution.nodes() {
         let mut contrary = node.facts.defaults.contrary_settings.iter();
         if let Some(setting) = contrary.find(|it| !own.contrary_settings.contains(it)) {
             return Err(TargetError::unusable(
@@ -147,9 +147,9 @@ fn waiting(cause: String) -> TargetError {
     ClickHouseError::Waiting(cause).into()
 }
 
-fn read_only_table(catalog: &Catalog) -> Option<&TableName> {
-    let is_read_only = |it: &Entry| it.replica.as_ref().is_some_and(|it| it.is_read_only);
-    (catalog.iter().find(|(_, it)| is_read_only(it))).map(|it| it.0)
+fn read_only_table(reach: &Reach) -> Option<&TableName> {
+    let is_read_only = |it: &TableEntry| it.replica.as_ref().is_some_and(|it| it.is_read_only);
+    (reach.iter().find(|(_, it)| is_read_only(it))).map(|it| it.0)
 }
 
 fn window_setting(is_replicated: bool) -> &'static str {
@@ -160,9 +160,9 @@ fn window_setting(is_replicated: bool) -> &'static str {
 }
 
 /// Those on the catalog's own server.
-fn own_stores(catalog: &Catalog, defaults: &Defaults) -> Vec<Store> {
-    let tables = (catalog.iter()).filter(|(_, it)| it.engine.ends_with("MergeTree"));
-    let store = |(table, entry): (&TableName, &std::sync::Arc<Entry>)| {
+fn own_stores(reach: &Reach, defaults: &Defaults) -> Vec<Store> {
+    let tables = (reach.iter()).filter(|(_, it)| it.engine.ends_with("MergeTree"));
+    let store = |(table, entry): (&TableName, &std::sync::Arc<TableEntry>)| {
         let is_replicated = entry.is_replicated();
         let by_uuid = Digest::of(format!("{} {}", table.quoted(), entry.uuid));
         let log = entry.replica.as_ref().map(|it| it.token_log());
@@ -173,7 +173,7 @@ fn own_stores(catalog: &Catalog, defaults: &Defaults) -> Vec<Store> {
             table: table.clone(),
             mark: DedupWatermark {
                 identity: by_path.unwrap_or(by_uuid),
-                route: route_to(table, catalog),
+                route: route_to(table, reach),
                 window: setting(entry, window_setting(is_replicated), defaults),
                 counter: match is_replicated {
                     true => entry.parts.summed,
@@ -193,27 +193,29 @@ fn own_stores(catalog: &Catalog, defaults: &Defaults) -> Vec<Store> {
 /// Each with the name of its token log within the cluster. Replicas count as one, at their worst.
 fn shard_stores(
     name: &TableName,
-    spread: &Spread,
-    shard: &ShardView,
+    distribution: &Distribution,
+    shard: &ShardLayout,
 ) -> Result<Vec<(String, Store)>, TargetError> {
     let place = format!("shard {} of {name}", shard.number);
     let addresses = shard.addresses.join(", ");
-    let mut writable = (shard.nodes.iter()).filter(|it| read_only_table(&it.catalog).is_none());
+    let mut writable = (shard.nodes.iter()).filter(|it| read_only_table(&it.reach).is_none());
     let Some(first) = writable.next() else {
         return Err(waiting(match shard.nodes.is_empty() {
             true => format!("{place} ({addresses}) is down, or refuses the cluster's user"),
             false => format!("{place} ({addresses}) has only read-only replicas"),
         }));
     };
-    let mut stores = node_stores(first, spread, shard)?;
+    let mut stores = node_stores(first, distribution, shard)?;
     if stores.is_empty() {
-        return Err(TargetError::Unusable(vanishing(&spread.local).on(&place)));
+        return Err(TargetError::Unusable(
+            vanishing(&distribution.local).on(&place),
+        ));
     }
     let tokens = |stores: &[(String, Store)]| {
         Vec::from_iter((stores.iter()).map(|(log, it)| (log.clone(), it.state.mark.route)))
     };
     for node in writable {
-        let others = node_stores(node, spread, shard)?;
+        let others = node_stores(node, distribution, shard)?;
         if tokens(&others) != tokens(&stores) {
             return Err(TargetError::unusable(
                 format!(
@@ -237,8 +239,8 @@ fn shard_stores(
 
 fn node_stores(
     node: &Node,
-    spread: &Spread,
-    shard: &ShardView,
+    distribution: &Distribution,
+    shard: &ShardLayout,
 ) -> Result<Vec<(String, Store)>, TargetError> {
     let on_shard = |Store { mut state, log }| {
         let (log, whereabouts) = match (log, state.window_seconds) {
@@ -261,7 +263,7 @@ fn node_stores(
             }
         };
         state.shard = Some(Shard {
-            cluster: spread.cluster.clone(),
+            cluster: distribution.cluster.clone(),
             number: shard.number,
             node: node.number,
         });
@@ -271,21 +273,21 @@ fn node_stores(
         };
         Ok((log, store))
     };
-    let stores = own_stores(&node.catalog, &node.facts.defaults);
+    let stores = own_stores(&node.reach, &node.facts.defaults);
     let mut stores = (stores.into_iter().map(on_shard)).collect::<Result<Vec<_>, _>>()?;
     stores.sort_by(|left, right| left.0.cmp(&right.0));
     Ok(stores)
 }
 
 /// All that decides which shard gets a row.
-fn dealing(entry: &Entry, spread: &Spread, views: Digest) -> String {
-    let read = names_read(&spread.key);
+fn shard_choice(entry: &TableEntry, distribution: &Distribution, views: Digest) -> String {
+    let read = names_read(&distribution.key);
     let columns = entry.columns.iter().filter(|it| read.contains(&it.name));
     let types: Vec<_> = columns.map(|it| it.type_name.as_str()).collect();
-    let weights: Vec<_> = (spread.shards.iter().map(|it| it.weight.to_string())).collect();
-    let (key, types, weights) = (&spread.key, types.join(","), weights.join(","));
+    let weights: Vec<_> = (distribution.shards.iter().map(|it| it.weight.to_string())).collect();
+    let (key, types, weights) = (&distribution.key, types.join(","), weights.join(","));
     // Its UUID tells a shard's only server from another with the same tables. Its name may change.
-    let sole = spread
+    let sole = distribution
         .shards
         .iter()
         .filter(|it| it.addresses.len() == 1)
@@ -296,7 +298,7 @@ fn dealing(entry: &Entry, spread: &Spread, views: Digest) -> String {
     format!("{views} {key} {types} {weights} {servers}")
 }
 
-pub(super) fn setting(entry: &Entry, name: &str, defaults: &Defaults) -> u64 {
+pub(super) fn setting(entry: &TableEntry, name: &str, defaults: &Defaults) -> u64 {
     let defaults = match entry.is_replicated() {
         true => &defaults.replicated_merge_tree,
         false => &defaults.merge_tree,
@@ -306,16 +308,16 @@ pub(super) fn setting(entry: &Entry, name: &str, defaults: &Defaults) -> u64 {
 }
 
 /// A digest of the views from which rows reach `table`.
-fn route_to(table: &TableName, catalog: &Catalog) -> Digest {
+fn route_to(table: &TableName, reach: &Reach) -> Digest {
     let mut upstream = BTreeSet::from([table]);
-    while let Some((name, _)) = catalog.iter().find(|(name, entry)| {
+    while let Some((name, _)) = reach.iter().find(|(name, entry)| {
         !upstream.contains(name) && entry.successors().iter().any(|it| upstream.contains(it))
     }) {
         upstream.insert(name);
     }
     let views = upstream
         .iter()
-        .filter_map(|name| catalog.get(name))
+        .filter_map(|name| reach.get(name))
         .filter(|it| it.is_view());
     Digest::of(views.map(|view| view.uuid.as_str()).collect::<String>())
 }

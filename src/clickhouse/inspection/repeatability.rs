@@ -3,8 +3,8 @@
 
 use std::collections::BTreeSet;
 
-use super::catalog::{Catalog, Entry};
 use super::sharded_table::is_sent;
+use crate::clickhouse::catalog::entries::{Reach, TableEntry};
 use crate::sql::expression::unrepeatable_function;
 use crate::sql::{Column, DefaultKind, TableName, definition};
 
@@ -16,29 +16,29 @@ pub fn varying_columns(columns: &[Column]) -> Names {
     let columns = (columns.iter())
         .filter(|column| !(column.in_partition_key && column.default_kind == DefaultKind::Default));
     let definitions = columns.map(|it| (it.name.clone(), it.default_expression.as_str()));
-    spread(Names::new(), &definitions.collect::<Vec<_>>())
+    propagate(Names::new(), &definitions.collect::<Vec<_>>())
 }
 
 /// A table or view, the columns that vary on the way to it, and those that it is given.
 type Step = (TableName, Names, Names);
 
 /// Why a view's target may put a resent row into another table partition or shard, if it may.
-pub fn unrepeatable_view_key(catalog: &Catalog, root: &Entry, varying: &Names) -> Option<String> {
-    let after = |catalog: &Catalog, table: &Entry| {
+pub fn unrepeatable_view_key(reach: &Reach, root: &TableEntry, varying: &Names) -> Option<String> {
+    let after = |reach: &Reach, table: &TableEntry| {
         let start = |name| (name, varying.clone(), Names::new());
-        follow(catalog, table.successors().into_iter().map(start).collect())
+        follow(reach, table.successors().into_iter().map(start).collect())
     };
-    after(catalog, root).or_else(|| {
-        let spread = root.usable_spread()?;
-        (spread.nodes()).find_map(|it| after(&it.catalog, it.catalog.get(&spread.local)?))
+    after(reach, root).or_else(|| {
+        let distribution = root.usable_distribution()?;
+        (distribution.nodes()).find_map(|it| after(&it.reach, it.reach.get(&distribution.local)?))
     })
 }
 
-fn follow(catalog: &Catalog, mut pending: Vec<Step>) -> Option<String> {
+fn follow(reach: &Reach, mut pending: Vec<Step>) -> Option<String> {
     let mut visited = BTreeSet::new();
     while let Some(step) = pending.pop() {
         let (name, varying, selected) = step.clone();
-        let Some(entry) = catalog.get(&name).filter(|_| visited.insert(step)) else {
+        let Some(entry) = reach.get(&name).filter(|_| visited.insert(step)) else {
             continue;
         };
         let (definitions, selected) = match entry.is_view() {
@@ -52,7 +52,7 @@ fn follow(catalog: &Catalog, mut pending: Vec<Step>) -> Option<String> {
                 (defaults.collect(), Names::new())
             }
         };
-        let varying = spread(varying, &definitions);
+        let varying = propagate(varying, &definitions);
         let mut key = entry
             .columns
             .iter()
@@ -72,9 +72,9 @@ fn follow(catalog: &Catalog, mut pending: Vec<Step>) -> Option<String> {
     None
 }
 
-fn unrepeatable_on_shards(name: &TableName, entry: &Entry, varying: &Names) -> Option<String> {
-    let spread = entry.usable_spread()?;
-    if let Some(column) = definition::names_in(&spread.key)
+fn unrepeatable_on_shards(name: &TableName, entry: &TableEntry, varying: &Names) -> Option<String> {
+    let distribution = entry.usable_distribution()?;
+    if let Some(column) = definition::names_in(&distribution.key)
         .intersection(varying)
         .next()
     {
@@ -84,12 +84,12 @@ fn unrepeatable_on_shards(name: &TableName, entry: &Entry, varying: &Names) -> O
     }
     let sent = entry.columns.iter().filter(|it| is_sent(it));
     let sent: Names = sent.map(|it| it.name.clone()).collect();
-    let step = (spread.local.clone(), varying.clone(), sent);
-    (spread.nodes()).find_map(|node| follow(&node.catalog, vec![step.clone()]))
+    let step = (distribution.local.clone(), varying.clone(), sent);
+    (distribution.nodes()).find_map(|node| follow(&node.reach, vec![step.clone()]))
 }
 
 /// A view's columns are those that its query gives, unless its author has listed more.
-fn filled_by(view: &Entry) -> Names {
+fn filled_by(view: &TableEntry) -> Names {
     let mentioned = definition::names_in(&view.as_select);
     let columns = view.columns.iter().map(|column| column.name.clone());
     columns
@@ -98,7 +98,7 @@ fn filled_by(view: &Entry) -> Names {
 }
 
 /// Adds every name whose expression varies, or reads a name that does.
-fn spread(mut varying: Names, definitions: &[(String, &str)]) -> Names {
+fn propagate(mut varying: Names, definitions: &[(String, &str)]) -> Names {
     loop {
         let varies = |expression: &str| {
             unrepeatable_function(expression).is_some()

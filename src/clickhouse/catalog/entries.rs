@@ -1,0 +1,263 @@
+//! Reading tables, their views and their parts from ClickHouse's system tables.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::replicas::{Replica, add_replicas};
+use super::shards::Distribution;
+use crate::clickhouse::cluster::{ByNode, Cluster, join};
+use crate::clickhouse::{ClickHouseError, Client, TargetError};
+use crate::sql::{Column, DefaultKind, TableName, definition, is_replicated, quote_text};
+
+/// Of tables and views that one insert may reach.
+pub const REACH_LIMIT: usize = 100;
+
+#[derive(Deserialize)]
+pub struct TableEntry {
+    database: String,
+    name: String,
+    pub uuid: String,
+    pub engine: String,
+    pub engine_full: String,
+    pub create_table_query: String,
+    pub as_select: String,
+    pub partition_key: String,
+    pub sorting_key: String,
+    dependencies_database: Vec<String>,
+    dependencies_table: Vec<String>,
+    pub now: u64,
+    #[serde(skip)]
+    pub columns: Vec<Column>,
+    #[serde(skip)]
+    pub parts: Parts,
+    /// Of a Replicated table, if this user may see it.
+    #[serde(skip)]
+    pub replica: Option<Replica>,
+    /// Of a Distributed table on the server itself. A failure to read it is this table's alone.
+    #[serde(skip)]
+    pub distribution: Option<Result<Distribution, TargetError>>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+pub struct Parts {
+    /// The highest block number. A plain table counts across its partitions.
+    pub highest: u64,
+    /// The blocks of each partition, added up. A replicated table counts in each.
+    pub summed: u64,
+    pub rows: u64,
+}
+
+#[derive(Deserialize)]
+struct PartsRow {
+    database: String,
+    table: String,
+    highest: u64,
+    summed: u64,
+    total_rows: u64,
+}
+
+#[derive(Deserialize)]
+struct ColumnRow {
+    database: String,
+    table: String,
+    name: String,
+    r#type: String,
+    default_kind: String,
+    default_expression: String,
+    position: u64,
+    is_in_partition_key: u8,
+    is_in_sorting_key: u8,
+}
+
+/// A table and all that an insert into it reaches. What the user cannot see is absent.
+pub type Reach = BTreeMap<TableName, Arc<TableEntry>>;
+pub type TableEntries = BTreeMap<TableName, TableEntry>;
+
+/// The part of a catalog of several tables that belongs to one.
+pub fn reach_of(root: &TableName, all: &Reach) -> Reach {
+    let (mut reach, mut pending) = (Reach::new(), vec![root.clone()]);
+    while let Some(name) = pending.pop() {
+        if let Some(entry) = all.get(&name).filter(|_| !reach.contains_key(&name)) {
+            pending.extend(entry.successors());
+            reach.insert(name, entry.clone());
+        }
+    }
+    reach
+}
+
+impl TableEntry {
+    pub fn is_view(&self) -> bool {
+        self.engine == "MaterializedView"
+    }
+
+    pub fn is_replicated(&self) -> bool {
+        is_replicated(&self.engine)
+    }
+
+    pub fn is_distributed(&self) -> bool {
+        self.engine == "Distributed"
+    }
+
+    /// `None` also if it could not be read.
+    pub fn usable_distribution(&self) -> Option<&Distribution> {
+        self.distribution.as_ref()?.as_ref().ok()
+    }
+
+    /// Here or on a shard.
+    pub fn has_rows(&self) -> Result<bool, ClickHouseError> {
+        if let Some(Err(TargetError::ClickHouse(error))) = &self.distribution {
+            return Err(error.clone());
+        }
+        let nodes = self
+            .usable_distribution()
+            .into_iter()
+            .flat_map(Distribution::nodes);
+        let mut behind = nodes.flat_map(|node| node.reach.values());
+        Ok(self.parts.rows > 0 || behind.any(|it| it.parts.rows > 0))
+    }
+
+    /// Where rows go from here: the views that read it, and a view's own target.
+    pub fn successors(&self) -> Vec<TableName> {
+        let readers = self
+            .dependencies_database
+            .iter()
+            .zip(&self.dependencies_table);
+        let readers = readers.map(|(database, name)| TableName::new(database, name));
+        readers
+            .chain(self.is_view().then(|| self.view_target()))
+            .collect()
+    }
+
+    fn view_target(&self) -> TableName {
+        definition::view_target(&self.create_table_query).unwrap_or_else(|| {
+            let inner = match self.uuid.bytes().all(|byte| matches!(byte, b'0' | b'-')) {
+                true => format!(".inner.{}", self.name),
+                false => format!(".inner_id.{}", self.uuid),
+            };
+            TableName::new(&self.database, inner)
+        })
+    }
+}
+
+/// No shard is asked.
+pub(super) async fn read_own_entries(
+    client: &Client,
+    roots: &[TableName],
+) -> Result<TableEntries, ClickHouseError> {
+    let read = read_entries(client.cluster(None), roots).await?.pop_first();
+    Ok(read.map(|it| it.1).unwrap_or_default())
+}
+
+/// Of each server that has answered every query.
+pub(super) async fn read_entries(
+    cluster: Cluster<'_>,
+    roots: &[TableName],
+) -> Result<ByNode<TableEntries>, ClickHouseError> {
+    let mut all: Option<ByNode<TableEntries>> = None;
+    let mut asked: BTreeSet<_> = roots.iter().cloned().collect();
+    let mut wanted = asked.clone();
+    let is_small = |entries: &TableEntries| entries.len() <= REACH_LIMIT * roots.len();
+    while !wanted.is_empty() && all.iter().flat_map(ByNode::values).all(is_small) {
+        let sql = format!(
+            "SELECT database, name, toString(uuid) AS uuid, engine, engine_full, \
+             create_table_query, as_select, partition_key, sorting_key, dependencies_database, \
+             dependencies_table, toUnixTimestamp(now()) AS now FROM system.tables WHERE {}",
+            among("name", &wanted)
+        );
+        let rows = cluster.query::<TableEntry>(&sql).await?;
+        let blank = |node: &u32| (*node, TableEntries::new());
+        let all = all.get_or_insert_with(|| rows.keys().map(blank).collect());
+        let mut next = BTreeSet::new();
+        join(all, rows, |entries, entry| {
+            let name = TableName::new(&entry.database, &entry.name);
+            if wanted.contains(&name) {
+                let successors = entry.successors().into_iter();
+                next.extend(successors.filter(|it| asked.insert(it.clone())));
+                entries.insert(name, entry);
+            }
+        });
+        wanted = next;
+    }
+    let mut all = all.unwrap_or_default();
+    let tables: BTreeSet<_> = all.values().flat_map(TableEntries::keys).cloned().collect();
+    if !tables.is_empty() {
+        let condition = among("table", &tables);
+        add_columns_and_parts(cluster, &condition, &mut all).await?;
+        add_replicas(cluster, &condition, &mut all).await?;
+    }
+    Ok(all)
+}
+
+async fn add_columns_and_parts(
+    cluster: Cluster<'_>,
+    condition: &str,
+    all: &mut ByNode<TableEntries>,
+) -> Result<(), ClickHouseError> {
+    let columns = format!(
+        "SELECT database, table, name, type, default_kind, default_expression, position, \
+         is_in_partition_key, is_in_sorting_key FROM system.columns WHERE {condition}"
+    );
+    let parts = format!(
+        "SELECT database, table, toUInt64(max(top)) AS highest, \
+         toUInt64(sum(top + 1)) AS summed, sum(partition_rows) AS total_rows \
+         FROM (SELECT database, table, max(max_block_number) AS top, \
+         sum(rows) AS partition_rows FROM system.parts WHERE active AND {condition} \
+         GROUP BY database, table, partition_id) GROUP BY database, table"
+    );
+    let (mut columns, parts) = tokio::try_join!(
+        cluster.query::<ColumnRow>(&columns),
+        cluster.query::<PartsRow>(&parts)
+    )?;
+    (columns.values_mut()).for_each(|rows| rows.sort_by_key(|it| it.position));
+    join(all, columns, |entries, row| {
+        if let Some(entry) = entries.get_mut(&TableName::new(&row.database, &row.table)) {
+            entry.columns.push(row.into());
+        }
+    });
+    join(all, parts, |entries, row| {
+        if let Some(entry) = entries.get_mut(&TableName::new(row.database, row.table)) {
+            entry.parts = Parts {
+                highest: row.highest,
+                summed: row.summed,
+                rows: row.total_rows,
+            };
+        }
+    });
+    Ok(())
+}
+
+pub fn into_reach(entries: TableEntries) -> Reach {
+    let entries = entries.into_iter();
+    entries.map(|(name, it)| (name, Arc::new(it))).collect()
+}
+
+/// Two plain lists, which the system tables use to skip other tables. They may match too much.
+pub fn among(name_column: &str, tables: &BTreeSet<TableName>) -> String {
+    let list = |part: fn(&TableName) -> &str| {
+        let quoted: BTreeSet<_> = tables.iter().map(|table| quote_text(part(table))).collect();
+        Vec::from_iter(quoted).join(", ")
+    };
+    let (databases, names) = (list(|it| &it.database), list(|it| &it.name));
+    format!("database IN ({databases}) AND {name_column} IN ({names})")
+}
+
+impl From<ColumnRow> for Column {
+    fn from(row: ColumnRow) -> Self {
+        Self {
+            name: row.name,
+            type_name: row.r#type,
+            default_kind: match row.default_kind.as_str() {
+                "DEFAULT" => DefaultKind::Default,
+                "MATERIALIZED" => DefaultKind::Materialized,
+                "ALIAS" => DefaultKind::Alias,
+                "EPHEMERAL" => DefaultKind::Ephemeral,
+                _ => DefaultKind::None,
+            },
+            default_expression: row.default_expression,
+            in_partition_key: row.is_in_partition_key != 0,
+            in_sorting_key: row.is_in_sorting_key != 0,
+        }
+    }
+}

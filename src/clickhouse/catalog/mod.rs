@@ -1,0 +1,138 @@
+//! Inspecting tables: reading them, their views and their shards from the system tables.
+
+pub(super) mod entries;
+pub(super) mod replicas;
+mod rounds;
+pub(super) mod shards;
+
+use std::sync::Arc;
+
+use self::entries::{REACH_LIMIT, Reach, into_reach, reach_of, read_own_entries};
+pub(super) use self::rounds::Rounds;
+use super::inspection::assess;
+use super::{ClickHouseError, Client, Inspection, TargetError};
+use crate::error::Diagnosis;
+use crate::sql::TableName;
+
+/// The definitions of this many tables are held in memory at once.
+const INSPECTED_AT_ONCE: usize = 250;
+
+/// None of its methods changes anything on the server.
+#[derive(Clone, Copy)]
+pub struct Catalog<'a> {
+    client: &'a Client,
+    rounds: &'a Rounds,
+}
+
+/// What some tables show before anything is written to them.
+#[derive(Default)]
+pub struct Preflight {
+    /// There is one for each table that can never be written.
+    pub hazards: Vec<Diagnosis>,
+    /// A table that has rows, among the tables and those that their views feed. It need not be usable.
+    pub with_rows: Option<TableName>,
+    /// The tables that do not exist, or that this user cannot see.
+    pub unseen: Vec<TableName>,
+}
+
+impl<'a> Catalog<'a> {
+    pub(super) fn new(client: &'a Client, rounds: &'a Rounds) -> Self {
+        Self { client, rounds }
+    }
+
+    pub async fn inspect(self, name: &TableName) -> Result<Inspection, TargetError> {
+        let (pin, defaults) = (self.client.pin(), self.client.defaults().await?);
+        let reach = self.read(std::slice::from_ref(name)).await?;
+        pin.vouch(name, assess(name, &reach, &defaults))
+    }
+
+    /// What `inspect` would give for a Null table with the same columns and views.
+    pub async fn inspect_as_null(self, name: &TableName) -> Result<Inspection, TargetError> {
+        let mut reach = self.read(std::slice::from_ref(name)).await?;
+        if let Some(root) = reach.get_mut(name).and_then(Arc::get_mut) {
+            (root.engine, root.engine_full) = ("Null".into(), "Null".into());
+        }
+        assess(name, &reach, &*self.client.defaults().await?)
+    }
+
+    /// What `inspect` gives for each table, in order, with one set of queries for them all.
+    pub async fn inspect_all(
+        self,
+        names: &[TableName],
+    ) -> Result<Vec<Result<Inspection, TargetError>>, ClickHouseError> {
+        let (pin, mut inspections) = (self.client.pin(), Vec::new());
+        for names in names.chunks(INSPECTED_AT_ONCE) {
+            let (defaults, all) = (
+                self.client.defaults().await?,
+                self.read_in_round(names).await?,
+            );
+            let inspect = |name| pin.vouch(name, assess(name, &reach_of(name, &all), &defaults));
+            inspections.extend(names.iter().map(inspect));
+        }
+        Ok(inspections)
+    }
+
+    pub async fn preflight(self, names: &[TableName]) -> Result<Preflight, ClickHouseError> {
+        let (pin, mut preflight) = (self.client.pin(), Preflight::default());
+        for names in names.chunks(INSPECTED_AT_ONCE) {
+            let (defaults, all) = (self.client.defaults().await?, self.read(names).await?);
+            for name in names {
+                let found = pin.vouch(name, assess(name, &reach_of(name, &all), &defaults));
+                if let Err(TargetError::Unusable(hazard)) = found {
+                    preflight.hazards.push(hazard);
+                }
+            }
+            for (name, entry) in &all {
+                if preflight.with_rows.is_none() && entry.has_rows()? {
+                    preflight.with_rows = Some(name.clone());
+                }
+            }
+            let unseen = names.iter().filter(|name| !all.contains_key(name));
+            preflight.unseen.extend(unseen.cloned());
+        }
+        Ok(preflight)
+    }
+
+    /// Fails if the user may not see the table. The system tables would show it as absent.
+    pub async fn prove_absent(self, name: &TableName) -> Result<(), ClickHouseError> {
+        self.client
+            .execute(&format!("EXISTS TABLE {}", name.quoted()))
+            .await
+    }
+
+    /// Every table of the MergeTree family, Null table or Distributed table that this user can see.
+    pub async fn writable_tables(self) -> Result<Vec<TableName>, ClickHouseError> {
+        let sql = "SELECT database, name FROM system.tables WHERE engine LIKE '%MergeTree' \
+                   OR engine IN ('Null', 'Distributed') ORDER BY database, name";
+        self.client.query(sql).await
+    }
+
+    /// Reads the reach of all the tables, in as many queries as one table takes.
+    async fn read(self, roots: &[TableName]) -> Result<Reach, ClickHouseError> {
+        let mut entries = read_own_entries(self.client, roots).await?;
+        shards::add_distributions(self.client, &mut entries).await;
+        Ok(into_reach(entries))
+    }
+
+    /// The same as [`read`](Self::read), but it shares its queries, and so may have other tables too.
+    async fn read_in_round(self, roots: &[TableName]) -> Result<Arc<Reach>, ClickHouseError> {
+        let (root_count, shared) = self.rounds.join(self.client, roots).await;
+        // Another caller's table may have failed the queries, or have so many views that they were
+        // cut short.
+        let is_doubtful = match &shared {
+            Ok(all) => all.len() > REACH_LIMIT * root_count,
+            Err(error) => error.code().is_some(),
+        };
+        // A round asks no shard, since one that hangs would hold up every caller.
+        let has_shards = shared.as_ref().is_ok_and(|all| {
+            let mut reached = roots
+                .iter()
+                .flat_map(|root| reach_of(root, all).into_values());
+            reached.any(|entry| entry.is_distributed())
+        });
+        if has_shards || (is_doubtful && root_count > roots.len()) {
+            return self.read(roots).await.map(Arc::new);
+        }
+        shared
+    }
+}

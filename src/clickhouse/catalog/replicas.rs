@@ -1,0 +1,109 @@
+//! Which token log in Keeper a Replicated table has, and whether this replica can write to it.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering;
+
+use serde::Deserialize;
+
+use super::entries::{TableEntries, TableEntry};
+use crate::clickhouse::cluster::{ByNode, Cluster, join};
+use crate::clickhouse::{ClickHouseError, Client};
+use crate::sql::{TableName, quote_text};
+
+const UNKNOWN_IDENTIFIER: u32 = 47;
+/// The only one that `system.zookeeper` shows in every version.
+const MAIN_KEEPER: &str = "default";
+
+pub struct Replica {
+    pub keeper: String,
+    pub path: String,
+    pub is_read_only: bool,
+    /// When Keeper created the token log. It tells the table from an earlier one at its path, and
+    /// from one in another Keeper. It is not read on shards.
+    pub birth: Option<String>,
+}
+
+impl Replica {
+    pub fn token_log(&self) -> String {
+        let birth = self.birth.as_deref().unwrap_or_default();
+        format!("{}:{} {birth}", self.keeper, self.path)
+    }
+}
+
+pub(super) async fn add_replicas(
+    cluster: Cluster<'_>,
+    condition: &str,
+    all: &mut ByNode<TableEntries>,
+) -> Result<(), ClickHouseError> {
+    #[derive(Deserialize)]
+    struct Row {
+        database: String,
+        table: String,
+        zookeeper_name: String,
+        zookeeper_path: String,
+        is_readonly: u8,
+    }
+    if !(all.values().flat_map(TableEntries::values)).any(TableEntry::is_replicated) {
+        return Ok(());
+    }
+    let sql = format!(
+        "SELECT database, table, zookeeper_name, zookeeper_path, is_readonly \
+         FROM system.replicas WHERE {condition}"
+    );
+    let Some(rows) = unless_hidden(cluster.query::<Row>(&sql).await)? else {
+        return Ok(());
+    };
+    join(all, rows, |entries, row| {
+        if let Some(entry) = entries.get_mut(&TableName::new(row.database, row.table)) {
+            entry.replica = Some(Replica {
+                keeper: row.zookeeper_name,
+                path: row.zookeeper_path,
+                is_read_only: row.is_readonly != 0,
+                birth: None,
+            });
+        }
+    });
+    match all.values_mut().next() {
+        Some(entries) if cluster.is_one_server() => add_births(cluster.client(), entries).await,
+        _ => Ok(()),
+    }
+}
+
+async fn add_births(client: &Client, entries: &mut TableEntries) -> Result<(), ClickHouseError> {
+    #[derive(Deserialize)]
+    struct Row {
+        path: String,
+        birth: String,
+    }
+    let replicas = entries.values_mut().filter_map(|it| it.replica.as_mut());
+    let replicas: Vec<_> =
+        (replicas.filter(|it| it.keeper == MAIN_KEEPER && !it.is_read_only)).collect();
+    let defaults = client.defaults().await?;
+    if replicas.is_empty() || defaults.hides_keeper.load(Ordering::Relaxed) {
+        return Ok(());
+    }
+    let paths: BTreeSet<_> = replicas.iter().map(|it| quote_text(&it.path)).collect();
+    let sql = format!(
+        "SELECT path, concat(toString(czxid), ' ', toString(toUnixTimestamp(ctime))) AS birth \
+         FROM system.zookeeper WHERE path IN ({}) AND name = 'blocks'",
+        Vec::from_iter(paths).join(", ")
+    );
+    let Some(rows) = unless_hidden(client.query::<Row>(&sql).await)? else {
+        defaults.hides_keeper.store(true, Ordering::Relaxed);
+        return Ok(());
+    };
+    for replica in replicas {
+        let own = rows.iter().find(|row| row.path == replica.path);
+        replica.birth = own.map(|row| row.birth.clone());
+    }
+    Ok(())
+}
+
+/// `None` if this user may not read the system table, or this version lacks a part of it.
+pub fn unless_hidden<T>(answer: Result<T, ClickHouseError>) -> Result<Option<T>, ClickHouseError> {
+    match answer {
+        Err(error) if error.is_denied() || error.is_unknown_table() => Ok(None),
+        Err(error) if error.code() == Some(UNKNOWN_IDENTIFIER) => Ok(None),
+        answer => answer.map(Some),
+    }
+}

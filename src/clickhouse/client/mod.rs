@@ -1,0 +1,274 @@
+//! Queries and inserts, sent to whichever of the configured servers is in use.
+
+pub mod access;
+mod address;
+mod defaults;
+mod insert;
+pub(super) mod settings;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use clickhouse::query::Query;
+use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
+
+use self::access::Access;
+pub(super) use self::defaults::Defaults;
+use self::defaults::DefaultsCache;
+pub use self::insert::{InsertFailure, Lease};
+pub use self::settings::SettingConflict;
+use super::ClickHouseError;
+use super::catalog::{Catalog, Rounds};
+use super::cluster::Cluster;
+use super::failover::{Failover, ServerPin};
+
+const CONCURRENT_QUERIES: usize = 8;
+const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
+/// What `max_query_size` allows beyond the length of the query.
+const QUERY_SIZE_MARGIN: usize = 256 << 10;
+
+#[derive(Clone)]
+pub struct Connection {
+    /// It has no credentials, so it may be printed.
+    pub url: String,
+    pub access: Arc<Access>,
+    pub timeout: Duration,
+    /// The user's own settings for inserts.
+    pub settings: BTreeMap<String, String>,
+}
+
+/// A clone shares everything with the original.
+#[derive(Clone)]
+pub struct Client(Arc<Parts>);
+
+struct Parts {
+    connection: Connection,
+    failover: Failover,
+    defaults: DefaultsCache,
+    rounds: Rounds,
+    queries: Semaphore,
+    /// Queries to shards take turns apart from the others, since a shard that hangs keeps each waiting.
+    shard_queries: Semaphore,
+}
+
+impl Client {
+    pub fn new(connection: Connection) -> Self {
+        let failover = Failover::new(connection.access.urls());
+        Self::with_failover(connection, failover)
+    }
+
+    /// A client that only ever talks to the URL with this index, and shares no state with this one.
+    pub(super) fn probe(&self, index: usize) -> Self {
+        Self::with_failover(self.0.connection.clone(), self.0.failover.probe(index))
+    }
+
+    fn with_failover(connection: Connection, failover: Failover) -> Self {
+        Self(Arc::new(Parts {
+            connection,
+            failover,
+            defaults: DefaultsCache::default(),
+            rounds: Rounds::default(),
+            queries: Semaphore::new(CONCURRENT_QUERIES),
+            shard_queries: Semaphore::new(CONCURRENT_QUERIES),
+        }))
+    }
+
+    pub fn catalog(&self) -> Catalog<'_> {
+        Catalog::new(self, &self.0.rounds)
+    }
+
+    /// The servers of the cluster with this name, or else the server in use alone.
+    pub fn cluster<'a>(&'a self, name: Option<&'a str>) -> Cluster<'a> {
+        Cluster::new(self, name)
+    }
+
+    pub(super) fn failover(&self) -> &Failover {
+        &self.0.failover
+    }
+
+    /// Begins queries whose answers must all come from one server.
+    pub fn pin(&self) -> ServerPin<'_> {
+        self.0.failover.pin()
+    }
+
+    /// The URL of the server in use, without credentials.
+    pub fn url(&self) -> &str {
+        self.0.failover.url()
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.0.connection.timeout
+    }
+
+    pub(super) async fn defaults(&self) -> Result<Arc<Defaults>, ClickHouseError> {
+        self.0.defaults.get(self).await
+    }
+
+    pub(super) fn forget_defaults(&self) {
+        self.0.defaults.clear();
+    }
+
+    /// The rows of a SELECT that has no FORMAT clause, and that should be quick.
+    pub async fn query<Row: DeserializeOwned>(
+        &self,
+        sql: &str,
+    ) -> Result<Vec<Row>, ClickHouseError> {
+        self.rows(&self.0.queries, self.timeout().min(QUERY_TIMEOUT), sql)
+            .await
+    }
+
+    /// The same as [`query`](Self::query), within a time limit of the caller's.
+    pub async fn query_within<Row: DeserializeOwned>(
+        &self,
+        limit: Duration,
+        sql: &str,
+    ) -> Result<Vec<Row>, ClickHouseError> {
+        self.rows(&self.0.queries, limit, sql).await
+    }
+
+    /// The same as [`query`](Self::query), for a SELECT that waits for other servers.
+    pub(super) async fn query_shards<Row: DeserializeOwned>(
+        &self,
+        sql: &str,
+    ) -> Result<Vec<Row>, ClickHouseError> {
+        self.rows(
+            &self.0.shard_queries,
+            self.timeout().min(QUERY_TIMEOUT),
+            sql,
+        )
+        .await
+    }
+
+    /// The answer to a SELECT in a binary format. `None` if it has more than `max_bytes`.
+    pub async fn query_bytes(
+        &self,
+        sql: &str,
+        format: &str,
+        max_bytes: usize,
+    ) -> Result<Option<Vec<u8>>, ClickHouseError> {
+        let _permit = self.0.queries.acquire().await;
+        let mut answer = self.select(sql).fetch_bytes(format)?;
+        let read = async {
+            let mut bytes = Vec::new();
+            while let Some(chunk) = answer.next().await? {
+                if bytes.len() + chunk.len() > max_bytes {
+                    return Ok(None);
+                }
+                bytes.extend_from_slice(&chunk);
+            }
+            Ok(Some(bytes))
+        };
+        within(self.timeout(), read).await
+    }
+
+    /// Runs a statement, but only on the first server, since a table that is made on another would
+    /// not be shared.
+    pub async fn execute(&self, sql: &str) -> Result<(), ClickHouseError> {
+        let first = self
+            .0
+            .connection
+            .access
+            .client(self.0.failover.require_first()?);
+        let query = first.query_raw(sql).with_setting("wait_end_of_query", "1");
+        within(self.timeout(), query.execute()).await
+    }
+
+    /// Sends one block under `token`. If it is cancelled, the block may still be written, unless its
+    /// last byte had not left.
+    pub async fn insert(
+        &self,
+        statement: &str,
+        block: &[Bytes],
+        token: &str,
+        lease: Lease,
+    ) -> Result<(), InsertFailure> {
+        let defaults = self.defaults().await.map_err(InsertFailure::incomplete)?;
+        let open = |query: &str| {
+            let timeout = Some(self.timeout());
+            let request = self
+                .http()
+                .insert_formatted_with(query)
+                .with_timeouts(timeout, timeout);
+            let users =
+                (self.0.connection.settings.iter()).map(|(name, value)| (&**name, &**value));
+            let query_size = (statement.len() + QUERY_SIZE_MARGIN).to_string();
+            let own = [
+                ("max_query_size", query_size.as_str()),
+                ("insert_deduplication_token", token),
+                ("query_id", token),
+                ("wait_end_of_query", "1"),
+            ];
+            let fixed = settings::fixed_among(&defaults.known_settings);
+            (users.chain(fixed).chain(own)).fold(request, |request, (name, value)| {
+                request.with_setting(name, value)
+            })
+        };
+        insert::send_leased(open, statement, block, lease).await
+    }
+
+    pub async fn ping(&self) -> Result<(), ClickHouseError> {
+        ping(self.http()).await
+    }
+
+    /// Whether the server takes this setting from this user, with this value.
+    pub async fn try_setting(&self, name: &str, value: &str) -> Result<(), ClickHouseError> {
+        let query = self.http().query_raw("SELECT 1").with_setting(name, value);
+        within(QUERY_TIMEOUT, query.execute()).await
+    }
+
+    fn http(&self) -> clickhouse::Client {
+        self.0.connection.access.client(self.0.failover.index())
+    }
+
+    fn select(&self, sql: &str) -> Query {
+        (self.http().query_raw(sql))
+            .with_setting("output_format_json_quote_64bit_integers", "0")
+            .with_setting("wait_end_of_query", "1")
+            // Whatever the user's profile says, an answer is from every shard, and merged.
+            .with_setting("skip_unavailable_shards", "0")
+            .with_setting("distributed_group_by_no_merge", "0")
+            .with_setting(
+                "max_query_size",
+                (sql.len() + QUERY_SIZE_MARGIN).to_string(),
+            )
+    }
+
+    async fn rows<Row: DeserializeOwned>(
+        &self,
+        permits: &Semaphore,
+        limit: Duration,
+        sql: &str,
+    ) -> Result<Vec<Row>, ClickHouseError> {
+        let _permit = permits.acquire().await;
+        let body = within(
+            limit,
+            self.select(sql).fetch_bytes("JSONEachRow")?.collect(),
+        )
+        .await?;
+        let text = String::from_utf8_lossy(&body);
+        let rows = serde_json::Deserializer::from_str(&text).into_iter();
+        rows.collect::<Result<_, _>>().map_err(|error| {
+            ClickHouseError::Unreachable(format!("the answer is not the JSON asked for ({error})"))
+        })
+    }
+}
+
+async fn ping(http: clickhouse::Client) -> Result<(), ClickHouseError> {
+    within(PING_TIMEOUT, http.query_raw("SELECT 1").execute()).await
+}
+
+async fn within<T>(
+    limit: Duration,
+    request: impl Future<Output = clickhouse::error::Result<T>>,
+) -> Result<T, ClickHouseError> {
+    match tokio::time::timeout(limit, request).await {
+        Ok(result) => Ok(result?),
+        Err(_) => Err(ClickHouseError::Unreachable(format!(
+            "{limit:?} have passed"
+        ))),
+    }
+}

@@ -1,0 +1,82 @@
+//! The tables that weir creates for itself when it first needs them.
+
+use std::time::Instant;
+
+use bytes::Bytes;
+use tokio::sync::watch;
+
+use super::{Client, Inspection, TargetError};
+use crate::delivery::Digest;
+use crate::error::Hint;
+use crate::sql::TableName;
+
+/// The definition of such a table. The user chooses its name.
+pub struct OwnTable {
+    pub ddl: &'static str,
+    pub name_in_ddl: &'static str,
+    pub purpose: &'static str,
+    /// What a user who may not create it is told to do.
+    pub hint: &'static str,
+}
+
+impl OwnTable {
+    pub async fn inspect_or_create(
+        &self,
+        client: &Client,
+        name: &TableName,
+    ) -> Result<Inspection, TargetError> {
+        match client.catalog().inspect(name).await {
+            Err(TargetError::Missing(_)) => self.create(client, name).await?,
+            inspected => return inspected,
+        }
+        client.catalog().inspect(name).await
+    }
+
+    /// Writes rows outside any batch, and creates the table if need be. The rows must be harmless to
+    /// write twice or late, so that any token and any lease will do.
+    pub async fn write(
+        &self,
+        client: &Client,
+        name: &TableName,
+        statement: &str,
+        rows: Bytes,
+        token_prefix: &str,
+    ) -> Result<(), TargetError> {
+        // Only an inspection shows whether a table may be written through the server in use.
+        if client.failover().has_several_urls() {
+            self.inspect_or_create(client, name).await?;
+        }
+        let rows = [rows];
+        let write = || async {
+            let token = format!("weir/{token_prefix}/{}", Digest(fastrand::u64(..)));
+            let (_holder, lease) = watch::channel(Instant::now() + client.timeout() * 10);
+            let written = client.insert(statement, &rows, &token, lease).await;
+            written.map_err(|failure| failure.error)
+        };
+        match write().await {
+            Err(error) if error.is_unknown_table() => {
+                self.create(client, name).await?;
+                Ok(write().await?)
+            }
+            written => Ok(written?),
+        }
+    }
+
+    async fn create(&self, client: &Client, name: &TableName) -> Result<(), TargetError> {
+        let (ddl, purpose) = (
+            self.ddl.replacen(self.name_in_ddl, &name.quoted(), 1),
+            self.purpose,
+        );
+        match client.execute(&ddl).await {
+            Ok(()) => {
+                tracing::info!("created {name} for {purpose}");
+                Ok(())
+            }
+            Err(error) if error.is_transient() => Err(error.into()),
+            Err(error) => Err(TargetError::unusable(
+                format!("weir cannot create {name} for {purpose} ({error})"),
+                Hint::Resumes(self.hint.into()),
+            )),
+        }
+    }
+}
