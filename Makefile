@@ -18,7 +18,8 @@ demo: tools ## Kill weir in mid-delivery on real servers, then apply a changelog
 test: tools ## Run the tests on real servers; ARGS=blocking picks some by name
 	@$(STACK) install prometheus
 	cargo test --locked --no-run
-	$(STACK) with cargo test --locked --no-fail-fast -- --test-threads $(TEST_THREADS) $(ARGS)
+	$(STACK) with cargo test --locked --no-fail-fast -- --test-threads $(TEST_THREADS) \
+	  $(if $(WEIR_TEST_CORPUS),--include-ignored) $(ARGS)
 
 test-cdc: tools ## Compare ClickHouse with real PostgreSQL, MySQL and MongoDB behind real connectors
 	@$(SOURCES) install

@@ -1,7 +1,6 @@
-//! Other projects' test files, from the directory in `WEIR_TEST_CORPUS`. They are not part of this
-//! project, so without that variable each test here says that it has nothing to read.
+//! Replays other projects' test files from the directory in `WEIR_TEST_CORPUS`. The files are not
+//! part of this project, so these tests are ignored unless `make test` finds that variable set.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
@@ -12,19 +11,13 @@ use crate::format::Format;
 struct Corpus(PathBuf);
 
 impl Corpus {
-    fn open() -> Option<Self> {
-        let directory = std::env::var_os("WEIR_TEST_CORPUS").filter(|it| !it.is_empty());
-        if directory.is_none() {
-            // Unlike `eprintln!`, this shows for a test that passes.
-            let thread = std::thread::current();
-            let name = thread.name().unwrap_or_default();
-            writeln!(
-                std::io::stderr(),
-                "{name} checks nothing: WEIR_TEST_CORPUS is not set"
-            )
-            .unwrap();
-        }
-        directory.map(|it| Self(it.into()))
+    fn open() -> Self {
+        let directory = std::env::var_os("WEIR_TEST_CORPUS").filter(|path| !path.is_empty());
+        Self(
+            directory
+                .expect("WEIR_TEST_CORPUS must name the corpus")
+                .into(),
+        )
     }
 
     fn text(&self, file: &str) -> String {
@@ -87,8 +80,9 @@ const PRODUCTS: [&str; 10] = [
 const SHOWN: &str = "id, name, description, weight";
 
 #[test]
+#[ignore = "needs WEIR_TEST_CORPUS, a directory of other projects' test files"]
 fn products() {
-    let Some(corpus) = Corpus::open() else { return };
+    let corpus = Corpus::open();
     let mut fewer = PRODUCTS.map(|line| line.replace("3.14", "5.17")).to_vec();
     fewer.drain(1..3);
     let all = PRODUCTS.map(str::to_owned).to_vec();
@@ -129,8 +123,9 @@ fn products() {
 }
 
 #[test]
+#[ignore = "needs WEIR_TEST_CORPUS, a directory of other projects' test files"]
 fn all_types_with_a_schema_that_is_partly_wrong() {
-    let Some(corpus) = Corpus::open() else { return };
+    let corpus = Corpus::open();
     let file: Value =
         serde_json::from_str(&corpus.text("flink-cdc/debezium-data-schema-include.json")).unwrap();
     let records = ["expected_snapshot", "expected_binlog"]
@@ -162,8 +157,9 @@ fn all_types_with_a_schema_that_is_partly_wrong() {
 }
 
 #[test]
+#[ignore = "needs WEIR_TEST_CORPUS, a directory of other projects' test files"]
 fn all_types_from_debezium_and_canal() {
-    let Some(corpus) = Corpus::open() else { return };
+    let corpus = Corpus::open();
     let columns = "_id Int32, pt Decimal(2, 1), _serial UInt64, _numeric Nullable(Decimal(8, 3)), _fixed Decimal(40, 3), _date Date, \
         _datetime DateTime('UTC'), _datetime3 DateTime64(3, 'UTC'), _datetime6 DateTime64(6, 'UTC'), _time Time, _year UInt16, \
         _varbin String, _enum String, _set String, _bin String, _big_decimal Decimal(38, 10), _document String";
@@ -194,8 +190,9 @@ fn all_types_from_debezium_and_canal() {
 }
 
 #[test]
+#[ignore = "needs WEIR_TEST_CORPUS, a directory of other projects' test files"]
 fn schema_changes() {
-    let Some(corpus) = Corpus::open() else { return };
+    let corpus = Corpus::open();
     let mut pipe = Pipe::new(
         &state("_id Int32, v1 String, v2 Nullable(Int32)", "_id"),
         options(Format::Canal),
@@ -212,8 +209,9 @@ fn schema_changes() {
 }
 
 #[test]
+#[ignore = "needs WEIR_TEST_CORPUS, a directory of other projects' test files"]
 fn mongodb_events() {
-    let Some(corpus) = Corpus::open() else { return };
+    let corpus = Corpus::open();
     let columns =
         "_id String, created_at Int64, created_by String, tags Array(String), updated_at Int64";
     let mut pipe = Pipe::new(&state(columns, "_id"), options(Format::DebeziumMongodb));
@@ -246,8 +244,9 @@ fn mongodb_events() {
 }
 
 #[test]
+#[ignore = "needs WEIR_TEST_CORPUS, a directory of other projects' test files"]
 fn extended_json_types() {
-    let Some(corpus) = Corpus::open() else { return };
+    let corpus = Corpus::open();
     let columns = "id String, created_time Int64, updated_time Int64, deleted_time Int64, register_time Int64, double_nan Float64, \
         double_inf Float64, double_ninf Float64, double_zero Float64, decimal Decimal(3, 2), decimal_nan Float64, undefined Nullable(String), uuid UUID";
     let (key, document) = corpus.pairs("paimon/bson-alltype.txt").remove(0);
@@ -263,8 +262,9 @@ fn extended_json_types() {
 }
 
 #[test]
+#[ignore = "needs WEIR_TEST_CORPUS, a directory of other projects' test files"]
 fn customers() {
-    let Some(corpus) = Corpus::open() else { return };
+    let corpus = Corpus::open();
     let mut pipe = Pipe::new(
         &state("id Int32, first_name String, last_name String", "id"),
         keyed_by(Format::Debezium, "id"),
@@ -291,8 +291,9 @@ fn customers() {
 }
 
 #[test]
+#[ignore = "needs WEIR_TEST_CORPUS, a directory of other projects' test files"]
 fn upserts() {
-    let Some(corpus) = Corpus::open() else { return };
+    let corpus = Corpus::open();
     let columns = "ID Int32, firstName String, age UInt8, height Float32, weight UInt16";
     let mut pipe = Pipe::new(&state(columns, "ID"), options(Format::Upsert));
     assert_eq!(
@@ -311,8 +312,9 @@ fn upserts() {
 }
 
 #[test]
+#[ignore = "needs WEIR_TEST_CORPUS, a directory of other projects' test files"]
 fn flattened_rows() {
-    let Some(corpus) = Corpus::open() else { return };
+    let corpus = Corpus::open();
     let mut pipe = Pipe::new(
         &history("id Int32, order_date Date, _source_table String, _source_position UInt64"),
         options(Format::DebeziumFlat),
