@@ -6,8 +6,7 @@
 
 use std::mem;
 
-/// Small in tests, so that they all cross pages.
-const PAGE_BYTES: usize = if cfg!(test) { 512 } else { 64 << 10 };
+const PAGE_BYTES: usize = 64 << 10;
 /// Below it a buffer grows as a `Vec` does, since a table may have thousands that stay small.
 const MIN_MANAGED_BYTES: usize = PAGE_BYTES / 128;
 /// A short string is copied in a fixed size, and then cut.
@@ -126,13 +125,15 @@ mod tests {
 
     /// Of any size up to three pages, and mostly small.
     fn record(rng: &mut fastrand::Rng) -> Vec<u8> {
-        let most = [8, 8, 8, 40, 40, 3 * PAGE_BYTES][rng.usize(..6)];
+        let most = [64, 64, 64, 12, 12].map(|share| PAGE_BYTES / share);
+        let most = most.get(rng.usize(..6)).copied().unwrap_or(3 * PAGE_BYTES);
         vec![rng.u8(..); rng.usize(..most)]
     }
 
     #[test]
     fn pages_hold_the_kept_records_whole_and_waste_little() {
-        for seed in 0..50 {
+        let mut full_pages = 0;
+        for seed in 0..20 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let [mut buffer, mut later] = [(); 2].map(|()| Buffer::default());
             let (mut expected, mut ends) = (Vec::new(), BTreeSet::from([0]));
@@ -151,28 +152,33 @@ mod tests {
                     buffer.append(&mem::take(&mut later));
                 }
             }
+            full_pages += buffer.full.len();
             let mut end = 0;
             for page in &buffer.full {
                 end += page.len();
                 assert!(!page.is_empty() && ends.contains(&end), "seed {seed}");
                 assert!(page.capacity() - page.len() <= PAGE_BYTES / 8);
             }
-            assert_eq!(Vec::from_iter(buffer.into_pages().flatten()), expected);
+            assert!(
+                Vec::from_iter(buffer.into_pages()).concat() == expected,
+                "seed {seed}"
+            );
         }
+        assert!(full_pages > 200, "{full_pages}");
     }
 
     #[test]
     fn arrays_count_on_across_pages() {
-        let mut buffer = Buffer::default();
-        for length in 0..500 {
+        let (mut buffer, arrays) = (Buffer::default(), PAGE_BYTES as u64 / 2);
+        for length in 0..arrays {
             buffer.end_array(length);
             assert_eq!(buffer.last_array_length(), length);
             buffer.keep();
             assert_eq!(buffer.last_array_length(), length);
         }
         assert!(buffer.full.len() > 2);
-        assert_eq!(buffer.rebase_offsets(7), 7 + 499 * 250);
-        let ends = (0..500_u64).flat_map(|it| (7 + it * (it + 1) / 2).to_le_bytes());
+        assert_eq!(buffer.rebase_offsets(7), 7 + arrays * (arrays - 1) / 2);
+        let ends = (0..arrays).flat_map(|it| (7 + it * (it + 1) / 2).to_le_bytes());
         assert!(buffer.into_pages().flatten().eq(ends));
     }
 }

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::scalar::push_string;
+use super::push_string;
 
 pub const TYPE: &str = "LowCardinality(String)";
 /// For fewer, the work of the server is not worth saving.

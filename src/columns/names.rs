@@ -1,15 +1,14 @@
-use rustc_hash::FxHashMap;
+//! Finds a column or a tuple element by the name of a field.
 
-use crate::json::PlainKey;
+use rustc_hash::FxHashMap;
 
 /// The keys that one kind of object may have: a row, a named tuple or a Nested element.
 #[derive(Debug)]
 pub struct FieldNames {
     /// What goes before an unknown key when it is reported, such as `address.`.
     pub prefix: String,
-    /// Where this object's `len() + 1` entries start in an encoder's guesses.
-    pub first_guess: usize,
-    list: Vec<PlainKey>,
+    /// Numbers the lists of one table from 0, so that a decoder can keep state for each.
+    pub id: usize,
     texts: Vec<String>,
     exact: FxHashMap<String, usize>,
     /// `None` where two names differ only in letter case.
@@ -17,7 +16,7 @@ pub struct FieldNames {
 }
 
 impl FieldNames {
-    pub fn new(prefix: String, first_guess: usize, list: Vec<String>) -> Self {
+    pub fn new(id: usize, prefix: String, list: Vec<String>) -> Self {
         let mut exact = FxHashMap::default();
         let mut folded = FxHashMap::default();
         for (index, name) in list.iter().enumerate() {
@@ -31,8 +30,7 @@ impl FieldNames {
         }
         Self {
             prefix,
-            first_guess,
-            list: list.iter().map(|name| PlainKey::new(name)).collect(),
+            id,
             texts: list,
             exact,
             folded,
@@ -41,12 +39,7 @@ impl FieldNames {
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.list.len()
-    }
-
-    #[inline]
-    pub fn spelling(&self, index: usize) -> Option<&PlainKey> {
-        self.list.get(index)
+        self.texts.len()
     }
 
     #[inline]

@@ -1,9 +1,11 @@
 //! Exact reading of decimal numbers, never through a float.
 
+use std::fmt;
+
 use ethnum::U256;
 
 use super::BadValue;
-use crate::json::PlainNumber;
+use super::native::push_integer;
 
 pub const POWERS_OF_TEN: [u64; 20] = {
     let mut powers = [1; 20];
@@ -17,6 +19,75 @@ pub const POWERS_OF_TEN: [u64; 20] = {
 
 /// Beyond what the digits of the largest record could cancel.
 const MAX_EXPONENT: i64 = 1 << 40;
+
+/// An exact number whose digits fit 64 bits. An integer has no decimals.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ShortDecimal {
+    pub negative: bool,
+    /// All digits, as if there were no point.
+    pub digits: u64,
+    /// How many of the digits follow the point.
+    pub decimals: usize,
+}
+
+impl ShortDecimal {
+    /// Parses a short number without an exponent in one pass. [`Number`] parses any other.
+    #[inline]
+    fn parse(text: &[u8]) -> Option<Self> {
+        let (negative, rest) = split_sign(text);
+        if rest.len() > 19 || matches!(rest, b"" | b".") {
+            return None;
+        }
+        let (mut digits, mut decimals) = (0, None);
+        for (at, byte) in rest.iter().enumerate() {
+            match byte {
+                b'0'..=b'9' => digits = digits * 10 + u64::from(byte - b'0'),
+                b'.' if decimals.is_none() => decimals = Some(rest.len() - at - 1),
+                _ => return None,
+            }
+        }
+        Some(Self {
+            negative,
+            digits,
+            decimals: decimals.unwrap_or(0),
+        })
+    }
+
+    /// Returns the nearest float, if both the digits and the power of ten are exact as floats. The
+    /// division then rounds only once.
+    #[inline(always)]
+    pub fn to_float(self) -> Option<f64> {
+        let power = *POWERS_OF_TEN.get(self.decimals)?;
+        let magnitude = (self.digits < 1 << 53).then(|| self.digits as f64 / power as f64)?;
+        Some(if self.negative { -magnitude } else { magnitude })
+    }
+}
+
+impl From<i64> for ShortDecimal {
+    #[inline]
+    fn from(integer: i64) -> Self {
+        Self {
+            negative: integer < 0,
+            digits: integer.unsigned_abs(),
+            decimals: 0,
+        }
+    }
+}
+
+impl fmt::Display for ShortDecimal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut buffer = itoa::Buffer::new();
+        let (digits, decimals) = (buffer.format(self.digits), self.decimals);
+        if self.negative {
+            f.write_str("-")?;
+        }
+        if decimals == 0 {
+            return f.write_str(digits);
+        }
+        let (whole, fraction) = digits.split_at(digits.len().saturating_sub(decimals));
+        write!(f, "{whole:0>1}.{fraction:0>decimals$}")
+    }
+}
 
 /// A number as written: `[sign] digits [. digits] [e [sign] digits]`.
 pub struct Number<'a> {
@@ -154,7 +225,7 @@ impl FixedPoint {
 
     /// `None` leaves the decision to `write`.
     #[inline(always)]
-    pub fn plain_units(&self, number: PlainNumber) -> Option<i64> {
+    pub fn units(&self, number: ShortDecimal) -> Option<i64> {
         let shift = (self.scale as usize).checked_sub(number.decimals)?;
         let units = number.digits.checked_mul(*POWERS_OF_TEN.get(shift)?)?;
         let (most, bits) = match number.negative {
@@ -166,7 +237,7 @@ impl FixedPoint {
 
     #[inline]
     pub fn write(&self, text: &[u8], out: &mut Vec<u8>) -> Result<(), BadValue> {
-        if let Some(units) = PlainNumber::parse(text).and_then(|it| self.plain_units(it)) {
+        if let Some(units) = ShortDecimal::parse(text).and_then(|number| self.units(number)) {
             push_integer(out, units, self.bytes);
             return Ok(());
         }
@@ -195,26 +266,6 @@ impl FixedPoint {
         }
         Ok(())
     }
-}
-
-/// Both operands are exact as floats, so the division rounds just once.
-#[inline(always)]
-pub fn plain_float(number: PlainNumber) -> Option<f64> {
-    let power = *POWERS_OF_TEN.get(number.decimals)?;
-    let magnitude = (number.digits < 1 << 53).then(|| number.digits as f64 / power as f64)?;
-    Some(if number.negative {
-        -magnitude
-    } else {
-        magnitude
-    })
-}
-
-/// The low 1, 2, 4 or 8 bytes. Writing all eight takes neither a branch nor a call to `memcpy`.
-#[inline(always)]
-pub fn push_integer(out: &mut Vec<u8>, value: i64, bytes: usize) {
-    let end = out.len() + bytes;
-    out.extend_from_slice(&value.to_le_bytes());
-    out.truncate(end);
 }
 
 /// The value of 1 to 19 digits, which always fits.

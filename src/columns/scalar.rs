@@ -2,14 +2,12 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use jiter::Peek;
 use rustc_hash::FxHashMap;
 
-use super::BadValue;
-use super::number::{FixedPoint, Number, plain_float, push_integer};
-use super::time::{Dates, Durations, Instants};
-use crate::encode::error::{EncodeError, EncodeResult};
-use crate::json::JsonReader;
+use super::native::{push_integer, push_string};
+use super::number::{FixedPoint, Number};
+use super::time::{ALL_DAYS, Dates, Durations, Instants};
+use super::{BadValue, Value};
 
 #[derive(Clone, Copy)]
 pub enum Literal<'a> {
@@ -19,16 +17,6 @@ pub enum Literal<'a> {
 }
 
 impl<'a> Literal<'a> {
-    #[inline]
-    pub fn read(reader: &'a mut JsonReader, peek: Peek) -> EncodeResult<Self> {
-        Ok(match peek {
-            Peek::String => Self::Text(reader.known_str()?),
-            Peek::True | Peek::False => Self::Bool(reader.known_bool(peek)?),
-            Peek::Array | Peek::Object | Peek::Null => return Err(wrong_kind(reader, peek)),
-            _ => Self::Number(reader.known_number(peek)?),
-        })
-    }
-
     #[inline]
     fn text(self) -> &'a [u8] {
         match self {
@@ -46,15 +34,6 @@ impl<'a> Literal<'a> {
             Self::Bool(false) | Self::Text("false") => b"0",
             _ => self.text(),
         }
-    }
-}
-
-/// Broken JSON is reported as that, since no change to the column would cure it.
-#[cold]
-pub fn wrong_kind(reader: &mut JsonReader, peek: Peek) -> Box<EncodeError> {
-    match reader.skip(peek) {
-        Ok(_) => BadValue::WRONG_KIND.into(),
-        Err(error) => error.into(),
     }
 }
 
@@ -94,51 +73,87 @@ impl Scalar {
         }
     }
 
-    /// Appends the announced value. The usual pairs of type and spelling take a short way.
+    #[inline]
+    pub fn is_numeric(&self) -> bool {
+        matches!(
+            self,
+            Self::FixedPoint(_) | Self::Float32 | Self::Float64 | Self::BFloat16
+        )
+    }
+
+    /// Appends a typed value.
     #[inline(always)]
-    pub fn read(&self, reader: &mut JsonReader, peek: Peek, out: &mut Vec<u8>) -> EncodeResult {
-        match (self, peek) {
-            (Self::String, Peek::String) => push_string(out, reader.known_str()?.as_bytes()),
-            (Self::FixedPoint(numbers), _) => {
-                match reader.try_plain_number(
-                    #[inline(always)]
-                    |number| numbers.plain_units(number),
-                ) {
-                    Some(units) => push_integer(out, units, numbers.bytes),
-                    None => return self.read_any_spelling(reader, peek, out),
-                }
+    pub fn write_value(&self, value: Value, out: &mut Vec<u8>) -> Result<(), BadValue> {
+        match (self, value) {
+            (Self::FixedPoint(numbers), Value::Decimal(number))
+                if let Some(units) = numbers.units(number) =>
+            {
+                push_integer(out, units, numbers.bytes);
             }
-            (Self::Float64, _) => match reader.try_plain_number(plain_float) {
-                Some(value) => out.extend_from_slice(&value.to_le_bytes()),
-                None => return self.read_any_spelling(reader, peek, out),
-            },
-            (Self::Instant(instants), Peek::String) => {
-                push_integer(
-                    out,
-                    instants.read(Literal::Text(reader.known_str()?))?,
-                    instants.bytes,
-                );
+            (Self::Bool | Self::FixedPoint(FixedPoint { bytes: 1, .. }), Value::Bool(flag)) => {
+                out.push(flag.into());
             }
-            (Self::Bool, Peek::True | Peek::False) => out.push(reader.known_bool(peek)?.into()),
-            _ => return self.read_any_spelling(reader, peek, out),
+            _ => self.convert(value, out)?,
         }
         Ok(())
     }
 
     #[inline(never)]
-    fn read_any_spelling(
-        &self,
-        reader: &mut JsonReader,
-        peek: Peek,
-        out: &mut Vec<u8>,
-    ) -> EncodeResult {
-        if matches!((self, peek), (Self::String, Peek::Object | Peek::Array)) {
-            push_string(out, reader.skip(peek)?);
-            return Ok(());
-        }
-        Ok(self.write(Literal::read(reader, peek)?, out)?)
+    fn convert(&self, value: Value, out: &mut Vec<u8>) -> Result<(), BadValue> {
+        let count = match (self, value) {
+            (Self::Date(dates), Value::Days(days)) => dates.of_days(days)?,
+            (Self::Date(dates), Value::Instant(count, unit)) => dates.of_count(count, unit)?,
+            (Self::Date(dates), Value::Infinity { negative }) => dates.bound(negative),
+            (Self::Instant(instants), Value::Instant(count, unit)) => {
+                instants.of_count(count, unit)?
+            }
+            (Self::Instant(instants), Value::Infinity { negative }) => instants.bound(negative),
+            (Self::Duration(durations), Value::Duration(count, unit)) => {
+                durations.of_count(count, unit)?
+            }
+            (_, Value::Days(count) | Value::Instant(count, _) | Value::Duration(count, _))
+                if self.is_numeric() =>
+            {
+                return self.write(
+                    Literal::Number(itoa::Buffer::new().format(count).as_bytes()),
+                    out,
+                );
+            }
+            (_, Value::Decimal(_)) => {
+                return self.write(Literal::Number(value.print(&mut [0; 64])?.as_bytes()), out);
+            }
+            (_, Value::Bool(flag)) => return self.write(Literal::Bool(flag), out),
+            (_, Value::Text(text)) => return self.write(Literal::Text(text), out),
+            (_, Value::Number(digits)) => {
+                return self.write(Literal::Number(digits.as_bytes()), out);
+            }
+            (Self::String | Self::FixedString(_), Value::Bytes(bytes)) => {
+                return self.write_bytes(bytes, out);
+            }
+            (Self::FixedString(16), Value::Uuid(uuid)) => {
+                return self.write_bytes(uuid.as_bytes(), out);
+            }
+            (Self::Uuid, Value::Bytes(bytes)) => {
+                let uuid = uuid::Uuid::from_slice(bytes)
+                    .map_err(|_| BadValue("it does not have 16 bytes"))?;
+                return self.convert(Value::Uuid(uuid), out);
+            }
+            (_, Value::Bytes(_)) => return Err(BadValue("it is binary")),
+            // So many days show as a count, which would be read as seconds.
+            (Self::Instant(_), Value::Days(days)) if !ALL_DAYS.contains(&days) => {
+                return Err(BadValue::OUT_OF_RANGE);
+            }
+            (Self::Instant(_), Value::Days(_))
+            | (Self::String | Self::FixedString(_) | Self::Uuid, _) => {
+                return self.write(Literal::Text(value.print(&mut [0; 64])?), out);
+            }
+            _ => return Err(BadValue::WRONG_KIND),
+        };
+        push_integer(out, count, self.bytes());
+        Ok(())
     }
 
+    /// Appends a value that is given as text, which is parsed according to this type.
     pub fn write(&self, literal: Literal, out: &mut Vec<u8>) -> Result<(), BadValue> {
         match (self, literal) {
             (Self::FixedPoint(numbers), _) => numbers.write(literal.numeral(), out)?,
@@ -298,27 +313,4 @@ fn push_padded(out: &mut Vec<u8>, text: &[u8], length: usize) -> Result<(), BadV
     out.extend_from_slice(text);
     out.resize(out.len() + padding, 0);
     Ok(())
-}
-
-#[inline(always)]
-pub fn push_string(out: &mut Vec<u8>, text: &[u8]) {
-    push_varint(out, text.len());
-    out.extend_from_slice(text);
-}
-
-#[inline(always)]
-pub fn push_varint(out: &mut Vec<u8>, mut value: usize) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
-}
-
-/// A count, and the bytes after it.
-pub fn split_varint(bytes: &[u8]) -> Option<(usize, &[u8])> {
-    let length = bytes.iter().take(9).position(|byte| *byte < 0x80)? + 1;
-    let (digits, rest) = bytes.split_at(length);
-    let fold = |value: usize, byte: &u8| value << 7 | usize::from(byte & 0x7F);
-    Some((digits.iter().rfold(0, fold), rest))
 }

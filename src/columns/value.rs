@@ -1,14 +1,20 @@
 //! The typed values that a decoder hands to a column.
 
 use std::fmt::{self, Write};
+use std::io;
 
 use base64::engine::general_purpose::STANDARD;
 use jiff::SignedDuration;
 use jiff::civil::Date;
 
+use super::ShortDecimal;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Value<'a> {
     Null,
+    Bool(bool),
+    /// An integer or a decimal of up to 64 bits. `Number` holds any other.
+    Decimal(ShortDecimal),
     Text(&'a str),
     /// Digits, or a word such as `NaN`.
     Number(&'a str),
@@ -21,6 +27,17 @@ pub enum Value<'a> {
     Infinity {
         negative: bool,
     },
+}
+
+impl Value<'_> {
+    /// Prints a number, a time or a UUID without allocating.
+    pub(super) fn print(self, buffer: &mut [u8]) -> Result<&str, BadValue> {
+        let mut cursor = io::Cursor::new(&mut *buffer);
+        io::Write::write_fmt(&mut cursor, format_args!("{self}"))
+            .map_err(|_| BadValue::OUT_OF_RANGE)?;
+        let length = cursor.position() as usize;
+        str::from_utf8(&buffer[..length]).map_err(|_| BadValue::WRONG_KIND)
+    }
 }
 
 /// A second's fraction, by its number of digits.
@@ -60,6 +77,8 @@ impl fmt::Display for Value<'_> {
         };
         match *self {
             Self::Null => f.write_str("null"),
+            Self::Bool(flag) => flag.fmt(f),
+            Self::Decimal(number) => number.fmt(f),
             Self::Text(text) | Self::Number(text) => f.write_str(text),
             Self::Bytes(bytes) => base64::display::Base64Display::new(bytes, &STANDARD).fmt(f),
             Self::Uuid(uuid) => uuid.fmt(f),

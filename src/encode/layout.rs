@@ -8,6 +8,7 @@ use jiff::tz::TimeZone;
 use super::UnusableTable;
 use super::cdc::column::CdcColumn;
 use super::column_map::{ColumnMap, MappedColumn, mapped_path};
+use super::json::object::ObjectKeys;
 use super::json::shortcut::Shortcut;
 use super::lineage::Lineage;
 use crate::columns::{ColumnNode, FieldNames, NodeCompiler, UnknownZone};
@@ -33,6 +34,8 @@ pub struct Layout {
     pub least_row_bytes: usize,
     /// For each buffer.
     pub holds_offsets: Vec<bool>,
+    /// The keys of each kind of JSON object in a row, by `FieldNames::id`.
+    pub object_keys: Vec<ObjectKeys>,
     pub guess_count: usize,
     pub zones: BTreeMap<String, TimeZone>,
 }
@@ -390,6 +393,7 @@ impl LayoutBuilder {
         }
         let (list, targets): (_, Vec<_>) = self.fields.into_iter().unzip();
         let fields = self.compiler.names(String::new(), list);
+        let (object_keys, guess_count) = ObjectKeys::of_lists(&self.compiler.name_lists);
         let slot_bytes =
             |slot: &Slot| slot.node.least_bytes() + usize::from(slot.missing.is_some());
         Layout {
@@ -409,7 +413,8 @@ impl LayoutBuilder {
             targets,
             column_map: self.column_map,
             holds_offsets: self.compiler.holds_offsets,
-            guess_count: self.compiler.guess_count,
+            object_keys,
+            guess_count,
             zones: self.compiler.zones,
         }
     }

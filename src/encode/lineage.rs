@@ -2,7 +2,7 @@
 
 use super::error::{EncodeError, EncodeResult, Problem};
 use super::json::writer::RowWriter;
-use crate::columns::{Array, BadValue, ColumnNode, Literal, Scalar, Unit, push_integer};
+use crate::columns::{Array, BadValue, ColumnNode, Scalar, Unit, Value};
 use crate::json::JsonReader;
 use crate::record::Record;
 
@@ -116,34 +116,25 @@ impl RowWriter<'_> {
     }
 
     pub fn count(&mut self, node: &ColumnNode, count: i64) -> EncodeResult {
-        let mut digits = itoa::Buffer::new();
-        let digits = digits.format(count).as_bytes();
-        self.with_scalar(node, |scalar, out| {
-            scalar.write(Literal::Number(digits), out)
-        })
-        .map_err(|bad_value| Box::<EncodeError>::from(bad_value).with_value(digits))
+        (node.write(Value::Decimal(count.into()), self.buffers))
+            .map(drop)
+            .map_err(|bad_value| with_number(bad_value, count))
     }
 
+    /// A column that is not a time gets the count of `unit` milliseconds.
     fn timestamp(&mut self, node: &ColumnNode, milliseconds: i64, unit: i64) -> EncodeResult {
-        let Some(Scalar::Instant(instants)) = node.scalar() else {
+        if !matches!(node.scalar(), Some(Scalar::Instant(_))) {
             return self.count(node, milliseconds.div_euclid(unit));
-        };
-        self.with_scalar(node, |_, out| {
-            push_integer(
-                out,
-                instants.of_count(milliseconds, Unit::Millis)?,
-                instants.bytes,
-            );
-            Ok(())
-        })
-        .map_err(|bad_value| {
-            Box::<EncodeError>::from(bad_value).with_value(milliseconds.to_string().as_bytes())
-        })
+        }
+        (node.write(Value::Instant(milliseconds, Unit::Millis), self.buffers))
+            .map(drop)
+            .map_err(|bad_value| with_number(bad_value, milliseconds))
     }
 
     pub fn bytes(&mut self, node: &ColumnNode, bytes: &[u8]) -> EncodeResult {
         self.spend(bytes.len())?;
-        self.with_scalar(node, |scalar, out| scalar.write_bytes(bytes, out))
+        (node.open_scalar(self.buffers))
+            .and_then(|(scalar, out)| scalar.write_bytes(bytes, out))
             .map_err(|bad_value| Box::<EncodeError>::from(bad_value).with_value(bytes))
     }
 
@@ -180,7 +171,7 @@ impl RowWriter<'_> {
             for (node, bytes) in [(names, Some(name)), (values, value)] {
                 match (node, bytes) {
                     (Some(node), Some(bytes)) => self.bytes(node, bytes)?,
-                    (Some(node), None) => self.zero(node),
+                    (Some(node), None) => node.write_zero(self.buffers),
                     (None, _) => {}
                 }
             }
@@ -196,4 +187,9 @@ impl RowWriter<'_> {
         self.buffers[array.offsets].end_array(length);
         outcome
     }
+}
+
+#[cold]
+pub fn with_number(bad_value: BadValue, number: i64) -> Box<EncodeError> {
+    Box::<EncodeError>::from(bad_value).with_value(number.to_string().as_bytes())
 }

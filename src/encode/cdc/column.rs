@@ -3,12 +3,12 @@
 use jiter::Peek;
 
 use super::version::Version;
-use crate::columns::{BadValue, ColumnNode, Literal, Scalar, Unit, Value};
+use crate::columns::{BadValue, ColumnNode, Scalar, Unit, Value};
 use crate::encode::VersionSource;
 use crate::encode::error::refusal::Refusal;
 use crate::encode::error::{EncodeError, EncodeResult, Problem};
 use crate::encode::json::writer::RowWriter;
-use crate::encode::lineage::Lineage;
+use crate::encode::lineage::{Lineage, with_number};
 use crate::format::{Encoding, Image, Snapshot, Source, is_placeholder};
 use crate::json::Json;
 
@@ -211,13 +211,8 @@ impl RowWriter<'_> {
     }
 
     fn flag(&mut self, node: &ColumnNode, flag: bool) -> EncodeResult {
-        Ok(self.with_scalar(node, |scalar, out| match scalar {
-            Scalar::FixedPoint(numbers) if numbers.bytes == 1 => {
-                out.push(flag.into());
-                Ok(())
-            }
-            _ => scalar.write(Literal::Bool(flag), out),
-        })?)
+        node.write(Value::Bool(flag), self.buffers)?;
+        Ok(())
     }
 
     fn version(
@@ -237,19 +232,17 @@ impl RowWriter<'_> {
             change: row.change,
             is_new_row: row.op.adds(),
         };
-        self.with_scalar(node, |scalar, out| {
-            if let (8, Some(number)) = (scalar.bytes(), version.number(8)) {
-                out.extend_from_slice(&number.as_u64().to_le_bytes());
-                return Ok(());
-            }
-            let number = version.number(scalar.bytes());
-            let number = number.ok_or(BadValue("a version has no room for so high an offset"))?;
-            out.extend_from_slice(&number.to_le_bytes()[..scalar.bytes()]);
-            Ok(())
-        })
-        .map_err(|bad_value| {
-            Box::<EncodeError>::from(bad_value).with_value(row.offset.to_string().as_bytes())
-        })
+        let (scalar, out) = node.open_scalar(self.buffers)?;
+        if let (8, Some(number)) = (scalar.bytes(), version.number(8)) {
+            out.extend_from_slice(&number.as_u64().to_le_bytes());
+            return Ok(());
+        }
+        let Some(number) = version.number(scalar.bytes()) else {
+            let too_high = BadValue("a version has no room for so high an offset");
+            return Err(with_number(too_high, row.offset));
+        };
+        out.extend_from_slice(&number.to_le_bytes()[..scalar.bytes()]);
+        Ok(())
     }
 
     /// It is written once for each row of the record.

@@ -181,7 +181,9 @@ impl RowWriter<'_> {
         let outcome = self.decoded(&slot.node, ValueEncoding { declared, stated }, reader, peek);
         match outcome.map_err(|error| error.in_column(slot.column))? {
             true => {}
-            false if matches!(slot.node, ColumnNode::Nullable { .. }) => self.zero(&slot.node),
+            false if matches!(slot.node, ColumnNode::Nullable { .. }) => {
+                slot.node.write_zero(self.buffers)
+            }
             // A column that cannot hold NULL treats it as a missing field.
             false => return Ok(()),
         }

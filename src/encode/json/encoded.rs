@@ -1,13 +1,9 @@
 //! Takes one value of a changelog into the buffers of its node, undoing the connector's encoding.
 
-use std::fmt::Write;
-
 use jiter::Peek;
 
 use super::writer::{RowWriter, blame};
-use crate::columns::{
-    ALL_DAYS, BadValue, ColumnNode, Literal, Number, Scalar, Value, push_integer,
-};
+use crate::columns::{BadValue, ColumnNode, Number, Scalar, Value};
 use crate::encode::error::EncodeResult;
 use crate::encode::error::refusal::Refusal;
 use crate::format::{Encoding, could_be_base64};
@@ -55,7 +51,7 @@ impl RowWriter<'_> {
         peek: Peek,
     ) -> EncodeResult {
         if !self.decoded(node, reading, reader, peek)? {
-            self.zero(node);
+            node.write_zero(self.buffers);
         }
         Ok(())
     }
@@ -165,9 +161,9 @@ impl RowWriter<'_> {
                 &duration
             }
             (Encoding::Undeclared, Scalar::Date(_)) => &Encoding::Days,
-            (Encoding::Undeclared, _) if !is_numeric(scalar) => &Encoding::Plain,
+            (Encoding::Undeclared, _) if !scalar.is_numeric() => &Encoding::Plain,
             (Encoding::Days | Encoding::Instant(_) | Encoding::Duration(_), _)
-                if is_numeric(scalar) =>
+                if scalar.is_numeric() =>
             {
                 &Encoding::Plain
             }
@@ -213,16 +209,8 @@ impl RowWriter<'_> {
 
     /// Appends a decoded value to a `T` or `Nullable(T)`.
     pub fn store(&mut self, node: &ColumnNode, value: Value) -> EncodeResult {
-        let mut text = std::mem::take(&mut self.scratch.text);
-        let mut growth = 0;
-        self.with_scalar(node, |scalar, out| {
-            let start = out.len();
-            write_value(scalar, value, &mut text, out)?;
-            growth = out.len() - start;
-            Ok(())
-        })?;
-        self.scratch.text = text;
-        self.spend(growth)
+        let added = node.write(value, self.buffers)?;
+        self.spend(added)
     }
 }
 
@@ -244,17 +232,10 @@ fn is_as_written(
         && match node.scalar() {
             Some(Scalar::String | Scalar::Bool | Scalar::Uuid | Scalar::Enum(_)) => true,
             Some(scalar) => {
-                is_numeric(scalar) && reader.rest().first().is_some_and(u8::is_ascii_digit)
+                scalar.is_numeric() && reader.rest().first().is_some_and(u8::is_ascii_digit)
             }
             None => false,
         }
-}
-
-fn is_numeric(scalar: &Scalar) -> bool {
-    matches!(
-        scalar,
-        Scalar::FixedPoint(_) | Scalar::Float32 | Scalar::Float64 | Scalar::BFloat16
-    )
 }
 
 fn is_time(scalar: &Scalar) -> bool {
@@ -270,8 +251,8 @@ fn special_text(scalar: &Scalar, text: &str) -> Option<Value<'static>> {
         (Scalar::Date(_) | Scalar::Instant(_), _) if text.starts_with("0000-00-00") => {
             Some(Value::Null)
         }
-        (_, "POSITIVE_INFINITY") if is_numeric(scalar) => Some(Value::Number("inf")),
-        (_, "NEGATIVE_INFINITY") if is_numeric(scalar) => Some(Value::Number("-inf")),
+        (_, "POSITIVE_INFINITY") if scalar.is_numeric() => Some(Value::Number("inf")),
+        (_, "NEGATIVE_INFINITY") if scalar.is_numeric() => Some(Value::Number("-inf")),
         _ => None,
     }
 }
@@ -291,7 +272,7 @@ fn refuse_ambiguity(scalar: &Scalar, encoding: &Encoding, json: Json) -> Result<
         {
             Err(Refusal::MayBeWrapped)
         }
-        _ if is_numeric(scalar)
+        _ if scalar.is_numeric()
             && *encoding == Encoding::Undeclared
             && json.text().is_some_and(|it| could_be_base64(&it)) =>
         {
@@ -299,59 +280,4 @@ fn refuse_ambiguity(scalar: &Scalar, encoding: &Encoding, json: Json) -> Result<
         }
         _ => Ok(()),
     }
-}
-
-fn write_value(
-    scalar: &Scalar,
-    value: Value,
-    text: &mut String,
-    out: &mut Vec<u8>,
-) -> Result<(), BadValue> {
-    let count = match (scalar, value) {
-        (Scalar::Date(dates), Value::Days(days)) => dates.of_days(days)?,
-        (Scalar::Date(dates), Value::Instant(count, unit)) => dates.of_count(count, unit)?,
-        (Scalar::Date(dates), Value::Infinity { negative }) => dates.bound(negative),
-        (Scalar::Instant(instants), Value::Instant(count, unit)) => {
-            instants.of_count(count, unit)?
-        }
-        (Scalar::Instant(instants), Value::Infinity { negative }) => instants.bound(negative),
-        (Scalar::Duration(durations), Value::Duration(count, unit)) => {
-            durations.of_count(count, unit)?
-        }
-        (_, Value::Days(count) | Value::Instant(count, _) | Value::Duration(count, _))
-            if is_numeric(scalar) =>
-        {
-            return scalar.write(
-                Literal::Number(itoa::Buffer::new().format(count).as_bytes()),
-                out,
-            );
-        }
-        (_, Value::Text(text)) => return scalar.write(Literal::Text(text), out),
-        (_, Value::Number(digits)) => return scalar.write(Literal::Number(digits.as_bytes()), out),
-        (Scalar::String | Scalar::FixedString(_), Value::Bytes(bytes)) => {
-            return scalar.write_bytes(bytes, out);
-        }
-        (Scalar::FixedString(16), Value::Uuid(uuid)) => {
-            return scalar.write_bytes(uuid.as_bytes(), out);
-        }
-        (Scalar::Uuid, Value::Bytes(bytes)) => {
-            let uuid =
-                uuid::Uuid::from_slice(bytes).map_err(|_| BadValue("it does not have 16 bytes"))?;
-            return write_value(scalar, Value::Uuid(uuid), text, out);
-        }
-        (_, Value::Bytes(_)) => return Err(BadValue("it is binary")),
-        // So many days show as a count, which would be read as seconds.
-        (Scalar::Instant(_), Value::Days(days)) if !ALL_DAYS.contains(&days) => {
-            return Err(BadValue::OUT_OF_RANGE);
-        }
-        (Scalar::Instant(_), Value::Days(_))
-        | (Scalar::String | Scalar::FixedString(_) | Scalar::Uuid, _) => {
-            text.clear();
-            write!(text, "{value}").map_err(|_| BadValue::WRONG_KIND)?;
-            return scalar.write(Literal::Text(text), out);
-        }
-        _ => return Err(BadValue::WRONG_KIND),
-    };
-    push_integer(out, count, scalar.bytes());
-    Ok(())
 }

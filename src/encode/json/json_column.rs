@@ -6,8 +6,9 @@ use rustc_hash::FxHashSet;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::canonical;
+use super::scalar::{read_literal, wrong_kind};
 use super::writer::{WRONG_TUPLE_LENGTH, bad_map_key, blame};
-use crate::columns::{BadValue, ColumnNode, Literal, Scalar, TypedPaths, wrong_kind};
+use crate::columns::{BadValue, ColumnNode, Literal, Scalar, TypedPaths};
 use crate::encode::MAX_BYTES_OF_RECORD;
 use crate::encode::error::{EncodeError, EncodeResult, Problem};
 use crate::json::{JsonError, JsonReader, MAX_NESTING, ReaderScratch};
@@ -210,7 +211,7 @@ impl JsonScratch {
         match peek {
             Peek::Object => self.document(None, reader, depth),
             Peek::Array => self.elements(|_| None, reader, depth).map(drop),
-            _ => match Literal::read(reader, peek)? {
+            _ => match read_literal(reader, peek)? {
                 Literal::Number(text) if !fast_float2::parse(text).is_ok_and(f64::is_finite) => {
                     Err(BadValue("a JSON column holds only finite numbers").into())
                 }
@@ -299,7 +300,7 @@ impl JsonScratch {
             reader.skip(peek)?
         } else {
             self.typed_value.clear();
-            scalar.write(Literal::read(reader, peek)?, &mut self.typed_value)?;
+            scalar.write(read_literal(reader, peek)?, &mut self.typed_value)?;
             &self.typed_value
         };
         canonical::write(scalar, value, &mut self.text).map_err(|_| BadValue::OUT_OF_RANGE)?;

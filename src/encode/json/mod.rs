@@ -7,6 +7,7 @@ pub mod json_column;
 pub mod nested;
 pub mod object;
 pub mod row;
+mod scalar;
 pub mod shortcut;
 #[cfg(test)]
 mod tests;

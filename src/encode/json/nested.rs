@@ -3,8 +3,9 @@
 use jiter::Peek;
 
 use super::row::pass_over;
+use super::scalar::wrong_kind;
 use super::writer::{RowWriter, blame};
-use crate::columns::{Array, ColumnNode, wrong_kind};
+use crate::columns::{Array, ColumnNode};
 use crate::encode::error::{EncodeError, EncodeResult, Problem};
 use crate::encode::layout::{FieldTarget, Layout, NestedGroup, Slot};
 use crate::json::JsonReader;
@@ -66,7 +67,7 @@ impl RowWriter<'_> {
         for (index, slot, array) in arrays(layout, group) {
             if !self.scratch.filled[index] {
                 self.spend(array.least_element_bytes.saturating_mul(length as usize))?;
-                (0..length).for_each(|_| self.zero(&array.element));
+                (0..length).for_each(|_| array.element.write_zero(self.buffers));
                 self.buffers[array.offsets].end_array(length);
                 self.end_slot(index, slot, true);
             }
@@ -134,7 +135,7 @@ impl RowWriter<'_> {
             if !frame.is_some_and(|frame| self.scratch.seen[frame + position])
                 && let Some((.., array)) = self.open_array(layout, *member)
             {
-                self.zero(&array.element);
+                array.element.write_zero(self.buffers);
             }
         }
         self.scratch.seen.truncate(given + group.members.len());

@@ -9,7 +9,32 @@ use crate::columns::FieldNames;
 use crate::encode::UnknownFields;
 use crate::encode::error::{EncodeError, EncodeResult, Problem};
 use crate::format::{Malformed, carries_row};
-use crate::json::{JsonError, JsonReader};
+use crate::json::{JsonError, JsonReader, PlainKey};
+
+/// What the encoder needs to guess the next key of one kind of object.
+#[derive(Debug)]
+pub struct ObjectKeys {
+    /// Each name as JSON usually spells it.
+    spellings: Vec<PlainKey>,
+    /// Where this object's entries start in `Scratch::guesses`. It has one for each name, and one
+    /// more for its first key.
+    pub first_guess: usize,
+}
+
+impl ObjectKeys {
+    /// Returns the keys for each list of names, and the number of guesses that they need in all.
+    pub fn of_lists(lists: &[Vec<String>]) -> (Vec<Self>, usize) {
+        let (mut objects, mut guess_count) = (Vec::new(), 0);
+        for names in lists {
+            objects.push(Self {
+                spellings: names.iter().map(|name| PlainKey::new(name)).collect(),
+                first_guess: guess_count,
+            });
+            guess_count += names.len() + 1;
+        }
+        (objects, guess_count)
+    }
+}
 
 /// A key that matches only when letter case is ignored. It waits for the end of its object,
 /// because a key with the exact spelling wins wherever it stands.
@@ -77,9 +102,10 @@ impl RowWriter<'_> {
                 reader.pass_valid(cursor.at + 1 - reader.position());
                 break;
             }
-            let (before_key, guess_at) = (cursor.at, names.first_guess + cursor.last);
+            let keys = &self.object_keys[names.id];
+            let (before_key, guess_at) = (cursor.at, keys.first_guess + cursor.last);
             let mut index = self.scratch.guesses[guess_at];
-            let guessed_value = (names.spelling(index))
+            let guessed_value = (keys.spellings.get(index))
                 .and_then(|guess| guess.value_after(text, before_key, cursor.mark()));
             reader.pass_valid(guessed_value.unwrap_or(before_key) - reader.position());
             if guessed_value.is_none() {

@@ -72,7 +72,7 @@ impl RowWriter<'_> {
         }
         for (index, slot) in layout.slots.iter().enumerate() {
             if !self.scratch.filled[index] {
-                self.zero(&slot.node);
+                slot.node.write_zero(self.buffers);
                 self.end_slot(index, slot, true);
             }
         }

@@ -7,7 +7,7 @@ use super::iso_time::quoted_clock;
 use super::object::ObjectCursor;
 use super::writer::RowWriter;
 use crate::columns::{
-    ColumnNode, DAY, Literal, Scalar, Unit, plain_float, push_integer, push_string,
+    ColumnNode, DAY, Literal, Scalar, ShortDecimal, Unit, push_integer, push_string,
 };
 use crate::encode::MAX_BYTES_OF_RECORD;
 use crate::encode::layout::{FieldTarget, Layout, Slot};
@@ -128,7 +128,8 @@ impl RowWriter<'_> {
     ) -> bool {
         // As local slices of one length, these are neither loaded nor checked again for each field.
         let (ways, buffers) = (&layout.shortcuts[..], &mut *self.buffers);
-        let guesses = &self.scratch.guesses[layout.fields.first_guess..][..ways.len() + 1];
+        let first_guess = layout.object_keys[layout.fields.id].first_guess;
+        let guesses = &self.scratch.guesses[first_guess..][..ways.len() + 1];
         let filled = &mut self.scratch.filled[..];
         let frames = Cell::from_mut(&mut self.scratch.seen[..]).as_slice_of_cells();
         let seen = &frames[cursor.frame..][..ways.len()];
@@ -175,11 +176,15 @@ fn as_written(scalar: &Scalar, text: &str, rest: &[u8], out: &mut Vec<u8>) -> Op
         Scalar::String => return copy_string(rest, out),
         Scalar::FixedPoint(numbers) => {
             let number = PlainNumber::likely_count(rest)?;
-            (numbers.plain_units(number)?, numbers.bytes, number.length)
+            (numbers.units(number.into())?, numbers.bytes, number.length)
         }
         Scalar::Float64 => {
             let number = PlainNumber::starting(rest)?;
-            (plain_float(number)?.to_bits() as i64, 8, number.length)
+            (
+                ShortDecimal::from(number).to_float()?.to_bits() as i64,
+                8,
+                number.length,
+            )
         }
         Scalar::Bool => {
             // Which of the two comes cannot be predicted, so no branch asks.
@@ -308,7 +313,7 @@ fn encoded_integer(
         }
         (Scalar::FixedPoint(numbers), Encoding::Decimal(scale)) => {
             let number = PlainNumber::of_base64(text, *scale)?;
-            Some((numbers.plain_units(number)?, numbers.bytes, number.length))
+            Some((numbers.units(number.into())?, numbers.bytes, number.length))
         }
         _ => None,
     }

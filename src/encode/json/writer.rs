@@ -3,10 +3,9 @@
 use jiter::Peek;
 
 use super::json_column::JsonScratch;
-use super::object::Postponed;
-use crate::columns::{
-    Array, BadValue, Buffer, ColumnNode, FieldNames, Literal, Scalar, push_string, wrong_kind,
-};
+use super::object::{ObjectKeys, Postponed};
+use super::scalar::{write_scalar, wrong_kind};
+use crate::columns::{Array, BadValue, Buffer, ColumnNode, FieldNames, Literal, push_string};
 use crate::encode::error::{EncodeError, EncodeResult, Problem};
 use crate::encode::layout::Layout;
 use crate::encode::lookup::Unchanged;
@@ -59,6 +58,7 @@ impl Scratch {
 pub struct RowWriter<'a> {
     pub buffers: &'a mut [Buffer],
     pub scratch: &'a mut Scratch,
+    pub object_keys: &'a [ObjectKeys],
     pub unknown_fields: UnknownFields,
     /// The record's own size, plus all that is written and is not a copy of it.
     pub spent_bytes: usize,
@@ -68,10 +68,11 @@ pub struct RowWriter<'a> {
 
 impl<'a> RowWriter<'a> {
     #[inline]
-    pub fn new(buffers: &'a mut [Buffer], scratch: &'a mut Scratch, plan: &Plan) -> Self {
+    pub fn new(buffers: &'a mut [Buffer], scratch: &'a mut Scratch, plan: &'a Plan) -> Self {
         Self {
             buffers,
             scratch,
+            object_keys: &plan.layout.object_keys,
             unknown_fields: plan.options.unknown_fields,
             spent_bytes: 0,
             may_be_envelope: false,
@@ -95,7 +96,7 @@ impl<'a> RowWriter<'a> {
         };
         let outcome = match node {
             ColumnNode::Scalar { scalar, values } if peek != Peek::Null => {
-                scalar.read(reader, peek, &mut self.buffers[*values].data)
+                write_scalar(scalar, reader, peek, &mut self.buffers[*values].data)
             }
             _ => self.composite_or_null(node, reader, peek),
         };
@@ -111,7 +112,7 @@ impl<'a> RowWriter<'a> {
         match (node, peek) {
             (_, Peek::Null) => {
                 reader.known_null()?;
-                self.zero(node);
+                node.write_zero(self.buffers);
                 Ok(())
             }
             (ColumnNode::Array(array) | ColumnNode::Map(array), Peek::Array) => self.array(
@@ -147,44 +148,6 @@ impl<'a> RowWriter<'a> {
                 self.spend(growth)
             }
             _ => Err(wrong_kind(reader, peek)),
-        }
-    }
-
-    /// The type's own default: zero, empty or NULL.
-    pub fn zero(&mut self, node: &ColumnNode) {
-        match node {
-            ColumnNode::Scalar { scalar, values } => {
-                scalar.write_zero(&mut self.buffers[*values].data)
-            }
-            ColumnNode::Nullable { nulls, inner } => {
-                self.buffers[*nulls].data.push(1);
-                self.zero(inner);
-            }
-            ColumnNode::Array(array) | ColumnNode::Map(array) => {
-                self.buffers[array.offsets].end_array(0)
-            }
-            ColumnNode::Tuple { elements, .. } => {
-                elements.iter().for_each(|element| self.zero(element))
-            }
-            ColumnNode::Json { texts, .. } => push_string(&mut self.buffers[*texts].data, b"{}"),
-        }
-    }
-
-    /// Lets `write` append the value of a `T` or `Nullable(T)`.
-    #[inline]
-    pub fn with_scalar(
-        &mut self,
-        node: &ColumnNode,
-        write: impl FnOnce(&Scalar, &mut Vec<u8>) -> Result<(), BadValue>,
-    ) -> Result<(), BadValue> {
-        let mut node = node;
-        if let ColumnNode::Nullable { nulls, inner } = node {
-            self.buffers[*nulls].data.push(0);
-            node = inner;
-        }
-        match node {
-            ColumnNode::Scalar { scalar, values } => write(scalar, &mut self.buffers[*values].data),
-            _ => Err(BadValue::WRONG_KIND),
         }
     }
 
@@ -257,14 +220,9 @@ impl<'a> RowWriter<'a> {
         let mut next = reader.known_object()?;
         while let Some(key) = next {
             self.spend(entries.least_element_bytes)?;
-            if self
-                .with_scalar(key_node, |scalar, out| {
-                    scalar.write(Literal::Text(key), out)
-                })
-                .is_err()
-            {
-                return Err(bad_map_key(key));
-            }
+            (key_node.open_scalar(self.buffers))
+                .and_then(|(scalar, out)| scalar.write(Literal::Text(key), out))
+                .map_err(|_| bad_map_key(key))?;
             let peek = reader.peek()?;
             write(self, value_node, reader, peek)
                 .map_err(|error| error.in_field(&reader.key_after(before_key)))?;
@@ -286,7 +244,7 @@ impl<'a> RowWriter<'a> {
         let frame = self.object(names, reader, write)?;
         for (index, element) in elements.iter().enumerate() {
             if !self.scratch.seen[frame + index] {
-                self.zero(element);
+                element.write_zero(self.buffers);
             }
         }
         self.scratch.seen.truncate(frame);

@@ -4,18 +4,17 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::binary_row::{BinaryRow, ColumnReader};
+use super::binary_row::BinaryRow;
 use super::key_state::{KeyState, MergeRules};
 use super::need::{KeptValues, Need, OldRow};
 use super::patch::Patcher;
 use super::stored_rows::StoredRow;
 use super::{Lookup, StoredRows};
-use crate::columns::{ColumnNode, Scalar};
+use crate::columns::{ColumnNode, ColumnReader, Scalar};
 use crate::encode::cdc::column::CdcColumn;
 use crate::encode::cdc::table_mode::TableMode;
 use crate::encode::error::refusal::Refusal;
 use crate::encode::error::{EncodeError, EncodeResult};
-use crate::encode::json::writer::{RowWriter, Scratch};
 use crate::encode::tally::Operation;
 use crate::encode::{BadRecord, Plan, Rows};
 
@@ -73,7 +72,6 @@ struct Completion<'a> {
     departed: FxHashMap<(usize, Vec<u8>), (Rc<BinaryRow>, bool)>,
     patcher: Patcher<'a>,
     blank: BinaryRow,
-    scratch: Scratch,
     key_bytes: Vec<u8>,
     bad: Vec<(i32, i64, Box<BadRecord>)>,
     left_out: u64,
@@ -145,9 +143,7 @@ impl<'a> SlicePass<'a> {
     }
 
     fn read(&mut self, plan: &Plan) -> BinaryRow {
-        let mut row = BinaryRow::default();
-        self.cursor.next_row(&plan.layout, &mut row);
-        row
+        BinaryRow::read(&plan.layout, &mut self.cursor)
     }
 }
 
@@ -174,7 +170,6 @@ impl<'a> Completion<'a> {
             departed: FxHashMap::default(),
             blank,
             patcher,
-            scratch: Scratch::default(),
             key_bytes: Vec::new(),
             bad: Vec::new(),
             left_out: 0,
@@ -420,8 +415,7 @@ impl<'a> Completion<'a> {
     fn emit(&mut self, pass: &mut SlicePass, row: &BinaryRow) {
         let plan = self.lookup.plan;
         let before = pass.out.bytes();
-        let mut writer = RowWriter::new(&mut pass.out.buffers, &mut self.scratch, plan);
-        row.write_to(&plan.layout, &mut writer);
+        row.write_to(&plan.layout, &mut pass.out.buffers);
         pass.out.keep(1);
         let operation = Operation::of_row(pass.rows.needs.ops[pass.next_row]);
         pass.out.tally.count_row(operation);

@@ -2,9 +2,11 @@
 
 use serde_json::{Map, Value};
 
-use super::binary_row::{BinaryRow, ColumnReader, split_value};
+use super::binary_row::BinaryRow;
 use super::need::KeptValues;
-use crate::columns::{BadValue, Buffer, ColumnNode, Scalar, push_varint, split_varint};
+use crate::columns::{
+    BadValue, Buffer, ColumnNode, ColumnReader, Scalar, push_varint, split_value, split_varint,
+};
 use crate::encode::Plan;
 use crate::encode::cdc::column::CdcColumn;
 use crate::encode::error::{EncodeError, EncodeResult};
@@ -109,7 +111,7 @@ impl<'a> Patcher<'a> {
         let value = self.value_of(node, |writer| {
             is_written = writer.decoded(node, reading, &mut json.reader(), json.peek())?;
             if !is_written {
-                writer.zero(node);
+                node.write_zero(writer.buffers);
             }
             Ok(())
         })?;
@@ -118,7 +120,7 @@ impl<'a> Patcher<'a> {
 
     fn zero(&mut self, node: &ColumnNode) -> Vec<u8> {
         let write = |writer: &mut RowWriter| {
-            writer.zero(node);
+            node.write_zero(writer.buffers);
             Ok(())
         };
         self.value_of(node, write).unwrap_or_default()

@@ -3,14 +3,13 @@
 use rustc_hash::FxHashMap;
 
 use super::CompletionError;
-use super::binary_row::ColumnReader;
 use super::need::{Need, OldRow};
 use super::stored_rows::{cast, json_settings};
-use crate::columns::Scalar;
+use crate::columns::{ColumnHeader, ColumnReader, Scalar};
 use crate::encode::cdc::column::CdcColumn;
 use crate::encode::cdc::table_mode::{CdcRules, TableMode};
 use crate::encode::lineage::Lineage;
-use crate::encode::statement::insert::{ColumnHeader, inline_rows, list};
+use crate::encode::statement::insert::{inline_rows, list};
 use crate::encode::{Plan, Rows};
 use crate::sql::{Column, DefaultKind, Table, definition, quote_name};
 

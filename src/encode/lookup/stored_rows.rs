@@ -2,10 +2,10 @@
 
 use xxhash_rust::xxh3::Xxh3;
 
-use super::binary_row::{BinaryRow, split_value};
-use crate::columns::push_string;
+use super::binary_row::BinaryRow;
+use crate::columns::{ColumnHeader, push_string, split_value};
 use crate::encode::Plan;
-use crate::encode::statement::insert::{ColumnHeader, inline_rows, list};
+use crate::encode::statement::insert::{inline_rows, list};
 use crate::sql::{ColumnType, quote_name, quote_text};
 
 /// ClickHouse keeps it until its batch is settled, so its layout and digest must not change.

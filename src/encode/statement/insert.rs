@@ -13,7 +13,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::derived::DerivedColumns;
-use crate::columns::ColumnNode;
+use crate::columns::{ColumnHeader, ColumnNode};
 use crate::encode::Plan;
 use crate::encode::layout::{InsertColumn, Layout};
 use crate::sql::expression::with_fixed_clock;
@@ -47,12 +47,6 @@ impl InsertForm {
             false => Self::Select,
         }
     }
-}
-
-/// A column of a Native block.
-pub struct ColumnHeader {
-    pub name: String,
-    pub type_name: String,
 }
 
 impl Plan {
@@ -92,21 +86,13 @@ impl Plan {
     pub fn sent_with_flag(&self, input: &InsertColumn) -> Vec<ColumnHeader> {
         let type_name = input.column_type.to_string();
         if input.missing.is_none() {
-            return vec![ColumnHeader {
-                name: self.table().columns[input.column].name.clone(),
-                type_name,
-            }];
+            let name = &self.table().columns[input.column].name;
+            return vec![ColumnHeader::new(name, type_name)];
         }
         let (missing, value) = self.flag_and_value_names(input);
         vec![
-            ColumnHeader {
-                name: missing,
-                type_name: "UInt8".to_owned(),
-            },
-            ColumnHeader {
-                name: value,
-                type_name,
-            },
+            ColumnHeader::new(missing, "UInt8"),
+            ColumnHeader::new(value, type_name),
         ]
     }
 

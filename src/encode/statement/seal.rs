@@ -1,17 +1,14 @@
+//! Seals the rows of a batch into the one Native block of its insert.
+
 use std::mem;
 
 use bytes::Bytes;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::insert::{ColumnHeader, InsertForm};
-use crate::columns::{Buffer, dictionary, push_string, push_varint};
+use super::insert::InsertForm;
+use crate::columns::{BlockWriter, ColumnHeader, dictionary, push_string};
 use crate::encode::layout::InsertColumn;
 use crate::encode::{Plan, Rows};
-
-/// Smaller buffers are copied together, so that many idle partitions do not make many tiny writes.
-const MIN_SHARED_BYTES: usize = 16 << 10;
-/// Announces a JSON column that is sent as text.
-const JSON_AS_TEXT: [u8; 8] = 1_u64.to_le_bytes();
 
 /// The body of one insert: exactly one Native block.
 #[derive(Clone, Debug)]
@@ -39,61 +36,60 @@ impl Plan {
         self.rebase_offsets(&mut slices);
         let placement = self.placement(&slices);
         let rows = slices.iter().map(Rows::len).sum();
-        let mut body = Body::default();
-        let flags = self
-            .layout
-            .inputs
-            .iter()
-            .filter(|input| input.missing.is_some())
-            .count();
-        push_varint(
-            &mut body.pending,
-            self.layout.inputs.len()
-                + if self.form == InsertForm::Select {
-                    flags
-                } else {
-                    0
-                },
-        );
-        push_varint(&mut body.pending, rows);
-        for input in &self.layout.inputs {
-            if let Some([keys, indexes]) = self.with_dictionary(input, &slices, rows) {
-                let name = self.table().columns[input.column].name.clone();
-                let type_name = dictionary::TYPE.to_owned();
-                push_header(&mut body.pending, &ColumnHeader { name, type_name });
-                body.take(keys);
-                body.take(indexes);
-                continue;
-            }
-            match (input.missing, self.form, &self.sent_with_flag(input)[..]) {
-                (Some(missing), InsertForm::Plain, [.., values]) => {
-                    let name = self.table().columns[input.column].name.clone();
-                    let type_name = format!("Nullable({})", values.type_name);
-                    push_header(&mut body.pending, &ColumnHeader { name, type_name });
-                    body.take_buffer(&mut slices, missing);
-                }
-                (Some(missing), InsertForm::Select, [flags, values]) => {
-                    push_header(&mut body.pending, flags);
-                    body.take_buffer(&mut slices, missing);
-                    push_header(&mut body.pending, values);
-                }
-                (.., sent) => sent
-                    .iter()
-                    .for_each(|values| push_header(&mut body.pending, values)),
-            }
-            if rows > 0 {
-                body.pending
-                    .extend(JSON_AS_TEXT.repeat(self.json_count(input)));
-            }
-            for buffer in &input.buffers {
-                body.take_buffer(&mut slices, *buffer);
-            }
+        let inputs = &self.layout.inputs;
+        let flag_columns = match self.form {
+            InsertForm::Plain => 0,
+            InsertForm::Select => inputs.iter().filter(|it| it.missing.is_some()).count(),
+        };
+        let mut body = BlockWriter::new(inputs.len() + flag_columns, rows);
+        for input in inputs {
+            self.write_column(input, &mut slices, rows, &mut body);
         }
-        body.flush();
         Block {
-            chunks: body.chunks,
+            chunks: body.finish(),
             rows,
             placement,
+        }
+    }
+
+    /// Moves one column's buffers out of the slices and into the block.
+    fn write_column(
+        &self,
+        input: &InsertColumn,
+        slices: &mut [Rows],
+        rows: usize,
+        body: &mut BlockWriter,
+    ) {
+        let name = &self.table().columns[input.column].name;
+        if let Some([keys, indexes]) = self.with_dictionary(input, slices, rows) {
+            body.start_column(&ColumnHeader::new(name, dictionary::TYPE));
+            body.push_bytes(keys);
+            body.push_bytes(indexes);
+            return;
+        }
+        let mut move_buffer = |body: &mut BlockWriter, buffer: usize| {
+            for slice in slices.iter_mut() {
+                body.push_buffer(mem::take(&mut slice.buffers[buffer]));
+            }
+        };
+        match (input.missing, self.form, &self.sent_with_flag(input)[..]) {
+            (Some(missing), InsertForm::Plain, [.., values]) => {
+                let nullable = format!("Nullable({})", values.type_name);
+                body.start_column(&ColumnHeader::new(name, nullable));
+                move_buffer(body, missing);
+            }
+            (Some(missing), InsertForm::Select, [flags, values]) => {
+                body.start_column(flags);
+                move_buffer(body, missing);
+                body.start_column(values);
+            }
+            (.., headers) => headers.iter().for_each(|header| body.start_column(header)),
+        }
+        if rows > 0 {
+            body.announce_json_texts(self.json_count(input));
+        }
+        for buffer in &input.buffers {
+            move_buffer(body, *buffer);
         }
     }
 
@@ -157,42 +153,5 @@ impl Plan {
             }
         }
         hasher.digest()
-    }
-}
-
-pub fn push_header(out: &mut Vec<u8>, column: &ColumnHeader) {
-    push_string(out, column.name.as_bytes());
-    push_string(out, column.type_name.as_bytes());
-}
-
-#[derive(Default)]
-struct Body {
-    chunks: Vec<Bytes>,
-    pending: Vec<u8>,
-}
-
-impl Body {
-    fn take_buffer(&mut self, slices: &mut [Rows], buffer: usize) {
-        let buffers = slices
-            .iter_mut()
-            .map(|it| mem::take(&mut it.buffers[buffer]));
-        (buffers.flat_map(Buffer::into_pages)).for_each(|page| self.take(page));
-    }
-
-    fn take(&mut self, data: Vec<u8>) {
-        if data.len() >= MIN_SHARED_BYTES {
-            self.flush();
-            return self.chunks.push(data.into());
-        }
-        self.pending.extend_from_slice(&data);
-        if self.pending.len() >= 3 * MIN_SHARED_BYTES {
-            self.flush();
-        }
-    }
-
-    fn flush(&mut self) {
-        if !self.pending.is_empty() {
-            self.chunks.push(mem::take(&mut self.pending).into());
-        }
     }
 }
