@@ -4,9 +4,8 @@ mod backfill;
 mod check;
 mod completions;
 mod ddl;
+mod dead_letters;
 mod import;
-mod journal;
-mod letters;
 mod output;
 mod redrive;
 mod status;
@@ -27,7 +26,6 @@ pub use verify::verify;
 use crate::config::Config;
 use crate::kafka::{Commit, MetadataClient, Offsets};
 use crate::record::Partition;
-use crate::sql::{TableName, quote_text};
 
 /// How a command has ended, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,16 +74,6 @@ impl Positions {
             .map(|name| format!("topic {name} does not exist, or this user cannot see it"))
             .collect()
     }
-}
-
-/// A FROM and a WHERE for what one of weir's own tables has of this group and topic.
-fn own_rows(table: &TableName, config: &Config, topic: &str) -> String {
-    format!(
-        "FROM {} WHERE consumer_group = {} AND topic = {}",
-        table.quoted(),
-        quote_text(&config.kafka.group),
-        quote_text(topic)
-    )
 }
 
 fn kafka_failure(config: &Config) -> String {

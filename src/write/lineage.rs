@@ -48,6 +48,14 @@ impl Lineage {
         self.in_topic(topic, format!("({})", each.join(" OR ")))
     }
 
+    /// The SQL condition for the rows that come from the records with these partitions and offsets.
+    pub fn among_records(self, topic: &str, records: &[(i32, i64)]) -> String {
+        let tuple = |(partition, offset): &(i32, i64)| format!("({partition},{offset})");
+        let list = records.iter().map(tuple).collect::<Vec<_>>().join(",");
+        let (partition, offset) = (self.partition, self.offset);
+        self.in_topic(topic, format!("({partition}, {offset}) IN ({list})"))
+    }
+
     fn in_topic(self, topic: &str, condition: String) -> String {
         match self.topic {
             Some(column) => format!("{condition} AND {column} = {}", quote_text(topic)),

@@ -1,24 +1,24 @@
-//! `weir redrive`: dead letters into their tables, once each.
+//! `weir redrive` writes dead letters into their tables, once each.
 //!
 //! ```text
-//! read letters ─► announced ─► insert ─► applied ─► delete the letters
-//!                   ▲    │ a kill, or another redrive
-//!                   └─ judge ◄─ rebuild from the letters
+//! read dead letters ─► announced ─► insert ─► applied ─► delete the dead letters
+//!                        ▲    │ a kill, or another redrive
+//!                        └─ judge ◄─ rebuild from the dead letters
 //! ```
 //!
 //! It is the protocol of `delivery`, with a journal in place of the commit metadata:
 //!
 //! 1. Every decision is made from one head of the journal, and takes effect only as the entry
-//!    after that head. So of two processes that saw the same letters, one announces them.
-//! 2. Rows leave only under an announced entry, and their last byte only while a recent look shows
+//!    after that head. So of two processes that saw the same dead letters, one announces them.
+//! 2. Rows leave only under an announced entry, and their last byte only while a recent query shows
 //!    that it still stands.
 //! 3. An insert is sent again only if `judge` allows it, and only after a new entry says so.
-//! 4. A letter that an applied entry lists is never read again, whether it is deleted or not.
+//! 4. A dead letter that an applied entry lists is never read again, whether it is deleted or not.
 
-mod load;
-mod send;
+mod block;
+mod lease;
+mod next_batch;
 mod topic;
-mod turn;
 
 use std::collections::BTreeSet;
 
@@ -26,8 +26,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use self::topic::Redrive;
-use super::journal::Journal;
-use super::letters::Letters;
+use super::dead_letters::{DeadLetterTable, Journal};
 use super::output::{escape, say};
 use super::{Outcome, kafka_failure};
 use crate::clickhouse::{Client, TargetError};
@@ -65,7 +64,7 @@ async fn redrive_topic(
     config: &Config,
     topic: &str,
 ) -> Result<Option<Outcome>> {
-    let Some(letters) = Letters::open(clickhouse, config, topic).await? else {
+    let Some(letters) = DeadLetterTable::open(clickhouse, config, topic).await? else {
         return Ok(None);
     };
     ensure!(
@@ -80,7 +79,7 @@ async fn redrive_topic(
         .await
 }
 
-/// Letters outlive their topic, so Kafka is asked only if nothing else can name the tables.
+/// Dead letters outlive their topic, so Kafka is asked only if nothing else can name the tables.
 async fn topics(clickhouse: &Client, config: &Config) -> Result<BTreeSet<String>> {
     #[derive(Deserialize)]
     struct Row {

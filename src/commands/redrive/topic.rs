@@ -4,48 +4,53 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 
-use super::load::seal;
-use super::send::send;
-use super::turn::{Turn, next_turn, unusable};
+use super::block::seal;
+use super::lease::send;
+use super::next_batch::{NextBatch, next_batch, unusable};
 use crate::clickhouse::await_earlier_attempts;
 use crate::clickhouse::{ClickHouseError, Client};
 use crate::commands::Outcome;
-use crate::commands::journal::{Entry, Head, Intent, Journal, State, TOKEN_IN_USE};
-use crate::commands::letters::{LetterId, Letters, Position};
+use crate::commands::dead_letters::journal::{
+    EntryState, Journal, JournalEntry, JournalHead, RedriveIntent, is_overtaken,
+};
+use crate::commands::dead_letters::{
+    DeadLetterId, DeadLetterTable, PartitionOffset, StoredDeadLetter,
+};
 use crate::commands::output::{counted, escape, say};
 use crate::config::Config;
 use crate::delivery::{Answer, Digest, Resolution, VERDICT_LIFE, Verdict};
-use crate::write::{InsertError, Inspector, PreparedInsert};
+use crate::record::is_position;
+use crate::write::{InsertError, InsertOutcome, Inspector, Lineage, PreparedInsert};
 
-const MAX_LETTERS: usize = 10_000;
+const MAX_DEAD_LETTERS: usize = 10_000;
 const REFUSALS_SHOWN: usize = 20;
-const BEFORE_ALL: Position = (-1, -1);
+const BEFORE_ALL: PartitionOffset = (-1, -1);
 
 pub struct Redrive<'a> {
     clickhouse: &'a Client,
     config: &'a Config,
     topic: &'a str,
-    letters: Letters<'a>,
+    letters: DeadLetterTable<'a>,
     journal: Journal<'a>,
-    /// Letters up to here are announced or refused.
-    cursor: Position,
+    /// The dead letters up to here are announced or refused.
+    cursor: PartitionOffset,
     /// The token of the last insert that ClickHouse acknowledged.
     acknowledged: Option<String>,
     stored: usize,
     refused: usize,
-    first_refusals: Vec<(Position, String)>,
+    first_refusals: Vec<(PartitionOffset, String)>,
 }
 
 enum Step {
     Moved,
     /// Another process was quicker, or is still sending.
     Contested,
-    /// For an earlier attempt to arrive or time out.
+    /// An earlier attempt has yet to arrive or time out.
     Waiting,
     Done,
-    /// The cause and the cure.
+    /// An operator must act. The text has the cause and the hint.
     Stopped(String),
-    /// The same, for an entry that this step has left as it was.
+    /// The same as `Stopped`, about an entry that this step has left as it was.
     Doubtful(String),
 }
 
@@ -54,7 +59,7 @@ impl<'a> Redrive<'a> {
         clickhouse: &'a Client,
         config: &'a Config,
         topic: &'a str,
-        letters: Letters<'a>,
+        letters: DeadLetterTable<'a>,
         journal: Journal<'a>,
     ) -> Self {
         Self {
@@ -75,12 +80,13 @@ impl<'a> Redrive<'a> {
     pub async fn run(mut self) -> Result<Option<Outcome>> {
         let has_work = self.journal.head().await?.unfinished().is_some()
             || !self.next_page().await?.is_empty();
-        let stop = match has_work {
-            true => self.work().await,
-            false => Ok(None),
+        let stop = if has_work {
+            self.work().await
+        } else {
+            Ok(None)
         };
         if stop.is_ok()
-            && let Err(error) = self.letters.sweep(&self.journal).await
+            && let Err(error) = self.letters.delete_redriven(&self.journal).await
         {
             tracing::warn!(
                 "the stored letters stay in {}, and {} keeps them from going twice. Deleting them \
@@ -98,13 +104,15 @@ impl<'a> Redrive<'a> {
         if let Some(stop) = &stop {
             say(format!("{} is blocked: {stop}.", self.topic))?;
         }
-        Ok(Some(match stop.is_some() || self.refused > 0 {
-            true => Outcome::Blocked,
-            false => Outcome::Fine,
+        let is_blocked = stop.is_some() || self.refused > 0;
+        Ok(Some(if is_blocked {
+            Outcome::Blocked
+        } else {
+            Outcome::Fine
         }))
     }
 
-    /// Gives the reason if it stops early.
+    /// Redrives batch after batch, and gives the reason if it stops early.
     async fn work(&mut self) -> Result<Option<String>> {
         self.journal.ready().await?;
         let mut moved = Instant::now();
@@ -143,14 +151,14 @@ impl<'a> Redrive<'a> {
         }
     }
 
-    async fn next_page(&self) -> Result<Vec<LetterId>> {
+    async fn next_page(&self) -> Result<Vec<DeadLetterId>> {
         let limits = self.config.batch_limits;
-        // Letters arrive as base64 in JSON, and are held in several forms at once.
-        let most = (limits.rows.min(MAX_LETTERS), limits.bytes / 2);
-        self.letters.page(&self.journal, self.cursor, most).await
+        // Dead letters arrive as base64 in JSON, and are held in several forms at once.
+        let limits = (limits.rows.min(MAX_DEAD_LETTERS), limits.bytes / 2);
+        self.letters.page(&self.journal, self.cursor, limits).await
     }
 
-    async fn begin(&mut self, head: &Head) -> Result<Step> {
+    async fn begin(&mut self, head: &JournalHead) -> Result<Step> {
         let ids = self.next_page().await?;
         if ids.is_empty() {
             return Ok(Step::Done);
@@ -160,45 +168,45 @@ impl<'a> Redrive<'a> {
             return Ok(Step::Contested);
         }
         let time_ms = jiff::Timestamp::now().as_millisecond();
-        let turn = next_turn(self.clickhouse, self.config, (self.topic, time_ms), offered);
-        let Turn {
+        let next = next_batch(self.clickhouse, self.config, (self.topic, time_ms), offered);
+        let NextBatch {
             insert,
             refused,
             last,
-        } = match turn.await? {
-            Ok(turn) => turn,
+        } = match next.await? {
+            Ok(next) => next,
             Err(why) => return Ok(Step::Stopped(why)),
         };
-        let Some((letters, part)) = insert else {
+        let Some((letters, prepared)) = insert else {
             self.pass(last, refused);
             return Ok(Step::Moved);
         };
-        let entry = Entry {
-            state: match part.fingerprint().rows {
-                0 => State::Applied,
-                _ => State::Announced,
+        let entry = JournalEntry {
+            state: match prepared.fingerprint().rows {
+                0 => EntryState::Applied,
+                _ => EntryState::Announced,
             },
             letters: letters.into_iter().map(|letter| letter.id()).collect(),
-            intent: Intent {
+            intent: RedriveIntent {
                 batch: Digest(getrandom::u64()?),
                 time_ms,
-                insert: part.announcement(),
+                insert: prepared.announcement(),
             },
         };
         let Some(head) = self.journal.append(head, &entry).await? else {
             return Ok(Step::Contested);
         };
         self.pass(last, refused);
-        if entry.state == State::Applied {
+        if entry.state == EntryState::Applied {
             self.stored += entry.letters.len();
             return Ok(Step::Moved);
         }
-        match self.send(&head, &entry, &part, None).await {
-            Ok(()) => Ok(Step::Moved),
+        match self.send(&head, &entry, &prepared, None).await {
+            Ok(step) => Ok(step),
             // Anyone else who sent it would have added an entry, so this fails unless none has.
             Err(failure) if failure.wrote_nothing => {
                 match (
-                    self.conclude(&head, &entry, State::Withdrawn).await?,
+                    self.conclude(&head, &entry, EntryState::Withdrawn).await?,
                     failure.error,
                 ) {
                     (Step::Moved, ClickHouseError::HeldBack) | (Step::Contested, _) => {
@@ -213,8 +221,8 @@ impl<'a> Redrive<'a> {
     }
 
     /// Settles an entry whose insert may have been written, wholly or in part.
-    async fn finish(&mut self, head: &Head, entry: &Entry) -> Result<Step> {
-        let Intent {
+    async fn finish(&mut self, head: &JournalHead, entry: &JournalEntry) -> Result<Step> {
+        let RedriveIntent {
             batch,
             time_ms,
             insert,
@@ -222,10 +230,10 @@ impl<'a> Redrive<'a> {
         let resolutions = self.config.resolutions.as_slice();
         let answer = Resolution::for_insert(resolutions, *batch, insert);
         if self.acknowledged == Some(entry.intent.token()) || answer == Some(Answer::Applied) {
-            return self.conclude(head, entry, State::Applied).await;
+            return self.conclude(head, entry, EntryState::Applied).await;
         }
         if answer == Some(Answer::Resend) {
-            return self.conclude(head, entry, State::Withdrawn).await;
+            return self.conclude(head, entry, EntryState::Withdrawn).await;
         }
         let stop = |cause: String| Ok(Step::Doubtful(in_doubt(entry, &cause)));
         let letters = self.letters.fetch(&entry.letters).await?;
@@ -248,30 +256,36 @@ impl<'a> Redrive<'a> {
             Ok(target) => target,
             Err(error) => return stop(unusable(error)?),
         };
-        let part = match seal(&target.plan, self.topic, &letters) {
+        let mut prepared = match seal(&target.plan, self.topic, &letters) {
             Ok((block, _)) => PreparedInsert::of_rows(block, &target, *time_ms, 0),
             Err(misfit) => return stop(misfit.to_string()),
         };
-        let again = match part.judge(insert) {
+        let again = match prepared.judge(insert) {
             Verdict::SameToken(again) => again,
-            Verdict::NewToken => return self.conclude(head, entry, State::Withdrawn).await,
+            Verdict::NewToken => return self.conclude(head, entry, EntryState::Withdrawn).await,
             Verdict::InDoubt(doubt) => return stop(doubt.to_string()),
         };
         // A late first attempt would meet no token in the table partitions that these rows miss.
-        if !target.state.idempotent && !part.fingerprint().has_same_rows(&insert.fingerprint) {
-            if entry.state != State::Fenced {
+        if !target.state.idempotent && !prepared.fingerprint().has_same_rows(&insert.fingerprint) {
+            if entry.state != EntryState::Fenced {
                 tracing::info!(
                     "batch {batch} now has other rows, and waits {VERDICT_LIFE:?} for an earlier \
                      attempt to arrive or time out"
                 );
-                return self.conclude(head, entry, State::Fenced).await;
+                return self.conclude(head, entry, EntryState::Fenced).await;
             }
             if head.age < VERDICT_LIFE {
                 return Ok(Step::Waiting);
             }
         }
-        let mut entry = Entry {
-            state: State::Announced,
+        // The rows of backfill files do not tell their positions.
+        let records: Vec<_> = letters.iter().map(StoredDeadLetter::position).collect();
+        let is_from_files = records.iter().any(|(_, offset)| is_position(*offset));
+        let lineage = Lineage::of(&target.table).filter(|_| !is_from_files);
+        let condition = lineage.map(|lineage| lineage.among_records(self.topic, &records));
+        prepared.mark_as_resend(insert, *time_ms, condition);
+        let mut entry = JournalEntry {
+            state: EntryState::Announced,
             ..entry.clone()
         };
         entry.intent.insert = again;
@@ -280,40 +294,52 @@ impl<'a> Redrive<'a> {
         };
         tracing::info!("sending batch {batch} again, because its outcome is unknown");
         let sent = self
-            .send(&head, &entry, &part, Some(seen + VERDICT_LIFE))
+            .send(&head, &entry, &prepared, Some(seen + VERDICT_LIFE))
             .await;
-        sent.map_or_else(|failure| failed(&entry, failure), |()| Ok(Step::Moved))
+        sent.or_else(|failure| failed(&entry, failure))
     }
 
     async fn send(
         &mut self,
-        head: &Head,
-        entry: &Entry,
-        part: &PreparedInsert,
+        head: &JournalHead,
+        entry: &JournalEntry,
+        prepared: &PreparedInsert,
         deadline: Option<Instant>,
-    ) -> Result<(), InsertError> {
-        send(
+    ) -> Result<Step, InsertError> {
+        let sent = send(
             self.clickhouse,
             &self.journal,
             (head, entry),
-            part,
+            prepared,
             deadline,
-        )
-        .await?;
+        );
+        if let InsertOutcome::Short(found) = sent.await? {
+            let cause = format!(
+                "ClickHouse restarted during the batch, and has acknowledged it since, but {} has \
+                 at most {found} of its rows. A crash can leave a token with no part",
+                prepared.table()
+            );
+            return Ok(Step::Stopped(in_doubt(entry, &cause)));
+        }
         self.acknowledged = Some(entry.intent.token());
-        Ok(())
+        Ok(Step::Moved)
     }
 
-    async fn conclude(&mut self, head: &Head, entry: &Entry, state: State) -> Result<Step> {
-        let next = Entry {
+    async fn conclude(
+        &mut self,
+        head: &JournalHead,
+        entry: &JournalEntry,
+        state: EntryState,
+    ) -> Result<Step> {
+        let next = JournalEntry {
             state,
             ..entry.clone()
         };
         let written = self.journal.append(head, &next).await?.is_some();
         match state {
-            State::Applied if written => self.stored += entry.letters.len(),
-            // Its letters are waiting again, behind the cursor.
-            State::Withdrawn => {
+            EntryState::Applied if written => self.stored += entry.letters.len(),
+            // Its dead letters are waiting again, behind the cursor.
+            EntryState::Withdrawn => {
                 (self.cursor, self.refused) = (BEFORE_ALL, 0);
                 self.first_refusals.clear();
             }
@@ -326,7 +352,7 @@ impl<'a> Redrive<'a> {
         })
     }
 
-    fn pass(&mut self, last: Position, refused: Vec<(Position, String)>) {
+    fn pass(&mut self, last: PartitionOffset, refused: Vec<(PartitionOffset, String)>) {
         self.cursor = last;
         self.refused += refused.len();
         self.first_refusals.extend(refused);
@@ -352,25 +378,22 @@ impl<'a> Redrive<'a> {
     }
 }
 
-/// After an insert that may have written something.
-fn failed(entry: &Entry, failure: InsertError) -> Result<Step> {
+/// The step that follows a failed insert that may have written something.
+fn failed(entry: &JournalEntry, failure: InsertError) -> Result<Step> {
     match failure.error {
-        ClickHouseError::HeldBack
-        | ClickHouseError::Refused {
-            code: TOKEN_IN_USE, ..
-        } => Ok(Step::Contested),
+        error if is_overtaken(&error) => Ok(Step::Contested),
         error if error.is_transient() => bail!(error),
         error => Ok(Step::Stopped(in_doubt(entry, &refusal(entry, &error)))),
     }
 }
 
-fn refusal(entry: &Entry, error: &ClickHouseError) -> String {
+fn refusal(entry: &JournalEntry, error: &ClickHouseError) -> String {
     let table = &entry.intent.insert.table;
     format!("the insert into {table} is refused. {error}. Cure that and redrive again")
 }
 
-fn in_doubt(entry: &Entry, cause: &str) -> String {
-    let Intent { batch, insert, .. } = &entry.intent;
+fn in_doubt(entry: &JournalEntry, cause: &str) -> String {
+    let RedriveIntent { batch, insert, .. } = &entry.intent;
     let (name, table) = (insert.name(*batch), &insert.table);
     let shown = entry.letters.iter().take(REFUSALS_SHOWN);
     let mut places: Vec<_> = shown.map(|it| format!("{}:{}", it.0, it.1)).collect();

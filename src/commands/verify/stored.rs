@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 use super::Ranges;
 use super::findings::Expected;
 use crate::clickhouse::Client;
-use crate::commands::journal::Journal;
-use crate::commands::letters::Letters;
+use crate::commands::dead_letters::DeadLetterTable;
+use crate::commands::dead_letters::journal::Journal;
 use crate::config::Config;
 use crate::sql::{Table, quote_text};
 
@@ -140,7 +140,7 @@ impl<'a> Stored<'a> {
                 });
             }
 
-            let letters = Letters::open(self.clickhouse, self.config, self.topic).await?;
+            let letters = DeadLetterTable::open(self.clickhouse, self.config, self.topic).await?;
             let redriven = journal.applied().map(|it| format!("FROM ({it}) WHERE 1"));
             let waiting = letters.map(|letters| letters.waiting(&journal));
             for (source, letter) in [(redriven, Letter::Redriven), (waiting, Letter::Waiting)] {

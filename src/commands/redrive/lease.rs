@@ -5,24 +5,26 @@ use std::time::Instant;
 use tokio::sync::watch;
 
 use crate::clickhouse::Client;
-use crate::commands::journal::{Entry, Head, Journal, LEASE, State};
+use crate::commands::dead_letters::journal::{
+    EntryState, Journal, JournalEntry, JournalHead, LEASE,
+};
 use crate::write::{InsertError, InsertOutcome, PreparedInsert};
 
 /// `head` is the announcement. `deadline` is when the verdict that allowed a resend lapses.
 pub async fn send(
     clickhouse: &Client,
     journal: &Journal<'_>,
-    (head, entry): (&Head, &Entry),
+    (head, entry): (&JournalHead, &JournalEntry),
     insert: &PreparedInsert,
     deadline: Option<Instant>,
 ) -> Result<InsertOutcome, InsertError> {
-    let until = |head: &Head| (head.seen + LEASE).min(deadline.unwrap_or(head.seen + LEASE));
+    let until = |head: &JournalHead| (head.seen + LEASE).min(deadline.unwrap_or(head.seen + LEASE));
     let (holder, lease) = watch::channel(until(head));
     let token = entry.intent.token();
-    // Another process's announcement of the same rows does as well, so neither starves.
-    let stands = |now: &Entry| {
+    // Another process's announcement of the same rows does as well, so that neither starves.
+    let stands = |now: &JournalEntry| {
         let rows = &now.intent.insert.fingerprint;
-        now.state == State::Announced
+        now.state == EntryState::Announced
             && now.intent.token() == token
             && rows.has_same_rows(&entry.intent.insert.fingerprint)
     };

@@ -1,45 +1,45 @@
-//! Which letters of a page go next. A journal entry has one insert, so they are one table's.
+//! Choosing the dead letters that go next. A journal entry has one insert, so they share a table.
 
 use anyhow::Result;
 
-use super::load::load;
+use super::block::fill;
 use crate::clickhouse::{Client, TargetError};
-use crate::commands::letters::{Letter, Position};
+use crate::commands::dead_letters::{PartitionOffset, StoredDeadLetter};
 use crate::config::Config;
 use crate::process::route::{Destination, Route, Router};
 use crate::sql::TableName;
 use crate::write::{Inspector, PreparedInsert};
 
-pub struct Turn {
-    /// `None` if no letter fits.
-    pub insert: Option<(Vec<Letter>, PreparedInsert)>,
-    /// In order, up to `last`, with the reasons.
-    pub refused: Vec<(Position, String)>,
-    /// Every letter up to here is in the insert or refused.
-    pub last: Position,
+pub struct NextBatch {
+    /// `None` if no dead letter fits.
+    pub insert: Option<(Vec<StoredDeadLetter>, PreparedInsert)>,
+    /// The dead letters up to `last` that stay, in order, with the reasons.
+    pub refused: Vec<(PartitionOffset, String)>,
+    /// Every dead letter up to here is in the insert or refused.
+    pub last: PartitionOffset,
 }
 
 #[derive(Default)]
-struct Choice {
-    /// That of the first letter that has one.
+struct Routed {
+    /// The table of the first dead letter that has one.
     table: Option<TableName>,
-    letters: Vec<Letter>,
-    /// Those that go to no table, with the reason.
-    refused: Vec<(Position, String)>,
-    /// The first letter that is left for another table's turn.
-    other: Option<Position>,
+    letters: Vec<StoredDeadLetter>,
+    /// The dead letters that go to no table, with the reason.
+    refused: Vec<(PartitionOffset, String)>,
+    /// The first dead letter that is left for another table's batch.
+    other: Option<PartitionOffset>,
 }
 
 /// The inner error says why the topic's only table cannot be written.
-pub async fn next_turn(
+pub async fn next_batch(
     clickhouse: &Client,
     config: &Config,
     (topic, time_ms): (&str, i64),
-    offered: Vec<Letter>,
-) -> Result<Result<Turn, String>> {
+    offered: Vec<StoredDeadLetter>,
+) -> Result<Result<NextBatch, String>> {
     let route = config.route_of(topic);
-    let [first, mut last] =
-        [offered.first(), offered.last()].map(|it| it.map(Letter::position).unwrap_or_default());
+    let [first, mut last] = [offered.first(), offered.last()]
+        .map(|it| it.map(StoredDeadLetter::position).unwrap_or_default());
     let choice = choose(&route, topic, offered);
     let (mut refused, mut insert) = (choice.refused, None);
     if let Some(table) = &choice.table {
@@ -49,10 +49,15 @@ pub async fn next_turn(
         {
             Ok(target) => {
                 let batch = (topic, time_ms);
-                let load = load(clickhouse, config, &target, batch, choice.letters).await?;
-                refused.extend(load.refused.iter().map(|(at, why)| (*at, why.to_string())));
-                last = load.last.unwrap_or(last);
-                insert = (!load.letters.is_empty()).then_some((load.letters, load.insert));
+                let filled = fill(clickhouse, config, &target, batch, choice.letters).await?;
+                refused.extend(
+                    filled
+                        .refused
+                        .iter()
+                        .map(|(at, why)| (*at, why.to_string())),
+                );
+                last = filled.last.unwrap_or(last);
+                insert = (!filled.letters.is_empty()).then_some((filled.letters, filled.insert));
             }
             Err(error) if route.table().is_some() => return unusable(error).map(Err),
             Err(error) => {
@@ -64,20 +69,22 @@ pub async fn next_turn(
     if let Some((partition, offset)) = choice.other {
         last = last.min((partition, offset - 1));
     }
-    // Two letters of a recreated topic may share a position and not a table. Each turn must move.
+    // Two dead letters of a recreated topic may share an offset and not a table. Each batch must
+    // still move on.
     if insert.is_none() {
         last = last.max(first);
     }
     refused.retain(|(position, _)| *position <= last);
     refused.sort();
-    Ok(Ok(Turn {
+    Ok(Ok(NextBatch {
         insert,
         refused,
         last,
     }))
 }
 
-/// The cause, for a table that an operator must cure.
+/// The cause and the hint, for a table that an operator must change. The server's own failure is an
+/// error.
 pub fn unusable(error: TargetError) -> Result<String> {
     match error {
         TargetError::ClickHouse(error) => Err(error.into()),
@@ -85,9 +92,9 @@ pub fn unusable(error: TargetError) -> Result<String> {
     }
 }
 
-/// Letters go by the route as it is now, which may be the cure for what set them aside.
-fn choose(route: &Route, topic: &str, offered: Vec<Letter>) -> Choice {
-    let (mut router, mut choice) = (Router::new(route.clone()), Choice::default());
+/// Dead letters go by the route as it is now, which may be the cure for what set them aside.
+fn choose(route: &Route, topic: &str, offered: Vec<StoredDeadLetter>) -> Routed {
+    let (mut router, mut choice) = (Router::new(route.clone()), Routed::default());
     for letter in offered {
         let position = letter.position();
         let sole = |table: &TableName| route.table().map(|_| table.clone());

@@ -9,8 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::letters::LetterId;
-use super::own_rows;
+use super::{DeadLetterId, own_rows};
 use crate::clickhouse::{ClickHouseError, Client, OwnTable, TargetError};
 use crate::config::Config;
 use crate::delivery::{BatchId, Digest, Insert};
@@ -19,53 +18,51 @@ use crate::write::Inspector;
 
 const FORMAT: u32 = 1;
 const DEFINITION: OwnTable = OwnTable {
-    ddl: include_str!("../../sql/redrives.sql"),
+    ddl: include_str!("../../../sql/redrives.sql"),
     name_in_ddl: "weir_dead_letters_redrives",
     purpose: "the journal of redrives",
     hint: "Create it under that name as in sql/redrives.sql",
 };
-/// How long after a look at the journal the last byte of a write that relies on it may leave.
+/// A write that relies on the journal may send its last byte for this long after reading it.
 pub const LEASE: Duration = Duration::from_secs(10);
-/// QUERY_WITH_SAME_ID_IS_ALREADY_RUNNING: another process is sending under the same token.
-pub const TOKEN_IN_USE: u32 = 216;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum State {
+pub enum EntryState {
     /// The insert may be sent, and may have been.
     Announced,
     /// The insert may have been sent, and may not be sent now.
     Fenced,
-    /// The table has the letters' rows.
+    /// The table has the rows of the dead letters.
     Applied,
-    /// The letters may go into another batch.
+    /// The dead letters may go into another batch.
     Withdrawn,
 }
 
-/// A stored format.
+/// This is a stored format: its field names must not change.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Intent {
+pub struct RedriveIntent {
     pub batch: BatchId,
     pub time_ms: i64,
     pub insert: Insert,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry {
-    pub state: State,
-    /// Ascending.
-    pub letters: Vec<LetterId>,
-    pub intent: Intent,
+pub struct JournalEntry {
+    pub state: EntryState,
+    /// The dead letters of the batch, in ascending order.
+    pub letters: Vec<DeadLetterId>,
+    pub intent: RedriveIntent,
 }
 
-/// The last entry, as one look found it.
-pub struct Head {
-    /// 0 while there is none.
+/// The last entry, as one query found it.
+pub struct JournalHead {
+    /// It is 0 while there is no entry.
     pub number: u64,
-    pub entry: Option<Entry>,
-    /// By the server's clock.
+    pub entry: Option<JournalEntry>,
+    /// The age of the entry, by the server's clock.
     pub age: Duration,
-    /// From before the look.
+    /// A moment before the query was sent.
     pub seen: Instant,
     writer: String,
 }
@@ -76,7 +73,7 @@ struct Row {
     format: u32,
     state: String,
     writer: String,
-    letters: Vec<LetterId>,
+    letters: Vec<DeadLetterId>,
     intent: String,
     age: i64,
 }
@@ -90,22 +87,22 @@ pub struct Journal<'a> {
     identity: Option<Digest>,
 }
 
-impl Intent {
+impl RedriveIntent {
     pub fn token(&self) -> String {
         self.insert.token(self.batch)
     }
 }
 
-impl Head {
+impl JournalHead {
     /// The entry, if its insert's outcome is unknown.
-    pub fn unfinished(&self) -> Option<&Entry> {
+    pub fn unfinished(&self) -> Option<&JournalEntry> {
         let entry = self.entry.as_ref();
-        entry.filter(|entry| matches!(entry.state, State::Announced | State::Fenced))
+        entry.filter(|entry| matches!(entry.state, EntryState::Announced | EntryState::Fenced))
     }
 }
 
 impl<'a> Journal<'a> {
-    /// Changes nothing.
+    /// Opening changes nothing on the server.
     pub async fn open(clickhouse: &'a Client, config: &'a Config, topic: &'a str) -> Result<Self> {
         let table = config.routing.journal_of(topic);
         let identity = match clickhouse.catalog().inspect(&table).await {
@@ -140,8 +137,8 @@ impl<'a> Journal<'a> {
         &self.table
     }
 
-    pub async fn head(&self) -> Result<Head> {
-        let mut head = Head {
+    pub async fn head(&self) -> Result<JournalHead> {
+        let mut head = JournalHead {
             number: 0,
             entry: None,
             age: Duration::ZERO,
@@ -166,9 +163,13 @@ impl<'a> Journal<'a> {
         Ok(head)
     }
 
-    /// Writes the entry after `head`. Gives the new head, or `None` if the journal has moved on
-    /// without it. It may have been written even then, so the caller starts afresh.
-    pub async fn append(&self, head: &Head, entry: &Entry) -> Result<Option<Head>> {
+    /// Writes the entry after `head`. It gives the new head, or `None` if the journal has moved on
+    /// without it. The entry may have been written even then, so the caller starts afresh.
+    pub async fn append(
+        &self,
+        head: &JournalHead,
+        entry: &JournalEntry,
+    ) -> Result<Option<JournalHead>> {
         let identity = self.identity.context("the journal does not exist")?;
         let (group, number) = (&self.config.kafka.group, head.number.saturating_add(1));
         // Building a batch may take longer than a lease.
@@ -202,21 +203,14 @@ impl<'a> Journal<'a> {
             .await;
         match sent.map_err(|failure| failure.error) {
             Ok(()) => {}
-            Err(
-                ClickHouseError::HeldBack
-                | ClickHouseError::Refused {
-                    code: TOKEN_IN_USE, ..
-                },
-            ) => {
-                return Ok(None);
-            }
+            Err(error) if is_overtaken(&error) => return Ok(None),
             Err(error) => bail!("cannot write to {}: {error}", self.table),
         }
         let now = self.head().await?;
         Ok((now.number == number && now.writer == writer).then_some(now))
     }
 
-    /// A query for the partition, offset and batch of each letter that is in its table.
+    /// A query for the partition, offset and batch of each dead letter that has been redriven.
     pub fn applied(&self) -> Option<String> {
         self.identity?;
         Some(format!(
@@ -227,7 +221,15 @@ impl<'a> Journal<'a> {
     }
 }
 
-fn decode(row: Row) -> Result<Entry> {
+/// Whether an insert has failed only because another process was quicker: its lease has run out, or
+/// the other is sending under the same token.
+pub fn is_overtaken(error: &ClickHouseError) -> bool {
+    const QUERY_WITH_SAME_ID_IS_ALREADY_RUNNING: u32 = 216;
+    *error == ClickHouseError::HeldBack
+        || error.code() == Some(QUERY_WITH_SAME_ID_IS_ALREADY_RUNNING)
+}
+
+fn decode(row: Row) -> Result<JournalEntry> {
     let format = row.format;
     ensure!(
         format == FORMAT,
@@ -239,7 +241,7 @@ fn decode(row: Row) -> Result<Entry> {
     };
     let mut letters = row.letters;
     letters.sort();
-    Ok(Entry {
+    Ok(JournalEntry {
         state,
         letters,
         intent,
@@ -254,10 +256,10 @@ mod tests {
     #[test]
     fn the_stored_samples_of_format_1_open_whole() {
         let states = [
-            State::Announced,
-            State::Fenced,
-            State::Applied,
-            State::Withdrawn,
+            EntryState::Announced,
+            EntryState::Fenced,
+            EntryState::Applied,
+            EntryState::Withdrawn,
         ];
         let samples: Vec<_> = include_str!("journal_v1.jsonl").lines().collect();
         assert_eq!(samples.len(), states.len());

@@ -1,4 +1,4 @@
-//! Letters to a block. The same letters under the same plan always give the same one.
+//! Turning dead letters into a block. The same ones under the same plan always give the same block.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,37 +7,38 @@ use anyhow::Result;
 
 use crate::batch::{Limits, Rejection, Sealed, Slice, TableBlock};
 use crate::clickhouse::Client;
-use crate::commands::letters::{Letter, Position};
+use crate::commands::dead_letters::{PartitionOffset, StoredDeadLetter};
 use crate::config::Config;
 use crate::encode::{BadRecord, Encoder, Plan, Rows};
 use crate::write::{Inspector, PreparedInsert, Target};
 
-/// What the next batch takes of some letters, and what it leaves.
-pub struct Load {
-    pub letters: Vec<Letter>,
+/// What the next batch takes of the dead letters that it was offered, and what it leaves.
+pub struct Filled {
+    pub letters: Vec<StoredDeadLetter>,
     pub insert: PreparedInsert,
-    pub refused: Vec<(Position, Rejection)>,
-    /// If the batch is full, the last letter that was looked at.
-    pub last: Option<Position>,
+    pub refused: Vec<(PartitionOffset, Rejection)>,
+    /// If the batch is full, the last dead letter that was tried.
+    pub last: Option<PartitionOffset>,
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("the letter of partition {}, offset {}, no longer fits: {bad}", .position.0, .position.1)]
 pub struct Misfit {
-    position: Position,
+    position: PartitionOffset,
     bad: Box<BadRecord>,
 }
 
-/// A block, and for each slice's number and offset the index of the letter.
+/// A block, and for each slice's number and offset the index of the dead letter.
 type Traced = (TableBlock, BTreeMap<(i32, i64), usize>);
 
-pub async fn load(
+/// Takes the dead letters that fit the table and its constraints, until a batch is full.
+pub async fn fill(
     clickhouse: &Client,
     config: &Config,
     target: &Target,
     (topic, time_ms): (&str, i64),
-    offered: Vec<Letter>,
-) -> Result<Load> {
+    offered: Vec<StoredDeadLetter>,
+) -> Result<Filled> {
     let plan = &target.plan;
     let (mut letters, mut refused, last) = sort_out(plan, topic, offered, config.batch_limits);
     loop {
@@ -46,7 +47,7 @@ pub async fn load(
             .violations(&block, time_ms)
             .await?;
         if broken.is_empty() {
-            return Ok(Load {
+            return Ok(Filled {
                 letters,
                 insert: PreparedInsert::of_rows(block, target, time_ms, 0),
                 refused,
@@ -70,13 +71,17 @@ pub async fn load(
     }
 }
 
-/// Parts the letters that fit from the others, until a batch is full.
+/// Parts the dead letters that fit from the others, until a batch is full.
 fn sort_out(
     plan: &Arc<Plan>,
     topic: &str,
-    offered: Vec<Letter>,
+    offered: Vec<StoredDeadLetter>,
     limits: Limits,
-) -> (Vec<Letter>, Vec<(Position, Rejection)>, Option<Position>) {
+) -> (
+    Vec<StoredDeadLetter>,
+    Vec<(PartitionOffset, Rejection)>,
+    Option<PartitionOffset>,
+) {
     let (mut encoder, mut rows) = (Encoder::new(plan.clone()), Rows::new(plan));
     let (mut fitting, mut refused, mut last) = (Vec::new(), Vec::new(), None);
     for letter in offered {
@@ -94,8 +99,9 @@ fn sort_out(
 }
 
 /// A record that was set aside twice, around a rewind, gives its rows once. Two records with one
-/// offset, from a recreated topic, get a slice each, so that a row can be traced to its letter.
-pub fn seal(plan: &Arc<Plan>, topic: &str, letters: &[Letter]) -> Result<Traced, Misfit> {
+/// offset, from a recreated topic, get a slice each, so that a row can be traced to its dead
+/// letter.
+pub fn seal(plan: &Arc<Plan>, topic: &str, letters: &[StoredDeadLetter]) -> Result<Traced, Misfit> {
     let mut encoder = Encoder::new(plan.clone());
     let (mut slices, mut indexes) = (Vec::new(), BTreeMap::new());
     let (mut number, mut slice) = (0, Slice::new(0, 0));

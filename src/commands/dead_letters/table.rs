@@ -14,21 +14,21 @@ use crate::config::Config;
 use crate::record::OwnedRecord;
 use crate::sql::{TableName, quote_text};
 
-/// Keeps the statement within the server's default `max_query_size`.
+/// This many keep the statement within the server's default `max_query_size`.
 const DELETED_AT_ONCE: usize = 4000;
 
-/// The partition, the offset and the batch that set it aside. A rewind repeats the first two.
-pub type LetterId = (i32, i64, String);
-/// A partition and an offset.
-pub type Position = (i32, i64);
+/// The partition, the offset and the batch that set a record aside. A rewind repeats the first two.
+pub type DeadLetterId = (i32, i64, String);
 
-pub struct Letter {
+pub type PartitionOffset = (i32, i64);
+
+pub struct StoredDeadLetter {
     pub batch: String,
-    /// Without its error and its target.
+    /// Its error and its target are not read, and stay empty.
     pub content: DeadLetter,
 }
 
-pub struct Letters<'a> {
+pub struct DeadLetterTable<'a> {
     clickhouse: &'a Client,
     config: &'a Config,
     pub is_sharded: bool,
@@ -36,12 +36,12 @@ pub struct Letters<'a> {
     pub table: TableName,
 }
 
-impl Letter {
-    pub fn position(&self) -> Position {
+impl StoredDeadLetter {
+    pub fn position(&self) -> PartitionOffset {
         (self.content.record.partition, self.content.record.offset)
     }
 
-    pub fn id(&self) -> LetterId {
+    pub fn id(&self) -> DeadLetterId {
         (
             self.content.record.partition,
             self.content.record.offset,
@@ -50,7 +50,7 @@ impl Letter {
     }
 }
 
-impl<'a> Letters<'a> {
+impl<'a> DeadLetterTable<'a> {
     /// `None` if the table does not exist.
     pub async fn open(
         clickhouse: &'a Client,
@@ -71,21 +71,21 @@ impl<'a> Letters<'a> {
         }
     }
 
-    /// A FROM and a WHERE for the letters that the journal does not show as stored.
+    /// A FROM and a WHERE for the dead letters that the journal does not show as stored.
     pub fn waiting(&self, journal: &Journal) -> String {
         let applied = journal.applied();
         let unless = applied.map(|it| format!(" AND (partition, offset, batch) NOT IN ({it})"));
         own_rows(&self.table, self.config, self.topic) + &unless.unwrap_or_default()
     }
 
-    /// The next waiting letters, in order: all those of at most `count` positions, and of about
-    /// `bytes`.
+    /// The waiting dead letters after an offset, in order. It gives all those of at most `count`
+    /// offsets, and of about `bytes`.
     pub async fn page(
         &self,
         journal: &Journal<'_>,
-        (partition, offset): Position,
+        (partition, offset): PartitionOffset,
         (count, bytes): (usize, usize),
-    ) -> Result<Vec<LetterId>> {
+    ) -> Result<Vec<DeadLetterId>> {
         #[derive(Deserialize)]
         struct Row {
             partition: i32,
@@ -115,8 +115,8 @@ impl<'a> Letters<'a> {
         Ok(ids)
     }
 
-    /// Those of the letters that are still there, in order.
-    pub async fn fetch(&self, ids: &[LetterId]) -> Result<Vec<Letter>> {
+    /// Those of the dead letters that are still there, in order.
+    pub async fn fetch(&self, ids: &[DeadLetterId]) -> Result<Vec<StoredDeadLetter>> {
         #[derive(Deserialize)]
         struct Row {
             partition: i32,
@@ -155,7 +155,7 @@ impl<'a> Letters<'a> {
                 error: String::new(),
                 target: String::new(),
             };
-            Ok(Letter {
+            Ok(StoredDeadLetter {
                 batch: row.batch,
                 content: content.restored(),
             })
@@ -163,8 +163,8 @@ impl<'a> Letters<'a> {
         self.query(&sql).await?.into_iter().map(letter).collect()
     }
 
-    /// Deletes the letters that the journal shows as stored.
-    pub async fn sweep(&self, journal: &Journal<'_>) -> Result<()> {
+    /// Deletes the dead letters that the journal shows as stored.
+    pub async fn delete_redriven(&self, journal: &Journal<'_>) -> Result<()> {
         #[derive(Deserialize)]
         struct Row {
             partition: i32,
@@ -201,8 +201,8 @@ impl<'a> Letters<'a> {
             .await?)
     }
 
-    fn named(&self, ids: &[LetterId]) -> String {
-        let tuple = |(partition, offset, batch): &LetterId| {
+    fn named(&self, ids: &[DeadLetterId]) -> String {
+        let tuple = |(partition, offset, batch): &DeadLetterId| {
             format!("({partition},{offset},{})", quote_text(batch))
         };
         let list = ids.iter().map(tuple).collect::<Vec<_>>().join(",");

@@ -1,0 +1,20 @@
+//! The dead letters that ClickHouse holds, and the journal of those that were redriven.
+//! `weir redrive` changes both, and `weir verify` reads them.
+
+pub mod journal;
+mod table;
+
+pub use self::journal::Journal;
+pub use self::table::{DeadLetterId, DeadLetterTable, PartitionOffset, StoredDeadLetter};
+use crate::config::Config;
+use crate::sql::{TableName, quote_text};
+
+/// A FROM and a WHERE for what either table has of this group and topic.
+fn own_rows(table: &TableName, config: &Config, topic: &str) -> String {
+    format!(
+        "FROM {} WHERE consumer_group = {} AND topic = {}",
+        table.quoted(),
+        quote_text(&config.kafka.group),
+        quote_text(topic)
+    )
+}
