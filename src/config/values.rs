@@ -24,10 +24,11 @@ impl FromStr for Start {
         let utc = |date: jiff::civil::DateTime| jiff::tz::Offset::UTC.to_timestamp(date).ok();
         let time = || {
             if text.bytes().all(|byte| byte.is_ascii_digit()) {
-                let scale = [(10, 1000), (13, 1)]
-                    .into_iter()
-                    .find(|it| it.0 == text.len())?
-                    .1;
+                let scale = match text.len() {
+                    10 => 1000,
+                    13 => 1,
+                    _ => return None,
+                };
                 return Some(text.parse::<i64>().ok()? * scale);
             }
             let zoned = text.parse::<jiff::Timestamp>().ok();
@@ -114,7 +115,7 @@ pub fn brokers(text: &str) -> Result<String, &'static str> {
         let port = broker
             .rsplit_once(':')
             .filter(|_| !broker.ends_with(']'))
-            .map(|it| it.1);
+            .map(|(_, port)| port);
         !broker.is_empty()
             && !broker.contains(['@', ' '])
             && port.is_none_or(|it| it.parse::<u16>().is_ok())

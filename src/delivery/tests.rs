@@ -1,4 +1,4 @@
-//! Orders of events that the interface allows and the simulator's driver never produces.
+//! Orders of events that the interface allows and the simulator never produces.
 
 use super::*;
 use crate::record::Partition;

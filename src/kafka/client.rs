@@ -75,9 +75,11 @@ const RESERVED: &[(&str, &str)] = &[
 pub fn refusal_of_option(name: &str, value: &str) -> Option<&'static str> {
     // librdkafka takes a topic property with this prefix too.
     let name = name.strip_prefix("topic.").unwrap_or(name);
-    let fixed = FIXED.iter().find(|it| it.0 == name && it.1 != value);
-    let reserved = || RESERVED.iter().find(|it| it.0 == name).map(|it| it.1);
-    fixed.map(|it| it.2).or_else(reserved)
+    if let Some((_, required, reason)) = FIXED.iter().find(|(fixed, ..)| *fixed == name) {
+        return (value != *required).then_some(reason);
+    }
+    let reserved = RESERVED.iter().find(|(reserved, _)| *reserved == name);
+    reserved.map(|(_, reason)| *reason)
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -149,9 +151,11 @@ impl Kafka {
                 .map(|(name, value)| (name.to_string(), value.clone())),
         );
         config.extend(self.auth.properties());
-        config.extend(FIXED.iter().map(|it| (it.0.to_owned(), it.1.to_owned())));
+        for (name, value, _) in FIXED {
+            config.set(*name, *value);
+        }
         // The client that asks for high watermarks sets this, and it fetches nothing.
-        if let Some((name, level)) = defaults.iter().find(|it| it.0 == "isolation.level") {
+        if let Some((name, level)) = defaults.iter().find(|(name, _)| *name == "isolation.level") {
             config.set(*name, level);
         }
         config.set("bootstrap.servers", &self.brokers);

@@ -159,7 +159,10 @@ impl Member {
         if offsets.len() == 1 {
             return Ok(());
         }
-        let partitions: Vec<_> = offsets.iter().map(|it| it.0.clone()).collect();
+        let partitions: Vec<_> = offsets
+            .iter()
+            .map(|(partition, ..)| partition.clone())
+            .collect();
         let stored = self.committed(&partitions)?;
         for (partition, offset, metadata) in offsets {
             let stored = stored

@@ -1,5 +1,5 @@
 //! An operator who knows the truth, and does what the manual says: stop every process, wait for
-//! inserts on their way, look at the table, and start again with the answer.
+//! inserts on their way, inspect the table, and start again with the answer.
 
 use std::collections::BTreeMap;
 
@@ -69,7 +69,7 @@ impl World {
                         *metadata = Some(Metadata::Empty);
                     }
                 }
-                // The restart, with the start set, is the cure.
+                // The restart, with the start set, ends it.
                 Hold::OffsetGone { .. } => {}
             }
         }

@@ -6,7 +6,7 @@ use super::Millis;
 use super::coordinator::Protocol;
 use super::faults::Fault;
 
-/// A safeguard that the simulator's own driver leaves out, to show that the checkers can fail.
+/// A safeguard that the simulator leaves out, to show that the checkers can fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Removal {
     /// Commits carry no notes.
@@ -50,7 +50,7 @@ pub struct RunPlan {
     pub processes: usize,
     /// The number of partitions of each topic.
     pub topics: Vec<i32>,
-    /// For each entry of the first topic's history, the lines that a partition has up to its end.
+    /// For each entry of the first topic's backfill, the lines that a partition has up to its end.
     pub stages: Vec<i64>,
     /// With more than one, each record is routed to its own, under rolling intents.
     pub tables: usize,

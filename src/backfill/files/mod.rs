@@ -45,15 +45,18 @@ pub struct File {
 }
 
 impl File {
-    /// Fails unless `now`, which is what lies at the URL, is this file.
-    pub fn confirm(&self, now: Option<&File>) -> Result<(), FileError> {
-        let cause = match now {
+    /// Fails unless `current`, which is what lies at the URL, is this file.
+    pub fn confirm(&self, current: Option<&File>) -> Result<(), FileError> {
+        let cause = match current {
             None => return Err(FileError::gone(&self.url)),
-            Some(now) if now.size != self.size => {
-                format!("it had {} bytes and has {}", self.size, now.size)
+            Some(current) if current.size != self.size => {
+                format!("it had {} bytes and has {}", self.size, current.size)
             }
-            Some(now) if now.version != self.version => {
-                format!("its version was {} and is {}", self.version, now.version)
+            Some(current) if current.version != self.version => {
+                format!(
+                    "its version was {} and is {}",
+                    self.version, current.version
+                )
             }
             Some(_) => return Ok(()),
         };

@@ -48,7 +48,11 @@ impl From<Inspection> for Targets {
         Self {
             are_replicated: stores.iter().any(|it| it.window_seconds.is_some()),
             unrepeatable: inspection.state.unrepeatable,
-            window_statements: inspection.windowless.into_iter().map(|it| it.1).collect(),
+            window_statements: inspection
+                .windowless
+                .into_iter()
+                .map(|(_, alter)| alter)
+                .collect(),
         }
     }
 }
@@ -114,12 +118,9 @@ impl KafkaTable {
             group.is_some() && Engine::read(other, &definitions).text("kafka_group_name") == group
         });
         let neighbours = (neighbours.map(TableRow::table).filter(|it| it != table)).collect();
-        let readers = (own.readers.iter()).map(|it| {
-            format!(
-                " OR (database = {} AND name = {})",
-                quote_text(&it.0),
-                quote_text(&it.1)
-            )
+        let readers = (own.readers.iter()).map(|(database, name)| {
+            let (database, name) = (quote_text(database), quote_text(name));
+            format!(" OR (database = {database} AND name = {name})")
         });
         let names = Names::beside(table);
         let wanted =

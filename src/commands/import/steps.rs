@@ -55,10 +55,10 @@ fn added_columns(kafka_table: &KafkaTable, report: &mut Report) -> Vec<(&'static
     let uses_headers = used
         .iter()
         .any(|it| it.split('.').next() == Some("_headers"));
-    let lineage = VIRTUAL_COLUMNS
+    let virtuals = VIRTUAL_COLUMNS
         .into_iter()
-        .filter(|it| used.contains(it.0) || (uses_headers && it.0.starts_with("_headers")));
-    let mut added = Vec::from_iter(lineage.map(|it| (it.0, it.1.to_owned())));
+        .filter(|(name, _)| used.contains(*name) || (uses_headers && name.starts_with("_headers")));
+    let mut added = Vec::from_iter(virtuals.map(|(name, type_name)| (name, type_name.to_owned())));
     if used.contains("_table") {
         let name = quote_text(&kafka_table.table.name);
         added.push((
@@ -122,7 +122,7 @@ fn judge_targets(kafka_table: &KafkaTable, cluster: Option<&str>, report: &mut R
 impl StepWriter<'_> {
     fn redirected_queries(&self, report: &mut Report) -> Vec<String> {
         let KafkaTable { table, names, .. } = self.kafka_table;
-        let added = Vec::from_iter(self.added.iter().map(|it| it.0));
+        let added = Vec::from_iter(self.added.iter().map(|(name, _)| *name));
         let (mut statements, mut definers) = (Vec::new(), BTreeSet::new());
         for view in &self.kafka_table.views {
             let (name, query) = (view.table(), &view.as_select);
@@ -332,7 +332,7 @@ impl StepWriter<'_> {
                 "" => (it.name.as_str(), it.r#type.clone()),
                 alias => (it.name.as_str(), format!("{} ALIAS {alias}", it.r#type)),
             });
-        let columns = own.chain(self.added.iter().map(|it| (it.0, it.1.clone())));
+        let columns = own.chain(self.added.iter().cloned());
         let lines = columns.map(|(name, kind)| format!("    {} {kind}", quote_name(name)));
         format!(
             "CREATE TABLE {}\n(\n{}\n)\nENGINE = Null",

@@ -150,7 +150,7 @@ fn format_settings(kafka_table: &KafkaTable, report: &mut Report) {
     }
     let others = kafka_table.engine.settings.keys().filter(|name| {
         !ACCOUNTED_FOR.iter().any(|it| name.starts_with(it))
-            && !LENIENT.iter().any(|it| it.0 == *name)
+            && !LENIENT.iter().any(|(lenient, ..)| lenient == name)
     });
     for name in others {
         let text = format!(
@@ -162,9 +162,9 @@ fn format_settings(kafka_table: &KafkaTable, report: &mut Report) {
 
 /// `{"a": {"b": 1}}` fills a column `a.b` only under one setting of the engine's.
 fn dotted_names(kafka_table: &KafkaTable, columns: &[(&str, ColumnType)], report: &mut Report) {
-    let dotted = columns.iter().filter(|it| it.0.contains('.'));
+    let dotted = columns.iter().filter(|(name, _)| name.contains('.'));
     let (nested, plain): (Vec<_>, Vec<_>) =
-        dotted.partition(|it| matches!(it.1, ColumnType::Array(_)));
+        dotted.partition(|(_, column_type)| matches!(column_type, ColumnType::Array(_)));
     if !setting(kafka_table, NESTED_JSON).is_some_and(is_on) {
         if let Some((name, _)) = nested.first() {
             let text =
@@ -198,8 +198,10 @@ fn dotted_names(kafka_table: &KafkaTable, columns: &[(&str, ColumnType)], report
 
 fn types(kafka_table: &KafkaTable, columns: &[(&str, ColumnType)], report: &mut Report) {
     let having = |test: Test| {
-        let names = columns.iter().filter(|it| it.1.contains(test));
-        Some(Vec::from_iter(names.map(|it| it.0)).join(", ")).filter(|it| !it.is_empty())
+        let names = columns
+            .iter()
+            .filter(|(_, column_type)| column_type.contains(test));
+        Some(Vec::from_iter(names.map(|(name, _)| *name)).join(", ")).filter(|it| !it.is_empty())
     };
     for (test, behaviour) in REFUSED {
         if let Some(names) = having(test) {

@@ -44,7 +44,7 @@ pub fn redirect(query: &str, from: &TableName, to: &TableName, added: &[&str]) -
     }
     let alias = quote_name(&first_alias?);
     edits.extend(qualifiers.into_iter().map(|at| (span(at), alias.clone())));
-    edits.sort_by_key(|it| it.0.start);
+    edits.sort_by_key(|(range, _)| range.start);
     edits.dedup();
     let mut redirected = query.to_owned();
     for (range, text) in edits.into_iter().rev() {

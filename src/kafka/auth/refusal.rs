@@ -110,7 +110,7 @@ impl Refusal {
 /// A line names its broker as `ssl://host:port/id`, or as `GroupCoordinator: host:port: `.
 fn broker_in(line: &str) -> Option<&str> {
     let mut words = line.split([' ', '/']).map(|it| it.trim_end_matches(':'));
-    words.find(|word| (word.rsplit_once(':')).is_some_and(|it| it.1.parse::<u16>().is_ok()))
+    words.find(|word| (word.rsplit_once(':')).is_some_and(|(_, port)| port.parse::<u16>().is_ok()))
 }
 
 /// Makes a TLS handshake to learn whether the name, the dates or the CA are wrong. It sends no
