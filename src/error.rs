@@ -7,10 +7,10 @@ use std::fmt;
 
 use crate::backfill::Failure;
 use crate::backfill::files::FileError;
-use crate::batch::Rejection;
 use crate::clickhouse::{ClickHouseError, TargetError};
 use crate::delivery::BatchId;
 use crate::observe::{Blocked, Reason, RetryKind, RetryLabel, System, messages};
+use crate::process::Rejection;
 use crate::record::RecordId;
 use crate::sql::TableName;
 

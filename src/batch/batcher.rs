@@ -1,348 +1,548 @@
-//! The open slices of one topic, and when they become a batch.
-
-mod reading;
-mod resends;
-mod resting;
-mod waits;
-mod workers;
+//! Fills the open slices of one topic, and says when they become a batch.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::resends::without_identity;
-pub use self::workers::Workers;
-use super::cursor::{Cursor, Fetch};
-use super::policy::Guard;
-use super::{Head, Policy, Rejection, SealReason, Sealed, Sealing, Stop, Stopped, Waiter};
+use super::cursor::Cursor;
+use super::fill::Fill;
+use super::row_waits::RowWaits;
+use super::table_waits::TableWaits;
+use super::workers::{Chunk, SharedRecord, UncopiedHeaders};
+use super::{
+    DeadLetterPolicy, Head, Limits, SealReason, Sealed, Sealing, Stop, Stopped, Waiter, Workers,
+};
 use crate::delivery::{Moment, Range};
-use crate::encode::{Plan, UnknownFieldCounts};
-use crate::process::dedup::Resends;
+use crate::encode::{Options, Plan, Rows, UnknownFieldCounts};
+use crate::format::Passed;
+use crate::kafka::Item;
+use crate::process::dedup::{DedupConfig, DedupMemory, Deduplicator};
 use crate::process::route::Route;
-use crate::process::{Evolver, Overlap, Tables};
-use crate::record::is_position;
+use crate::process::{Evolver, Known, Outcome, Overlap, Processor, Rejected, Rejection};
+use crate::record::{Record, is_position};
 use crate::sql::TableName;
 
-/// While a backlog is arriving, a batch below this size outwaits `Limits::wait`, for a while.
+/// While a backlog is arriving, a batch with fewer rows than this waits beyond `Limits::wait`.
 const BACKLOG_ROWS: usize = 250_000;
+/// It waits at most this much longer.
 const BACKLOG_TIMEOUT: Duration = Duration::from_secs(10);
+/// A backlog is not arriving if no record has come for this long.
 const BACKLOG_SILENCE: Duration = Duration::from_secs(1);
-const FETCH_RETRY: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    pub rows: usize,
-    pub bytes: usize,
-    pub wait: Duration,
-}
 
 pub struct Batcher {
-    limits: Limits,
-    /// `limits.rows` is below this while a bad row is being searched for.
-    most_rows: usize,
-    /// The last batch was stored. Two halves in a row mean that the bad row is elsewhere.
-    half_was_good: bool,
-    tables: Tables,
-    /// Only if weir may create or alter tables.
-    pub evolver: Option<Evolver>,
-    /// The first record for each table that has no plan yet. Nothing is taken from the reader
-    /// until these have been looked at, so that a new table costs no seek.
-    awaited: BTreeMap<TableName, Arc<Waiter>>,
-    /// Tables whose last look failed. A record for one stops its partition.
-    refused: BTreeSet<TableName>,
+    route: Route,
+    processor: Processor,
+    dedup: Option<(DedupConfig, Arc<DedupMemory>)>,
     cursors: BTreeMap<i32, Cursor>,
-    guard: Guard,
-    resends: Option<Box<Resends>>,
-    /// Only after a history load that is cut by a time field.
-    pub overlap: Option<Box<Overlap>>,
-    /// Records that break a constraint or that a lookup cannot complete, by partition and offset.
+    fill: Fill,
+    policy: DeadLetterPolicy,
+    table_waits: TableWaits,
+    row_waits: RowWaits,
+    /// The records that break a constraint or that a lookup cannot complete, by partition and offset.
     violations: BTreeMap<(i32, i64), Rejection>,
-    waits: BTreeMap<i32, waits::Wait>,
-    totals: Totals,
+    passed: BTreeMap<Passed, u64>,
     last_record: Moment,
 }
 
-#[derive(Default)]
-struct Totals {
-    rows: usize,
-    bytes: usize,
-    /// A slice holds all the dead letters that an intent can list.
-    crowded: bool,
-}
-
-impl Totals {
-    fn reach(&self, limits: &Limits) -> bool {
-        self.rows >= limits.rows || self.bytes >= limits.bytes || self.crowded
-    }
-}
-
 impl Batcher {
-    pub fn new(route: Route, limits: Limits, policy: Policy) -> Self {
+    pub fn new(route: Route, options: &Options, limits: Limits, policy: DeadLetterPolicy) -> Self {
+        let mut processor = Processor::new(route.clone(), options);
+        processor.tables_mut().enforce_cap();
         Self {
-            most_rows: limits.rows,
-            half_was_good: false,
-            limits,
-            tables: Tables::new(route),
-            evolver: None,
-            awaited: BTreeMap::new(),
-            refused: BTreeSet::new(),
+            route,
+            processor,
+            dedup: None,
             cursors: BTreeMap::new(),
-            guard: Guard::new(policy),
-            resends: None,
-            overlap: None,
+            fill: Fill::new(limits),
+            policy,
+            table_waits: TableWaits::default(),
+            row_waits: RowWaits::default(),
             violations: BTreeMap::new(),
-            waits: BTreeMap::new(),
-            totals: Totals::default(),
+            passed: BTreeMap::new(),
             last_record: Moment::ZERO,
         }
     }
 
+    pub fn with_dedup(mut self, config: Option<&DedupConfig>, memory: &Arc<DedupMemory>) -> Self {
+        self.dedup = config.map(|config| (config.clone(), memory.clone()));
+        self
+    }
+
+    /// It needs an evolver only if weir may create or alter tables.
+    pub fn with_evolver(mut self, evolver: Option<Evolver>) -> Self {
+        self.processor.set_evolver(evolver);
+        self
+    }
+
+    /// There is an overlap only after a backfill that is cut by a time field.
+    pub fn set_overlap(&mut self, overlap: Option<Overlap>) {
+        self.processor.set_overlap(overlap);
+    }
+
+    pub fn set_has_one_partition(&mut self, has_one_partition: bool) {
+        if let Some(evolver) = self.processor.evolver_mut() {
+            evolver.set_has_one_partition(has_one_partition);
+        }
+    }
+
+    // Tables and their plans.
+
     pub fn route(&self) -> &Route {
-        self.tables.route()
+        &self.route
     }
 
     pub fn plan(&self, table: &TableName) -> Option<&Arc<Plan>> {
-        self.tables.plan(table)
+        self.processor.tables().plan(table)
     }
 
-    /// Takes the outcome of a look: a new plan, or `None` if the table cannot be written. If it
-    /// had a plan, all that is not sealed is read again, bad records included.
+    /// Takes the result of an inspection: a new plan, or `None` if the table cannot be written.
+    /// If the table had a plan, all that is not sealed is read again, bad records included.
     pub fn set_plan(&mut self, table: &TableName, plan: Option<Arc<Plan>>) {
-        self.awaited.remove(table);
         if self.plan(table).is_some() {
-            self.tables.retain(|plan| plan.table().name != *table);
+            (self.processor).retain_plans(|plan| plan.table().name != *table);
             self.violations.clear();
-            self.guard.restart();
-            self.narrow(self.most_rows);
+            self.policy.reset_counts();
+            self.narrow(usize::MAX);
         }
-        let Some(plan) = plan else {
-            self.refused.insert(table.clone());
-            return;
-        };
-        self.refused.remove(table);
-        self.tables.add(plan);
-        let waits = |it: &mut Stopped| it.waiter.as_ref().is_some_and(|it| it.table == *table);
-        for cursor in self.cursors.values_mut() {
-            cursor.stop.take_if(waits);
+        self.table_waits.settle(table, plan.is_some());
+        if let Some(plan) = plan {
+            self.processor.tables_mut().add(plan);
+            for cursor in self.cursors.values_mut() {
+                cursor.resume_if_waiting_for(table);
+            }
         }
     }
 
-    /// Takes from a look whether the table exists.
+    /// Takes from an inspection whether the table exists.
     pub fn set_missing(&mut self, table: &TableName, is_missing: bool) {
-        if (self.evolver.as_mut()).is_some_and(|it| it.looked(table, is_missing)) {
-            self.narrow(self.most_rows);
+        let evolver = self.processor.evolver_mut();
+        if evolver.is_some_and(|evolver| evolver.set_missing(table, is_missing)) {
+            self.narrow(usize::MAX);
         }
     }
 
     /// Whether a record waits for the table, or has been stopped by it, or all records go there.
     pub fn needs_plan(&self, table: &TableName) -> bool {
-        self.route().table() == Some(table)
-            || self.refused.contains(table)
+        self.route.table() == Some(table)
+            || self.table_waits.is_refused(table)
             || self.waiters().any(|waiter| waiter.table == *table)
     }
 
-    /// Whether records stay in the reader's queue until a look has ended.
+    /// Whether records stay in the reader's queue until an inspection has ended.
+    #[inline]
     pub fn awaits_tables(&self) -> bool {
-        !self.awaited.is_empty()
+        !self.table_waits.is_empty()
     }
 
-    /// The records whose tables the next look must cover.
+    /// The records whose tables the next inspection must cover.
     pub fn waiters(&self) -> impl Iterator<Item = &Arc<Waiter>> {
-        let stopped = self.stopped().filter_map(|(_, it)| it.waiter.as_ref());
-        stopped.chain(self.awaited.values())
+        let stopped = self
+            .stopped()
+            .filter_map(|(_, stopped)| stopped.waiter.as_ref());
+        stopped.chain(self.table_waits.waiters())
     }
 
     /// Frees the plans that no open slice and no stop needs. A record for one has it made again.
     pub fn forget_idle_tables(&mut self) {
-        let shares = self.cursors.values().flat_map(|it| &it.slice.shares);
-        let waited_for = self.waiters().filter_map(|it| self.plan(&it.table));
-        let plans = shares.map(|(plan, _)| plan).chain(waited_for);
-        let needed: BTreeSet<_> = plans.map(Arc::as_ptr).collect();
-        (self.tables).retain(|plan| needed.contains(&Arc::as_ptr(plan)));
-        if let Some(evolver) = &mut self.evolver {
-            evolver.retain(|table| self.tables.plan(table).is_some());
-        }
+        let in_slices = self
+            .cursors
+            .values()
+            .flat_map(|cursor| cursor.slice().plans());
+        let waited_for = self.waiters().filter_map(|waiter| self.plan(&waiter.table));
+        let needed: BTreeSet<_> = in_slices.chain(waited_for).map(Arc::as_ptr).collect();
+        (self.processor).retain_plans(|plan| needed.contains(&Arc::as_ptr(plan)));
     }
 
-    /// Reads everything that is not sealed again, into a batch of at most this many rows. The
-    /// limit grows back as batches are stored.
-    pub fn narrow(&mut self, rows: usize) {
-        (self.limits.rows, self.half_was_good) = (rows.clamp(1, self.most_rows), false);
-        for cursor in self.cursors.values_mut() {
-            cursor.restart(cursor.slice.range.start);
-        }
-        self.recount();
+    pub fn plan_bytes(&self) -> usize {
+        self.processor.tables().bytes()
     }
 
-    /// Reads the partition from `offset` up to `last`, dropping what was read of it before.
+    // Where each partition is read.
+
+    /// Reads the partition from `offset` up to `last`, and drops what was read of it before.
     pub fn read(&mut self, partition: i32, offset: i64, last: Option<i64>) {
         // Its last owner may have created a table, and stored rows that a later record deletes.
-        for table in self.evolver.iter_mut().flat_map(Evolver::forget_missing) {
-            self.refused.remove(&table);
+        if let Some(evolver) = self.processor.evolver_mut() {
+            for table in evolver.forget_missing() {
+                self.table_waits.forget_refusal(&table);
+            }
         }
-        let mut cursor = Cursor::new(partition, offset, last);
-        self.pass_sieve_to(partition, &mut cursor);
+        let old = self.cursors.remove(&partition);
+        // A dedup window counts offsets, which the lines of files do not have.
+        let dedup = self.dedup.as_ref().filter(|_| !is_position(offset));
+        let deduplicator = dedup.map(|(config, memory)| {
+            let kept = old.and_then(Cursor::into_deduplicator);
+            kept.unwrap_or_else(|| Deduplicator::new(config, memory.clone(), offset).into())
+        });
+        let cursor = Cursor::new(partition, offset, last, deduplicator);
         self.cursors.insert(partition, cursor);
         self.recount();
     }
 
     /// Moves the offset from which nothing is read, and keeps what was read.
     pub fn set_last(&mut self, partition: i32, last: i64) {
-        let cursor = self.cursors.get_mut(&partition);
-        if let Some(cursor) = cursor.filter(|it| it.last != Some(last)) {
-            (cursor.last, cursor.fetch) = (Some(last), Fetch::Astray);
+        if let Some(cursor) = self.cursors.get_mut(&partition) {
+            cursor.set_last(last);
         }
     }
 
-    /// The partitions that are reading history files.
+    /// The partitions that are reading the backfill's files.
     pub fn in_history(&self) -> Vec<i32> {
-        let cursors = self.cursors.iter().filter(|(_, it)| is_position(it.next()));
-        cursors.map(|(partition, _)| *partition).collect()
+        let cursors = self.cursors.iter();
+        let in_files = cursors.filter(|(_, cursor)| is_position(cursor.next()));
+        in_files.map(|(partition, _)| *partition).collect()
     }
 
     pub fn halt(&mut self, partition: i32) {
         self.cursors.remove(&partition);
-        self.waits.remove(&partition);
+        self.row_waits.remove(partition);
         self.recount();
     }
 
-    /// Takes back a sealed batch that was never offered. A partition that has been restarted
-    /// since is left alone. With `violations`, the next batch stays within these ranges, which
-    /// the server has checked.
-    pub fn take_back(&mut self, ranges: &[Range], violations: BTreeMap<(i32, i64), Rejection>) {
-        for range in ranges {
-            let cursor = self.cursors.get_mut(&range.partition);
-            if let Some(cursor) = cursor.filter(|it| it.slice.range.start == range.end) {
-                cursor.restart(range.start);
-                cursor.fence = cursor
-                    .fence
-                    .or((!violations.is_empty()).then_some(range.end));
-            }
-        }
-        if !violations.is_empty() {
-            self.limits.rows = self.most_rows;
-        }
-        self.violations.extend(violations);
-        self.recount();
-    }
-
-    /// Tells the batcher that a batch of its records is stored.
-    pub fn delivered(&mut self, ranges: &[Range], good_records: usize) {
-        self.guard.count_stored(good_records);
-        self.end_waits(ranges);
-        if std::mem::replace(&mut self.half_was_good, true) {
-            self.limits.rows = self.most_rows.min(self.limits.rows.saturating_mul(2));
-        }
-        for range in ranges {
-            let cursor = self.cursors.get_mut(&range.partition);
-            if let Some(Cursor {
-                sieve: Some(sieve),
-                slice,
-                ..
-            }) = cursor
-            {
-                sieve.forget_before(range.end.min(slice.range.start));
-            }
-        }
-        self.violations.retain(|(partition, offset), _| {
-            !ranges
-                .iter()
-                .any(|range| range.partition == *partition && *offset < range.end)
-        });
-    }
-
-    /// What the reader must do to match the cursors. Unless `open`, nothing is read.
-    pub fn take_seeks(&mut self, open: bool, now: Moment) -> Vec<(i32, Option<i64>)> {
-        self.retry_waits(now);
-        let seeks = self.cursors.iter_mut().filter_map(|(partition, cursor)| {
-            let may_retry = |it: &mut Stopped| match it.stop {
-                Stop::FetchError(_) => now > it.since + FETCH_RETRY,
-                Stop::WindowsFull => cursor.sieve.as_mut().is_some_and(|it| it.has_room()),
-                _ => false,
-            };
-            cursor.stop.take_if(may_retry);
-            Some((
-                *partition,
-                cursor.take_seek(open && now >= cursor.rests_until)?,
-            ))
-        });
-        seeks.collect()
-    }
-
-    /// Reads on from the same offset, when the reason for a stop has gone.
+    /// Reads on from the same offset, once the reason for a stop has gone.
     pub fn resume(&mut self, partition: i32) {
         if let Some(cursor) = self.cursors.get_mut(&partition) {
-            cursor.stop = None;
+            cursor.resume();
         }
     }
 
     pub fn stopped(&self) -> impl Iterator<Item = (i32, &Stopped)> {
         let cursors = self.cursors.iter();
-        cursors.filter_map(|(partition, cursor)| Some((*partition, cursor.stop.as_ref()?)))
+        cursors.filter_map(|(partition, cursor)| Some((*partition, cursor.stopped()?)))
     }
 
+    /// The partitions that count as blocked by a missing row, each with the record's offset. They
+    /// do even while the record is tried again.
+    pub fn lasting_waits(&self, now: Moment) -> impl Iterator<Item = (i32, i64, &Rejection)> {
+        self.row_waits.lasting(now)
+    }
+
+    /// Whether a record that waits for a row is being tried again, or is about to be.
+    pub fn is_retrying(&self) -> bool {
+        self.row_waits.is_retrying(|partition| {
+            let cursor = self.cursors.get(&partition);
+            cursor.is_some_and(|cursor| cursor.stopped().is_none())
+        })
+    }
+
+    /// Says where the reader must read each partition whose cursor has moved, or `None` to pause it.
+    pub fn take_seeks(&mut self, may_read: bool, now: Moment) -> Vec<(i32, Option<i64>)> {
+        self.retry_row_waits(now);
+        let seek = |(partition, cursor): (&i32, &mut Cursor)| {
+            Some((*partition, cursor.take_seek(may_read, now)?))
+        };
+        self.cursors.iter_mut().filter_map(seek).collect()
+    }
+
+    /// Whether records are arriving, and many more wait. `end_of` is as for [`due`](Self::due).
+    pub fn has_backlog(&self, end_of: impl Fn(i32) -> Option<i64>, now: Moment) -> bool {
+        let lag = |(partition, cursor): (i32, &Cursor)| {
+            let end = end_of(partition)?.min(cursor.limit());
+            // A position in a file lies far beyond every end.
+            Some(
+                end.saturating_sub(cursor.next())
+                    .clamp(0, BACKLOG_ROWS as i64) as usize,
+            )
+        };
+        now < self.last_record + BACKLOG_SILENCE
+            && self.reading().filter_map(lag).sum::<usize>() >= BACKLOG_ROWS
+    }
+
+    /// Leaves each partition that is read up to its `quiet_end` out of the fetches for a while.
+    /// The broker visits every partition that a fetch names, and a backlog takes a hundred fetches
+    /// a second, so quiet partitions can cost more than the records do.
+    pub fn rest(&mut self, quiet_end: impl Fn(i32) -> Option<i64>, now: Moment) {
+        for (partition, cursor) in &mut self.cursors {
+            cursor.rest(quiet_end(*partition), now);
+        }
+    }
+
+    fn reading(&self) -> impl Iterator<Item = (i32, &Cursor)> {
+        let cursors = self.cursors.iter();
+        let reading = cursors.filter(|(_, cursor)| cursor.wants_records());
+        reading.map(|(partition, cursor)| (*partition, cursor))
+    }
+
+    /// Reads each record that waits for a row again after a while, which repeats its lookup.
+    fn retry_row_waits(&mut self, now: Moment) {
+        let is_idle = !self.row_waits.is_empty() && self.cursors.values().all(Cursor::is_idle);
+        for (&partition, cursor) in &mut self.cursors {
+            if let Some(&Stopped {
+                stop: Stop::BadRecord(ref rejection),
+                offset,
+                ..
+            }) = cursor.stopped()
+                && rejection.awaits_row()
+                && (self.row_waits).should_retry((partition, offset), rejection, is_idle, now)
+            {
+                cursor.resume();
+                // The later records were judged without this one's rows.
+                (self.violations).retain(|&(own, at), _| own != partition || at < offset);
+            }
+        }
+    }
+
+    // Taking records.
+
+    /// Takes one partition's messages until the batcher is full or a record needs a table that is
+    /// not inspected yet, and says how many it took. The workers help where that pays.
+    pub fn accept_with<'a>(
+        &mut self,
+        workers: &mut Workers,
+        partition: i32,
+        items: impl ExactSizeIterator<Item = Item<'a>> + Clone,
+        now: Moment,
+    ) -> usize {
+        let plan = self.plan_for_workers(partition);
+        let Some(plan) = plan.filter(|_| workers.has_helpers()).cloned() else {
+            return self.accept(partition, items, now);
+        };
+        let records = self.share_ordinary_records(workers, partition, items.clone());
+        let (overlap, max_bytes) = (self.processor.overlap(), self.fill.limits().bytes);
+        let mut taken = 0;
+        for (piece, chunk) in workers.encode(&plan, overlap, &records, max_bytes) {
+            let count = if chunk.is_some_and(|chunk| self.append(partition, piece, chunk, now)) {
+                piece.len()
+            } else {
+                self.accept(partition, items.clone().skip(taken).take(piece.len()), now)
+            };
+            taken += count;
+            if count < piece.len() {
+                return taken;
+            }
+        }
+        taken + self.accept(partition, items.skip(taken), now)
+    }
+
+    /// Like `accept_with`, on this thread alone.
+    fn accept<'a>(
+        &mut self,
+        partition: i32,
+        mut items: impl ExactSizeIterator<Item = Item<'a>>,
+        now: Moment,
+    ) -> usize {
+        let offered = items.len();
+        let Some(mut cursor) = self.cursors.remove(&partition) else {
+            return offered;
+        };
+        let mut taken = 0;
+        while let Some(item) = items.next() {
+            if !cursor.is_fetching() {
+                taken = offered;
+                break;
+            }
+            if self.is_full() || self.awaits_tables() {
+                break;
+            }
+            if let Some(record) = cursor.receive(item, &mut self.processor, now) {
+                self.add(&mut cursor, &record, now);
+                // The record stays in the queue, and comes again once its table is inspected.
+                if self.awaits_tables() {
+                    self.await_tables_ahead(items, cursor.limit());
+                    break;
+                }
+            }
+            taken += 1;
+        }
+        cursor.note_opened(now);
+        self.cursors.insert(partition, cursor);
+        taken
+    }
+
+    #[inline]
+    fn add(&mut self, cursor: &mut Cursor, record: &Record, now: Moment) {
+        let known = Known {
+            is_skipped: self.policy.skips(record.partition, record.offset),
+            violation: self.violations.get(&(record.partition, record.offset)),
+            ..Known::default()
+        };
+        let before = cursor.slice().size();
+        match cursor.add(&mut self.processor, record, known) {
+            Outcome::Rows(_) | Outcome::Duplicate => {}
+            Outcome::Passed(kind) => *self.passed.entry(kind).or_default() += 1,
+            other => self.handle_obstacle(other, cursor, record, now),
+        }
+        self.fill.grow(before, cursor.slice().size());
+        self.last_record = now;
+    }
+
+    /// Deals with a record that its slice has not taken.
+    #[cold]
+    fn handle_obstacle(
+        &mut self,
+        outcome: Outcome,
+        cursor: &mut Cursor,
+        record: &Record,
+        now: Moment,
+    ) {
+        let waiter = |table| Waiter::new(table, record);
+        let (stop, waiter) = match outcome {
+            Outcome::Rows(_) | Outcome::Passed(_) | Outcome::Duplicate => return,
+            Outcome::NeedsMemory => return cursor.stop(Stop::WindowsFull, None, now),
+            Outcome::Truncate { table, condition } => {
+                (Stop::Truncate(condition), Some(waiter(table)))
+            }
+            Outcome::NeedsAlter(alteration) => (
+                Stop::NoTable,
+                Some(Waiter::for_alteration(alteration, record)),
+            ),
+            Outcome::NeedsTable(table) => {
+                let evolver = self.processor.evolver_mut();
+                let may_create = evolver.is_some_and(|evolver| evolver.may_create(&table));
+                if may_create || !self.table_waits.is_refused(&table) {
+                    return self.table_waits.add(table, record);
+                }
+                (Stop::NoTable, Some(waiter(table)))
+            }
+            Outcome::Rejected(rejected) => {
+                let Rejected { rejection, table } = *rejected;
+                let place = (record.partition, record.offset);
+                let pending = self.fill.size().good_records;
+                let Err(stop) = self.policy.allow(place, &rejection, pending) else {
+                    let target = table.unwrap_or_else(|| self.route.name());
+                    return (cursor.slice_mut()).set_aside(record, rejection.to_string(), &target);
+                };
+                (stop, table.map(waiter))
+            }
+        };
+        // The committed offset is to stand exactly at the record, past any marker before it.
+        cursor.slice_mut().extend_to(record.offset);
+        cursor.stop(stop, waiter, now);
+    }
+
+    /// Finds the other new tables among the messages at hand, so that one inspection serves them all.
+    #[cold]
+    fn await_tables_ahead<'a>(&mut self, items: impl Iterator<Item = Item<'a>>, limit: i64) {
+        for item in items {
+            if self.table_waits.is_full() {
+                return;
+            }
+            if let Item::Record(record) = item
+                && record.offset < limit
+                && !self.policy.skips(record.partition, record.offset)
+                && let Some(table) = self.processor.new_table_of(&record)
+                && !self.table_waits.is_refused(&table)
+                && self.route.admit(&table).is_ok()
+            {
+                self.table_waits.add(table, &record);
+            }
+        }
+    }
+
+    /// The plan of all the partition's records, if other threads may encode them now.
+    fn plan_for_workers(&self, partition: i32) -> Option<&Arc<Plan>> {
+        let (cursor, plan) = (self.cursors.get(&partition)?, self.processor.sole_plan()?);
+        let takes_records = cursor.is_fetching() && !self.awaits_tables() && !self.is_full();
+        (takes_records && self.dedup.is_none() && cursor.slice().can_append(plan)).then_some(plan)
+    }
+
+    /// The first messages, as far as they are records of which the batcher knows nothing special.
+    fn share_ordinary_records<'a>(
+        &self,
+        workers: &Workers,
+        partition: i32,
+        items: impl Iterator<Item = Item<'a>>,
+    ) -> Vec<SharedRecord<'a>> {
+        let cursor = &self.cursors[&partition];
+        let mut wanted = cursor.next()..cursor.limit();
+        let share = |item| {
+            let Item::Record(record) = item else {
+                return None;
+            };
+            let is_ordinary = wanted.contains(&record.offset)
+                && !self.policy.skips(partition, record.offset)
+                && !self.violations.contains_key(&(partition, record.offset));
+            wanted.start = record.offset + 1;
+            is_ordinary.then(|| workers.share(&record))
+        };
+        items.take(self.fill.rows_left()).map_while(share).collect()
+    }
+
+    /// Takes the chunk only if one thread would have taken all of its records in the same way.
+    fn append(
+        &mut self,
+        partition: i32,
+        piece: &[SharedRecord],
+        chunk: Chunk,
+        now: Moment,
+    ) -> bool {
+        let plan = self.plan_for_workers(partition).cloned();
+        let Some((plan, cursor)) = plan.zip(self.cursors.get_mut(&partition)) else {
+            return false;
+        };
+        let [rows, bytes] =
+            [Rows::len, Rows::bytes].map(|size| chunk.rows.as_ref().map_or(0, size));
+        let encoder = self.processor.tables_mut().encoder_of(&plan.table().name);
+        let is_taken = self
+            .fill
+            .stays_open_with(rows, bytes + rows * size_of::<i64>())
+            && encoder.is_some_and(|encoder| encoder.merge_unknown_log(&chunk.unknown_fields));
+        if !is_taken {
+            return false;
+        }
+        let (before, uncopied) = (cursor.slice().size(), UncopiedHeaders::default());
+        let records = piece.iter().map(|record| record.as_record(&uncopied));
+        (cursor.slice_mut()).append(&plan, chunk.rows, records.zip(chunk.counts));
+        cursor.note_opened(now);
+        self.fill.grow(before, cursor.slice().size());
+        for (kind, count) in chunk.passed {
+            *self.passed.entry(kind).or_default() += count;
+        }
+        self.last_record = now;
+        true
+    }
+
+    // Sealing, and what becomes of a batch.
+
+    #[inline]
     pub fn is_full(&self) -> bool {
-        self.totals.reach(&self.limits)
+        self.fill.reached().is_some()
     }
 
-    /// Of the open slices.
+    /// The size of the open slices.
     pub fn bytes(&self) -> usize {
-        self.totals.bytes
-    }
-
-    pub fn plan_bytes(&self) -> usize {
-        self.tables.bytes()
+        self.fill.size().bytes
     }
 
     /// When the oldest record that is not sealed was read.
     pub fn opened(&self) -> Option<Moment> {
-        self.cursors
-            .values()
-            .filter_map(|cursor| cursor.opened)
-            .min()
+        self.cursors.values().filter_map(Cursor::opened).min()
     }
 
     /// When the open slices should be sealed, if no more arrives. `end_of` is where a partition
     /// was last seen to end.
     pub fn due(&self, end_of: impl Fn(i32) -> Option<i64>) -> Option<Moment> {
         let opened = self.opened()?;
-        let mut reading = self
-            .cursors
-            .iter()
-            .filter(|(_, it)| it.wants_records())
-            .peekable();
-        if self.is_full() || reading.peek().is_none() {
+        if self.is_full() || self.reading().next().is_none() {
             return Some(opened);
         }
-        let on_time = opened + self.limits.wait;
-        let behind = |(partition, cursor): (&i32, &Cursor)| {
-            is_position(cursor.next()) || end_of(*partition) > Some(cursor.next())
+        let on_time = opened + self.fill.limits().wait;
+        let is_behind = |(partition, cursor): (i32, &Cursor)| {
+            is_position(cursor.next()) || end_of(partition) > Some(cursor.next())
         };
-        Some(
-            match self.totals.rows < BACKLOG_ROWS && reading.any(behind) {
-                true => {
-                    (self.last_record + BACKLOG_SILENCE).clamp(on_time, on_time + BACKLOG_TIMEOUT)
-                }
-                false => on_time,
-            },
-        )
+        if self.fill.size().rows < BACKLOG_ROWS && self.reading().any(is_behind) {
+            let silent = self.last_record + BACKLOG_SILENCE;
+            return Some(silent.clamp(on_time, on_time + BACKLOG_TIMEOUT));
+        }
+        Some(on_time)
     }
 
     /// Seals the oldest slices, as many as `room` bytes of an intent can list.
     pub fn seal(&mut self, mut room: usize) -> Option<Sealed> {
-        let sealing = self.opened().map(|opened| Sealing {
-            reason: self.seal_reason(),
-            opened,
-        });
-        let mut open: Vec<_> = self
-            .cursors
-            .values_mut()
-            .filter(|it| it.opened.is_some())
-            .collect();
-        open.sort_by_key(|cursor| cursor.opened);
+        let opened = self.opened()?;
+        let reason = self
+            .fill
+            .reached()
+            .unwrap_or_else(|| match self.reading().next() {
+                Some(_) => SealReason::Wait,
+                None => SealReason::End,
+            });
+        let mut open = Vec::from_iter(self.cursors.values_mut());
+        open.retain(|cursor| cursor.opened().is_some());
+        open.sort_by_key(|cursor| cursor.opened());
         let mut slices = Vec::new();
         for cursor in open {
-            match room.checked_sub(cursor.slice.size_in_intent()) {
+            match room.checked_sub(cursor.slice().size_in_intent()) {
                 Some(left) => room = left,
                 None if slices.is_empty() => room = 0,
                 None => continue,
@@ -350,41 +550,74 @@ impl Batcher {
             slices.push(cursor.take_slice());
         }
         self.recount();
-        let mut sealed = (!slices.is_empty()).then(|| Sealed::new(slices))?;
-        sealed.sealing = sealing;
-        Some(sealed)
+        Some(Sealed {
+            sealing: Some(Sealing { reason, opened }),
+            ..Sealed::new(slices)
+        })
     }
 
-    fn seal_reason(&self) -> SealReason {
-        match &self.totals {
-            totals if totals.rows >= self.limits.rows => SealReason::Rows,
-            totals if totals.bytes >= self.limits.bytes => SealReason::Bytes,
-            totals if totals.crowded => SealReason::DeadLetters,
-            _ if self.cursors.values().any(Cursor::wants_records) => SealReason::Wait,
-            _ => SealReason::End,
+    /// Takes back a sealed batch that was never offered. A partition that has been restarted
+    /// since is left alone. With `violations`, the next batch stays within these ranges, which
+    /// the server has checked.
+    pub fn take_back(&mut self, ranges: &[Range], violations: BTreeMap<(i32, i64), Rejection>) {
+        for range in ranges {
+            if let Some(cursor) = self.cursors.get_mut(&range.partition) {
+                cursor.take_back(range, !violations.is_empty());
+            }
         }
+        if !violations.is_empty() {
+            self.fill.widen_fully();
+        }
+        self.violations.extend(violations);
+        self.recount();
     }
 
-    /// Of the open slices.
-    pub fn heads(&self) -> impl Iterator<Item = Head> {
-        let slices = self.cursors.values().map(|cursor| &cursor.slice);
-        slices.filter(|it| !it.is_empty()).map(|it| it.head())
+    /// Reads everything that is not sealed again, into a batch of at most this many rows. The
+    /// limit grows back as batches are stored.
+    pub fn narrow(&mut self, rows: usize) {
+        self.fill.narrow(rows);
+        self.cursors.values_mut().for_each(Cursor::reread);
+        self.recount();
     }
 
-    pub fn take_unknown_fields(&mut self, table: &TableName) -> Option<UnknownFieldCounts> {
-        self.tables.take_unknown_fields(table)
-    }
-
-    pub fn take_passed(&mut self) -> Vec<(&'static str, u64)> {
-        self.tables.take_passed()
+    /// Tells the batcher that a batch of its records is stored.
+    pub fn delivered(&mut self, ranges: &[Range], good_records: usize) {
+        self.policy.count_stored(good_records);
+        self.row_waits.note_stored(ranges);
+        self.fill.note_stored();
+        for range in ranges {
+            if let Some(cursor) = self.cursors.get_mut(&range.partition) {
+                cursor.note_stored(range.end);
+            }
+        }
+        self.violations.retain(|&(partition, offset), _| {
+            let passes = |range: &Range| range.partition == partition && offset < range.end;
+            !ranges.iter().any(passes)
+        });
     }
 
     fn recount(&mut self) {
-        let slices = || self.cursors.values().map(|cursor| &cursor.slice);
-        self.totals = Totals {
-            rows: slices().map(|slice| slice.row_count()).sum(),
-            bytes: slices().map(|slice| slice.bytes()).sum(),
-            crowded: !slices().all(|slice| slice.has_room_for_letters()),
-        };
+        let sizes = self.cursors.values().map(|cursor| cursor.slice().size());
+        self.fill.recount(sizes);
+    }
+
+    // What the metrics and the log report.
+
+    /// The oldest record of each open slice.
+    pub fn heads(&self) -> impl Iterator<Item = Head> {
+        let slices = self.cursors.values().map(Cursor::slice);
+        let open = slices.filter(|slice| !slice.is_empty());
+        open.map(|slice| slice.head())
+    }
+
+    pub fn take_unknown_fields(&mut self, table: &TableName) -> Option<UnknownFieldCounts> {
+        let encoder = self.processor.tables_mut().encoder_of(table)?;
+        Some(encoder.take_unknown_fields())
+    }
+
+    /// How many records of each kind have given no row since the last call.
+    pub fn take_passed(&mut self) -> Vec<(&'static str, u64)> {
+        let counts = std::mem::take(&mut self.passed).into_iter();
+        counts.map(|(kind, count)| (kind.name(), count)).collect()
     }
 }

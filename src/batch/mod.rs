@@ -1,4 +1,4 @@
-//! Records to sealed batches. No IO and no clock.
+//! Gathers records into sealed batches. It does no IO and reads no clock.
 //!
 //! Each partition fills a [`Slice`] of its own, and a batch is its slices in partition order.
 //! So the same offset ranges always give the same blocks, however their records arrived, and one
@@ -7,15 +7,24 @@
 mod batcher;
 mod cursor;
 mod dead_letters;
+mod fill;
 mod policy;
+mod row_waits;
 mod sealed;
 mod slice;
+mod table_waits;
+#[cfg(test)]
+mod tests;
+mod workers;
 
-pub use batcher::{Batcher, Limits, Workers, without_identity};
-pub use cursor::{Stop, Stopped, Waiter};
+pub use batcher::Batcher;
+pub use cursor::{Stop, Stopped};
 pub use dead_letters::{
     COLUMNS as DEAD_LETTER_COLUMNS, DeadLetter, dead_letter_block, dead_letter_statement,
 };
-pub use policy::Policy;
+pub use fill::Limits;
+pub use policy::{DeadLetterLimit, DeadLetterPolicy};
 pub use sealed::{SealReason, Sealed, Sealing, TableBlock, TableRows};
-pub use slice::{Head, Oldest, Rejection, Share, Slice, misfit};
+pub use slice::{Head, Oldest, Share, Slice};
+pub use table_waits::Waiter;
+pub use workers::Workers;

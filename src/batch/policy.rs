@@ -1,93 +1,97 @@
-//! Which bad records of one topic may become dead letters.
+//! Decides which bad records of one topic may become dead letters.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Rejection;
+use super::Stop;
+use crate::process::Rejection;
 use crate::record::is_position;
 
-/// Counts start afresh after this many records, or ten times the limit's count if that is more.
-const WINDOW: usize = 100_000;
+/// The counts start afresh after this many records, or ten times the limit's count if that is more.
+const COUNTED_RECORDS: usize = 100_000;
 
-#[derive(Clone, Debug, Default)]
-pub struct Policy {
-    /// The count and the share of bad records that may not both be exceeded. `None` blocks on
-    /// every bad record.
-    pub dead_letters: Option<(usize, f64)>,
-    /// Partitions and offsets that the operator has named.
-    pub skipped: BTreeSet<(i32, i64)>,
+/// A topic blocks once its recent bad records exceed both the count and the share.
+#[derive(Clone, Copy, Debug)]
+pub struct DeadLetterLimit {
+    pub count: usize,
+    pub share: f64,
 }
 
-pub(super) enum Ruling {
-    SetAside,
-    Block,
-    TooMany { bad: usize, records: usize },
-}
-
-pub(super) struct Guard {
-    policy: Policy,
-    records: usize,
+#[derive(Default)]
+pub struct DeadLetterPolicy {
+    /// With `None`, every bad record blocks.
+    limit: Option<DeadLetterLimit>,
+    /// The partitions and offsets that `WEIR_SKIP` names.
+    skipped: BTreeSet<(i32, i64)>,
+    good: usize,
     bad: usize,
-    /// Per partition, for its history and for itself, the offset below which bad records have been
-    /// allowed. Reading them again after a failure must not count them again.
-    allowed_below: BTreeMap<(i32, bool), i64>,
+    /// The offset below which bad records have been counted, so that a second reading does not
+    /// count them again. A partition has one for its backfill and one for its topic.
+    counted_below: BTreeMap<(i32, bool), i64>,
 }
 
-impl Guard {
-    pub fn new(policy: Policy) -> Self {
+impl DeadLetterLimit {
+    pub fn is_exceeded(self, bad: usize, records: usize) -> bool {
+        bad > self.count && bad as f64 > self.share * records as f64
+    }
+}
+
+impl DeadLetterPolicy {
+    pub fn new(limit: Option<DeadLetterLimit>, skipped: BTreeSet<(i32, i64)>) -> Self {
         Self {
-            policy,
-            records: 0,
-            bad: 0,
-            allowed_below: BTreeMap::new(),
+            limit,
+            skipped,
+            ..Self::default()
         }
     }
 
-    pub fn restart(&mut self) {
-        (self.records, self.bad) = (0, 0);
-        self.allowed_below.clear();
+    pub(super) fn reset_counts(&mut self) {
+        (self.good, self.bad) = (0, 0);
+        self.counted_below.clear();
     }
 
-    /// Counts good records once they are stored, so that none counts twice.
-    pub fn count_stored(&mut self, records: usize) {
-        self.records += records;
-        let count = self.policy.dead_letters.map_or(0, |(count, _)| count);
-        if self.records > WINDOW.max(count.saturating_mul(10)) {
-            (self.records, self.bad) = (0, 0);
+    /// Good records are counted once they are stored, so that none counts twice.
+    pub(super) fn count_stored(&mut self, good_records: usize) {
+        self.good += good_records;
+        let count = self.limit.map_or(0, |limit| limit.count);
+        if self.good > COUNTED_RECORDS.max(count.saturating_mul(10)) {
+            (self.good, self.bad) = (0, 0);
         }
     }
 
-    pub fn skips(&self, partition: i32, offset: i64) -> bool {
-        self.policy.skipped.contains(&(partition, offset))
+    #[inline]
+    pub(super) fn skips(&self, partition: i32, offset: i64) -> bool {
+        self.skipped.contains(&(partition, offset))
     }
 
-    /// `pending` is the number of good records that are read but not stored yet.
-    pub fn rule(
+    /// Counts a bad record as a dead letter, or else says why its partition stops. `pending` is the
+    /// number of good records that are read but not sealed yet.
+    pub(super) fn allow(
         &mut self,
-        partition: i32,
-        offset: i64,
+        (partition, offset): (i32, i64),
         rejection: &Rejection,
         pending: usize,
-    ) -> Ruling {
+    ) -> Result<(), Stop> {
         if self.skips(partition, offset) {
-            return Ruling::SetAside;
+            return Ok(());
         }
-        // Setting a truncate aside would leave every row before it wrong, not just its own.
-        // The insert of a key change may only be early.
-        let must_stay = rejection.is_truncate() || rejection.awaits_other_half();
-        let Some((count, share)) = self.policy.dead_letters.filter(|_| !must_stay) else {
-            return Ruling::Block;
+        // Setting a truncate aside would leave every row before it wrong. The insert of a key
+        // change may only be ahead of its delete.
+        let must_block = rejection.is_truncate() || rejection.awaits_other_half();
+        let Some(limit) = self.limit.filter(|_| !must_block) else {
+            return Err(Stop::BadRecord(rejection.clone()));
         };
         let log = (partition, is_position(offset));
-        let allowed_below = self.allowed_below.entry(log).or_default();
-        if offset >= *allowed_below {
+        let counted_below = self.counted_below.entry(log).or_default();
+        if offset >= *counted_below {
             let bad = self.bad + 1;
-            let records = self.records + pending + bad;
-            if bad > count && bad as f64 > share * records as f64 {
-                return Ruling::TooMany { bad, records };
+            let records = self.good + pending + bad;
+            if limit.is_exceeded(bad, records) {
+                let last = rejection.clone();
+                return Err(Stop::TooManyBadRecords { last, bad, records });
             }
-            (self.bad, *allowed_below) = (bad, offset + 1);
+            (self.bad, *counted_below) = (bad, offset + 1);
         }
-        Ruling::SetAside
+        Ok(())
     }
 }
 
@@ -95,34 +99,41 @@ impl Guard {
 mod tests {
     use super::*;
 
-    fn allowed(guard: &mut Guard, offsets: std::ops::Range<i64>, pending: usize) -> usize {
-        let set_aside = |offset: &i64| {
-            matches!(
-                guard.rule(0, *offset, &Rejection::Skipped, pending),
-                Ruling::SetAside
-            )
+    fn allowed(
+        policy: &mut DeadLetterPolicy,
+        offsets: std::ops::Range<i64>,
+        pending: usize,
+    ) -> usize {
+        let allows = |offset: &i64| {
+            policy
+                .allow((0, *offset), &Rejection::Skipped, pending)
+                .is_ok()
         };
-        offsets.take_while(set_aside).count()
+        offsets.take_while(allows).count()
     }
 
     #[test]
     fn both_the_count_and_the_share_must_be_exceeded() {
-        let policy = Policy {
-            dead_letters: Some((3, 0.1)),
-            skipped: [(0, 500)].into(),
+        let limit = DeadLetterLimit {
+            count: 3,
+            share: 0.1,
         };
-        let mut guard = Guard::new(policy);
-        assert_eq!(allowed(&mut guard, 0..100, 0), 3);
+        let mut policy = DeadLetterPolicy::new(Some(limit), [(0, 500)].into());
+        assert_eq!(allowed(&mut policy, 0..100, 0), 3);
         assert_eq!(
-            allowed(&mut guard, 0..100, 0),
+            allowed(&mut policy, 0..100, 0),
             3,
             "read again, counted once"
         );
-        assert_eq!(allowed(&mut guard, 0..100, 90), 10);
-        assert_eq!(allowed(&mut guard, 500..600, 0), 1, "the skipped one alone");
-        guard.count_stored(WINDOW + 1);
+        assert_eq!(allowed(&mut policy, 0..100, 90), 10);
         assert_eq!(
-            allowed(&mut guard, 100..200, 0),
+            allowed(&mut policy, 500..600, 0),
+            1,
+            "the skipped one alone"
+        );
+        policy.count_stored(COUNTED_RECORDS + 1);
+        assert_eq!(
+            allowed(&mut policy, 100..200, 0),
             3,
             "a good past buys no allowance"
         );

@@ -13,6 +13,7 @@ use crate::delivery::{Digest, Fingerprint, Moment, Range};
 use crate::encode::{Block, Plan, Tally};
 use crate::sql::TableName;
 
+#[derive(Default)]
 pub struct Sealed {
     pub ranges: Vec<Range>,
     pub records: usize,
@@ -85,25 +86,10 @@ pub struct TableBlock {
 impl Sealed {
     /// The slices must have one plan for each table.
     pub fn new(mut slices: Vec<Slice>) -> Self {
-        slices.sort_by_key(|slice| slice.range.partition);
-        let mut sealed = Self {
-            ranges: Vec::new(),
-            records: slices.iter().map(|slice| slice.records).sum(),
-            duplicates: slices.iter().map(|slice| slice.duplicates).sum(),
-            bytes: slices.iter().map(Slice::bytes).sum(),
-            tables: BTreeMap::new(),
-            heads: slices.iter().map(Slice::head).collect(),
-            sealing: None,
-            letters: Vec::new(),
-        };
+        slices.sort_by_key(|slice| slice.range().partition);
+        let mut sealed = Self::default();
         for slice in slices {
-            sealed.ranges.push(slice.range);
-            sealed.letters.extend(slice.letters);
-            for (plan, share) in slice.shares {
-                let table = sealed.tables.entry(plan.table().name.clone());
-                let rows = table.or_insert_with(|| TableRows::empty(plan));
-                rows.shares.push(share);
-            }
+            slice.move_into(&mut sealed);
         }
         sealed
     }
@@ -142,7 +128,7 @@ impl Sealed {
 }
 
 impl TableRows {
-    fn empty(plan: Arc<Plan>) -> Self {
+    pub(super) fn empty(plan: Arc<Plan>) -> Self {
         Self {
             plan,
             shares: Vec::new(),

@@ -1,98 +1,46 @@
-use std::fmt;
+//! What a run of one partition's records has become: rows for each table, and dead letters.
+
 use std::sync::Arc;
 
-use super::DeadLetter;
+use super::{DeadLetter, Sealed, TableRows};
 use crate::delivery::{Metadata, Range};
-use crate::encode::{BadRecord, EncodedChunk, Encoder, Plan, Rows};
-use crate::process::route::BadRoute;
+use crate::encode::{Plan, Rows};
+use crate::process::{Known, Outcome, Processor};
 use crate::record::Record;
 use crate::sql::TableName;
 
-/// What one partition's dead letters may take of an intent.
-const LETTER_ROOM: usize = 1000;
-/// An estimate of what a column's buffers take beyond their data.
+/// One partition's dead letters may take this many bytes of an intent.
+const MAX_DEAD_LETTER_LIST: usize = 1000;
+/// This estimates what a column's buffers take beyond their data.
 const COLUMN_BYTES: usize = 128;
 
-/// Why a record cannot be stored.
-#[derive(Clone, Debug)]
-pub enum Rejection {
-    Misfit(Box<BadRecord>),
-    Unroutable(BadRoute),
-    Constraint {
-        name: Arc<str>,
-        table: Arc<str>,
-    },
-    /// What the server said when it tried the constraints on the record.
-    Uncheckable(Arc<str>),
-    /// It lacks what `WEIR_DEDUP_BY` names.
-    NoIdentity {
-        by: Arc<str>,
-        is_truncate: bool,
-    },
-    /// It fits as far as weir can see, but the operator has named it.
-    Skipped,
-}
-
-impl Rejection {
-    pub const IDENTITY_CURE: &str = "Set WEIR_DEDUP_BY to something that every event has";
-    pub fn awaits_row(&self) -> bool {
-        matches!(self, Self::Misfit(bad) if bad.awaits_row())
-    }
-
-    pub fn awaits_other_half(&self) -> bool {
-        matches!(self, Self::Misfit(bad) if bad.awaits_other_half())
-    }
-
-    pub fn is_truncate(&self) -> bool {
-        match self {
-            Self::Misfit(bad) => bad.is_truncate(),
-            Self::Unroutable(bad) => bad.is_truncate(),
-            Self::NoIdentity { is_truncate, .. } => *is_truncate,
-            _ => false,
-        }
-    }
-}
-
-impl fmt::Display for Rejection {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Misfit(bad) => bad.fmt(f),
-            Self::Unroutable(bad) => bad.fmt(f),
-            Self::Uncheckable(error) => write!(f, "a CHECK constraint fails on it. {error}"),
-            Self::NoIdentity { by, .. } => write!(
-                f,
-                "it has no identity by WEIR_DEDUP_BY={by}, so a copy of it would not be noticed"
-            ),
-            Self::Skipped => f.write_str("WEIR_SKIP names it"),
-            Self::Constraint { name, table } => {
-                write!(f, "a row breaks the CHECK constraint {name:?} of {table}")
-            }
-        }
-    }
-}
-
-/// Why the record does not fit, if it does not. Its rows are dropped.
-pub fn misfit(encoder: &mut Encoder, record: &Record) -> Option<Box<BadRecord>> {
-    let mut scratch = Rows::new(encoder.plan());
-    encoder.encode(record, &mut scratch).err()
-}
-
-/// What a run of one partition's records has become.
 pub struct Slice {
-    pub(super) range: Range,
-    /// In the order of the plans' addresses, which are quicker to compare than their tables' names.
-    pub(super) shares: Vec<(Arc<Plan>, Share)>,
-    pub(super) letters: Vec<DeadLetter>,
-    pub(super) records: usize,
-    pub(super) duplicates: usize,
+    range: Range,
+    /// These are sorted by the plans' addresses, which compare faster than their tables' names.
+    shares: Vec<(Arc<Plan>, Share)>,
+    dead_letters: Vec<DeadLetter>,
+    records: usize,
+    duplicates: usize,
     /// The timestamp of its first record.
     first_ms: Option<i64>,
     rows: usize,
     bytes: usize,
-    letter_room: usize,
+    /// The bytes that an intent needs to list the dead letters' offsets.
+    dead_letter_list: usize,
 }
 
-/// What a partition has from an offset on.
+/// What counts towards the limits of a batch.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Size {
+    pub rows: usize,
+    pub bytes: usize,
+    /// The records that are not dead letters, whether or not they gave rows.
+    pub good_records: usize,
+    /// A slice holds all the dead letters that an intent can list.
+    pub is_crowded: bool,
+}
+
+/// The oldest record that a partition has from an offset on.
 #[derive(Clone, Copy, Debug)]
 pub struct Head {
     pub partition: i32,
@@ -102,7 +50,7 @@ pub struct Head {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Oldest {
-    /// With its timestamp.
+    /// A record with this timestamp.
     Record(Option<i64>),
     /// There are only markers, and aborted or compacted records, before this offset.
     NoneBefore(i64),
@@ -112,14 +60,14 @@ pub enum Oldest {
 pub struct Share {
     pub partition: i32,
     pub rows: Rows,
-    /// The record of each row, kept only if the table has constraints to trace back.
+    /// The offset of each row's record, kept only if the table has constraints to trace back.
     pub row_offsets: Vec<i64>,
-    /// Of the records that gave rows.
+    /// A digest of the records that gave rows.
     pub digest: u64,
 }
 
 impl Share {
-    /// For a record whose rows it has taken.
+    /// Notes a record whose rows it has taken.
     #[inline]
     fn note(&mut self, plan: &Plan, record: &Record, rows: usize) {
         if rows > 0 {
@@ -130,6 +78,7 @@ impl Share {
         }
     }
 
+    #[inline]
     fn bytes(&self) -> usize {
         self.rows.bytes() + size_of_val(&self.row_offsets[..])
     }
@@ -145,79 +94,42 @@ impl Slice {
                 dead_letters: Vec::new(),
             },
             shares: Vec::new(),
-            letters: Vec::new(),
+            dead_letters: Vec::new(),
             records: 0,
             duplicates: 0,
             first_ms: None,
             rows: 0,
             bytes: 0,
-            letter_room: 0,
+            dead_letter_list: 0,
         }
     }
 
-    /// Adds the record's rows, or nothing.
-    pub fn add(&mut self, encoder: &mut Encoder, record: &Record) -> Result<usize, Box<BadRecord>> {
-        let index = self.involve(encoder.plan());
-        let (plan, share) = &mut self.shares[index];
-        let before = share.bytes();
-        let count = encoder.encode(record, &mut share.rows)?;
-        share.note(plan, record, count);
-        self.bytes += share.bytes().saturating_sub(before);
-        self.rows += count;
-        self.pass(record);
-        Ok(count)
-    }
-
-    /// Whether a chunk of this plan would add no more than its rows and their offsets.
-    pub(super) fn can_append(&self, plan: &Arc<Plan>) -> bool {
-        let mut shares = self.shares.iter();
-        shares.all(|(own, share)| Arc::ptr_eq(own, plan) && !share.rows.lack_old_rows())
-    }
-
-    /// As `add`, for all the records that gave the chunk.
-    pub(super) fn append<'a>(
-        &mut self,
-        plan: &Arc<Plan>,
-        records: impl Iterator<Item = Record<'a>>,
-        chunk: EncodedChunk,
-    ) {
-        let mut records = records.peekable();
-        if self.records == 0 {
-            self.first_ms = records.peek().and_then(|record| record.timestamp_ms);
-        }
-        let index = self.involve(plan);
-        let share = &mut self.shares[index].1;
-        let before = share.bytes();
-        self.rows += chunk.rows.len();
-        self.records += chunk.counts.len();
-        share.rows.append(chunk.rows, plan);
-        for (record, count) in records.zip(chunk.counts) {
-            share.note(plan, &record, count);
-            self.range.end = record.offset + 1;
-        }
-        self.bytes += share.bytes() - before;
-    }
-
-    /// Makes the slice depend on the plan, so that its table is looked at before the batch leaves.
-    /// Gives the index of its share.
+    /// Processes the record. The slice goes past it if it gives rows, is passed or is a duplicate.
+    /// Any other outcome is for the caller to deal with.
     #[inline]
-    pub(super) fn involve(&mut self, plan: &Arc<Plan>) -> usize {
-        let address = |(plan, _): &(Arc<Plan>, Share)| Arc::as_ptr(plan);
-        let found = (self.shares).binary_search_by_key(&Arc::as_ptr(plan), address);
-        found.unwrap_or_else(|index| {
-            let share = Share {
-                partition: self.range.partition,
-                rows: Rows::new(plan),
-                row_offsets: Vec::new(),
-                digest: 0,
-            };
-            // With one table this is noise, and it would upset a tiny WEIR_BATCH_MAX_BYTES.
-            if !self.shares.is_empty() {
-                self.bytes += size_of::<Share>() + plan.table().columns.len() * COLUMN_BYTES;
+    pub fn add(&mut self, processor: &mut Processor, record: &Record, known: Known) -> Outcome {
+        let mut reached = None;
+        let (slice, noted) = (&mut *self, &mut reached);
+        let outcome = processor.process(record, known, move |plan| {
+            let index = slice.share_of(plan);
+            let share = &mut slice.shares[index].1;
+            *noted = Some((index, share.bytes()));
+            &mut share.rows
+        });
+        match (&outcome, reached) {
+            (Outcome::Rows(count), Some((index, before))) => {
+                let (plan, share) = &mut self.shares[index];
+                share.note(plan, record, *count);
+                self.bytes += share.bytes().saturating_sub(before);
+                self.rows += count;
             }
-            self.shares.insert(index, (plan.clone(), share));
-            index
-        })
+            (Outcome::Rows(_) | Outcome::Passed(_), _) => {}
+            // A tombstone is not counted, because a key's second delete has one like the first's.
+            (Outcome::Duplicate, _) => self.duplicates += usize::from(record.value.is_some()),
+            _ => return outcome,
+        }
+        self.pass(record);
+        outcome
     }
 
     /// Goes past a record, and keeps nothing of it.
@@ -230,33 +142,72 @@ impl Slice {
         self.range.end = record.offset + 1;
     }
 
-    /// A tombstone is not counted, because the second delete of a key has one like the first's.
-    pub fn drop_duplicate(&mut self, record: &Record) {
-        self.duplicates += usize::from(record.value.is_some());
-        self.pass(record);
-    }
-
+    /// Makes the record a dead letter.
     pub fn set_aside(&mut self, record: &Record, error: String, target: &TableName) {
-        let letter = DeadLetter::new(record, error, target.to_string());
+        let dead_letter = DeadLetter::new(record, error, target.to_string());
         let previous = self.range.dead_letters.last().unwrap_or(&self.range.start);
-        self.letter_room += 2 + (record.offset - previous).checked_ilog10().unwrap_or(0) as usize;
-        self.bytes += letter.bytes();
-        self.letters.push(letter);
+        let more_digits = (record.offset - previous).checked_ilog10().unwrap_or(0);
+        self.dead_letter_list += 2 + more_digits as usize;
+        self.bytes += dead_letter.bytes();
+        self.dead_letters.push(dead_letter);
         self.range.dead_letters.push(record.offset);
         self.pass(record);
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Whether rows of this plan would add no more than their own bytes and their offsets.
+    pub(super) fn can_append(&self, plan: &Arc<Plan>) -> bool {
+        let mut shares = self.shares.iter();
+        shares.all(|(own, share)| Arc::ptr_eq(own, plan) && !share.rows.lack_old_rows())
+    }
+
+    /// Takes records that another thread has processed, each with its number of rows. `rows` is
+    /// `None` if none of them reached the plan.
+    pub(super) fn append<'a>(
+        &mut self,
+        plan: &Arc<Plan>,
+        rows: Option<Rows>,
+        records: impl Iterator<Item = (Record<'a>, usize)>,
+    ) {
+        let Some(rows) = rows else {
+            return records.for_each(|(record, _)| self.pass(&record));
+        };
+        let index = self.share_of(plan);
+        let before = self.shares[index].1.bytes();
+        self.rows += rows.len();
+        self.shares[index].1.rows.append(rows, plan);
+        for (record, count) in records {
+            self.shares[index].1.note(plan, &record, count);
+            self.pass(&record);
+        }
+        self.bytes += self.shares[index].1.bytes() - before;
+    }
+
     /// Passes offsets that hold no record for weir: markers, aborted and compacted records.
-    pub fn extend_to(&mut self, end: i64) {
+    pub(super) fn extend_to(&mut self, end: i64) {
         self.range.end = self.range.end.max(end);
     }
 
-    pub fn row_count(&self) -> usize {
-        self.rows
+    #[inline]
+    pub(super) fn range(&self) -> &Range {
+        &self.range
     }
 
-    pub fn bytes(&self) -> usize {
-        self.bytes
+    pub(super) fn plans(&self) -> impl Iterator<Item = &Arc<Plan>> {
+        self.shares.iter().map(|(plan, _)| plan)
+    }
+
+    #[inline]
+    pub(super) fn size(&self) -> Size {
+        Size {
+            rows: self.rows,
+            bytes: self.bytes,
+            good_records: self.records - self.dead_letters.len(),
+            is_crowded: self.dead_letter_list >= MAX_DEAD_LETTER_LIST,
+        }
     }
 
     pub(super) fn head(&self) -> Head {
@@ -274,17 +225,50 @@ impl Slice {
         self.range.start == self.range.end
     }
 
-    pub(super) fn has_room_for_letters(&self) -> bool {
-        self.letter_room < LETTER_ROOM
-    }
-
     pub(super) fn size_in_intent(&self) -> usize {
         Metadata::size_of(&self.range)
     }
+
+    /// Moves everything to the end of a batch.
+    pub(super) fn move_into(self, batch: &mut Sealed) {
+        batch.heads.push(self.head());
+        batch.ranges.push(self.range);
+        batch.records += self.records;
+        batch.duplicates += self.duplicates;
+        batch.bytes += self.bytes;
+        batch.letters.extend(self.dead_letters);
+        for (plan, share) in self.shares {
+            let table = batch.tables.entry(plan.table().name.clone());
+            let rows = table.or_insert_with(|| TableRows::empty(plan));
+            rows.shares.push(share);
+        }
+    }
+
+    /// Gives the index of the plan's share, which it adds if need be. Even an empty share makes
+    /// sure that its table is inspected before the batch leaves.
+    #[inline]
+    fn share_of(&mut self, plan: &Arc<Plan>) -> usize {
+        let address = |(plan, _): &(Arc<Plan>, Share)| Arc::as_ptr(plan);
+        let found = (self.shares).binary_search_by_key(&Arc::as_ptr(plan), address);
+        found.unwrap_or_else(|index| {
+            let share = Share {
+                partition: self.range.partition,
+                rows: Rows::new(plan),
+                row_offsets: Vec::new(),
+                digest: 0,
+            };
+            // The first share's overhead is left out, or it would fill a tiny WEIR_BATCH_MAX_BYTES.
+            if !self.shares.is_empty() {
+                self.bytes += size_of::<Share>() + plan.table().columns.len() * COLUMN_BYTES;
+            }
+            self.shares.insert(index, (plan.clone(), share));
+            index
+        })
+    }
 }
 
-/// The time tells a record from the one at the same offset of a recreated topic. Intents store
-/// the result, so this must not change.
+/// The timestamp tells a record from the one at the same offset of a recreated topic. Intents
+/// store the result, so this must not change.
 pub(super) fn digest_with(digest: u64, offset: i64, timestamp_ms: Option<i64>, rows: usize) -> u64 {
     let words = [
         offset as u64,

@@ -10,7 +10,8 @@ use super::{Outcome, Positions};
 use crate::config::Config;
 use crate::format::looks_like;
 use crate::kafka::{MetadataClient, Reader};
-use crate::process::route::{Destination, Router};
+use crate::process::Processor;
+use crate::process::route::Destination;
 use crate::record::{Partition, Record};
 use crate::schema::{CreateTable, Settings, Shape};
 use crate::sql::TableName;
@@ -41,8 +42,10 @@ pub fn ddl(config: &Config) -> Result<Outcome> {
             Some(_) if !route.reads_source() => RECORDS,
             _ => SEARCHED_OFFSETS,
         };
+        let mut processor = Processor::new(route, &config.encode_options);
+        processor.tables_mut().enforce_cap();
         let mut sampling = Sampling {
-            router: Router::new(route),
+            processor,
             settings: config.schema_settings(topic),
             samples: &mut samples,
             taken: BTreeMap::new(),
@@ -65,14 +68,14 @@ pub fn ddl(config: &Config) -> Result<Outcome> {
     let mut last_database = None;
     for (table, sample) in &samples {
         match CreateTable::new(table, &sample.shape, &sample.settings) {
-            Ok(Some(blueprint)) => {
+            Ok(Some(create)) => {
                 if last_database.replace(&table.database) != Some(&table.database) {
-                    print(&format!("{};\n", blueprint.create_database()))?;
+                    print(&format!("{};\n", create.create_database()))?;
                 }
                 say(format!("-- From {}", counted(sample.records, "record")))?;
-                for statement in [blueprint.create_table()]
+                for statement in [create.create_table()]
                     .into_iter()
-                    .chain(blueprint.create_view())
+                    .chain(create.create_view())
                 {
                     print(&format!("{statement};\n"))?;
                 }
@@ -110,7 +113,7 @@ fn both_ends(
 }
 
 struct Sampling<'a> {
-    router: Router,
+    processor: Processor,
     settings: Settings,
     samples: &'a mut BTreeMap<TableName, Sample>,
     taken: BTreeMap<TableName, usize>,
@@ -127,12 +130,11 @@ impl Sampling<'_> {
     }
 
     fn try_take(&mut self, record: &Record) -> Result<(), String> {
-        let explain = |bad: crate::process::route::BadRoute| format!("{bad}. {}", bad.cure());
-        let table = match self.router.aim(record, |_| None).map_err(explain)? {
+        let (decoded, destination) = self.processor.route(record, |_| None);
+        let table = match destination.map_err(|bad| format!("{bad}. {}", bad.hint()))? {
             Destination::Known(table) | Destination::New(table) => table,
             Destination::Passed(_) => return Ok(()),
         };
-        self.router.route().admit(&table).map_err(explain)?;
         let options = &self.settings.options;
         if let Some(found) = looks_like(record).filter(|it| *it != options.format) {
             let found = found.name();
@@ -148,7 +150,7 @@ impl Sampling<'_> {
                 settings: self.settings.clone(),
                 records: 0,
             });
-            sample.shape.add(record, &table, options);
+            sample.shape.add(&decoded, &table, options);
             sample.records += 1;
         }
         Ok(())

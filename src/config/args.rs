@@ -13,8 +13,9 @@ use crate::delivery::Resolution;
 use crate::encode::{
     ColumnEncoding, MappedColumn, MissingDocuments, OldRows, Truncate, UnknownFields, VersionSource,
 };
-use crate::format::{DedupBy, Format};
+use crate::format::Format;
 use crate::kafka::Topics;
+use crate::process::dedup::DedupBy;
 use crate::process::route::{Mapping, SourceNames, Template};
 use crate::record::RecordId;
 

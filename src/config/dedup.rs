@@ -1,25 +1,23 @@
 //! The settings for dropping duplicates and for source transactions.
 
-use std::sync::Arc;
-
 use super::{Args, BadSetting, Config, MemoryBudget};
 use crate::delivery::Digest;
-use crate::format::{Dedup, DedupBy, Format};
+use crate::format::Format;
 use crate::kafka::Topics;
-use crate::process::dedup::{DedupMemory, DedupWindow, Resends};
+use crate::process::dedup::{DedupBy, DedupConfig, DedupWindow};
 
 impl Config {
     /// It is `None` unless the topic's duplicates are dropped.
-    pub fn resends_of(&self, topic: &str, allowance: Arc<DedupMemory>) -> Option<Resends> {
-        let dedup = self.dedup.as_ref()?;
-        let is_of_transactions = self.route_of(topic).is_of_transactions();
-        (!is_of_transactions).then(|| Resends::new(dedup.clone(), self.format, allowance))
+    pub fn dedup_of(&self, topic: &str) -> Option<&DedupConfig> {
+        let dedup = self.dedup.as_ref();
+        dedup.filter(|_| !self.route_of(topic).is_of_transactions())
     }
 
     /// It is 0 unless duplicates are dropped. Fingerprints store it, so its text never changes.
     pub(super) fn dedup_digest(&self) -> u64 {
-        let digest =
-            |Dedup { by, window }: &Dedup| Digest::of(format!("{window} offsets by {by}")).0;
+        let digest = |DedupConfig { by, window, .. }: &DedupConfig| {
+            Digest::of(format!("{window} offsets by {by}")).0
+        };
         self.dedup.as_ref().map_or(0, digest)
     }
 }
@@ -28,7 +26,7 @@ pub fn check(
     args: &Args,
     topics: &Topics,
     memory: &MemoryBudget,
-) -> Result<Option<Dedup>, BadSetting> {
+) -> Result<Option<DedupConfig>, BadSetting> {
     let format = args.format.name();
     let problem = match (&args.dedup_by, &args.transaction_topic) {
         (Some(DedupBy::SourcePosition), _) if !args.format.has_positions() => format!(
@@ -53,7 +51,7 @@ pub fn check(
         }
         (by, _) => {
             let window = args.dedup_window;
-            return Ok(by.clone().map(|by| Dedup { by, window }));
+            return Ok(by.clone().map(|by| DedupConfig::new(by, window)));
         }
     };
     Err(BadSetting(problem))

@@ -17,12 +17,13 @@ pub use backfill::BackfillConfig;
 pub use clickhouse::connection;
 pub use values::{AuditStart, Listen, Start};
 
-use crate::batch::Limits;
+use crate::batch::{DeadLetterLimit, DeadLetterPolicy, Limits};
 use crate::clickhouse::Connection;
 use crate::delivery::Resolution;
 use crate::encode::{ChangelogOptions, Options, Truncate, UnknownFields, VersionSource};
-use crate::format::{Dedup, Format};
+use crate::format::Format;
 use crate::kafka::{Kafka, Topics};
+use crate::process::dedup::DedupConfig;
 use crate::process::route::{Filter, Route, Routing, Rules};
 use crate::record::RecordId;
 use crate::schema;
@@ -44,7 +45,7 @@ pub struct Config {
     pub format: Format,
     /// How records become rows. [`Self::options_for`] adapts it to one table.
     pub encode_options: Options,
-    pub dedup: Option<Dedup>,
+    pub dedup: Option<DedupConfig>,
     pub routing: Arc<Routing>,
     pub clickhouse: Connection,
     pub tables: TableConfig,
@@ -98,6 +99,22 @@ pub struct MemoryBudget {
     pub dedup: usize,
     /// For the pieces of files that are read ahead. The readers' buffers may take as much again.
     pub backfill: usize,
+}
+
+impl BadRecordConfig {
+    /// It is `None` if every bad record blocks.
+    pub fn limit(&self) -> Option<DeadLetterLimit> {
+        (self.on_error == OnError::DeadLetter).then_some(DeadLetterLimit {
+            count: self.max_count,
+            share: self.max_share,
+        })
+    }
+
+    pub fn policy_for(&self, topic: &str) -> DeadLetterPolicy {
+        let skipped = self.skip.iter().filter(|id| *id.partition.topic == *topic);
+        let skipped = skipped.map(|id| (id.partition.index, id.offset));
+        DeadLetterPolicy::new(self.limit(), skipped.collect())
+    }
 }
 
 impl MemoryBudget {

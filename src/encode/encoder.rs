@@ -1,4 +1,5 @@
-use std::collections::BTreeMap;
+//! Encodes one record at a time, and rolls back one that does not fit.
+
 use std::sync::Arc;
 
 use super::cdc::changes::ChangeWriter;
@@ -6,29 +7,45 @@ use super::error::refusal::Refusal;
 use super::error::{EncodeError, EncodeResult, Problem};
 use super::json::writer::{RowWriter, Scratch};
 use super::tally::Operation;
-use super::{BadRecord, MAX_ROWS_OF_RECORD, Plan, Rows, UnknownFieldCounts};
+use super::{BadRecord, MAX_ROWS_OF_RECORD, Plan, Rows, UnknownFieldCounts, UnknownFieldLog};
 use crate::columns::Unit;
-use crate::format::{Decoder, Event, Format, Malformed, Objects, Passed, looks_like};
+use crate::format::{
+    Decoded, Event, Format, LARGE_RECORD_BYTES, Malformed, Objects, Passed, looks_like,
+};
 use crate::json::{JsonError, ReaderScratch};
 use crate::record::Record;
 
-/// Scratch space that a larger record needed is freed again.
-const LARGEST_USUAL_RECORD: usize = 1 << 20;
-
-/// One thread's means to encode records by one plan.
+/// Writes decoded records into the rows of one plan. Each thread needs its own.
 pub struct Encoder {
     plan: Arc<Plan>,
-    pub(super) scratch: Scratch,
+    scratch: Scratch,
     tape: ReaderScratch,
-    decoder: Box<Decoder>,
-    pub(super) passed: BTreeMap<Passed, u64>,
     looks_up: bool,
+}
+
+/// What a record that fits its table comes to.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Encoded {
+    /// This many rows were appended, which is at least one.
+    Rows(usize),
+    Passed(Passed),
+    /// The stored rows that meet this SQL condition are to be deleted.
+    Truncate(String),
+}
+
+impl Encoded {
+    #[inline]
+    pub(super) fn rows_or(count: usize, passed: Passed) -> Self {
+        match count {
+            0 => Self::Passed(passed),
+            _ => Self::Rows(count),
+        }
+    }
 }
 
 /// How far a record has come.
 #[derive(Default)]
 struct Progress {
-    rows: usize,
     /// Objects, or changes.
     items: usize,
     operation: Operation,
@@ -42,8 +59,6 @@ impl Encoder {
             plan,
             looks_up: false,
             tape: ReaderScratch::default(),
-            decoder: Box::default(),
-            passed: BTreeMap::new(),
         }
     }
 
@@ -56,47 +71,41 @@ impl Encoder {
         }
     }
 
-    /// One that gives the same rows, for another thread.
-    pub fn fellow(&self) -> Self {
-        Self {
-            looks_up: self.looks_up,
-            ..Self::new(self.plan.clone())
-        }
-    }
-
     pub fn plan(&self) -> &Arc<Plan> {
         &self.plan
     }
 
-    /// Appends all of the record's rows and gives their number, or leaves `rows` as it was.
+    /// Appends all of the record's rows, or leaves `rows` as it was.
     ///
     /// # Panics
     /// If `rows` belongs to a plan with another fingerprint.
-    pub fn encode(&mut self, record: &Record, rows: &mut Rows) -> Result<usize, Box<BadRecord>> {
+    pub fn encode(
+        &mut self,
+        decoded: &Decoded,
+        rows: &mut Rows,
+    ) -> Result<Encoded, Box<BadRecord>> {
         assert_eq!(
             rows.fingerprint,
             self.plan.fingerprint(),
             "rows of another plan"
         );
+        let record = decoded.record();
         let value = record.value.unwrap_or_default();
         let size = value.len() + record.key.map_or(0, <[u8]>::len);
         let unknown_before = self.scratch.unknown.count();
         let mut progress = Progress::default();
-        let outcome = self.write_rows(record, rows, &mut progress);
-        if size.max(self.scratch.largest_buffer()) > LARGEST_USUAL_RECORD {
+        let outcome = self.write_rows(decoded, rows, &mut progress);
+        if size.max(self.scratch.largest_buffer()) > LARGE_RECORD_BYTES {
             self.free_scratch();
         }
         match outcome {
-            Ok(passed) => {
-                match passed {
-                    Some(passed) => *self.passed.entry(passed).or_default() += 1,
-                    None => {
-                        rows.tally.count(progress.operation, progress.rows, size);
-                        rows.tally.note_source_time(progress.source_time);
-                    }
+            Ok(encoded) => {
+                if let Encoded::Rows(count) = encoded {
+                    rows.tally.count(progress.operation, count, size);
+                    rows.tally.note_source_time(progress.source_time);
+                    rows.keep(count);
                 }
-                rows.keep(progress.rows);
-                Ok(progress.rows)
+                Ok(encoded)
             }
             Err(error) => {
                 rows.roll_back();
@@ -110,7 +119,7 @@ impl Encoder {
         }
     }
 
-    /// Swaps scratch space and schema caches, so that the encoders of many tables need one set.
+    /// Swaps scratch space, so that the encoders of many tables need one set.
     pub fn take_space_of(&mut self, other: &mut Self) {
         use std::mem::swap;
         let (own, theirs) = (&mut self.scratch, &mut other.scratch);
@@ -119,7 +128,6 @@ impl Encoder {
         swap(&mut own.filled, &mut theirs.filled);
         swap(&mut own.unknown, &mut theirs.unknown);
         swap(&mut self.tape, &mut other.tape);
-        swap(&mut self.decoder, &mut other.decoder);
     }
 
     pub fn limit_unknown_names(&mut self, most: usize) {
@@ -131,26 +139,30 @@ impl Encoder {
         self.scratch.unknown.take()
     }
 
-    /// How many records of each kind have rightly given no row since the last call.
-    pub fn take_passed(&mut self) -> Vec<(&'static str, u64)> {
-        let counts = std::mem::take(&mut self.passed).into_iter();
-        counts.map(|(kind, count)| (kind.name(), count)).collect()
+    /// Hands over all that it has noted of fields without a column, for `merge_unknown_log`.
+    pub fn take_unknown_log(&mut self) -> UnknownFieldLog {
+        std::mem::take(&mut self.scratch.unknown)
+    }
+
+    /// Adds the counts of another thread's log. Returns false instead if that has a new name.
+    pub fn merge_unknown_log(&mut self, log: &UnknownFieldLog) -> bool {
+        self.scratch.unknown.count_in(log)
     }
 
     #[inline]
     fn write_rows(
         &mut self,
-        record: &Record,
+        decoded: &Decoded,
         rows: &mut Rows,
         progress: &mut Progress,
-    ) -> EncodeResult<Option<Passed>> {
-        let plan = &*self.plan;
+    ) -> EncodeResult<Encoded> {
+        let (plan, record) = (&*self.plan, decoded.record());
         if let Some(file_origin) = record.file_origin {
             plan.admit_line(file_origin, record)?;
         }
         let mut writer = RowWriter::new(&mut rows.buffers, &mut self.scratch, plan);
         writer.spent_bytes = record.value.map_or(0, <[u8]>::len);
-        let passed = match (&plan.rules, record.value) {
+        let encoded = match (&plan.rules, record.value) {
             (Some(rules), _) => {
                 let change_writer = ChangeWriter {
                     writer: &mut writer,
@@ -163,23 +175,21 @@ impl Encoder {
                     changes: 0,
                     operation: Operation::Truncate,
                 };
-                write_changes(change_writer, &mut self.decoder, progress)?
+                write_changes(change_writer, decoded, progress)?
             }
-            (None, None) => Some(Passed::Tombstone),
-            (None, Some(value)) => {
-                let mut inside = String::new();
-                let value = plan.objects_of(&mut self.decoder, value, &mut inside);
+            (None, None) => Encoded::Passed(Passed::Tombstone),
+            (None, Some(_)) => {
+                let value = plan.objects_of(decoded);
                 let mut objects = Objects::open(value, std::mem::take(&mut self.tape))?;
                 while let Some(reader) = objects.next_row()? {
-                    if progress.rows == MAX_ROWS_OF_RECORD {
+                    if progress.items == MAX_ROWS_OF_RECORD {
                         return Err(EncodeError::new(Problem::TooManyRows));
                     }
                     writer.row(&plan.layout, record, reader)?;
-                    progress.rows += 1;
                     progress.items += 1;
                 }
                 self.tape = objects.into_tape();
-                (progress.rows == 0).then_some(Passed::Empty)
+                Encoded::rows_or(progress.items, Passed::Empty)
             }
         };
         if writer.may_be_envelope
@@ -187,7 +197,7 @@ impl Encoder {
         {
             return Err(Refusal::OtherFormat(found).into());
         }
-        Ok(passed)
+        Ok(encoded)
     }
 
     /// A record of another format fails in many ways, and its format explains them best.
@@ -232,24 +242,23 @@ impl Encoder {
             ..Scratch::default()
         };
         self.tape = ReaderScratch::default();
-        *self.decoder = Decoder::default();
     }
 }
 
 #[inline(never)]
 fn write_changes(
     mut change_writer: ChangeWriter,
-    decoder: &mut Decoder,
+    decoded: &Decoded,
     progress: &mut Progress,
-) -> EncodeResult<Option<Passed>> {
+) -> EncodeResult<Encoded> {
     let plan = change_writer.plan;
-    let event = plan.decode(decoder, change_writer.record)?;
-    if let Event::Changes { source, .. } = &event {
+    let event = decoded.event()?;
+    if let Event::Changes { source, .. } = event {
         progress.source_time = source.time;
     }
     let outcome = change_writer.event(event);
     progress.operation = change_writer.operation;
-    (progress.rows, progress.items) = (change_writer.rows, change_writer.changes);
+    progress.items = change_writer.changes;
     // The fields of a row that came out of an envelope may have any name.
     change_writer.writer.may_be_envelope &= matches!(
         plan.options.format,

@@ -12,7 +12,6 @@
 //! when a change needs its old row (`placement`), and `changes` writes the rows that follow.
 
 mod cdc;
-mod chunk;
 mod column_map;
 mod encoder;
 pub mod error;
@@ -32,10 +31,10 @@ pub mod testing;
 mod unknown;
 
 pub use cdc::column::is_own_column;
-pub use chunk::EncodedChunk;
 pub use column_map::{MappedColumn, mapped_path};
-pub use encoder::Encoder;
+pub use encoder::{Encoded, Encoder};
 pub use error::bad_record::{BadRecord, excerpt};
+pub use error::refusal::TRUNCATED;
 pub use lookup::{CompletedRows, CompletionError, Lookup, StoredRows};
 pub use options::{
     ChangelogOptions, ColumnEncoding, MissingDocuments, OldRows, Options, Truncate, UnknownFields,
@@ -45,7 +44,7 @@ pub use plan::{Plan, UnusableTable};
 pub use rows::Rows;
 pub use statement::seal::Block;
 pub use tally::Tally;
-pub use unknown::UnknownFieldCounts;
+pub use unknown::{UnknownFieldCounts, UnknownFieldLog};
 
 /// What one record may expand to. Small input can ask for much: `[null, null, …]` for an array of
 /// wide values, or many objects that each repeat a large key.

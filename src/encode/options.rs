@@ -2,7 +2,7 @@ use std::str::FromStr;
 
 use super::MappedColumn;
 use super::column_map::names_of;
-use crate::format::{Encoding, Format};
+use crate::format::{Decoder, Encoding, Format};
 use crate::sql::TableName;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +24,13 @@ pub struct ChangelogOptions {
     /// Empty to take each record's word.
     pub primary_key: Vec<String>,
     pub column_encodings: Vec<ColumnEncoding>,
+}
+
+impl Options {
+    /// Makes a decoder for the records that these options encode.
+    pub fn decoder(&self) -> Decoder {
+        Decoder::new(self.format, self.changelog.key_field())
+    }
 }
 
 impl ChangelogOptions {

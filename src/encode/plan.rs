@@ -10,7 +10,7 @@ use super::layout::{FieldTarget, Layout};
 use super::statement::derived::DerivedColumns;
 use super::statement::insert::{InsertForm, list};
 use super::{Options, excerpt};
-use crate::format::{Decoder, Event, FLAT_FIELDS, Format, Image, Objects};
+use crate::format::{Decoded, Event, FLAT_FIELDS, Format, Image, Objects};
 use crate::json::{JsonReader, ReaderScratch};
 use crate::record::Record;
 use crate::sql::Table;
@@ -185,48 +185,32 @@ impl Plan {
             }
             Ok(())
         };
-        let (mut decoder, mut inside) = (Decoder::default(), String::new());
+        let mut decoder = self.options.decoder();
+        let decoded = decoder.decode(record);
         if self.rules.is_none() {
-            let value =
-                self.objects_of(&mut decoder, record.value.unwrap_or_default(), &mut inside);
-            let mut objects = Objects::open(value, ReaderScratch::default())?;
+            let mut objects = Objects::open(self.objects_of(&decoded), ReaderScratch::default())?;
             while let Some(reader) = objects.next_row()? {
                 collect(reader)?;
             }
             return Ok(());
         }
-        if let Event::Changes { changes, .. } = self.decode(&mut decoder, record)? {
-            for change in changes {
-                let parts = change?.image().into_iter().flat_map(Image::parts);
-                for part in parts.filter(|part| part.json.peek() == Peek::Object) {
-                    collect(&mut part.json.reader())?;
-                }
-            }
-        }
-        Ok(())
+        let Event::Changes { changes, .. } = decoded.event()? else {
+            return Ok(());
+        };
+        changes.visit(|change| {
+            let parts = change.image().into_iter().flat_map(Image::parts);
+            let mut objects = parts.filter(|part| part.json.peek() == Peek::Object);
+            objects.try_for_each(|part| collect(&mut part.json.reader()))
+        })
     }
 
     /// For the `json` format. A table with a column for a part of the wrapper means to store that.
     #[inline]
-    pub(super) fn objects_of<'a>(
-        &self,
-        decoder: &'a mut Decoder,
-        value: &'a [u8],
-        buffer: &'a mut String,
-    ) -> &'a [u8] {
-        match self.stores_wrapper && value.starts_with(b"{") {
-            true => value,
-            false => decoder.unwrapped(value, buffer),
+    pub(super) fn objects_of<'a>(&self, decoded: &Decoded<'a>) -> &'a [u8] {
+        match decoded.record().value {
+            Some(value) if self.stores_wrapper && value.starts_with(b"{") => value,
+            _ => decoded.objects(),
         }
-    }
-
-    pub(super) fn decode<'a>(
-        &self,
-        decoder: &'a mut Decoder,
-        record: &Record<'a>,
-    ) -> EncodeResult<Event<'a>> {
-        let key_field = self.options.changelog.key_field();
-        Ok(decoder.decode(self.options.format, key_field, record)?)
     }
 
     fn filled_by(&self, target: FieldTarget) -> Option<String> {

@@ -1,137 +1,163 @@
+//! Decodes a record at most once, however many readers it has.
+
+use std::cell::{Cell, OnceCell};
+
 use jiter::Peek;
 
-use super::outline::Outline;
-use super::schemas::Schemas;
-use super::source_block::SourceBlockCache;
-use super::{
-    Encoding, Event, Format, Malformed, Part, canal, connect, debezium, maxwell, mongodb, snapshot,
-    upsert,
-};
-use crate::json::{Json, JsonError};
+use super::codec::Codec;
+use super::envelope::EnvelopeReader;
+use super::{Encoding, Event, Format, LARGE_RECORD_BYTES, Malformed, Part};
 use crate::record::Record;
 
-/// More than any format has strings that hold JSON.
-const TEXT_BUFFERS: usize = 14;
-
-/// Turns records into events. What it keeps between them are only caches and buffers.
-#[derive(Default)]
+/// Decodes the records of one topic. Between records it keeps only caches and buffers.
 pub struct Decoder {
-    value_schemas: Schemas,
-    key_schemas: Schemas,
-    source_blocks: SourceBlockCache,
-    texts: [String; TEXT_BUFFERS],
+    format: Format,
+    key_field: Option<String>,
+    envelopes: Box<EnvelopeReader>,
+    payloads: Box<PayloadReader>,
 }
 
-/// The key of the record at hand, which is read only if its event needs it.
-pub struct KeySource<'a> {
-    pub bytes: Option<&'a [u8]>,
-    schemas: &'a mut Schemas,
+/// Unwraps a value without reading an envelope.
+#[derive(Default)]
+struct PayloadReader {
+    codec: Codec,
+    unescaped: String,
 }
 
-/// Room for JSON that is not in the record as such.
-pub struct Texts<'a>(std::slice::IterMut<'a, String>);
+/// A record with what has been decoded of it. Each view is decoded when it is first asked for, so
+/// a record that is dropped for a header is never parsed, and plain JSON only by the encoder.
+pub struct Decoded<'a> {
+    record: &'a Record<'a>,
+    format: Format,
+    key_field: Option<&'a str>,
+    event: Lazy<'a, EnvelopeReader, Event<'a>>,
+    /// The value that `event` was read from.
+    envelope: Cell<Option<Part<'a>>>,
+    payload: Lazy<'a, PayloadReader, Option<Part<'a>>>,
+}
+
+/// A result that borrows from the reader that makes it.
+struct Lazy<'a, Reader, T> {
+    reader: Cell<Option<&'a mut Reader>>,
+    result: OnceCell<Result<T, Malformed>>,
+}
 
 impl Decoder {
     /// `key_field` is the field that an `upsert` key fills if it is not an object.
-    pub fn decode<'a>(
-        &'a mut self,
-        format: Format,
-        key_field: Option<&str>,
-        record: &Record<'a>,
-    ) -> Result<Event<'a>, Malformed> {
-        if record.is_snapshot_row() {
-            return snapshot::decode(format, record.value, &mut self.value_schemas);
-        }
-        let key = KeySource {
-            bytes: record.key,
-            schemas: &mut self.key_schemas,
-        };
-        let texts = &mut Texts(self.texts.iter_mut());
-        let schemas = &mut self.value_schemas;
-        let undeclared = match format {
-            Format::Canal => return canal::decode(record.value, schemas),
-            Format::Maxwell => return maxwell::decode(record.value, record.key),
-            Format::Debezium | Format::DebeziumFlat => &Encoding::Undeclared,
-            _ => &Encoding::Plain,
-        };
-        if let Format::Debezium | Format::DebeziumMongodb = format {
-            let outline = &mut Outline::default();
-            let skim = |payload| outline.skim(payload, &mut self.source_blocks);
-            let value = connect::unwrap_skimming(record.value, schemas, undeclared, skim)?;
-            if let Some(value) = value {
-                outline.read(value.json, &mut self.source_blocks)?;
-            }
-            return match format {
-                Format::Debezium => debezium::relational(value, outline, key),
-                _ => debezium::mongodb(value, outline, key, texts),
-            };
-        }
-        let value = connect::unwrap(record.value, schemas, undeclared)?;
-        match format {
-            Format::DebeziumFlat => upsert::flat(value, key),
-            Format::Mongodb => mongodb::decode(value, key, texts),
-            _ => upsert::decode(value, key, key_field, texts),
+    pub fn new(format: Format, key_field: Option<&str>) -> Self {
+        Self {
+            format,
+            key_field: key_field.map(str::to_owned),
+            envelopes: Box::default(),
+            payloads: Box::default(),
         }
     }
 
-    /// A value without Kafka Connect's wrapper. `None` is a tombstone.
-    pub fn payload<'a>(&'a mut self, value: &'a [u8]) -> Result<Option<Part<'a>>, Malformed> {
-        connect::unwrap(Some(value), &mut self.value_schemas, &Encoding::Plain)
+    #[inline(always)]
+    pub fn decode<'a>(&'a mut self, record: &'a Record<'a>) -> Decoded<'a> {
+        Decoded {
+            record,
+            format: self.format,
+            key_field: self.key_field.as_deref(),
+            event: Lazy::new(&mut *self.envelopes),
+            envelope: Cell::new(None),
+            payload: Lazy::new(&mut *self.payloads),
+        }
     }
 
-    /// The objects of a record in the `json` format, if Kafka Connect has put them in a string, in
-    /// its wrapper or in both. Any other value comes back as it is, to be read or refused as such.
+    /// Frees the buffers if the record was large enough to have grown them.
     #[inline]
-    pub fn unwrapped<'a>(&'a mut self, value: &'a [u8], buffer: &'a mut String) -> &'a [u8] {
+    pub fn release(&mut self, record: &Record) {
+        let length = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
+        if length(record.key) + length(record.value) > LARGE_RECORD_BYTES {
+            self.free_buffers();
+        }
+    }
+
+    #[cold]
+    fn free_buffers(&mut self) {
+        (self.envelopes, self.payloads) = Default::default();
+    }
+}
+
+impl<'a> Decoded<'a> {
+    #[inline]
+    pub fn record(&self) -> &'a Record<'a> {
+        self.record
+    }
+
+    #[inline]
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// What a record in a changelog format says has happened.
+    #[inline]
+    pub fn event(&self) -> Result<&Event<'a>, Malformed> {
+        self.event
+            .get(|reader| reader.read(self.format, self.key_field, self.record, &self.envelope))
+    }
+
+    /// The value without the wrapper or string that Kafka Connect may have put it in. The paths
+    /// in settings start here. `None` is a tombstone.
+    pub fn payload(&self) -> Result<Option<Part<'a>>, Malformed> {
+        if !matches!(self.format, Format::Json | Format::Canal | Format::Maxwell) {
+            // A broken envelope still has fields.
+            let _ = self.event();
+            if let Some(envelope) = self.envelope.get()
+                && envelope.json.peek() != Peek::String
+            {
+                return Ok(Some(envelope));
+            }
+        }
+        self.unwrap_value()
+    }
+
+    /// The text of the rows of a record in the `json` format, for [`Objects`](super::Objects).
+    /// A value that cannot be unwrapped comes back as it is, to be read or refused as such.
+    #[inline]
+    pub fn objects(&self) -> &'a [u8] {
+        let value = self.record.value.unwrap_or_default();
         if !value.starts_with(b"\"") && !value.starts_with(b"{\"schema\":") {
             return value;
         }
-        let inside = self
-            .payload(value)
-            .and_then(|part| part.map(|it| it.opened(buffer)).transpose());
-        match inside {
-            // The format decodes nothing, and would misread a decimal's bytes.
+        match self.unwrap_value() {
+            // This format undoes no encodings, and would misread a decimal's bytes.
             Ok(Some(Part { json, encoding })) if encoding.is_plain() => json.raw().as_bytes(),
             Ok(None) => b"",
             _ => value,
         }
     }
-}
 
-impl<'a> KeySource<'a> {
-    /// A key that is not JSON comes back as it is, to be refused by whoever reads it as JSON.
-    pub fn read(self, undeclared: &'static Encoding) -> Result<Option<Part<'a>>, Malformed> {
-        connect::unwrap(self.bytes, self.schemas, undeclared).map_err(Malformed::in_key)
+    #[inline(never)]
+    fn unwrap_value(&self) -> Result<Option<Part<'a>>, Malformed> {
+        let payload = self.payload.get(|PayloadReader { codec, unescaped }| {
+            let payload = codec.read(self.record.value, &Encoding::Plain)?;
+            payload.map(|part| part.opened(unescaped)).transpose()
+        });
+        payload.copied()
     }
 }
 
-impl<'a> Texts<'a> {
-    /// The JSON that a string holds, or the value itself if it is no string.
-    pub fn inside(&mut self, json: Json<'a>) -> Result<Json<'a>, Malformed> {
-        match json.peek() {
-            Peek::String => Ok(Json::new(json.text_in(self.buffer()?)?)),
-            _ => Ok(json),
+impl<'a, Reader, T> Lazy<'a, Reader, T> {
+    #[inline(always)]
+    fn new(reader: &'a mut Reader) -> Self {
+        Self {
+            reader: Cell::new(Some(reader)),
+            result: OnceCell::new(),
         }
     }
 
-    /// An object of one member, whose value is JSON already.
-    pub fn object(&mut self, name: &str, value: &str) -> Result<Json<'a>, Malformed> {
-        let buffer = self.buffer()?;
-        buffer.push('{');
-        super::render::push_quoted(buffer, name);
-        buffer.extend([":", value, "}"]);
-        Ok(Json::new(buffer))
-    }
-
-    pub fn quoted(&mut self, text: &str) -> Result<&'a str, Malformed> {
-        let buffer = self.buffer()?;
-        super::render::push_quoted(buffer, text);
-        Ok(buffer)
-    }
-
-    pub fn buffer(&mut self) -> Result<&'a mut String, Malformed> {
-        let buffer = self.0.next().ok_or(JsonError::TooDeep)?;
-        buffer.clear();
-        Ok(buffer)
+    /// This avoids `OnceCell::get_or_init`, which treats the first call as the rare one.
+    #[inline(always)]
+    fn get(
+        &self,
+        read: impl FnOnce(&'a mut Reader) -> Result<T, Malformed>,
+    ) -> Result<&T, Malformed> {
+        if let Some(reader) = self.reader.take() {
+            let _ = self.result.set(read(reader));
+        }
+        let result = self.result.get().expect("the reader was taken to set it");
+        result.as_ref().map_err(Malformed::clone)
     }
 }

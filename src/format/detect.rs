@@ -3,8 +3,8 @@
 use jiter::Peek;
 use memchr::memmem;
 
-use super::schemas::Schemas;
-use super::{Encoding, Format, connect};
+use super::codec::Codec;
+use super::{Encoding, Format};
 use crate::json::Json;
 use crate::record::Record;
 
@@ -22,10 +22,8 @@ pub fn looks_like(record: &Record) -> Option<Format> {
     marks
         .iter()
         .find(|mark| memmem::find(bytes, mark.as_bytes()).is_some())?;
-    let (mut schemas, mut unescaped) = (Schemas::default(), String::new());
-    let mut value = connect::unwrap(record.value, &mut schemas, &Encoding::Plain)
-        .ok()??
-        .json;
+    let (mut codec, mut unescaped) = (Codec::default(), String::new());
+    let mut value = codec.read(record.value, &Encoding::Plain).ok()??.json;
     if value.peek() == Peek::String {
         value = Json::new(value.text_in(&mut unescaped).ok()?);
     }

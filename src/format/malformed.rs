@@ -5,7 +5,7 @@ use crate::json::JsonError;
 use crate::record::LineError;
 
 /// Why a record has no rows for any table.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Malformed {
     #[error("the record has {0} bytes, over the limit of {limit} MiB", limit = MAX_RECORD_BYTES >> 20)]
     TooLarge(usize),

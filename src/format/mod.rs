@@ -1,58 +1,48 @@
-//! A record's envelope to row changes. No IO and no clock.
+//! Decodes a record into row changes. It does no IO and knows no target table.
 //!
 //! ```text
-//! json:    Record ──► Objects ──► a Reader at each row
-//! others:  Record ──► Decoder ──► Event ──► Changes ──► Images of old and new rows
+//! Record ──► codec ──► Part ──► envelope ──► Event ──► Change ──► Image of an old or new row
 //! ```
 //!
-//! Nothing here knows the target table. An [`Image`] points into the record, and its [`Encoding`]s
-//! say how the connector wrote each value.
+//! The *codec* turns the bytes of a key or value into a [`Part`]: a document, with the
+//! [`Encoding`] that its schema gives each field. The *envelope* says what that document means.
+//! A [`Decoder`] joins the two, and its [`Decoded`] shares the result among all who ask.
+//!
+//! The `json` format has no envelope. The encoder streams its [`Objects`] straight from the record.
+//!
+//! A new envelope is a file in `envelope/`, a [`Format`] and an arm in `EnvelopeReader::read`.
+//! `codec/mod.rs` says where a new codec goes.
 
-mod canal;
-mod connect;
-mod debezium;
+mod codec;
 mod decoder;
-mod delta;
 mod detect;
-mod encoding;
+mod envelope;
 mod event;
-mod extended_json;
-mod identity;
-mod image;
 mod malformed;
-mod maxwell;
-mod mongodb;
-mod objects;
-mod outline;
-mod path;
-mod render;
-mod schemas;
-mod snapshot;
-mod source;
-mod source_block;
-mod stand_ins;
 mod time_field;
-mod upsert;
 mod value;
 
-pub use canal::labels as mysql_labels;
-pub use decoder::Decoder;
-pub use delta::{Delta, Edit, EditKind};
+pub use codec::Objects;
+#[cfg(test)]
+pub use codec::count_reads;
+pub use decoder::{Decoded, Decoder};
 pub use detect::{carries_row, looks_like};
-pub use encoding::Encoding;
+pub use envelope::canal::labels as mysql_labels;
+pub use envelope::placeholders::{could_be_base64, is_filler, is_placeholder};
+pub use envelope::upsert::FLAT_FIELDS;
+pub use event::delta::{Delta, Edit, EditKind};
+pub use event::image::{Image, Part};
+pub use event::source::{LogPosition, Snapshot, Source};
 pub use event::{Change, Changes, Event, Key, KeyNames, Old, Passed};
-pub use identity::{Dedup, DedupBy, Identifier, Identity};
-pub use image::{Image, Part};
 pub use malformed::Malformed;
-pub use objects::Objects;
-pub use path::{Path, Step, follow};
-pub use render::Renderer;
-pub use source::{Snapshot, Source};
-pub use stand_ins::{could_be_base64, is_filler, is_placeholder};
 pub use time_field::{TimeField, TimeReader, micros_of};
-pub use upsert::FLAT_FIELDS;
+pub use value::encoding::Encoding;
+pub use value::path::{Path, Step, follow};
+pub use value::render::Renderer;
 pub use value::{Unreadable, ValueScratch};
 
+/// Scratch space is freed after a record that is larger than this.
+pub const LARGE_RECORD_BYTES: usize = 1 << 20;
 pub const MAX_RECORD_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum)]

@@ -1,44 +1,64 @@
-//! The time by which a record belongs to the history files or to the topic.
+//! Reads the time that decides whether a record belongs to the backfill or to the topic.
 
 use std::fmt;
 use std::str::FromStr;
 
 use jiter::Peek;
 
-use super::{Decoder, Image, Path};
+use super::{Decoded, Decoder, Format, Image, Path};
 use crate::json::Json;
+use crate::record::{Header, Record};
 
-/// As a path, the record's own timestamp.
+/// This path names the record's own timestamp.
 const TIMESTAMP: &str = "_timestamp";
 
 /// Paths into a record's value. The first that holds a time counts.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TimeField(Vec<Path>);
 
+/// Reads the time of a value that nothing else decodes, such as a line that is being scanned.
 pub struct TimeReader {
     field: TimeField,
     decoder: Decoder,
 }
 
+impl TimeField {
+    /// Gives the record's time in microseconds since 1970.
+    pub fn read(&self, decoded: &Decoded) -> Option<i64> {
+        self.0.iter().find_map(|path| {
+            if let Some(millis) = decoded.record().timestamp_ms
+                && path.root == TIMESTAMP
+                && path.steps.is_empty()
+            {
+                return millis.checked_mul(1000);
+            }
+            let payload = decoded.payload().ok()?;
+            let object = payload.filter(|part| part.json.peek() == Peek::Object)?;
+            micros_of(Json::new(&path.find(Image::of(object)).ok()??))
+        })
+    }
+}
+
 impl TimeReader {
     pub fn new(field: TimeField) -> Self {
-        let decoder = Decoder::default();
+        // A path needs no envelope, so the plainest format does for all.
+        let decoder = Decoder::new(Format::Json, None);
         Self { field, decoder }
     }
 
-    /// In microseconds since 1970.
+    /// Gives the time in microseconds since 1970.
     pub fn read(&mut self, value: Option<&[u8]>, timestamp_ms: Option<i64>) -> Option<i64> {
-        let mut inside = String::new();
-        let payload = value.and_then(|value| self.decoder.payload(value).ok()?);
-        let object = payload.and_then(|it| it.opened(&mut inside).ok());
-        let object = object.filter(|it| it.json.peek() == Peek::Object);
-        self.field.0.iter().find_map(|path| {
-            let stamp = timestamp_ms.filter(|_| path.root == TIMESTAMP && path.steps.is_empty());
-            match stamp {
-                Some(millis) => millis.checked_mul(1000),
-                None => micros_of(Json::new(&path.find(Image::of(object?)).ok()??)),
-            }
-        })
+        let record = Record {
+            topic: "",
+            partition: 0,
+            offset: 0,
+            timestamp_ms,
+            key: None,
+            value,
+            headers: &Vec::<Header>::new(),
+            file_origin: None,
+        };
+        self.field.read(&self.decoder.decode(&record))
     }
 }
 

@@ -4,7 +4,7 @@ use jiter::{JiterError, JiterErrorType, JsonErrorType, Peek};
 
 use super::MAX_NESTING;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum JsonError {
     #[error("the record nests arrays and objects more than {MAX_NESTING} deep")]
     TooDeep,

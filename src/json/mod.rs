@@ -11,7 +11,7 @@ pub use error::JsonError;
 pub use plain::{PlainNumber, plain_string};
 pub use plain_key::PlainKey;
 pub use reader::{JsonReader, ReaderScratch};
-pub use value::{Elements, Json};
+pub use value::Json;
 
 /// The parser's own limit on arrays and objects inside one value.
 pub const MAX_NESTING: usize = 200;

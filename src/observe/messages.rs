@@ -2,9 +2,9 @@
 
 use super::{Blocked, Reason};
 use crate::backfill::Failure;
-use crate::batch::Rejection;
 use crate::clickhouse::ClickHouseError;
 use crate::delivery::{BatchId, Doubt, Hold, Insert, Range};
+use crate::process::Rejection;
 use crate::record::{Partition, RecordId};
 use crate::sql::TableName;
 
@@ -13,7 +13,7 @@ const RANGES_SHOWN: usize = 16;
 
 pub fn bad_record(partition: &Partition, offset: i64, rejection: &Rejection) -> Blocked {
     let skip = format!("WEIR_SKIP={partition}/{offset}");
-    let hint = match cure_of(rejection) {
+    let hint = match (rejection.hint(), rejection.is_cured_by_table()) {
         (cure, _) if cure.is_empty() => format!("Set the record aside with {skip}"),
         (cure, false) => format!("{cure}. Or set the record aside with {skip}"),
         (cure, true) => {
@@ -42,9 +42,8 @@ pub fn truncate(partition: &Partition, offset: i64, obstacle: &impl std::fmt::Di
 
 pub fn too_many_bad_records(offset: i64, last: &Rejection, bad: usize, records: usize) -> Blocked {
     let cure = match last {
-        Rejection::Unroutable(bad) if bad.cure().is_empty() => "Cure the producer".into(),
-        Rejection::Unroutable(bad) => bad.cure(),
-        Rejection::NoIdentity { .. } => Rejection::IDENTITY_CURE.into(),
+        Rejection::Unroutable(bad) if bad.hint().is_empty() => "Cure the producer".into(),
+        Rejection::Unroutable(_) | Rejection::NoIdentity { .. } => last.hint(),
         _ => "Change the table and weir resumes by itself".into(),
     };
     let cause = format!(
@@ -56,19 +55,6 @@ pub fn too_many_bad_records(offset: i64, last: &Rejection, bad: usize, records: 
         last,
         blocked.with_hint(format!("{cure}, or raise either limit")),
     )
-}
-
-/// The hint for a rejected record, and whether weir resumes by itself once it is followed.
-fn cure_of(rejection: &Rejection) -> (String, bool) {
-    match rejection {
-        Rejection::Misfit(bad) => (bad.hint().into(), bad.is_cured_by_table()),
-        Rejection::Unroutable(bad) => (bad.cure(), false),
-        Rejection::Constraint { .. } | Rejection::Uncheckable(_) => {
-            ("Change the constraint".into(), true)
-        }
-        Rejection::NoIdentity { .. } => (Rejection::IDENTITY_CURE.into(), false),
-        Rejection::Skipped => (String::new(), false),
-    }
 }
 
 /// Adds the field and the column that a record was rejected for.

@@ -223,14 +223,12 @@ impl Pipeline {
             bytes: sealed.bytes,
             origin: Origin::of(sealed),
         });
-        if let Some(evolver) = &mut topic.batcher.evolver {
-            let has = |index| {
-                self.survey
-                    .partitions
-                    .contains_key(&Partition::new(name.clone(), index))
-            };
-            evolver.has_one_partition = has(0) && !has(1);
-        }
+        let has = |index| {
+            self.survey
+                .partitions
+                .contains_key(&Partition::new(name.clone(), index))
+        };
+        topic.batcher.set_has_one_partition(has(0) && !has(1));
         let (request, seen) = (topic.next_look(name, sealed), self.context.now());
         let writer = self.context.writer.clone();
         let work = async move { (seen, writer.inspect(request).await) };

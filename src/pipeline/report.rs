@@ -7,7 +7,6 @@ use std::time::Duration;
 use super::Context;
 use super::driver::Pipeline;
 use super::lag::{Lags, Probe};
-use super::truncate::truncation_of;
 use crate::batch::{Head, Stop, Stopped};
 use crate::delivery::{Moment, OwnedPartition};
 use crate::format::Passed;
@@ -283,7 +282,7 @@ impl Pipeline {
                         offset,
                         self.context.config.memory.dedup,
                     )),
-                    stop if truncation_of(stop).is_some() => topic
+                    Stop::Truncate(_) => topic
                         .truncate
                         .as_ref()
                         .and_then(|it| it.blocked_at(&partition, offset)),

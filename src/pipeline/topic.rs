@@ -7,9 +7,9 @@ use std::time::Duration;
 use super::jobs::Job;
 use super::ledger::Origin;
 use super::truncate::Truncate;
-use crate::batch::{Batcher, Policy, Sealed, Stop};
+use crate::batch::{Batcher, Sealed, Stop};
 use crate::clickhouse::TargetError;
-use crate::config::{Config, OnError};
+use crate::config::Config;
 use crate::delivery::{BatchId, Metadata, Moment, Range};
 use crate::error::StepError;
 use crate::observe::Blocked;
@@ -74,20 +74,13 @@ pub struct Waiting {
 
 impl Topic {
     pub fn new(config: &Config, name: &str, dedup_memory: &Arc<DedupMemory>) -> Self {
-        let bad_records = &config.bad_records;
-        let skipped = bad_records.skip.iter();
-        let policy = Policy {
-            dead_letters: (bad_records.on_error == OnError::DeadLetter)
-                .then_some((bad_records.max_count, bad_records.max_share)),
-            skipped: (skipped.filter(|place| *place.partition.topic == *name))
-                .map(|place| (place.partition.index, place.offset))
-                .collect(),
-        };
         let letters = config.dead_letter_table_of(name);
-        let mut batcher = Batcher::new(config.route_of(name), config.batch_limits, policy)
-            .with_resends(config.resends_of(name, dedup_memory.clone()));
-        batcher.evolver = (config.evolves_tables(name))
+        let (route, policy) = (config.route_of(name), config.bad_records.policy_for(name));
+        let evolver = (config.evolves_tables(name))
             .then(|| Evolver::new(config.schema_settings(name), config.tables.may_create));
+        let batcher = Batcher::new(route, &config.encode_options, config.batch_limits, policy)
+            .with_dedup(config.dedup_of(name), dedup_memory)
+            .with_evolver(evolver);
         Self {
             batcher,
             looking: None,

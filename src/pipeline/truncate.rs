@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::driver::Pipeline;
 use super::jobs::{Job, JobId, Report};
-use crate::batch::{Rejection, Stop};
+use crate::batch::Stop;
 use crate::delivery::Moment;
 use crate::error::StepError;
 use crate::observe::Blocked;
@@ -30,24 +30,18 @@ impl Truncate {
     }
 }
 
-/// The SQL condition for the rows that a record truncates, if it is a truncate to be applied.
-pub fn truncation_of(stop: &Stop) -> Option<&str> {
-    match stop {
-        Stop::BadRecord(Rejection::Misfit(bad)) => bad.truncation(),
-        _ => None,
-    }
-}
-
 impl Pipeline {
     pub(super) fn start_truncates(&mut self, now: Moment) {
         let mut met = Vec::new();
         for (name, topic) in &mut self.topics {
             let found = topic.batcher.stopped().find_map(|(index, stopped)| {
-                let condition = truncation_of(&stopped.stop)?.to_owned();
+                let Stop::Truncate(condition) = &stopped.stop else {
+                    return None;
+                };
                 let plan = topic.batcher.plan(&stopped.waiter.as_ref()?.table)?.clone();
                 let partition = Partition::new(name.clone(), index);
                 let offset = stopped.offset;
-                Some((RecordId { partition, offset }, plan, condition))
+                Some((RecordId { partition, offset }, plan, condition.clone()))
             });
             topic
                 .truncate

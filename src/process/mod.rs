@@ -1,11 +1,23 @@
-//! What a record becomes.
+//! Decides what a record becomes. Apart from `dedup::Duplicates`, it does no IO and reads no clock.
+//!
+//! ```text
+//! Record ──► decode ──► dedup ──► backfill overlap ──► route ──► schema check ──► encode ──► Outcome
+//! ```
+//!
+//! The batcher, the rebuild and the commands all use a [`Processor`], so they cannot disagree
+//! about a record. Exactly-once depends on that: a rebuilt batch must have the first one's rows.
 
 pub mod dedup;
-mod encoders;
 mod evolver;
+mod outcome;
 mod overlap;
+mod processor;
 pub mod route;
+mod tables;
+#[cfg(test)]
+mod tests;
 
-pub use encoders::Tables;
 pub use evolver::Evolver;
+pub use outcome::{Outcome, Rejected, Rejection};
 pub use overlap::Overlap;
+pub use processor::{Known, Processor};

@@ -1,40 +1,36 @@
-//! The records of a topic that its history files have brought already.
+//! Tells the records of a topic that the backfill has loaded from files already.
 
 use std::sync::Arc;
 
-use crate::format::{TimeField, TimeReader};
-use crate::record::Record;
+use crate::format::{Decoded, TimeField};
 
 #[derive(Clone)]
 pub struct Overlap {
-    times: TimeReader,
-    /// The files own what is older, in microseconds.
+    field: TimeField,
+    /// The files have what is older than this, in microseconds.
     cut: i64,
-    /// By partition. What was produced after the files were listed cannot be in them.
+    /// Where each partition ended when the files were listed. Later records cannot be in them.
     ends: Arc<[i64]>,
     passes_tombstones: bool,
 }
 
 impl Overlap {
-    /// As the metric of passed records names them.
-    pub const KIND: &str = "in_history";
-
     pub fn new(field: TimeField, cut: i64, ends: &[i64], passes_tombstones: bool) -> Self {
         Self {
-            times: TimeReader::new(field),
+            field,
             cut,
             ends: ends.into(),
             passes_tombstones,
         }
     }
 
-    /// Never true of a line of a file, whose position is above every offset.
+    /// This is never true of a line of a file, whose position is above every offset.
     #[inline]
-    pub fn is_in_files(&mut self, record: &Record) -> bool {
+    pub(super) fn contains(&self, decoded: &Decoded) -> bool {
+        let record = decoded.record();
         let end = self.ends.get(record.partition as usize);
         end.is_some_and(|end| record.offset < *end)
             && ((self.passes_tombstones && record.value.is_none())
-                || (self.times.read(record.value, record.timestamp_ms))
-                    .is_some_and(|it| it < self.cut))
+                || self.field.read(decoded).is_some_and(|time| time < self.cut))
     }
 }

@@ -29,7 +29,7 @@ impl Alteration {
     }
 
     /// The table as the server would describe it afterwards.
-    pub(super) fn outcome(&self) -> Table {
+    pub fn outcome(&self) -> Table {
         let mut table = Table::clone(&self.table);
         for column in &mut table.columns {
             if let Some(wider) = self.widened.iter().find(|it| it.name == column.name) {

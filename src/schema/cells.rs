@@ -6,11 +6,10 @@ use super::declared::schema_of;
 use super::shape::KeyShape;
 use crate::encode::{Options, mapped_path};
 use crate::format::{
-    Change, Decoder, Encoding, Event, FLAT_FIELDS, Format, KeyNames, Malformed, Objects, Old, Part,
+    Change, Decoded, Encoding, Event, FLAT_FIELDS, Format, KeyNames, Malformed, Objects, Old, Part,
     Path, Step,
 };
 use crate::json::{Json, ReaderScratch};
-use crate::record::Record;
 use crate::sql::TableName;
 
 pub struct Cell<'a> {
@@ -27,7 +26,6 @@ type Visitor<'v> = dyn FnMut(Cell) + 'v;
 /// How the records of one table are read.
 pub struct Cells {
     format: Format,
-    key_field: Option<String>,
     /// The entries of `WEIR_COLUMN_MAP` that hold for it.
     mapped: Vec<(String, Path)>,
 }
@@ -45,7 +43,6 @@ impl Cells {
         });
         Self {
             format: options.format,
-            key_field: options.changelog.key_field().map(str::to_owned),
             mapped: mapped.collect(),
         }
     }
@@ -76,14 +73,12 @@ impl Cells {
     /// Gives the key, or `None` if the record has no row.
     pub fn visit(
         &self,
-        decoder: &mut Decoder,
-        record: &Record,
+        decoded: &Decoded,
         visitor: &mut Visitor,
     ) -> Result<Option<KeyShape>, Malformed> {
         let mut has_row = false;
         if self.format == Format::Json {
-            let mut inside = String::new();
-            let value = decoder.unwrapped(record.value.unwrap_or_default(), &mut inside);
+            let value = decoded.objects();
             // Columns for the parts of a wrapper that only a changelog can open would hide that.
             if value.starts_with(b"{\"schema\":{")
                 && schema_of(Some(value), Format::Upsert).is_some()
@@ -98,12 +93,10 @@ impl Cells {
             }
             return Ok(has_row.then_some(KeyShape::None));
         }
-        let event = decoder.decode(self.format, self.key_field.as_deref(), record)?;
-        let Event::Changes { changes, key, .. } = event else {
+        let Event::Changes { changes, key, .. } = decoded.event()? else {
             return Ok(None);
         };
-        for change in changes {
-            let change = change?;
+        changes.visit(|change| -> Result<(), Malformed> {
             let (old, new) = match change {
                 Change::Insert(new) => (Old::Unknown, Some(new)),
                 Change::Update { old, new } => (old, Some(new)),
@@ -113,7 +106,7 @@ impl Cells {
                     ..
                 } => (old, change.image()),
                 Change::Delete(old) | Change::Delta { old, .. } => (old, None),
-                Change::Tombstone if key.part.is_none() => continue,
+                Change::Tombstone if key.part.is_none() => return Ok(()),
                 Change::Tombstone => (Old::Unknown, None),
             };
             let new_parts = new.iter().flat_map(|it| it.parts()).map(|it| (it, true));
@@ -124,7 +117,8 @@ impl Cells {
                 self.visit_row(row, is_new, visitor)?;
             }
             has_row = true;
-        }
+            Ok(())
+        })?;
         let mut names = Vec::new();
         key.names.visit(|name| {
             names.extend(self.column_of(name).map(str::to_owned));

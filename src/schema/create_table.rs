@@ -7,7 +7,7 @@ use super::shape::{Field, KeyShape};
 use super::widening::{integer, join, nullable};
 use super::{FOR_TOPIC, LiveView, MAX_COLUMNS, OWN_COMMENT, Settings, Shape, on_cluster};
 use crate::encode::{BadRecord, Options, UnknownFields, VersionSource};
-use crate::format::{Format, looks_like};
+use crate::format::{Decoded, Format, looks_like};
 use crate::record::Record;
 use crate::sql::{Column, ColumnType, Table, TableName, quote_name, quote_text};
 
@@ -27,13 +27,13 @@ pub struct CreateTable {
 }
 
 /// The encoder's words for a record that gives no column, unless it is one that rightly gives no row.
-fn why_no_row(name: &TableName, record: &Record, options: &Options) -> Option<Box<BadRecord>> {
+fn why_no_row(name: &TableName, decoded: &Decoded, options: &Options) -> Option<Box<BadRecord>> {
     let columns = [plain_column(" ", "String"), plain_column("_op", "String")];
     let options = Options {
         unknown_fields: UnknownFields::Ignore,
         ..options.clone()
     };
-    trial(bare_table(name, columns.into()), &options, record)?.err()
+    trial(bare_table(name, columns.into()), &options, decoded)?.err()
 }
 
 fn bare_table(name: &TableName, columns: Vec<Column>) -> Table {
@@ -59,16 +59,25 @@ impl CreateTable {
         record: &Record,
         settings: &Settings,
     ) -> Result<Option<Self>, Box<BadRecord>> {
-        let options = &settings.options;
+        Self::for_decoded(name, &settings.options.decoder().decode(record), settings)
+    }
+
+    /// Like `for_record`, for a caller that has decoded the record.
+    pub fn for_decoded(
+        name: &TableName,
+        decoded: &Decoded,
+        settings: &Settings,
+    ) -> Result<Option<Self>, Box<BadRecord>> {
+        let (options, record) = (&settings.options, decoded.record());
         let is_foreign = looks_like(record).is_some_and(|found| found != options.format);
         let shape = match is_foreign {
             true => Shape::default(),
-            false => Shape::of(record, name, options),
+            false => Shape::of(decoded, name, options),
         };
         match Self::new(name, &shape, settings)? {
             // No row was ever stored under this key.
             None if shape.key == Some(KeyShape::Opaque) && record.value.is_none() => Ok(None),
-            None => why_no_row(name, record, options).map_or(Ok(None), Err),
+            None => why_no_row(name, decoded, options).map_or(Ok(None), Err),
             found => Ok(found),
         }
     }

@@ -10,35 +10,34 @@ use super::shape::Field;
 use super::widening::{
     against_silent_loss, in_place_of, is_scalar, join, ladder, nullable, with_labels, without_null,
 };
-use super::{Alteration, MAX_COLUMNS, Settings, Shape, Verdict};
-use crate::encode::{BadRecord, Encoder, Options, Plan, Rows, UnknownFields};
-use crate::format::{Decoder, Format, ValueScratch};
+use super::{Alteration, MAX_COLUMNS, Mismatch, Settings, Shape};
+use crate::encode::{BadRecord, Encoded, Encoder, Options, Plan, Rows, UnknownFields};
+use crate::format::{Decoded, Format, ValueScratch};
 use crate::json::Json;
-use crate::record::Record;
 use crate::sql::{Column, ColumnType, DefaultKind, Table, TableName, definition, quote_name};
 
 /// A table and one record that it may not hold.
-pub struct Evolution<'a> {
+pub struct Evolution<'a, 'd> {
     table: &'a Arc<Table>,
     places: &'a Places,
     settings: &'a Settings,
-    record: &'a Record<'a>,
+    decoded: &'a Decoded<'d>,
     shape: Shape,
 }
 
-impl<'a> Evolution<'a> {
+impl<'a, 'd> Evolution<'a, 'd> {
     pub fn new(
         table: &'a Arc<Table>,
         places: &'a Places,
         settings: &'a Settings,
-        record: &'a Record<'a>,
+        decoded: &'a Decoded<'d>,
     ) -> Self {
-        let shape = Shape::of(record, &table.name, &settings.options);
+        let shape = Shape::of(decoded, &table.name, &settings.options);
         Self {
             table,
             places,
             settings,
-            record,
+            decoded,
             shape,
         }
     }
@@ -48,10 +47,10 @@ impl<'a> Evolution<'a> {
     }
 
     /// For what the encoder would take without an error. `None` if nothing is needed.
-    pub fn before_encoding(&self) -> Option<Verdict> {
+    pub fn before_encoding(&self) -> Option<Mismatch> {
         let alteration = match self.by_fields() {
             Ok(alteration) => alteration,
-            Err(bad) => return Some(Verdict::Bad(bad)),
+            Err(bad) => return Some(Mismatch::Bad(bad)),
         };
         if !alteration.is_empty() {
             return Some(automatic(alteration));
@@ -61,12 +60,12 @@ impl<'a> Evolution<'a> {
     }
 
     /// For a record that the encoder has refused.
-    pub fn after_refusal(&self, bad: Box<BadRecord>) -> Verdict {
+    pub fn after_refusal(&self, bad: Box<BadRecord>) -> Mismatch {
         if !bad.may_be_about_columns() {
-            return Verdict::Bad(bad);
+            return Mismatch::Bad(bad);
         }
-        if let Some(verdict) = self.before_encoding() {
-            return verdict;
+        if let Some(mismatch) = self.before_encoding() {
+            return mismatch;
         }
         let mut columns = self.table.columns.iter();
         match columns.position(|it| Some(&it.name) == bad.column.as_ref()) {
@@ -77,10 +76,10 @@ impl<'a> Evolution<'a> {
                     let column = plain_column(&first.name, nullable(ColumnType::String));
                     match self.check_new_name(first) {
                         Ok(()) => automatic(self.alteration(vec![column], Vec::new())),
-                        Err(bad) => Verdict::Bad(bad),
+                        Err(bad) => Mismatch::Bad(bad),
                     }
                 }
-                _ => Verdict::Bad(bad),
+                _ => Mismatch::Bad(bad),
             },
         }
     }
@@ -171,7 +170,7 @@ impl<'a> Evolution<'a> {
         let options = &self.settings.options;
         let (mut found, mut scratch) = (None, ValueScratch::default());
         let cells = Cells::new(&table.name, options);
-        let visited = cells.visit(&mut Decoder::default(), self.record, &mut |cell| {
+        let visited = cells.visit(self.decoded, &mut |cell| {
             let field = self.shape.get(cell.name);
             // Plain JSON is written for its table, whose types say how to read it.
             let has_type = is_mongodb(options.format) || field.is_some_and(|it| it.declared.is_some());
@@ -191,15 +190,15 @@ impl<'a> Evolution<'a> {
     }
 
     /// The least change to one column with which the record passes it.
-    fn cure(&self, index: usize, bad: Box<BadRecord>) -> Verdict {
+    fn cure(&self, index: usize, bad: Box<BadRecord>) -> Mismatch {
         let (column, options) = (&self.table.columns[index], &self.settings.options);
         let field = self.placed().find(|(_, it)| it.name == column.name);
         let (Some((field, _)), Some(own)) = (field, type_of(column)) else {
-            return Verdict::Bad(bad);
+            return Mismatch::Bad(bad);
         };
         // A wider type would store such a value, and misread it. A document's values say what they are.
         if bad.is_ambiguous() && !is_mongodb(options.format) {
-            return Verdict::Bad(bad);
+            return Mismatch::Bad(bad);
         }
         let declared = self.declared_type(field);
         let text = in_place_of(&own, ColumnType::String);
@@ -224,10 +223,10 @@ impl<'a> Evolution<'a> {
             .chain(others.into_iter().flatten().map(|it| (it, false)));
         let mut curing = candidates.filter(|(it, _)| *it != own && self.passes(index, it));
         let Some((wanted, is_lossless)) = curing.next() else {
-            return Verdict::Bad(bad.with_table_hint(None));
+            return Mismatch::Bad(bad.with_table_hint(None));
         };
         let alteration = self.alteration(Vec::new(), vec![retyped(column, &wanted)]);
-        Verdict::Bad(bad.with_table_hint(Some(match self.is_key(column) {
+        Mismatch::Bad(bad.with_table_hint(Some(match self.is_key(column) {
             true => format!(
                 "No ALTER can change a key column. Copy the rows to a new table that has {} \
                  {wanted}, exchange the two",
@@ -245,7 +244,7 @@ impl<'a> Evolution<'a> {
             return false;
         }
         let name = table.columns[index].name.clone();
-        let outcome = trial(table, &self.settings.options, self.record);
+        let outcome = trial(table, &self.settings.options, self.decoded);
         outcome.is_some_and(|it| it.err().is_none_or(|bad| bad.column != Some(name)))
     }
 
@@ -274,8 +273,8 @@ impl<'a> Evolution<'a> {
     }
 }
 
-fn automatic(alteration: Alteration) -> Verdict {
-    Verdict::Alter(Arc::new(alteration))
+fn automatic(alteration: Alteration) -> Mismatch {
+    Mismatch::Alter(Arc::new(alteration))
 }
 
 fn is_time(column_type: &ColumnType) -> bool {
@@ -310,10 +309,10 @@ fn retyped(column: &Column, wider: &ColumnType) -> Column {
 pub fn trial(
     table: Table,
     options: &Options,
-    record: &Record,
-) -> Option<Result<usize, Box<BadRecord>>> {
+    decoded: &Decoded,
+) -> Option<Result<Encoded, Box<BadRecord>>> {
     let plan = Arc::new(Plan::new(Arc::new(table), options).ok()?);
-    Some(Encoder::with_lookups(plan.clone()).encode(record, &mut Rows::new(&plan)))
+    Some(Encoder::with_lookups(plan.clone()).encode(decoded, &mut Rows::new(&plan)))
 }
 
 pub fn unusable_name(

@@ -17,7 +17,6 @@ mod evolution;
 mod live_view;
 mod loss;
 mod names;
-mod rehearsal;
 mod sampled;
 mod shape;
 #[cfg(test)]
@@ -30,9 +29,8 @@ use std::sync::Arc;
 pub use alteration::{Alteration, GUARD_PREFIX, as_announced};
 pub use create_table::CreateTable;
 pub use live_view::{FOR_TOPIC, LiveView, OWN_COMMENT, VIEW_COMMENT};
-pub use rehearsal::Rehearsal;
 pub use shape::Shape;
-pub use watcher::{Watcher, Workspace};
+pub use watcher::Watcher;
 
 use crate::encode::{BadRecord, Options};
 use crate::sql::quote_name;
@@ -54,7 +52,7 @@ pub struct Settings {
 
 /// What must happen before a record can be stored.
 #[derive(Clone, Debug)]
-pub enum Verdict {
+pub enum Mismatch {
     /// weir runs it by itself.
     Alter(Arc<Alteration>),
     Bad(Box<BadRecord>),

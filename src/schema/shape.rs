@@ -11,9 +11,8 @@ use super::sampled::{either, of_stated, of_value};
 use super::widening::{join, nullable};
 use crate::columns::Value;
 use crate::encode::Options;
-use crate::format::{Decoder, Encoding, ValueScratch};
+use crate::format::{Decoded, Encoding, ValueScratch};
 use crate::json::Json;
-use crate::record::Record;
 use crate::sql::{ColumnType, TableName};
 
 #[derive(Clone, Debug, Default)]
@@ -50,14 +49,15 @@ pub struct Field {
 
 impl Shape {
     /// A record that cannot be read adds nothing. The encoder is the one to tell what is wrong.
-    pub fn add(&mut self, record: &Record, table: &TableName, options: &Options) {
+    pub fn add(&mut self, decoded: &Decoded, table: &TableName, options: &Options) {
         let (format, cells) = (options.format, Cells::new(table, options));
         let mut seen = Self::default();
-        let key = cells.visit(&mut Decoder::default(), record, &mut |cell| {
+        let key = cells.visit(decoded, &mut |cell| {
             let is_shadowed = cells.is_shadowed(cell.name) && cell.row.json.has(cell.name);
             seen.sample(&cell, is_shadowed);
         });
         let Ok(Some(key)) = key else { return };
+        let record = decoded.record();
         let in_key = schema_of(record.key, format).filter(|_| !is_mongodb(format));
         let in_row = schema_of(record.value, format).map(|it| row_fields(it, format));
         // A key may have a field that no row has, and that would fill no column.
@@ -96,9 +96,9 @@ impl Shape {
         });
     }
 
-    pub fn of(record: &Record, table: &TableName, options: &Options) -> Self {
+    pub fn of(decoded: &Decoded, table: &TableName, options: &Options) -> Self {
         let mut shape = Self::default();
-        shape.add(record, table, options);
+        shape.add(decoded, table, options);
         shape
     }
 

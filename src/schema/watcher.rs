@@ -10,17 +10,14 @@ use super::declared::schema_of;
 use super::evolution::{Evolution, type_of};
 use super::loss::loss;
 use super::names::{Place, Places};
-use super::{Settings, Verdict};
-use crate::encode::{BadRecord, is_own_column};
-use crate::format::{Decoder, Format, ValueScratch};
-use crate::record::Record;
+use super::{Mismatch, Settings};
+use crate::encode::{BadRecord, Encoded, Encoder, Rows, is_own_column};
+use crate::format::{Decoded, Format, LARGE_RECORD_BYTES, ValueScratch};
 use crate::sql::{ColumnType, Table};
 
 /// Partitions may be on both sides of a few migrations. Beyond this, the oldest is judged again.
 const MAX_SCHEMAS: usize = 8;
 
-/// Buffers that a larger record needed are freed again.
-const LARGEST_USUAL_RECORD: usize = 1 << 20;
 const MAX_OWN_NAME: usize = 20;
 
 /// Belongs to one version of one table.
@@ -32,13 +29,6 @@ pub struct Watcher {
     types: Vec<Option<ColumnType>>,
     /// Those that need no change to the table, newest last.
     schemas: Vec<KnownSchema>,
-}
-
-/// What all watchers of a thread share.
-#[derive(Default)]
-pub struct Workspace {
-    decoder: Box<Decoder>,
-    values: ValueScratch,
 }
 
 struct KnownSchema {
@@ -77,9 +67,29 @@ impl Watcher {
         &self.table
     }
 
-    /// Call before the record is encoded, for what the encoder would take and change.
-    pub fn before(&mut self, record: &Record, space: &mut Workspace) -> Option<Verdict> {
-        let (format, value) = (self.settings.options.format, record.value?);
+    /// Like [`Encoder::encode`], unless the table must change first. All the watchers of a thread
+    /// can share one `scratch`.
+    pub fn encode(
+        &mut self,
+        encoder: &mut Encoder,
+        decoded: &Decoded,
+        rows: &mut Rows,
+        scratch: &mut ValueScratch,
+    ) -> Result<Encoded, Mismatch> {
+        if let Some(mismatch) = self.before_encoding(decoded, scratch) {
+            return Err(mismatch);
+        }
+        let encoded = encoder.encode(decoded, rows);
+        encoded.map_err(|bad| self.after_refusal(decoded, bad))
+    }
+
+    /// Finds what the encoder would drop or change without an error.
+    fn before_encoding(
+        &mut self,
+        decoded: &Decoded,
+        scratch: &mut ValueScratch,
+    ) -> Option<Mismatch> {
+        let (format, value) = (self.settings.options.format, decoded.record().value?);
         let mut known = self.schemas.iter().rev();
         let known = known.find(|it| it.is_in(value, format));
         let schema = match known {
@@ -88,13 +98,15 @@ impl Watcher {
         };
         let needs_each = is_mongodb(format) || known.is_some_and(|it| it.may_lose_values);
         let may_hide_field = known.is_none() && has_own_name(value, format);
-        if schema.is_none() && !((needs_each || may_hide_field) && self.is_suspect(record, space)) {
+        if schema.is_none()
+            && !((needs_each || may_hide_field) && self.is_suspect(decoded, scratch))
+        {
             return None;
         }
-        let evolution = Evolution::new(&self.table, &self.places, &self.settings, record);
-        let verdict = evolution.before_encoding();
+        let evolution = Evolution::new(&self.table, &self.places, &self.settings, decoded);
+        let mismatch = evolution.before_encoding();
         if let Some(text) = schema.map(|it| it.raw())
-            && verdict.is_none()
+            && mismatch.is_none()
             && evolution.has_rows()
         {
             if self.schemas.len() == MAX_SCHEMAS {
@@ -107,31 +119,28 @@ impl Watcher {
                 may_lose_values: evolution.may_lose_values(),
             });
         }
-        verdict
+        mismatch
     }
 
-    /// Call when the encoder has refused the record.
     #[cold]
-    pub fn after(&self, record: &Record, bad: Box<BadRecord>) -> Verdict {
-        Evolution::new(&self.table, &self.places, &self.settings, record).after_refusal(bad)
+    fn after_refusal(&self, decoded: &Decoded, bad: Box<BadRecord>) -> Mismatch {
+        Evolution::new(&self.table, &self.places, &self.settings, decoded).after_refusal(bad)
     }
 
     /// Whether a value has no column, or one that might change it.
-    fn is_suspect(&self, record: &Record, space: &mut Workspace) -> bool {
+    fn is_suspect(&self, decoded: &Decoded, scratch: &mut ValueScratch) -> bool {
         let mut is_suspect = false;
-        let visited = self.cells.visit(&mut space.decoder, record, &mut |cell| {
+        let visited = self.cells.visit(decoded, &mut |cell| {
             is_suspect |= match self.places.find(cell.name, |name| cell.row.json.has(name)) {
                 Place::Column(index) => (self.types[index].as_ref())
                     .filter(|_| cell.is_new)
-                    .is_some_and(|it| {
-                        loss(it, cell.encoding, cell.json, &mut space.values).is_some()
-                    }),
+                    .is_some_and(|it| loss(it, cell.encoding, cell.json, scratch).is_some()),
                 Place::Nested => false,
                 Place::Nowhere => !cell.json.is_null(),
             };
         });
-        if record.value.map_or(0, <[u8]>::len) > LARGEST_USUAL_RECORD {
-            *space = Workspace::default();
+        if decoded.record().value.map_or(0, <[u8]>::len) > LARGE_RECORD_BYTES {
+            *scratch = ValueScratch::default();
         }
         is_suspect && visited.is_ok()
     }

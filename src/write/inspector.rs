@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::batch::{Rejection, TableBlock};
+use crate::batch::TableBlock;
 use crate::clickhouse::{
     ClickHouseError, Client, Inspection, OwnTable, TargetError, ensure_token_windows,
 };
@@ -14,6 +14,7 @@ use crate::config::{BadSetting, Config};
 use crate::delivery::TargetState;
 use crate::encode::Plan;
 use crate::error::Diagnosis;
+use crate::process::Rejection;
 use crate::process::route::Route;
 use crate::sql::expression::names_read;
 use crate::sql::{Table, TableName};

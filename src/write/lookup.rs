@@ -13,7 +13,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::block_in_place;
 
 use super::Rejections;
-use crate::batch::{Rejection, TableRows};
+use crate::batch::TableRows;
 use crate::clickhouse::{
     ClickHouseError, Client, OldRowsTable, Receipt, TargetError, await_rows_of,
 };
@@ -21,6 +21,7 @@ use crate::config::Config;
 use crate::delivery::{BatchId, Digest, Intent};
 use crate::encode::{CompletedRows, CompletionError, Lookup, Plan, Rows, StoredRows};
 use crate::observe::Metrics;
+use crate::process::Rejection;
 
 /// This many batches may look up at once, each with its share of the memory limit.
 const CONCURRENT_BATCHES: usize = 2;

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use clap::ValueEnum;
 
 use crate::encode::{
-    ChangelogOptions, Encoder, Lookup, MissingDocuments, OldRows, Options, Plan, Rows, StoredRows,
-    Truncate, UnknownFields, VersionSource,
+    ChangelogOptions, Encoded, Encoder, Lookup, MissingDocuments, OldRows, Options, Plan, Rows,
+    StoredRows, Truncate, UnknownFields, VersionSource,
 };
-use crate::format::{Format, looks_like};
+use crate::format::{Decoder, Format, looks_like};
 use crate::record::{Header, Record};
 use crate::sql::{Column, DefaultKind, Table, TableName};
 
@@ -29,7 +29,7 @@ const VARIANTS: usize = 4;
 const MAX_KEPT_BYTES: usize = 4 << 20;
 
 /// An encoder for each format and variant, warmed by all inputs so far.
-pub struct Bench(Vec<(Encoder, Rows)>, fn(Arc<Plan>) -> Encoder);
+pub struct Bench(Vec<(Decoder, Encoder, Rows)>, fn(Arc<Plan>) -> Encoder);
 
 impl Bench {
     pub fn new(encoder: fn(Arc<Plan>) -> Encoder) -> Self {
@@ -37,7 +37,13 @@ impl Bench {
         let plans = formats.flat_map(|format| (0..VARIANTS).map(|variant| plan(*format, variant)));
         Self(
             plans
-                .map(|plan| (encoder(plan.clone()), Rows::new(&plan)))
+                .map(|plan| {
+                    (
+                        plan.options().decoder(),
+                        encoder(plan.clone()),
+                        Rows::new(&plan),
+                    )
+                })
                 .collect(),
             encoder,
         )
@@ -62,21 +68,26 @@ impl Bench {
         };
         let index =
             (usize::from(*format) * VARIANTS + usize::from(*variant) % VARIANTS) % self.0.len();
-        let (warm, kept) = &mut self.0[index];
+        let (decoder, warm, kept) = &mut self.0[index];
         let plan = warm.plan().clone();
         if kept.bytes() > MAX_KEPT_BYTES {
             // Here changes meet the rows before them.
             completed(&plan, std::mem::replace(kept, Rows::new(&plan)));
         }
         let (mut cold_rows, mut warm_rows) = (Rows::new(&plan), Rows::new(&plan));
-        let outcome = self.1(plan.clone()).encode(&record, &mut cold_rows);
+        let mut cold_decoder = plan.options().decoder();
+        let outcome = self.1(plan.clone()).encode(&cold_decoder.decode(&record), &mut cold_rows);
         assert_eq!(
-            warm.encode(&record, &mut warm_rows),
+            warm.encode(&decoder.decode(&record), &mut warm_rows),
             outcome,
             "earlier records matter"
         );
         let before = (kept.len(), kept.bytes());
-        assert_eq!(warm.encode(&record, kept), outcome, "a repeat differs");
+        assert_eq!(
+            warm.encode(&decoder.decode(&record), kept),
+            outcome,
+            "a repeat differs"
+        );
         let added = (kept.len() - before.0, kept.bytes() - before.1);
         assert_eq!(added.0, cold_rows.len());
         if !kept.lack_old_rows() {
@@ -88,7 +99,8 @@ impl Bench {
             "earlier records matter"
         );
         match &outcome {
-            Ok(count) => assert_eq!(*count, added.0),
+            Ok(Encoded::Rows(count)) => assert_eq!(*count, added.0),
+            Ok(_) => assert_eq!(added, (0, 0), "a record with no row left one"),
             Err(bad) => {
                 assert_eq!(added, (0, 0), "a refused record left rows");
                 let message = format!("{bad}{}", bad.hint());
@@ -107,7 +119,7 @@ impl Bench {
     pub fn take_rows(self) -> impl Iterator<Item = (Arc<Plan>, Rows)> {
         self.0
             .into_iter()
-            .map(|(encoder, rows)| (encoder.plan().clone(), rows))
+            .map(|(_, encoder, rows)| (encoder.plan().clone(), rows))
     }
 }
 

@@ -6,16 +6,17 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::Report;
-use crate::batch::{Rejection, Sealed, Slice, without_identity};
+use crate::batch::{DeadLetterLimit, Sealed, Slice};
 use crate::clickhouse::Client;
 use crate::commands::Positions;
 use crate::commands::output::counted;
 use crate::config::{Config, OnError, Start};
-use crate::encode::{Encoder, Plan};
+use crate::encode::{Encoder, Plan, TRUNCATED};
 use crate::format::{Format, looks_like};
 use crate::kafka::{MetadataClient, Offsets, Reader};
-use crate::process::dedup::DedupMemory;
-use crate::process::route::{BadRoute, Destination, Route, Router};
+use crate::process::dedup::{DedupMemory, Deduplicator};
+use crate::process::route::{BadRoute, Destination, Route};
+use crate::process::{Known, Outcome, Processor, Rejection};
 use crate::record::{OwnedRecord, Partition, RecordId};
 use crate::sql::{DefaultKind, TableName};
 use crate::write::Inspector;
@@ -37,6 +38,8 @@ pub struct Sample {
     fields: BTreeSet<(String, Option<String>)>,
     /// The first other format than the configured one that a record looked like.
     other_format: Option<Format>,
+    /// The truncates that weir would apply.
+    truncates: Vec<RecordId>,
     rejections: Vec<(RecordId, Rejection)>,
 }
 
@@ -87,23 +90,22 @@ pub fn read(
         is_past,
         ..Records::default()
     };
-    let (mut router, mut bytes) = (Router::new(route.clone()), 0);
+    let mut processor = Processor::new(route.clone(), &config.encode_options);
+    processor.tables_mut().enforce_cap();
+    let mut bytes = 0;
     let mut reader = Reader::new(&config.kafka, config.memory.reader / 4)?;
     reader.read_ranges(&ranges, |record| {
         if bytes >= config.batch_limits.bytes {
             return Ok(());
         }
-        let aim = match router.aim(record, |table| exists.then(|| table.clone())) {
-            Ok(Destination::New(table)) => route.admit(&table).map(|()| Destination::New(table)),
-            other => other,
-        };
-        match aim {
+        let (_, destination) = processor.route(record, |table| exists.then(|| table.clone()));
+        match destination {
             Ok(Destination::Known(table) | Destination::New(table)) => {
                 let copy = OwnedRecord::from(record);
                 bytes += size_of::<OwnedRecord>() + copy.heap_bytes();
                 records.by_table.entry(table).or_default().push(copy);
             }
-            Ok(Destination::Passed(kind)) => *records.passed.entry(kind).or_default() += 1,
+            Ok(Destination::Passed(kind)) => *records.passed.entry(kind.name()).or_default() += 1,
             Err(bad) => {
                 let place = place(record.topic, (record.partition, record.offset));
                 records.unroutable.push((place, bad));
@@ -157,8 +159,8 @@ impl Records {
             is_past: self.is_past,
             ..Sample::default()
         };
-        let mut encoder = Encoder::with_lookups(plan.clone());
-        let mut resends = config.resends_of(topic, DedupMemory::new(config.memory.dedup));
+        let mut processor = Processor::for_table(Encoder::with_lookups(plan.clone()));
+        let (dedup, memory) = (config.dedup_of(topic), DedupMemory::new(usize::MAX));
         let mut slices = BTreeMap::new();
         for copy in self.by_table.get(&plan.table().name).into_iter().flatten() {
             if slices.values().map(Slice::bytes).sum::<usize>() >= config.batch_limits.bytes {
@@ -173,19 +175,23 @@ impl Records {
             let kept = fields.filter(|(index, (_, column))| *index < room || column.is_some());
             sample.fields.extend(kept.map(|(_, field)| field));
             let at @ (index, offset) = (record.partition, record.offset);
-            if let Some(resends) = &mut resends
-                && resends.lacks_identity(record)
-            {
-                let rejection = without_identity(&resends.dedup.by, &mut encoder, record);
-                sample.rejections.push((place(topic, at), rejection));
-                continue;
-            }
+            // The sample has gaps, so a fresh deduplicator only checks that there is an identity.
+            let mut deduplicator =
+                dedup.map(|dedup| Deduplicator::new(dedup, memory.clone(), offset));
+            let known = Known {
+                deduplicator: deduplicator.as_mut(),
+                ..Known::default()
+            };
             let slice = slices
                 .entry(index)
                 .or_insert_with(|| Slice::new(index, offset));
-            match slice.add(&mut encoder, record) {
-                Ok(rows) => sample.rows += rows,
-                Err(bad) => (sample.rejections).push((place(topic, at), Rejection::Misfit(bad))),
+            let id = place(topic, at);
+            match slice.add(&mut processor, record, known) {
+                Outcome::Rows(rows) => sample.rows += rows,
+                Outcome::Truncate { .. } if !config.bad_records.skip.contains(&id) => {
+                    sample.truncates.push(id);
+                }
+                other => (sample.rejections).extend(other.into_rejection().map(|why| (id, why))),
             }
         }
         let mut rows = Sealed::new(slices.into_values().collect()).take_rows(plan);
@@ -225,6 +231,9 @@ impl Sample {
             ))?;
         }
         self.show_fields(report, plan)?;
+        for place in self.truncates.iter().take(REJECTIONS_SHOWN) {
+            report.warn(format!("{place} is to be applied: {TRUNCATED}"))?;
+        }
         self.show_rejections(report, config)
     }
 
@@ -279,22 +288,14 @@ impl Sample {
             report.warn(format!("WEIR_SKIP sets {place} aside: {rejection}"))?;
         }
         for (place, rejection) in others.iter().take(REJECTIONS_SHOWN) {
-            let (cure, is_applied_truncate) = match rejection {
-                Rejection::Misfit(bad) if !bad.is_cured_by_table() && !bad.hint().is_empty() => {
-                    (bad.hint().to_owned(), false)
+            let hint = match (rejection, rejection.hint()) {
+                (Rejection::Unroutable(_), hint) if hint.is_empty() => "Cure the producer".into(),
+                (_, hint) if hint.is_empty() || rejection.is_cured_by_table() => {
+                    "Change the table".into()
                 }
-                Rejection::Misfit(bad) => ("Change the table".into(), bad.truncation().is_some()),
-                Rejection::Unroutable(bad) if bad.cure().is_empty() => {
-                    ("Cure the producer".into(), false)
-                }
-                Rejection::Unroutable(bad) => (bad.cure(), false),
-                Rejection::NoIdentity { .. } => (Rejection::IDENTITY_CURE.into(), false),
-                _ => ("Change the table".into(), false),
+                (_, hint) => hint,
             };
             match policy.on_error {
-                _ if is_applied_truncate => {
-                    report.warn(format!("{place} is to be applied: {rejection}"))?
-                }
                 _ if self.is_past => {
                     report.warn(format!("{place} would not fit now: {rejection}"))?
                 }
@@ -302,7 +303,7 @@ impl Sample {
                     report.warn(format!("{place} would be a dead letter: {rejection}"))?;
                 }
                 _ => report.fail(format!(
-                    "{place} would block its partition: {rejection}. {cure}, or set it \
+                    "{place} would block its partition: {rejection}. {hint}, or set it \
                      aside with WEIR_SKIP={place}"
                 ))?,
             }
@@ -312,9 +313,8 @@ impl Sample {
             others.len(),
             self.records
         );
-        let is_over_limit = others.len() > policy.max_count
-            && others.len() as f64 > policy.max_share * self.records as f64;
-        if is_over_limit && policy.on_error == OnError::DeadLetter && !self.is_past {
+        let is_exceeded = |limit: DeadLetterLimit| limit.is_exceeded(others.len(), self.records);
+        if policy.limit().is_some_and(is_exceeded) && !self.is_past {
             report.fail(format!(
                 "{share}, which is above WEIR_DEAD_LETTER_MAX_COUNT and \
                  WEIR_DEAD_LETTER_MAX_SHARE, so the topic would block"

@@ -7,9 +7,10 @@ use anyhow::Result;
 use super::Report;
 use super::tables::Tables;
 use crate::config::Config;
-use crate::encode::{Plan, UnknownFields};
-use crate::record::OwnedRecord;
-use crate::schema::{CreateTable, Rehearsal};
+use crate::encode::{Encoder, Plan, Rows, UnknownFields};
+use crate::process::{Evolver, Known, Outcome, Processor, Rejection};
+use crate::record::{OwnedRecord, Record};
+use crate::schema::{CreateTable, Settings};
 use crate::sql::TableName;
 
 const BAD_RECORDS_SHOWN: usize = 5;
@@ -31,14 +32,14 @@ impl Forecast<'_> {
         let mut designs = (self.records.iter())
             .map(|copy| CreateTable::for_record(table, &copy.as_record(self.topic), &settings));
         let mut first_fault = None;
-        let blueprint = designs.find_map(|design| {
+        let create = designs.find_map(|design| {
             design.unwrap_or_else(|bad| {
                 first_fault.get_or_insert(bad);
                 None
             })
         });
-        let blueprint = match (blueprint, first_fault) {
-            (Some(blueprint), _) => blueprint,
+        let create = match (create, first_fault) {
+            (Some(create), _) => create,
             (None, Some(bad)) => {
                 return report.fail(format!("{bad}. {}", bad.hint())).map(|()| None);
             }
@@ -46,14 +47,14 @@ impl Forecast<'_> {
         };
         report.ok(format!(
             "weir would create it, as a {}",
-            blueprint.table.engine
+            create.table.engine
         ))?;
-        let (name, engine) = (&blueprint.table.name, &blueprint.table.engine);
+        let (name, engine) = (&create.table.name, &create.table.engine);
         self.tables
             .may_create(report, name, engine, "create it")
             .await?;
         self.privilege(report, "INSERT", "write rows").await?;
-        match Plan::new(Arc::new(blueprint.table), &settings.options) {
+        match Plan::new(Arc::new(create.table), &settings.options) {
             Ok(plan) => Ok(Some(Arc::new(plan))),
             Err(error) => report.fail(error.to_string()).map(|()| None),
         }
@@ -64,22 +65,19 @@ impl Forecast<'_> {
         if plan.options().unknown_fields != UnknownFields::Add {
             return Ok(plan);
         }
-        let settings = Arc::new(self.config.schema_settings(self.topic));
+        let settings = self.config.schema_settings(self.topic);
         let mut rehearsal = Rehearsal::new(plan, settings);
         let faults = self.records.iter().filter_map(|copy| {
-            let bad = rehearsal.take(&copy.as_record(self.topic)).err()?;
+            let rejection = rehearsal.take(&copy.as_record(self.topic))?;
             let place = format!("{}/{}/{}", self.topic, copy.partition, copy.offset);
-            (!bad.hint().is_empty()).then(|| {
-                format!(
-                    "{place} needs more than weir would alter: {bad}. {}",
-                    bad.hint()
-                )
-            })
+            let hint = rejection.hint();
+            (!hint.is_empty())
+                .then(|| format!("{place} needs more than weir would alter: {rejection}. {hint}"))
         });
         for fault in faults.collect::<Vec<_>>().iter().take(BAD_RECORDS_SHOWN) {
             report.warn(fault)?;
         }
-        for statement in rehearsal.alterations.iter().map(|it| it.statement()) {
+        for statement in &rehearsal.statements {
             match self.config.tables.may_alter {
                 true => report.ok(format!("weir would run {statement}"))?,
                 false => report.fail(format!("WEIR_ALTER_TABLES is false. Run {statement}"))?,
@@ -95,11 +93,49 @@ impl Forecast<'_> {
                     .await?;
             }
         }
-        Ok(rehearsal.plan().clone())
+        Ok(rehearsal.plan)
     }
 
     async fn privilege(&self, report: &mut Report, grant: &str, purpose: &str) -> Result<()> {
         let object = self.table.quoted();
         self.tables.privilege(report, grant, &object, purpose).await
+    }
+}
+
+/// Alters a table that exists on no server, as some records ask.
+struct Rehearsal {
+    /// The plan of the table as it would be by now.
+    plan: Arc<Plan>,
+    processor: Processor,
+    settings: Settings,
+    statements: Vec<String>,
+}
+
+impl Rehearsal {
+    fn new(plan: Arc<Plan>, settings: Settings) -> Self {
+        let mut processor = Processor::for_table(Encoder::with_lookups(plan.clone()));
+        processor.set_evolver(Some(Evolver::new(settings.clone(), false)));
+        Self {
+            plan,
+            processor,
+            settings,
+            statements: Vec::new(),
+        }
+    }
+
+    /// Says why the record is a bad one even after the alterations, if it is.
+    fn take(&mut self, record: &Record) -> Option<Rejection> {
+        loop {
+            let mut rows = Rows::new(&self.plan);
+            let outcome = (self.processor).process(record, Known::default(), |_| &mut rows);
+            let Outcome::NeedsAlter(alteration) = outcome else {
+                return outcome.into_rejection();
+            };
+            let table = Arc::new(alteration.outcome());
+            self.plan = Plan::new(table, &self.settings.options).ok()?.into();
+            self.processor.retain_plans(|_| false);
+            self.processor.tables_mut().add(self.plan.clone());
+            self.statements.push(alteration.statement());
+        }
     }
 }

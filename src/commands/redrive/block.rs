@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::batch::{Limits, Rejection, Sealed, Slice, TableBlock};
+use crate::batch::{Limits, Sealed, Slice, TableBlock};
 use crate::clickhouse::Client;
 use crate::commands::dead_letters::{PartitionOffset, StoredDeadLetter};
 use crate::config::Config;
-use crate::encode::{BadRecord, Encoder, Plan, Rows};
+use crate::encode::{Encoder, Plan, Rows};
+use crate::process::{Known, Processor, Rejection};
 use crate::write::{Inspector, PreparedInsert, Target};
 
 /// What the next batch takes of the dead letters that it was offered, and what it leaves.
@@ -22,10 +23,10 @@ pub struct Filled {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("the letter of partition {}, offset {}, no longer fits: {bad}", .position.0, .position.1)]
+#[error("the letter of partition {}, offset {}, no longer fits: {rejection}", .position.0, .position.1)]
 pub struct Misfit {
     position: PartitionOffset,
-    bad: Box<BadRecord>,
+    rejection: Rejection,
 }
 
 /// A block, and for each slice's number and offset the index of the dead letter.
@@ -71,6 +72,11 @@ pub async fn fill(
     }
 }
 
+/// A redrive makes no lookups, so a change that lacks its old row is refused.
+fn processor_for(plan: &Arc<Plan>) -> Processor {
+    Processor::for_table(Encoder::new(plan.clone()))
+}
+
 /// Parts the dead letters that fit from the others, until a batch is full.
 fn sort_out(
     plan: &Arc<Plan>,
@@ -82,7 +88,7 @@ fn sort_out(
     Vec<(PartitionOffset, Rejection)>,
     Option<PartitionOffset>,
 ) {
-    let (mut encoder, mut rows) = (Encoder::new(plan.clone()), Rows::new(plan));
+    let (mut processor, mut rows) = (processor_for(plan), Rows::new(plan));
     let (mut fitting, mut refused, mut last) = (Vec::new(), Vec::new(), None);
     for letter in offered {
         let is_full = rows.len() >= limits.rows || rows.bytes() >= limits.bytes;
@@ -90,9 +96,11 @@ fn sort_out(
             return (fitting, refused, last);
         }
         last = Some(letter.position());
-        match encoder.encode(&letter.content.record.as_record(topic), &mut rows) {
-            Ok(_) => fitting.push(letter),
-            Err(bad) => refused.push((letter.position(), Rejection::Misfit(bad))),
+        let record = letter.content.record.as_record(topic);
+        let outcome = processor.process(&record, Known::default(), |_| &mut rows);
+        match outcome.into_rejection() {
+            None => fitting.push(letter),
+            Some(rejection) => refused.push((letter.position(), rejection)),
         }
     }
     (fitting, refused, None)
@@ -102,7 +110,7 @@ fn sort_out(
 /// offset, from a recreated topic, get a slice each, so that a row can be traced to its dead
 /// letter.
 pub fn seal(plan: &Arc<Plan>, topic: &str, letters: &[StoredDeadLetter]) -> Result<Traced, Misfit> {
-    let mut encoder = Encoder::new(plan.clone());
+    let mut processor = processor_for(plan);
     let (mut slices, mut indexes) = (Vec::new(), BTreeMap::new());
     let (mut number, mut slice) = (0, Slice::new(0, 0));
     for (index, letter) in letters.iter().enumerate() {
@@ -116,8 +124,14 @@ pub fn seal(plan: &Arc<Plan>, topic: &str, letters: &[StoredDeadLetter]) -> Resu
             number += 1;
             slices.push(std::mem::replace(&mut slice, Slice::new(number, 0)));
         }
-        let added = slice.add(&mut encoder, &letter.content.record.as_record(topic));
-        added.map_err(|bad| Misfit { position, bad })?;
+        let record = letter.content.record.as_record(topic);
+        let outcome = slice.add(&mut processor, &record, Known::default());
+        if let Some(rejection) = outcome.into_rejection() {
+            return Err(Misfit {
+                position,
+                rejection,
+            });
+        }
         indexes.insert((number, offset), index);
     }
     slices.push(slice);

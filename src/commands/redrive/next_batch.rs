@@ -6,7 +6,8 @@ use super::block::fill;
 use crate::clickhouse::{Client, TargetError};
 use crate::commands::dead_letters::{PartitionOffset, StoredDeadLetter};
 use crate::config::Config;
-use crate::process::route::{Destination, Route, Router};
+use crate::process::Processor;
+use crate::process::route::{Destination, Route};
 use crate::sql::TableName;
 use crate::write::{Inspector, PreparedInsert};
 
@@ -40,7 +41,7 @@ pub async fn next_batch(
     let route = config.route_of(topic);
     let [first, mut last] = [offered.first(), offered.last()]
         .map(|it| it.map(StoredDeadLetter::position).unwrap_or_default());
-    let choice = choose(&route, topic, offered);
+    let choice = choose(config, &route, topic, offered);
     let (mut refused, mut insert) = (choice.refused, None);
     if let Some(table) = &choice.table {
         match Inspector::new(clickhouse, config)
@@ -93,12 +94,15 @@ pub fn unusable(error: TargetError) -> Result<String> {
 }
 
 /// Dead letters go by the route as it is now, which may be the cure for what set them aside.
-fn choose(route: &Route, topic: &str, offered: Vec<StoredDeadLetter>) -> Routed {
-    let (mut router, mut choice) = (Router::new(route.clone()), Routed::default());
+fn choose(config: &Config, route: &Route, topic: &str, offered: Vec<StoredDeadLetter>) -> Routed {
+    let mut processor = Processor::new(route.clone(), &config.encode_options);
+    let mut choice = Routed::default();
     for letter in offered {
         let position = letter.position();
         let sole = |table: &TableName| route.table().map(|_| table.clone());
-        match router.aim(&letter.content.record.as_record(topic), sole) {
+        let record = letter.content.record.as_record(topic);
+        let (_, destination) = processor.route(&record, sole);
+        match destination {
             Ok(Destination::Known(table) | Destination::New(table)) => {
                 if *choice.table.get_or_insert_with(|| table.clone()) == table {
                     choice.letters.push(letter);
@@ -107,6 +111,7 @@ fn choose(route: &Route, topic: &str, offered: Vec<StoredDeadLetter>) -> Routed 
                 }
             }
             Ok(Destination::Passed(kind)) => {
+                let kind = kind.name();
                 (choice.refused).push((position, format!("its route passes it over ({kind})")));
             }
             Err(bad) => choice.refused.push((position, bad.to_string())),

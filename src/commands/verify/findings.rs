@@ -23,7 +23,7 @@ pub enum Expected {
     /// A record, with the index of its table if it has one, and the rows that it gives.
     Rows(Option<u32>, u32),
     /// Or none, if the record repeats one that retention has removed.
-    RowsUnlessResent(Option<u32>, u32),
+    RowsUnlessDuplicate(Option<u32>, u32),
     /// A record that does not fit its table as that is now, or has none.
     Misfit(Option<u32>),
     /// A record whose table is missing or cannot be audited.
@@ -33,7 +33,9 @@ pub enum Expected {
 impl Expected {
     pub fn table(self) -> Option<u32> {
         match self {
-            Self::Rows(table, _) | Self::RowsUnlessResent(table, _) | Self::Misfit(table) => table,
+            Self::Rows(table, _) | Self::RowsUnlessDuplicate(table, _) | Self::Misfit(table) => {
+                table
+            }
             Self::Removed | Self::NoRecord | Self::Unaudited => None,
         }
     }
@@ -135,16 +137,16 @@ impl Findings {
             // It is in two places, and a redrive would add its rows again.
             (_, Some(Letter::Waiting)) if rows > 0 => self.doubled.add(partition, offset),
             (_, Some(Letter::Waiting)) => {}
-            (Expected::RowsUnlessResent(..), _) if rows == 0 => {}
+            (Expected::RowsUnlessDuplicate(..), _) if rows == 0 => {}
             (Expected::Rows(_, 0) | Expected::Unaudited, _) if rows > 0 => {
                 self.stray.add(partition, offset)
             }
-            (Expected::Rows(_, wanted) | Expected::RowsUnlessResent(_, wanted), _)
+            (Expected::Rows(_, wanted) | Expected::RowsUnlessDuplicate(_, wanted), _)
                 if rows > wanted && !idempotent =>
             {
                 self.doubled.add(partition, offset);
             }
-            (Expected::Rows(_, wanted) | Expected::RowsUnlessResent(_, wanted), _) => {
+            (Expected::Rows(_, wanted) | Expected::RowsUnlessDuplicate(_, wanted), _) => {
                 is_missing = lacks(wanted)
             }
             (Expected::Misfit(_), _) if rows > 0 => self.misfits += 1,

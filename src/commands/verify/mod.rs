@@ -210,17 +210,7 @@ impl Audit<'_> {
                     .get_mut(&record.partition)
                     .context("a stray record")?;
                 offsets[(record.offset - starts[&record.partition]) as usize] =
-                    match duplicates.is_duplicate(record) {
-                        true => Expected::Rows(None, 0),
-                        false => match targets.expect(record)? {
-                            Expected::Rows(table, rows @ 1..)
-                                if duplicates.may_be_duplicate(record) =>
-                            {
-                                Expected::RowsUnlessResent(table, rows)
-                            }
-                            other => other,
-                        },
-                    };
+                    targets.expect(record, &duplicates)?;
                 Ok(())
             });
             let Err(error) = read else {

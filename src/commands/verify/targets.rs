@@ -7,11 +7,11 @@ use anyhow::{Result, anyhow};
 
 use super::findings::Expected;
 use super::scope::Scope;
-use crate::batch::Slice;
 use crate::clickhouse::{Client, Inspection, TargetError};
 use crate::config::Config;
-use crate::process::Tables;
-use crate::process::route::Destination;
+use crate::encode::Rows;
+use crate::process::dedup::Duplicates;
+use crate::process::{Known, Outcome, Processor};
 use crate::record::Record;
 use crate::sql::{Table, TableName};
 use crate::write::{Target, tables_in_reach};
@@ -19,9 +19,9 @@ use crate::write::{Target, tables_in_reach};
 const SCRATCH_BYTES: usize = 1 << 20;
 
 pub struct Targets {
-    encoders: Tables,
-    /// Rows are only counted, and dropped.
-    scratch: Slice,
+    processor: Processor,
+    /// Each table's rows, which are only counted and then dropped.
+    scratch: Vec<Rows>,
     /// Those that can be audited. Everything else names them by their index.
     pub tables: Vec<Arc<Table>>,
     indexes: BTreeMap<TableName, u32>,
@@ -29,7 +29,7 @@ pub struct Targets {
     obstacles: BTreeMap<TableName, String>,
     /// The tables that records have led to, and that cannot be audited, with the reason.
     pub unaudited: BTreeMap<TableName, String>,
-    most_unaudited: usize,
+    max_unaudited: usize,
 }
 
 impl Targets {
@@ -46,13 +46,13 @@ impl Targets {
             None => tables_in_reach(clickhouse, std::slice::from_ref(&route)).await?,
         };
         let mut targets = Self {
-            encoders: Tables::new(route),
-            scratch: Slice::new(0, 0),
+            processor: Processor::new(route, &config.encode_options),
+            scratch: Vec::new(),
             tables: Vec::new(),
             indexes: BTreeMap::new(),
             obstacles: BTreeMap::new(),
             unaudited: BTreeMap::new(),
-            most_unaudited: config.tables.max_count,
+            max_unaudited: config.tables.max_count,
         };
         let mut scopes = Vec::new();
         let inspections = clickhouse.catalog().inspect_all(&names).await?;
@@ -75,7 +75,8 @@ impl Targets {
                 Ok((plan, scope)) => {
                     targets.indexes.insert(name, scopes.len().try_into()?);
                     targets.tables.push(plan.table().clone());
-                    targets.encoders.add(plan);
+                    targets.scratch.push(Rows::new(&plan));
+                    targets.processor.tables_mut().add(plan);
                     scopes.push(scope);
                 }
                 Err(error) if is_sole => return Err(error),
@@ -85,28 +86,38 @@ impl Targets {
         Ok((targets, scopes))
     }
 
-    pub fn expect(&mut self, record: &Record) -> Result<Expected> {
-        Ok(match self.encoders.aim(record) {
-            Ok(Destination::Known(encoder)) => {
-                let table = Some(self.indexes[&encoder.plan().table().name]);
-                if self.scratch.bytes() > SCRATCH_BYTES {
-                    self.scratch = Slice::new(0, 0);
-                }
-                match self.scratch.add(encoder, record) {
-                    Ok(rows) => Expected::Rows(table, rows.try_into()?),
-                    Err(_) => Expected::Misfit(table),
-                }
+    /// Says what the record should have left in its table.
+    pub fn expect(&mut self, record: &Record, duplicates: &Duplicates) -> Result<Expected> {
+        let known = Known {
+            is_duplicate: duplicates.is_duplicate(record),
+            ..Known::default()
+        };
+        let mut table = None;
+        let (scratch, indexes, reached) = (&mut self.scratch, &self.indexes, &mut table);
+        let outcome = self.processor.process(record, known, move |plan| {
+            let index = *reached.insert(indexes[&plan.table().name]);
+            let max_bytes = SCRATCH_BYTES / scratch.len();
+            let rows = &mut scratch[index as usize];
+            if rows.bytes() > max_bytes {
+                *rows = Rows::new(plan);
             }
-            Ok(Destination::New(table)) => {
-                if self.unaudited.len() < self.most_unaudited {
+            rows
+        });
+        Ok(match outcome {
+            Outcome::Rows(rows @ 1..) if duplicates.may_be_duplicate(record) => {
+                Expected::RowsUnlessDuplicate(table, rows.try_into()?)
+            }
+            Outcome::Rows(rows) => Expected::Rows(table, rows.try_into()?),
+            Outcome::Passed(_) | Outcome::Duplicate => Expected::Rows(table, 0),
+            Outcome::NeedsTable(table) => {
+                if self.unaudited.len() < self.max_unaudited {
                     let obstacle = self.obstacles.get(&table).cloned();
                     let reason = || obstacle.unwrap_or_else(|| missing(&table));
                     self.unaudited.entry(table.clone()).or_insert_with(reason);
                 }
                 Expected::Unaudited
             }
-            Ok(Destination::Passed(_)) => Expected::Rows(None, 0),
-            Err(_) => Expected::Misfit(None),
+            _ => Expected::Misfit(table),
         })
     }
 }

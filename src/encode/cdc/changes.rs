@@ -15,7 +15,7 @@ use crate::encode::json::writer::RowWriter;
 use crate::encode::lineage::Lineage;
 use crate::encode::lookup::{Needs, OldRow, Unchanged};
 use crate::encode::tally::Operation;
-use crate::encode::{MissingDocuments, Plan, Truncate, VersionSource};
+use crate::encode::{Encoded, MissingDocuments, Plan, Truncate, VersionSource};
 use crate::format::{Change, Delta, Event, Image, Key, Old, Passed, Snapshot, Source};
 use crate::record::Record;
 
@@ -48,43 +48,42 @@ enum After<'i> {
 }
 
 impl ChangeWriter<'_, '_> {
-    /// Tells why, if the event gives no row.
-    pub fn event(&mut self, event: Event) -> EncodeResult<Option<Passed>> {
+    pub fn event(&mut self, event: &Event) -> EncodeResult<Encoded> {
         let (changes, key, source) = match event {
             Event::Changes {
                 changes,
                 key,
                 source,
-            } => (changes, key, source),
-            Event::Truncate(source) => return self.truncate(&source),
-            Event::Passed(passed) => return Ok(Some(passed)),
+            } => (changes, *key, source),
+            Event::Truncate(source) => return self.truncate(source),
+            Event::Passed(passed) => return Ok(Encoded::Passed(*passed)),
         };
         let mut passed = Passed::Empty;
-        for change in changes {
-            let change = change?;
+        changes.visit(|change| -> EncodeResult {
             if self.changes == 0 && !matches!(change, Change::Tombstone) {
                 self.check_key(key)?;
             }
             self.operation = Operation::of_change(&change);
-            passed = self.change(change, key, &source)?.unwrap_or(passed);
+            passed = self.change(change, key, source)?.unwrap_or(passed);
             self.changes += 1;
-        }
-        Ok((self.rows == 0).then_some(passed))
+            Ok(())
+        })?;
+        Ok(Encoded::rows_or(self.rows, passed))
     }
 
-    fn truncate(&mut self, source: &Source) -> EncodeResult<Option<Passed>> {
+    #[cold]
+    fn truncate(&mut self, source: &Source) -> EncodeResult<Encoded> {
         match (self.plan.options.changelog.truncate, self.rules.mode) {
             (Truncate::Block, _) => Err(Refusal::Truncate.into()),
-            (Truncate::Ignore, _) => Ok(Some(Passed::TruncateIgnored)),
-            (Truncate::Apply, TableMode::Append) => self
-                .row(RowKind::Truncate, Image::default(), source)
-                .map(|()| None),
-            (Truncate::Apply, _) => {
-                let rows = self.plan.rows_before(self.record, source);
-                Err(rows
-                    .map_or(Refusal::TruncateWithoutOrder, Refusal::TruncateToApply)
-                    .into())
+            (Truncate::Ignore, _) => Ok(Encoded::Passed(Passed::TruncateIgnored)),
+            (Truncate::Apply, TableMode::Append) => {
+                self.row(RowKind::Truncate, Image::default(), source)?;
+                Ok(Encoded::Rows(self.rows))
             }
+            (Truncate::Apply, _) => match self.plan.rows_before(self.record, source) {
+                Some(condition) => Ok(Encoded::Truncate(condition)),
+                None => Err(Refusal::TruncateWithoutOrder.into()),
+            },
         }
     }
 

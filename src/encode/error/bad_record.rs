@@ -58,19 +58,8 @@ impl BadRecord {
     }
 
     pub fn is_truncate(&self) -> bool {
-        use Refusal::{Truncate, TruncateToApply, TruncateWithoutOrder};
-        matches!(
-            self.refusal,
-            Some(Truncate | TruncateWithoutOrder | TruncateToApply(_))
-        )
-    }
-
-    /// For a truncate that is to be applied, the SQL condition for the rows that precede it.
-    pub fn truncation(&self) -> Option<&str> {
-        match &self.refusal {
-            Some(Refusal::TruncateToApply(condition)) => Some(condition),
-            _ => None,
-        }
+        use Refusal::{Truncate, TruncateWithoutOrder};
+        matches!(self.refusal, Some(Truncate | TruncateWithoutOrder))
     }
 
     /// `rows_before` counts the objects of the record that came before the fault.

@@ -2,7 +2,7 @@
 
 use crate::format::Format;
 
-const TRUNCATED: &str = "the source table was truncated, dropped or renamed";
+pub const TRUNCATED: &str = "the source table was truncated, dropped or renamed";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Refusal {
@@ -35,8 +35,6 @@ pub enum Refusal {
     Truncate,
     /// No column tells which rows came before it.
     TruncateWithoutOrder,
-    /// With the SQL condition for those rows.
-    TruncateToApply(String),
 }
 
 /// The words for what a refusal is about.
@@ -172,7 +170,6 @@ impl Refusal {
                 format!("{TRUNCATED}, but no column of {table} tells which rows came before that"),
                 format!("Run `ALTER TABLE {table} ADD COLUMN _offset UInt64`"),
             ),
-            Self::TruncateToApply(_) => (TRUNCATED.to_owned(), String::new()),
         }
     }
 }

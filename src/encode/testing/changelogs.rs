@@ -6,8 +6,9 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::server::Database;
+use crate::encode::testing::TestEncoder;
 use crate::encode::{
-    BadRecord, ChangelogOptions, CompletionError, Encoder, Lookup, Options, Plan, Rows, StoredRows,
+    BadRecord, ChangelogOptions, CompletionError, Lookup, Options, Plan, Rows, StoredRows,
 };
 use crate::format::Format;
 use crate::record::{Header, Record};
@@ -136,7 +137,7 @@ pub fn record_of((key, value): &Message) -> Record<'_> {
 /// A topic's way into a table `t` on the real server.
 pub struct Pipe {
     pub database: Database,
-    pub encoder: Encoder,
+    pub encoder: TestEncoder,
     pub looks_up: bool,
     /// By partition.
     pub slices: BTreeMap<i32, Rows>,
@@ -156,7 +157,7 @@ impl Pipe {
         let plan = Plan::new(Arc::new(database.describe()), &options).unwrap();
         Self {
             database,
-            encoder: Encoder::new(Arc::new(plan)),
+            encoder: TestEncoder::new(Arc::new(plan)),
             looks_up: false,
             slices: BTreeMap::new(),
             partition: 0,
@@ -168,7 +169,8 @@ impl Pipe {
 
     pub fn with_lookups(definition: &str, options: Options) -> Self {
         let mut pipe = Self::new(definition, options);
-        (pipe.looks_up, pipe.encoder) = (true, Encoder::with_lookups(pipe.encoder.plan().clone()));
+        (pipe.looks_up, pipe.encoder) =
+            (true, TestEncoder::with_lookups(pipe.encoder.plan().clone()));
         pipe
     }
 
@@ -177,8 +179,8 @@ impl Pipe {
         self.flush();
         let plan = Arc::new(Plan::new(Arc::new(self.database.describe()), &options).unwrap());
         self.encoder = match self.looks_up {
-            true => Encoder::with_lookups(plan),
-            false => Encoder::new(plan),
+            true => TestEncoder::with_lookups(plan),
+            false => TestEncoder::new(plan),
         };
     }
 

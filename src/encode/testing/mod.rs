@@ -3,10 +3,12 @@
 pub mod changelogs;
 pub mod server;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{BadRecord, Block, ChangelogOptions, Encoder, Options, Plan, Rows, UnknownFields};
-use crate::format::Format;
+use crate::encode::Encoded;
+use crate::format::{Decoder, Format, Passed};
 use crate::record::{Header, Record};
 use crate::sql::{Column, DefaultKind, Table, TableName};
 
@@ -65,8 +67,54 @@ pub fn plan(table: Table) -> Arc<Plan> {
     Arc::new(Plan::new(Arc::new(table), &OPTIONS).unwrap())
 }
 
+/// An encoder with a decoder of its own, which counts the records that it passes over.
+pub struct TestEncoder {
+    decoder: Decoder,
+    pub encoder: Encoder,
+    passed: BTreeMap<Passed, u64>,
+    /// The condition of the last truncate that was to be applied.
+    pub truncated: Option<String>,
+}
+
+impl TestEncoder {
+    pub fn new(plan: Arc<Plan>) -> Self {
+        Self {
+            decoder: plan.options().decoder(),
+            encoder: Encoder::new(plan),
+            passed: BTreeMap::new(),
+            truncated: None,
+        }
+    }
+
+    pub fn with_lookups(plan: Arc<Plan>) -> Self {
+        Self {
+            encoder: Encoder::with_lookups(plan.clone()),
+            ..Self::new(plan)
+        }
+    }
+
+    pub fn plan(&self) -> &Arc<Plan> {
+        self.encoder.plan()
+    }
+
+    /// Gives the number of rows.
+    pub fn encode(&mut self, record: &Record, rows: &mut Rows) -> Result<usize, Box<BadRecord>> {
+        match self.encoder.encode(&self.decoder.decode(record), rows)? {
+            Encoded::Rows(count) => return Ok(count),
+            Encoded::Passed(kind) => *self.passed.entry(kind).or_default() += 1,
+            Encoded::Truncate(condition) => self.truncated = Some(condition),
+        }
+        Ok(0)
+    }
+
+    pub fn take_passed(&mut self) -> Vec<(&'static str, u64)> {
+        let counts = std::mem::take(&mut self.passed).into_iter();
+        counts.map(|(kind, count)| (kind.name(), count)).collect()
+    }
+}
+
 pub fn rows(plan: &Arc<Plan>, values: &[impl AsRef<str>]) -> Rows {
-    let (mut encoder, mut rows) = (Encoder::new(plan.clone()), Rows::new(plan));
+    let (mut encoder, mut rows) = (TestEncoder::new(plan.clone()), Rows::new(plan));
     for value in values {
         let value = value.as_ref();
         encoder
@@ -81,6 +129,6 @@ pub fn block(plan: &Arc<Plan>, values: &[impl AsRef<str>]) -> Block {
 }
 
 pub fn refusal(plan: &Arc<Plan>, value: &(impl AsRef<[u8]> + ?Sized)) -> Box<BadRecord> {
-    let outcome = Encoder::new(plan.clone()).encode(&record(value), &mut Rows::new(plan));
+    let outcome = TestEncoder::new(plan.clone()).encode(&record(value), &mut Rows::new(plan));
     outcome.expect_err(&super::excerpt(value.as_ref()))
 }

@@ -150,7 +150,7 @@ impl Pipeline {
             self.context.history.get()?,
             self.topics.get_mut(&partition.topic)?,
         );
-        topic.batcher.overlap = splits.load.overlap().map(Box::new);
+        topic.batcher.set_overlap(splits.load.overlap());
         topic.bookmark_bytes = Bookmark::MAX_BYTES;
         is_position(offset).then(|| self.limit_of(partition))
     }

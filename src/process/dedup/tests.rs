@@ -3,10 +3,8 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::deduplicator::MAX_RUN;
-use super::window::NoRoom;
 use super::*;
-use crate::format::{Dedup, Format};
+use crate::format::{Decoder, Format};
 use crate::record::{Header, Record};
 
 #[derive(Clone, Default)]
@@ -45,16 +43,24 @@ impl Message {
     }
 }
 
-fn resends(format: Format, by: &str, window: u32) -> Resends {
-    let by = by.parse().unwrap();
-    Resends::new(Dedup { by, window }, format, DedupMemory::new(1 << 20))
+/// Short enough for the runs of a small log to exceed it.
+const MAX_RUN: i64 = 8;
+
+fn deduplicator(by: &str, window: u32, start: i64) -> Deduplicator {
+    let config = DedupConfig {
+        max_run: MAX_RUN,
+        ..DedupConfig::new(by.parse().unwrap(), window)
+    };
+    Deduplicator::new(&config, DedupMemory::new(1 << 20), start)
 }
 
-/// A letter for each: kept, duplicate, or no identity.
+/// Gives a letter for each record: kept, duplicate, or no identity.
 fn verdicts(format: Format, by: &str, log: &[Message]) -> String {
-    let mut resends = resends(format, by, 100);
-    let mut sieve = resends.sieve(0);
-    let judge = |(offset, it): (i64, &Message)| match sieve.judge(&mut resends, &it.at(offset)) {
+    let (mut decoder, mut identifier) = (Decoder::new(format, None), Identifier::default());
+    let mut deduplicator = deduplicator(by, 100, 0);
+    let judge = |(offset, message): (i64, &Message)| match deduplicator
+        .judge(&decoder.decode(&message.at(offset)), &mut identifier)
+    {
         Ok(DedupVerdict::Keep) => 'k',
         Ok(DedupVerdict::Duplicate) => 'D',
         Ok(DedupVerdict::NoIdentity) => '?',
@@ -63,7 +69,7 @@ fn verdicts(format: Format, by: &str, log: &[Message]) -> String {
     (0..).zip(log).map(judge).collect()
 }
 
-/// Each call differs in what a resend changes.
+/// Each call differs in what a duplicate may change.
 fn postgres(op: &str, lsn: u32, id: Option<u32>, page: u32) -> Message {
     let noise = fastrand::u64(..);
     let source = json!({"connector": "postgresql", "table": "t", "txId": 7, "lsn": lsn, "sequence": format!("[\"{noise}\",\"{lsn}\"]")});
@@ -179,9 +185,9 @@ fn events_are_named_by_key_header_or_field() {
 }
 
 #[test]
-fn a_window_grows_on_demand_within_its_allowance() {
-    let allowance = DedupMemory::new(DedupWindow::bytes_for(1001 + 64));
-    let mut windows = [(); 2].map(|()| DedupWindow::new(1000, allowance.clone()));
+fn a_window_grows_on_demand_within_its_memory() {
+    let memory = DedupMemory::new(DedupWindow::bytes_for(1001 + 64));
+    let mut windows = [(); 2].map(|()| DedupWindow::new(1000, memory.clone()));
     let mut filled = |index: usize| {
         let window = &mut windows[index];
         let add = |offset: &i64| {
@@ -198,10 +204,10 @@ fn a_window_grows_on_demand_within_its_allowance() {
     assert_eq!([filled(0), filled(1)], [5000, 64]);
     assert_eq!(DedupWindow::bytes_for(1), 28);
     drop(windows);
-    assert_eq!(allowance.used(), 0);
+    assert_eq!(memory.used(), 0);
 }
 
-/// A keyless table's inserts as offset, LSN and content, with resends and gaps.
+/// A keyless table's inserts as offset, LSN and content, with duplicates and gaps.
 fn random_log(rng: &mut Rng) -> Vec<(i64, u32, u32)> {
     let (mut changes, mut lsn) = (Vec::new(), 0);
     for _ in 0..300 {
@@ -252,13 +258,18 @@ fn verdicts_are_the_same_wherever_reading_starts_and_batches_end() {
         let (log, window) = (random_log(&mut rng), rng.u32(1..150));
         let expected = naive_duplicates(&log, window.into());
         let messages = Vec::from_iter(log.iter().map(|it| postgres("c", it.1, None, it.2)));
-        let mut resends = resends(Format::Debezium, "source-position", window);
-        let (mut committed, mut sieve) = (0, resends.sieve(0));
+        let (mut decoder, mut identifier) =
+            (Decoder::new(Format::Debezium, None), Identifier::default());
+        let fresh = |start| deduplicator("source-position", window, start);
+        let (mut committed, mut current) = (0, fresh(0));
         while committed <= log[log.len() - 1].0 {
-            let (from, end) = (sieve.next().min(committed), committed + rng.i64(1..30));
+            let (from, end) = (current.next().min(committed), committed + rng.i64(1..30));
             for (&(offset, ..), message) in log.iter().zip(&messages) {
                 if (from..end).contains(&offset) {
-                    let verdict = sieve.judge(&mut resends, &message.at(offset)).unwrap();
+                    let record = message.at(offset);
+                    let verdict = current
+                        .judge(&decoder.decode(&record), &mut identifier)
+                        .unwrap();
                     let is_right =
                         (verdict == DedupVerdict::Duplicate) == expected.contains(&offset);
                     assert!(
@@ -269,15 +280,15 @@ fn verdicts_are_the_same_wherever_reading_starts_and_batches_end() {
             }
             match rng.u8(..8) {
                 0 => {}
-                1..=3 => sieve = resends.sieve(committed),
+                1..=3 => current = fresh(committed),
                 // Another process has finished a batch.
                 4 => {
                     committed += rng.i64(0..200);
-                    sieve.move_to(&resends, committed);
+                    current.move_to(committed);
                 }
                 _ => {
                     committed = rng.i64(committed..=end);
-                    sieve.forget_before(committed);
+                    current.forget_before(committed);
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! The identities at a partition's latest offsets.
+//! Remembers the identities at a partition's latest offsets.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -53,11 +53,11 @@ pub struct DedupWindow {
     /// For each bucket, the number of its latest entry. There are as many as entries fit.
     heads: Vec<u32>,
     last_offset: i64,
-    allowance: Arc<DedupMemory>,
+    memory: Arc<DedupMemory>,
 }
 
 impl DedupWindow {
-    /// What a full one takes.
+    /// The memory that a full window takes.
     pub fn most_bytes(span: u32) -> usize {
         Self::bytes_for(span as usize + 1)
     }
@@ -66,15 +66,19 @@ impl DedupWindow {
         entries * (size_of::<Entry>() + size_of::<u32>())
     }
 
-    pub fn new(span: u32, allowance: Arc<DedupMemory>) -> Self {
+    pub fn new(span: u32, memory: Arc<DedupMemory>) -> Self {
         Self {
             span,
             entries: VecDeque::new(),
             first: 1,
             heads: Vec::new(),
             last_offset: 0,
-            allowance,
+            memory,
         }
+    }
+
+    pub fn memory(&self) -> &Arc<DedupMemory> {
+        &self.memory
     }
 
     /// Call before each `see`. Offsets must not fall.
@@ -92,7 +96,7 @@ impl DedupWindow {
             let wanted = (capacity * 2)
                 .max(FIRST_CAPACITY)
                 .min(self.span as usize + 1);
-            if !self.allowance.take(Self::bytes_for(wanted - capacity)) {
+            if !self.memory.take(Self::bytes_for(wanted - capacity)) {
                 return Err(NoRoom);
             }
             self.entries.reserve_exact(wanted - capacity);
@@ -144,6 +148,6 @@ fn bucket_of(id: [u32; 4], buckets: usize) -> usize {
 impl Drop for DedupWindow {
     fn drop(&mut self) {
         let bytes = Self::bytes_for(self.heads.len());
-        self.allowance.used.fetch_sub(bytes, Ordering::Relaxed);
+        self.memory.used.fetch_sub(bytes, Ordering::Relaxed);
     }
 }

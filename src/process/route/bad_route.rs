@@ -27,7 +27,7 @@ pub enum BadRoute {
 
 impl BadRoute {
     /// A short imperative clause, or nothing if only setting the record aside can help.
-    pub fn cure(&self) -> String {
+    pub fn hint(&self) -> String {
         match self {
             Self::Malformed(_) => String::new(),
             Self::OtherFormat(format) => format!("Set WEIR_FORMAT={}", format.name()),

@@ -1,4 +1,4 @@
-//! From one record to its table.
+//! Finds the table of one record.
 
 use std::borrow::Cow;
 
@@ -6,38 +6,35 @@ use super::template::Piece;
 use super::{BadRoute, Route, Rules};
 use crate::encode::excerpt;
 use crate::format::{
-    Change, Changes, Decoder, Event, Format, Malformed, Passed, Source, looks_like,
+    Change, Changes, Decoded, Event, Format, Malformed, Passed, Source, looks_like,
 };
 use crate::json::Json;
 use crate::record::Record;
 use crate::sql::TableName;
 
-/// The kind of passed record that a filter leaves out.
-const EXCLUDED: &str = "excluded";
-
-/// Where a record goes. It depends on the settings and the record alone, as a rebuild needs.
-pub enum Destination<Known> {
-    Known(Known),
+/// Where a record goes. It depends only on the settings and the record, as a rebuild requires.
+pub enum Destination<T> {
+    /// The caller has met the table before, and knows it as this.
+    Known(T),
     New(TableName),
-    /// It gives no row in any table, for this reason.
-    Passed(&'static str),
+    /// The record gives no row in any table.
+    Passed(Passed),
 }
 
 pub struct Router {
     route: Route,
-    decoder: Box<Decoder>,
-    /// The last record's, kept for its buffers.
+    /// These hold the last record's names, so that the next reuses their buffers.
     table: TableName,
     source: String,
 }
 
-/// What an envelope says, as far as routing goes.
+/// What routing needs of an envelope.
 #[derive(Default)]
 struct Origin<'a> {
     database: Option<Cow<'a, str>>,
     table: Option<Cow<'a, str>>,
     is_truncate: bool,
-    /// Debezium's, which has no source and repeats the delete before it.
+    /// Debezium's tombstone has no source, and repeats the delete before it.
     is_tombstone: bool,
 }
 
@@ -46,7 +43,6 @@ impl Router {
         Self {
             table: route.name(),
             route,
-            decoder: Box::default(),
             source: String::new(),
         }
     }
@@ -56,18 +52,18 @@ impl Router {
     }
 
     /// `find` looks a table up among those that the caller has met.
-    pub fn aim<Known>(
+    pub fn destination<T>(
         &mut self,
-        record: &Record,
-        find: impl FnOnce(&TableName) -> Option<Known>,
-    ) -> Result<Destination<Known>, BadRoute> {
-        let route = &self.route;
+        decoded: &Decoded,
+        find: impl FnOnce(&TableName) -> Option<T>,
+    ) -> Result<Destination<T>, BadRoute> {
+        let (route, record) = (&self.route, decoded.record());
         let (rules, reads_source) = (&route.routing.rules, route.reads_source());
         let mut origin = Origin::default();
         if reads_source {
-            match open(&mut self.decoder, rules, record) {
+            match origin_of(decoded, rules) {
                 Ok(Ok(found)) => origin = found,
-                Ok(Err(passed)) => return Ok(Destination::Passed(passed.name())),
+                Ok(Err(passed)) => return Ok(Destination::Passed(passed)),
                 Err(malformed) => return Err(unreadable(malformed, rules.format, record)),
             }
             if let Some(kind) = leaves_out(route, &origin, &mut self.source)? {
@@ -78,44 +74,45 @@ impl Router {
             Some(_) => Ok(()),
             None => fill(route, &origin, record, &mut self.table),
         };
-        if let Some(known) = named.is_ok().then(|| find(&self.table)).flatten() {
+        if named.is_ok()
+            && let Some(known) = find(&self.table)
+        {
             return Ok(Destination::Known(known));
         }
-        // Only now is it worth asking whether the record needs a table at all.
+        // A record that gives no row must not make its table a new one.
         if !reads_source && !route.is_of_transactions() {
-            match open(&mut self.decoder, rules, record) {
-                Ok(Err(passed)) => return Ok(Destination::Passed(passed.name())),
+            match origin_of(decoded, rules) {
+                Ok(Err(passed)) => return Ok(Destination::Passed(passed)),
                 Ok(Ok(origin)) if origin.is_tombstone && named.is_err() => {
-                    return Ok(Destination::Passed(Passed::Tombstone.name()));
+                    return Ok(Destination::Passed(Passed::Tombstone));
                 }
                 _ => {}
             }
         }
         named?;
         if route.table().is_none() {
-            route.vet(&self.table)?;
+            route.check_name(&self.table)?;
         }
         Ok(Destination::New(self.table.clone()))
     }
 }
 
-/// The record's origin, or why it gives no row.
-fn open<'a>(
-    decoder: &'a mut Decoder,
+/// Gives the record's origin, or why it has no row.
+fn origin_of<'a>(
+    decoded: &Decoded<'a>,
     rules: &Rules,
-    record: &Record<'a>,
 ) -> Result<Result<Origin<'a>, Passed>, Malformed> {
     if rules.format == Format::Json {
-        let origin = record.value.map(|_| Origin::default());
+        let origin = decoded.record().value.map(|_| Origin::default());
         return Ok(origin.ok_or(Passed::Tombstone));
     }
-    let of = |source: Source<'a>| Origin {
+    let of = |source: &Source<'a>| Origin {
         database: source.database.and_then(Json::text),
         table: source.table.and_then(Json::text),
         ..Origin::default()
     };
-    Ok(match decoder.decode(rules.format, None, record)? {
-        Event::Passed(passed) => Err(passed),
+    Ok(match decoded.event()? {
+        Event::Passed(passed) => Err(*passed),
         Event::Truncate(_) if rules.ignores_truncates => Err(Passed::TruncateIgnored),
         Event::Truncate(source) => Ok(Origin {
             is_truncate: true,
@@ -124,32 +121,32 @@ fn open<'a>(
         Event::Changes {
             changes, source, ..
         } => Ok(Origin {
-            is_tombstone: matches!(changes, Changes::One(Some(Change::Tombstone))),
+            is_tombstone: matches!(changes, Changes::One(Change::Tombstone)),
             ..of(source)
         }),
     })
 }
 
-/// The kind of passed record that it is, if its source is unwanted or cannot matter.
+/// Says why the record is passed, if its source table is unwanted or cannot matter.
 fn leaves_out(
     route: &Route,
     origin: &Origin,
     source: &mut String,
-) -> Result<Option<&'static str>, BadRoute> {
+) -> Result<Option<Passed>, BadRoute> {
     let Rules { filter, format, .. } = &route.routing.rules;
     let mut spell = |database: &str, table: &str| {
         source.clear();
         source.extend([database, ".", table]);
     };
     let is_wanted = match (&origin.database, &origin.table) {
-        _ if origin.is_tombstone => return Ok(Some(Passed::Tombstone.name())),
+        _ if origin.is_tombstone => return Ok(Some(Passed::Tombstone)),
         (Some(database), None) if origin.is_truncate => {
             spell(database, "");
             let is_wanted = filter.may_want_any_of(source);
             if is_wanted && route.template.pieces().any(|it| *it == Piece::Table) {
                 return match format {
                     // A drop of each collection has come before it.
-                    Format::Mongodb => Ok(Some(Passed::SchemaChange.name())),
+                    Format::Mongodb => Ok(Some(Passed::SchemaChange)),
                     _ => Err(BadRoute::DatabaseDropped(excerpt(database.as_bytes()))),
                 };
             }
@@ -162,9 +159,10 @@ fn leaves_out(
         }
         _ => return Err(BadRoute::Sourceless),
     };
-    Ok((!is_wanted).then_some(EXCLUDED))
+    Ok((!is_wanted).then_some(Passed::Excluded))
 }
 
+/// Spells the route's template for this record into `table`.
 fn fill(
     route: &Route,
     origin: &Origin,

@@ -75,7 +75,8 @@ impl Routing {
             template: filled,
         };
         // A group may be empty, or give a reserved name. Each record is then refused for that.
-        let is_sound = |table: &_| template.groups().next().is_none() || route.vet(table).is_ok();
+        let is_sound =
+            |table: &_| template.groups().next().is_none() || route.check_name(table).is_ok();
         route.table = (!template.reads_records())
             .then(|| route.template.spelled())
             .filter(is_sound);
@@ -218,7 +219,7 @@ impl Route {
     pub fn may_lead_to(&self, table: &TableName) -> bool {
         match &self.table {
             Some(own) => own == table,
-            None => self.template.may_give(table) && self.vet(table).is_ok(),
+            None => self.template.may_give(table) && self.check_name(table).is_ok(),
         }
     }
 
@@ -283,7 +284,7 @@ impl Route {
     }
 
     /// Whether data may choose this name.
-    pub(super) fn vet(&self, table: &TableName) -> Result<(), BadRoute> {
+    pub(super) fn check_name(&self, table: &TableName) -> Result<(), BadRoute> {
         let TableName { database, name } = table;
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
         let bytes = database.bytes().chain(name.bytes());

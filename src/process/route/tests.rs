@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use super::*;
-use crate::format::Format;
+use crate::format::{Decoder, Format};
 use crate::record::{Header, Record};
 use crate::sql::TableName;
 
@@ -25,7 +25,7 @@ fn route(rules: Rules) -> Route {
 }
 
 /// The table as `database|name`, the kind of passed record, or the cause.
-fn aim(route: &Route, value: Option<&str>, headers: &[(&str, &[u8])]) -> String {
+fn destination(route: &Route, value: Option<&str>, headers: &[(&str, &[u8])]) -> String {
     let own = |(name, value): &(&str, &[u8])| (name.as_bytes().into(), Some(value.to_vec()));
     let headers: Vec<Header> = headers.iter().map(own).collect();
     let record = Record {
@@ -38,9 +38,10 @@ fn aim(route: &Route, value: Option<&str>, headers: &[(&str, &[u8])]) -> String 
         headers: &headers,
         file_origin: None,
     };
-    match Router::new(route.clone()).aim(&record, |_| None::<()>) {
+    let mut decoder = Decoder::new(route.routing.rules.format, None);
+    match Router::new(route.clone()).destination(&decoder.decode(&record), |_| None::<()>) {
         Ok(Destination::New(table)) => format!("{}|{}", table.database, table.name),
-        Ok(Destination::Passed(kind)) => kind.into(),
+        Ok(Destination::Passed(kind)) => kind.name().into(),
         Ok(Destination::Known(())) => unreachable!("no table is known"),
         Err(bad) => bad.to_string(),
     }
@@ -48,7 +49,7 @@ fn aim(route: &Route, value: Option<&str>, headers: &[(&str, &[u8])]) -> String 
 
 fn maxwell(route: &Route, kind: &str, database: &str, table: Option<&str>) -> String {
     let value = serde_json::json!({"type": kind, "database": database, "table": table, "data": {}});
-    aim(route, Some(&value.to_string()), &[])
+    destination(route, Some(&value.to_string()), &[])
 }
 
 #[test]
@@ -65,7 +66,7 @@ fn only_the_template_s_own_first_dot_chooses_the_database() {
     }
     let by_header = route(rules(Format::Json, "{header:a.b}"));
     let headers: [(_, &[u8]); 2] = [("a.b", b"first"), ("a.b", b"x.y")];
-    assert_eq!(aim(&by_header, Some("{}"), &headers), "d|x.y");
+    assert_eq!(destination(&by_header, Some("{}"), &headers), "d|x.y");
 }
 
 #[test]
@@ -112,7 +113,7 @@ fn data_cannot_choose_a_name_that_is_empty_long_or_reserved() {
         assert!(found.contains(words), "{table:?}: {found}");
     }
     let by_empty_group = route(rules(Format::Json, "{2}"));
-    assert!(aim(&by_empty_group, Some("{}"), &[]).contains("a name is empty"));
+    assert!(destination(&by_empty_group, Some("{}"), &[]).contains("a name is empty"));
 }
 
 #[test]
@@ -120,18 +121,18 @@ fn a_record_that_gives_no_row_needs_no_table() {
     let heartbeat = Some(r#"{"ts_ms":1}"#);
     for table in ["t", "{table}", "{header:h}"] {
         let route = route(rules(Format::Debezium, table));
-        assert_eq!(aim(&route, heartbeat, &[]), "heartbeat");
+        assert_eq!(destination(&route, heartbeat, &[]), "heartbeat");
         let expected = if table == "t" { "d|t" } else { "tombstone" };
-        assert_eq!(aim(&route, None, &[]), expected);
+        assert_eq!(destination(&route, None, &[]), expected);
     }
     let by_header = route(rules(Format::Debezium, "{header:h}"));
-    assert_eq!(aim(&by_header, None, &[("h", b"t")]), "d|t");
+    assert_eq!(destination(&by_header, None, &[("h", b"t")]), "d|t");
     // In these formats the tombstone is the only sign of the delete.
     for (format, table) in [
         (Format::DebeziumFlat, "{table}"),
         (Format::Upsert, "{header:h}"),
     ] {
-        assert!(aim(&route(rules(format, table)), None, &[]).contains("no text for"));
+        assert!(destination(&route(rules(format, table)), None, &[]).contains("no text for"));
     }
 }
 

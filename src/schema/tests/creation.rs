@@ -240,13 +240,15 @@ fn statements_for_a_cluster_parse() {
     let blueprint =
         CreateTable::for_record(&TableName::new("d", "t"), &record_of(&first), &settings);
     let blueprint = blueprint.unwrap().unwrap();
-    let watcher = Watcher::new(
-        Arc::new(blueprint.table.clone()),
-        Arc::new(settings.clone()),
+    let table = Arc::new(blueprint.table.clone());
+    let plan = Arc::new(Plan::new(table.clone(), &settings.options).unwrap());
+    let encoded = Watcher::new(table, Arc::new(settings.clone())).encode(
+        &mut Encoder::new(plan.clone()),
+        &settings.options.decoder().decode(&record_of(&second)),
+        &mut Rows::new(&plan),
+        &mut ValueScratch::default(),
     );
-    let record = record_of(&second);
-    let bad = crate::schema::evolution::trial(blueprint.table.clone(), &settings.options, &record);
-    let Verdict::Alter(alteration) = watcher.after(&record, bad.unwrap().unwrap_err()) else {
+    let Err(Mismatch::Alter(alteration)) = encoded else {
         panic!("no alteration");
     };
     let table = blueprint.create_table();

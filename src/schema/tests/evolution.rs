@@ -329,9 +329,11 @@ fn a_stale_widening_cannot_narrow_a_column() {
     let (watcher, encoder, rows) = mirror.open.as_mut().unwrap();
     let message = plain(r#"{"n":300}"#);
     let record = record_of(&message);
-    let verdict = watcher.after(&record, encoder.encode(&record, rows).unwrap_err());
-    let Verdict::Alter(stale) = verdict else {
-        panic!("{verdict:?}");
+    let mut decoder = mirror.settings.options.decoder();
+    let decoded = decoder.decode(&record);
+    let encoded = watcher.encode(encoder, &decoded, rows, &mut ValueScratch::default());
+    let Err(Mismatch::Alter(stale)) = encoded else {
+        panic!("{encoded:?}");
     };
     mirror.send(&[plain(r#"{"n":18446744073709551616}"#)]);
     mirror.flush();

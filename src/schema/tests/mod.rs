@@ -11,7 +11,7 @@ use super::*;
 use crate::encode::testing::changelogs::*;
 use crate::encode::testing::server::Database;
 use crate::encode::{Encoder, Plan, Rows, UnknownFields};
-use crate::format::Format;
+use crate::format::{Format, ValueScratch};
 use crate::record::Record;
 use crate::sql::TableName;
 
@@ -40,7 +40,7 @@ fn declared(row: Value, fields: Value) -> Message {
     wrapped(insert(row), all.into())
 }
 
-/// What `run` does with the verdicts, for a table `t`.
+/// What `run` does with the mismatchs, for a table `t`.
 struct Mirror {
     database: Database,
     settings: Arc<Settings>,
@@ -92,9 +92,9 @@ impl Mirror {
             ..record_of(message)
         };
         let name = TableName::new(&self.database.name, "t");
-        let mut space = Workspace::default();
+        let (mut decoder, mut scratch) = (self.settings.options.decoder(), ValueScratch::default());
         for _ in 0..10 {
-            let verdict = match &mut self.open {
+            let mismatch = match &mut self.open {
                 None => match CreateTable::for_record(&name, &record, &self.settings)? {
                     Some(blueprint) => {
                         self.run(&blueprint.create_table());
@@ -103,17 +103,15 @@ impl Mirror {
                     None => None,
                 },
                 Some((watcher, encoder, rows)) => {
-                    watcher.before(&record, &mut space).or_else(|| {
-                        let bad = encoder.encode(&record, rows).err()?;
-                        Some(watcher.after(&record, bad))
-                    })
+                    let decoded = decoder.decode(&record);
+                    watcher.encode(encoder, &decoded, rows, &mut scratch).err()
                 }
             };
-            match verdict {
+            match mismatch {
                 None => return Ok(()),
-                Some(Verdict::Bad(bad)) => return Err(bad),
+                Some(Mismatch::Bad(bad)) => return Err(bad),
 
-                Some(Verdict::Alter(it)) => {
+                Some(Mismatch::Alter(it)) => {
                     self.run(&it.guarded(self.alterations.len() as u64));
                     let head = format!("ALTER TABLE {} ", name.quoted());
                     self.alterations.push(it.statement().replace(&head, ""));

@@ -20,7 +20,6 @@ use crate::config::Config;
 use crate::delivery::{Answer, Insert, Intent, Rebuilt, Resolution, Verdict};
 use crate::encode::Plan;
 use crate::error::{Diagnosis, StepError};
-use crate::process::Tables;
 use crate::record::{Partition, RecordId, is_position};
 use crate::schema::as_announced;
 use crate::sql::TableName;
@@ -93,8 +92,11 @@ impl<'a> Rebuild<'a> {
         };
         let reading = reading.find_duplicates().await?;
         let names = reading.clone().find_tables().await?;
-        let (tables, plans) = self.plan(&names).await?;
-        let (mut sealed, records_gone) = reading.encode(tables).await?;
+        let (announced, plans) = self.plan(&names).await?;
+        let is_missing =
+            |(table, is_needed): &(TableName, bool)| *is_needed && !plans.contains_key(table);
+        let missing = names.into_iter().filter(is_missing).map(|(table, _)| table);
+        let (mut sealed, records_gone) = reading.encode(announced, missing.collect()).await?;
         if records_gone && wants_evidence {
             tracing::warn!(
                 "retention has removed records of batch {} of {topic}, so a table that does not have \
@@ -147,15 +149,15 @@ impl<'a> Rebuild<'a> {
     async fn plan(
         &self,
         names: &BTreeMap<TableName, bool>,
-    ) -> Result<(Tables, BTreeMap<TableName, Plans>), StepError> {
+    ) -> Result<(Vec<Arc<Plan>>, BTreeMap<TableName, Plans>), StepError> {
         let unknown = names.keys().map(|table| (table.clone(), None)).collect();
-        let (mut tables, mut plans) = (Tables::new(self.scope.route.clone()), BTreeMap::new());
+        let (mut all, mut plans) = (Vec::new(), BTreeMap::new());
         for (table, target) in self.inspector.inspect_all(unknown).await? {
             let is_needed = names[&table];
             match target {
                 Ok(target) => {
                     let announced = self.announced_plan(&target.plan);
-                    tables.add(announced.clone());
+                    all.push(announced.clone());
                     if is_needed {
                         let current = target.plan;
                         plans.insert(table, Plans { current, announced });
@@ -169,7 +171,7 @@ impl<'a> Rebuild<'a> {
                 Err(error) => return Err(self.scope.blame(&table, error.into())),
             }
         }
-        Ok((tables, plans))
+        Ok((all, plans))
     }
 
     /// The table's own plan, unless columns that were added since would hide the announced insert.

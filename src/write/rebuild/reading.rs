@@ -1,22 +1,22 @@
 //! Reading a batch's records again: once to find its tables, if records choose them, and once
 //! to encode them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::Context as _;
 
 use super::scope::Scope;
-use crate::batch::{Rejection, Sealed, Slice, misfit};
+use crate::batch::{Sealed, Slice};
 use crate::clickhouse::TargetError;
 use crate::delivery::Range;
+use crate::encode::Plan;
 use crate::error::StepError;
 use crate::kafka::Reader;
-use crate::process::Tables;
 use crate::process::dedup::Duplicates;
-use crate::process::route::{Destination, Router};
+use crate::process::route::Destination;
+use crate::process::{Evolver, Known, Outcome, Processor, Rejected, Rejection};
 use crate::record::{Partition, Record, RecordId, is_position};
-use crate::schema::CreateTable;
 use crate::sql::TableName;
 use crate::write::inputs::Inputs;
 
@@ -57,21 +57,20 @@ impl Reading {
             return Ok([(table.clone(), scope.remainder.wants(table))].into());
         }
         blocking(move || {
-            let mut router = Router::new(scope.route.clone());
+            let mut processor = self.processor();
             let mut tables =
                 BTreeMap::from_iter(scope.remainder.unsettled().map(|it| (it.clone(), true)));
-            let mut is_in_files = self.overlap();
             self.visit(|range, record| {
                 let needed = |table: &_| tables.get(table).copied().filter(|is_needed| *is_needed);
-                if let Ok(Destination::New(table)) = router.aim(record, needed) {
-                    match is_letter(range, record) {
-                        true if tables.len() < MAX_EXPLAINED => tables.insert(table, false),
-                        false if self.duplicates.is_duplicate(record) || is_in_files(record) => {
-                            None
-                        }
-                        false if scope.remainder.wants(&table) => tables.insert(table, true),
-                        _ => None,
-                    };
+                let (_, Ok(Destination::New(table))) = processor.route(record, needed) else {
+                    return Ok(());
+                };
+                if is_dead_letter(range, record) {
+                    if tables.len() < MAX_EXPLAINED {
+                        tables.insert(table, false);
+                    }
+                } else if !self.duplicates.is_duplicate(record) && scope.remainder.wants(&table) {
+                    tables.insert(table, true);
                 }
                 Ok(())
             })?;
@@ -80,43 +79,73 @@ impl Reading {
         .await
     }
 
-    /// Also says whether retention has passed the start of a range.
-    pub async fn encode(self, mut tables: Tables) -> Result<(Sealed, bool), StepError> {
+    /// Encodes the records by these plans. `missing` are the tables that are needed but do not
+    /// exist. Also says whether retention has passed the start of a range.
+    pub async fn encode(
+        self,
+        plans: Vec<Arc<Plan>>,
+        missing: BTreeSet<TableName>,
+    ) -> Result<(Sealed, bool), StepError> {
         blocking(move || {
+            // A table whose rows are not wanted still tells what is wrong with its dead letters.
+            let (mut processor, mut explainer) = (self.processor(), self.processor());
+            for plan in plans {
+                if self.scope.remainder.wants(&plan.table().name) {
+                    processor.tables_mut().add(plan.clone());
+                }
+                explainer.tables_mut().add(plan);
+            }
+            let settings = self.inputs.config.schema_settings(&self.topic);
+            processor.set_evolver(Some(Evolver::for_rebuild(settings, missing)));
+
             let blank = |it: &Range| (it.partition, Slice::new(it.partition, it.start));
             let mut slices: BTreeMap<_, _> = self.ranges.iter().map(blank).collect();
-            let mut is_in_files = self.overlap();
             let records_gone = self.visit(|range, record| {
                 let slice = (slices.entry(range.partition)).or_insert_with(|| blank(range).1);
-                match is_letter(range, record) {
-                    true => set_aside(&mut tables, slice, record),
-                    false if is_in_files(record) => slice.pass(record),
-                    false if self.duplicates.is_duplicate(record) => slice.drop_duplicate(record),
-                    false => self.add(&mut tables, slice, record)?,
+                if is_dead_letter(range, record) {
+                    self.set_aside(&mut explainer, slice, record);
+                    return Ok(());
                 }
-                Ok(())
+                self.add(&mut processor, slice, record)
             })?;
             Ok((Sealed::new(slices.into_values().collect()), records_gone))
         })
         .await
     }
 
-    /// Tells whether the history files have brought a record of the topic.
-    fn overlap(&self) -> impl FnMut(&Record) -> bool + use<> {
-        let mut overlap = self
-            .inputs
-            .splits
-            .get()
-            .and_then(|it| it.overlap_for(&self.topic));
-        move |record| overlap.as_mut().is_some_and(|it| it.is_in_files(record))
+    fn processor(&self) -> Processor {
+        let options = &self.inputs.config.encode_options;
+        let mut processor = Processor::new(self.scope.route.clone(), options);
+        let splits = self.inputs.splits.get();
+        processor.set_overlap(splits.and_then(|splits| splits.overlap_for(&self.topic)));
+        processor
     }
 
     fn add(
         &self,
-        tables: &mut Tables,
+        processor: &mut Processor,
         slice: &mut Slice,
         record: &Record,
     ) -> Result<(), StepError> {
+        let (scope, may_create) = (&self.scope, self.inputs.config.tables.may_create);
+        let known = Known {
+            is_duplicate: self.duplicates.is_duplicate(record),
+            ..Known::default()
+        };
+        let (table, rejection) = match slice.add(processor, record, known) {
+            Outcome::Rows(_) | Outcome::Passed(_) | Outcome::Duplicate => return Ok(()),
+            Outcome::NeedsAlter(_) | Outcome::NeedsMemory => {
+                unreachable!("a rebuild watches no fields and has no dedup window")
+            }
+            // A batch holds a truncate only if its table did not exist yet.
+            Outcome::Truncate { .. } if may_create => {
+                slice.pass(record);
+                return Ok(());
+            }
+            Outcome::Truncate { table, .. } => (Some(table), Some(Rejection::UnappliedTruncate)),
+            Outcome::NeedsTable(table) => (Some(table), None),
+            Outcome::Rejected(rejected) => (rejected.table, Some(rejected.rejection)),
+        };
         let misfit = |rejection| StepError::Misfit {
             place: RecordId {
                 partition: Partition::new(record.topic, record.partition),
@@ -124,42 +153,36 @@ impl Reading {
             },
             rejection,
         };
-        match tables.aim(record) {
-            Ok(Destination::Known(encoder))
-                if self.scope.remainder.wants(&encoder.plan().table().name) =>
-            {
-                if let Err(bad) = slice.add(encoder, record) {
-                    // A batch holds such a truncate only if its table did not exist yet.
-                    if bad.truncation().is_some() && self.inputs.config.tables.may_create {
-                        slice.pass(record);
-                        return Ok(());
-                    }
-                    let table = &encoder.plan().table().name;
-                    return Err(self.scope.blame(table, misfit(Rejection::Misfit(bad))));
-                }
+        match (table, rejection) {
+            (None, Some(rejection)) if scope.remainder.wants_rows() => Err(misfit(rejection)),
+            (Some(table), Some(rejection)) if processor.tables().plan(&table).is_some() => {
+                Err(scope.blame(&table, misfit(rejection)))
             }
-            Ok(Destination::New(table))
-                if self.scope.remainder.wants(&table) && self.inputs.config.tables.may_create =>
-            {
-                let settings = self.inputs.config.schema_settings(record.topic);
-                if !matches!(CreateTable::for_record(&table, record, &settings), Ok(None)) {
-                    return Err(self
-                        .scope
-                        .blame(&table, TargetError::Missing(table.clone()).into()));
-                }
+            (Some(table), _) if scope.remainder.wants(&table) => Err(if may_create {
+                scope.blame(&table, TargetError::Missing(table.clone()).into())
+            } else {
+                // The topic was recreated between the two readings.
+                StepError::Reread(anyhow::anyhow!(
+                    "a record for {table} has appeared meanwhile"
+                ))
+            }),
+            _ => {
                 slice.pass(record);
+                Ok(())
             }
-            // The topic was recreated between the two readings.
-            Ok(Destination::New(table)) if self.scope.remainder.wants(&table) => {
-                let error = anyhow::anyhow!("a record for {table} has appeared meanwhile");
-                return Err(StepError::Reread(error));
-            }
-            Err(bad) if self.scope.remainder.wants_rows() => {
-                return Err(misfit(Rejection::Unroutable(bad)));
-            }
-            _ => slice.pass(record),
         }
-        Ok(())
+    }
+
+    fn set_aside(&self, explainer: &mut Processor, slice: &mut Slice, record: &Record) {
+        let Rejected { rejection, table } = explainer.explain(record);
+        let table = table.unwrap_or_else(|| self.scope.route.name());
+        let error = match rejection {
+            Rejection::Skipped => format!(
+                "it was skipped, had no identity, broke a constraint of {table}, or did not fit it at the time"
+            ),
+            other => other.to_string(),
+        };
+        slice.set_aside(record, error, &table);
     }
 
     /// Says whether retention has passed the start of a range.
@@ -204,25 +227,8 @@ impl Reading {
     }
 }
 
-fn is_letter(range: &Range, record: &Record) -> bool {
+fn is_dead_letter(range: &Range, record: &Record) -> bool {
     range.dead_letters.binary_search(&record.offset).is_ok()
-}
-
-fn set_aside(tables: &mut Tables, slice: &mut Slice, record: &Record) {
-    let (error, table) = match tables.aim(record) {
-        Ok(Destination::Known(encoder)) => (
-            misfit(encoder, record).map(|bad| bad.to_string()),
-            Some(encoder.plan().table().name.clone()),
-        ),
-        Ok(Destination::New(table)) => (None, Some(table)),
-        Ok(Destination::Passed(_)) => (None, None),
-        Err(bad) => (Some(bad.to_string()), None),
-    };
-    let table = table.unwrap_or_else(|| tables.route().name());
-    let error = error.unwrap_or_else(|| {
-        format!("it was skipped, had no identity, broke a constraint of {table}, or did not fit it at the time")
-    });
-    slice.set_aside(record, error, &table);
 }
 
 async fn blocking<T: Send + 'static>(

@@ -304,17 +304,14 @@ fn a_truncate_names_the_rows_before_it() {
     let apply = || options_with(Format::Debezium, |it| it.truncate = Truncate::Apply);
     let mut pipe = Pipe::new(&sums(COLUMNS, "id"), apply());
     let bad = pipe.refuse(&truncate(), "no column", "ADD COLUMN _offset UInt64");
-    assert!(bad.is_truncate() && bad.is_cured_by_table() && bad.truncation().is_none());
+    assert!(bad.is_truncate() && bad.is_cured_by_table());
     pipe.database.sql("ALTER TABLE t ADD COLUMN _offset Nullable(UInt64), ADD COLUMN _topic String, ADD COLUMN _source_table String");
     pipe.restart(apply());
-    let bad = pipe.refuse(
-        &from_source(truncate(), "table", json!("it's")),
-        "truncated",
-        "",
-    );
+    let record = from_source(truncate(), "table", json!("it's"));
+    assert_eq!(pipe.try_send(&record), Ok(0));
     let expected =
         r"ifNull(`_offset`, 0) < 1 AND `_topic` = 'orders' AND `_source_table` = 'it\'s'";
-    assert_eq!(bad.truncation(), Some(expected));
+    assert_eq!(pipe.encoder.truncated.as_deref(), Some(expected));
 }
 
 #[test]

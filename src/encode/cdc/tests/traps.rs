@@ -127,16 +127,15 @@ fn a_truncate_between_two_inserts_leaves_the_second() {
     let mut pipe = things("id");
     pipe.send(&[insert(row(1, 10))]);
     let bad = pipe.refuse(&truncate(), "truncated", "WEIR_TRUNCATE=apply");
-    assert!(bad.is_truncate() && bad.truncation().is_none());
+    assert!(bad.is_truncate());
 
     pipe.restart(options_with(Format::Debezium, |it| {
         it.truncate = Truncate::Apply
     }));
-    let bad = pipe.refuse(&truncate(), "truncated", "");
-    assert!(bad.is_truncate());
+    assert_eq!(pipe.try_send(&truncate()), Ok(0));
     // Even if it comes late, it spares what follows it.
     pipe.send(&[insert(row(2, 20))]).flush();
-    let condition = bad.truncation().unwrap();
+    let condition = pipe.encoder.truncated.take().unwrap();
     pipe.database.sql(&format!(
         "ALTER TABLE t DELETE WHERE {condition} SETTINGS mutations_sync = 2"
     ));

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use super::generate::{self, pick, several};
+use crate::encode::testing::TestEncoder;
 use crate::encode::testing::record;
 use crate::encode::testing::server::Database;
-use crate::encode::{Encoder, Plan, Rows};
+use crate::encode::{Plan, Rows};
 use crate::sql::ColumnType;
 
 #[rustfmt::skip]
@@ -32,7 +33,7 @@ fn mutate(rng: &mut Rng, text: &str) -> Vec<u8> {
 
 /// Also requires that both outcomes are common, or the test would show little.
 fn store_what_passes(database: &Database, plan: &Arc<Plan>, seed: u64, values: &[Vec<u8>]) {
-    let (mut encoder, mut rows) = (Encoder::new(plan.clone()), Rows::new(plan));
+    let (mut encoder, mut rows) = (TestEncoder::new(plan.clone()), Rows::new(plan));
     let mut refused = 0;
     for value in values {
         plan.field_report(&record(value));

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use crate::encode::testing::TestEncoder;
 use crate::encode::testing::server::Database;
 use crate::encode::testing::{OPTIONS, STRICT, block, plan, record, refusal, rows, table};
-use crate::encode::{Encoder, Plan, Rows, UnknownFieldCounts};
+use crate::encode::{Plan, Rows, UnknownFieldCounts};
 use crate::format::MAX_RECORD_BYTES;
 use crate::record::{Header, Record};
 
@@ -43,7 +44,7 @@ fn a_wrapper_stays_on_if_it_has_a_column_or_encoded_values() {
 #[test]
 fn empty_records_give_no_rows() {
     let plan = plan(table(&[("a", "Int8")]));
-    let (mut encoder, mut rows) = (Encoder::new(plan.clone()), Rows::new(&plan));
+    let (mut encoder, mut rows) = (TestEncoder::new(plan.clone()), Rows::new(&plan));
     for value in [None, Some(""), Some(" \r\n"), Some("[ ]"), Some("\u{FEFF}")] {
         let record = Record {
             value: value.map(str::as_bytes),
@@ -168,7 +169,7 @@ fn a_small_record_cannot_take_unlimited_memory() {
 fn a_refused_record_leaves_no_trace() {
     let plan = plan(table(&[("a", "Array(Nullable(Int8))"), ("b", "String")]));
     let good = [r#"{"a":[1],"b":"x"}"#, r#"{"a":[2,3]}"#];
-    let (mut encoder, mut rows) = (Encoder::new(plan.clone()), rows(&plan, &good[..1]));
+    let (mut encoder, mut rows) = (TestEncoder::new(plan.clone()), rows(&plan, &good[..1]));
     let size = (rows.len(), rows.bytes());
     let bad = encoder
         .encode(
@@ -182,7 +183,7 @@ fn a_refused_record_leaves_no_trace() {
         "{bad}"
     );
     assert_eq!((rows.len(), rows.bytes()), size);
-    assert_eq!(encoder.take_unknown_fields().count, 0);
+    assert_eq!(encoder.encoder.take_unknown_fields().count, 0);
     assert_eq!(encoder.encode(&record(good[1]), &mut rows), Ok(1));
     assert_eq!(plan.seal(vec![rows]).chunks.concat(), body(&plan, &good));
 }
@@ -190,10 +191,10 @@ fn a_refused_record_leaves_no_trace() {
 #[test]
 fn unknown_fields_are_counted_and_named_once() {
     let plan = plan(table(&[("a", "Int8"), ("t", "Tuple(b Int8)")]));
-    let (mut encoder, mut rows) = (Encoder::new(plan.clone()), Rows::new(&plan));
+    let (mut encoder, mut rows) = (TestEncoder::new(plan.clone()), Rows::new(&plan));
     let mut seen_in = |value: &str| {
         encoder.encode(&record(value), &mut rows).unwrap();
-        encoder.take_unknown_fields()
+        encoder.encoder.take_unknown_fields()
     };
     let value = r#"{"a":1,"x\n":1,"t":{"y":2}}"#;
     assert_eq!(
@@ -315,7 +316,7 @@ fn lineage_columns_are_filled_from_the_record() {
         ),
     ] {
         let plan = database.plan(&format!("a Int8, {columns}"));
-        let (mut encoder, mut rows) = (Encoder::new(plan.clone()), Rows::new(&plan));
+        let (mut encoder, mut rows) = (TestEncoder::new(plan.clone()), Rows::new(&plan));
         for record in [full, bare] {
             encoder.encode(&record, &mut rows).unwrap();
         }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use crate::encode::testing::TestEncoder;
 use crate::encode::testing::changelogs::{encodings, options};
 use crate::encode::testing::*;
-use crate::encode::{Encoder, Plan, Rows};
+use crate::encode::{Plan, Rows};
 use crate::format::Format;
 
 const TYPES: &str = "String; Nullable(String); Bool; UInt8; Nullable(Int64); UInt64; Int128; Float64; \
@@ -32,7 +33,7 @@ fn the_short_way_stores_and_refuses_what_the_long_way_does() {
                     _ => format!(r#"{{"op":"{op}","before":{row},"after":{row}}}"#),
                 };
                 let mut rows = Rows::new(&plan);
-                let count = Encoder::new(plan.clone()).encode(&record(&text), &mut rows);
+                let count = TestEncoder::new(plan.clone()).encode(&record(&text), &mut rows);
                 count.ok().map(|_| plan.seal(vec![rows]).chunks.concat())
             };
             for value in VALUES.split_whitespace() {

@@ -1,0 +1,285 @@
+//! Debezium's envelope, for relational databases and for MongoDB.
+
+use jiter::Peek;
+
+use super::outline::Outline;
+use super::{KeySource, Texts};
+use crate::columns::Unit;
+use crate::format::LogPosition;
+use crate::format::{
+    Change, Delta, Encoding, Event, Image, Key, KeyNames, Malformed, Old, Part, Passed, Snapshot,
+    Source,
+};
+use crate::json::Json;
+
+const NO_NEW_ROW: Malformed = Malformed::Envelope("its \"after\" has no row");
+
+struct Envelope<'a> {
+    op: &'a str,
+    before: Option<Json<'a>>,
+    after: Option<Json<'a>>,
+    connector: Option<&'a str>,
+}
+
+#[inline]
+pub fn relational<'a>(
+    value: Option<Part<'a>>,
+    outline: &Outline<'a>,
+    key: KeySource<'a>,
+) -> Result<Event<'a>, Malformed> {
+    let Some(value) = value else {
+        let key = Key::of_object(key.read(&Encoding::Undeclared)?, KeyNames::Untold);
+        return Ok(tombstone(key));
+    };
+    let envelope = match Envelope::open(value.json, outline)? {
+        Ok(envelope) => envelope,
+        Err(event) => return Ok(event),
+    };
+    if envelope.connector == Some("mongodb") {
+        return Err(Malformed::Envelope("its rows are MongoDB's documents"));
+    }
+    let part = |json, name| Part {
+        json,
+        encoding: match value.encoding.member(name) {
+            row @ Encoding::Struct(_) => row,
+            _ => &Encoding::Undeclared,
+        },
+    };
+    let before = envelope.before.map(|json| part(json, "before"));
+    let new = envelope.after.map(|json| Image::of(part(json, "after")));
+    let old = match before {
+        Some(row) if envelope.connector == Some("postgresql") => Old::Doubtful(Image::of(row)),
+        _ => Old::of(before),
+    };
+    let change = match envelope.op {
+        "d" => Change::Delete(old),
+        "u" => Change::Update {
+            old,
+            new: new.ok_or(NO_NEW_ROW)?,
+        },
+        _ => Change::Insert(new.ok_or(NO_NEW_ROW)?),
+    };
+    // Flink writes no connector's name, and no Kafka key even for a table that has a key.
+    let if_none = envelope
+        .connector
+        .map_or(KeyNames::Untold, |_| KeyNames::Keyless);
+    let key = Key::of_object(key.read(&Encoding::Undeclared)?, if_none);
+    Ok(Event::one(change, key, outline.source_of(envelope.op)))
+}
+
+pub fn mongodb<'a>(
+    value: Option<Part<'a>>,
+    outline: &Outline<'a>,
+    key: KeySource<'a>,
+    texts: &mut Texts<'a>,
+) -> Result<Event<'a>, Malformed> {
+    let Some(value) = value else {
+        return Ok(tombstone(document_key(key, texts)?));
+    };
+    let envelope = match Envelope::open(value.json, outline)? {
+        Ok(envelope) => envelope,
+        Err(event) => return Ok(event),
+    };
+    let mut rows = [envelope.before, envelope.after].into_iter().flatten();
+    if rows.any(|row| row.peek() != Peek::String) {
+        return Err(Malformed::Envelope("its documents are not strings"));
+    }
+    let old = Old::of(super::mongodb::document(envelope.before, texts)?);
+    let new = super::mongodb::document(envelope.after, texts)?.map(Image::of);
+    let change = match (envelope.op, new) {
+        ("d", _) => Change::Delete(old),
+        ("u", Some(new)) => Change::Update { old, new },
+        // A connector that sends only deltas writes the same as one whose lookup found nothing.
+        ("u", None) => Change::Delta {
+            old,
+            is_gone: false,
+            description: Delta::of(value.json, texts)?,
+        },
+        _ => Change::Insert(new.ok_or(NO_NEW_ROW)?),
+    };
+    Ok(Event::one(
+        change,
+        document_key(key, texts)?,
+        outline.source_of(envelope.op),
+    ))
+}
+
+/// The Kafka key has the JSON of `_id` as a string.
+fn document_key<'a>(key: KeySource<'a>, texts: &mut Texts<'a>) -> Result<Key<'a>, Malformed> {
+    let Some(key) = key.read(&Encoding::Plain)? else {
+        return Ok(Key::new(None, KeyNames::Id));
+    };
+    let mut read = || {
+        let [id] = key.json.pick(["id"])?;
+        let id = texts.inside(id.ok_or(Malformed::Envelope("it has no \"id\""))?)?;
+        id.check()?;
+        texts.object("_id", id.raw())
+    };
+    let part = Part {
+        json: read().map_err(Malformed::in_key)?,
+        encoding: &Encoding::ExtendedJson,
+    };
+    Ok(Key::new(Some(part), KeyNames::Id))
+}
+
+fn tombstone(key: Key) -> Event {
+    Event::one(Change::Tombstone, key, Source::default())
+}
+
+impl<'a> Envelope<'a> {
+    /// The envelope of a row's change, or else the event that the record is.
+    #[inline(always)]
+    fn open(value: Json<'a>, outline: &Outline<'a>) -> Result<Result<Self, Event<'a>>, Malformed> {
+        let Some(op) = outline.op.and_then(Json::word) else {
+            let passed = side_record(value).ok_or(Malformed::NoEnvelope)?;
+            return Ok(Err(Event::Passed(passed)));
+        };
+        Ok(match op {
+            "c" | "r" | "u" | "d" => Ok(Self {
+                op,
+                before: outline.before,
+                after: outline.after,
+                connector: outline.source.as_ref().and_then(|it| it.connector),
+            }),
+            "t" => Err(Event::Truncate(outline.source_of(op))),
+            "m" => Err(Event::Passed(Passed::Message)),
+            _ => {
+                return Err(Malformed::Envelope(
+                    "its \"op\" is none of c, r, u, d, t and m",
+                ));
+            }
+        })
+    }
+}
+
+/// The records of Debezium's side topics, which a pattern of topics easily takes in.
+#[cold]
+pub fn side_record(value: Json) -> Option<Passed> {
+    let has = |name| value.has(name);
+    if has("ts_ms") && value.members().count() == 1 {
+        Some(Passed::Heartbeat)
+    } else if has("ddl") && has("source") {
+        Some(Passed::SchemaChange)
+    } else if has("message") && has("source") && has("op") {
+        Some(Passed::Message)
+    } else {
+        (has("status") && has("event_count")).then_some(Passed::Transaction)
+    }
+}
+
+/// Gathers the fields of a `source` block, which the flattened form has among the row's own.
+#[derive(Clone, Copy, Default)]
+pub struct SourceFields<'a> {
+    pub connector: Option<&'a str>,
+    source: Source<'a>,
+    lsn: Option<Json<'a>>,
+    sequence: Option<Json<'a>>,
+    file: Option<&'a str>,
+    offset: Option<u64>,
+    row: u32,
+}
+
+/// The fields of a `source` block that weir reads.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SourceField {
+    Connector,
+    Database,
+    Table,
+    Millis,
+    Micros,
+    Transaction,
+    Snapshot,
+    Lsn,
+    Sequence,
+    File,
+    Offset,
+    Row,
+    OtherPosition,
+}
+
+impl SourceField {
+    #[inline]
+    pub fn named(name: &[u8]) -> Option<Self> {
+        Some(match name {
+            b"connector" => Self::Connector,
+            b"db" => Self::Database,
+            b"table" | b"collection" => Self::Table,
+            b"ts_ms" => Self::Millis,
+            b"ts_us" => Self::Micros,
+            b"txId" | b"gtid" | b"txnNumber" => Self::Transaction,
+            b"snapshot" => Self::Snapshot,
+            b"lsn" => Self::Lsn,
+            b"sequence" => Self::Sequence,
+            b"file" => Self::File,
+            b"pos" => Self::Offset,
+            b"row" => Self::Row,
+            b"change_lsn" | b"scn" => Self::OtherPosition,
+            _ => return None,
+        })
+    }
+}
+
+impl<'a> SourceFields<'a> {
+    /// `add`, for a field that is in the block itself.
+    #[inline]
+    pub fn add_to_block(&mut self, name: &[u8], value: Json<'a>) {
+        if let Some(field) = SourceField::named(name) {
+            self.set(field, value);
+        }
+    }
+
+    #[inline]
+    pub fn add(&mut self, name: &[u8], value: Json<'a>) {
+        if name != b"connector" {
+            self.add_to_block(name, value);
+        }
+    }
+
+    #[inline(always)]
+    pub fn set(&mut self, field: SourceField, value: Json<'a>) {
+        let source = &mut self.source;
+        match field {
+            SourceField::Connector => self.connector = value.word(),
+            _ if value.is_null() => {}
+            SourceField::Database => source.database = Some(value),
+            SourceField::Table => source.table = Some(value),
+            SourceField::Millis if source.time.is_some() => {}
+            SourceField::Millis => source.time = value.integer().zip(Some(Unit::Millis)),
+            SourceField::Micros => source.time = value.integer().zip(Some(Unit::Micros)),
+            SourceField::Transaction => source.transaction = Some(value),
+            SourceField::Snapshot => {
+                source.snapshot = match value.raw() {
+                    "false" | r#""false""# => Snapshot::No,
+                    r#""incremental""# => Snapshot::Incremental,
+                    _ => Snapshot::Initial,
+                }
+            }
+            SourceField::Lsn => self.lsn = Some(value),
+            SourceField::Sequence => self.sequence = Some(value),
+            SourceField::File => self.file = value.word(),
+            SourceField::Offset => self.offset = value.integer(),
+            SourceField::Row => self.row = value.integer().unwrap_or(0),
+            SourceField::OtherPosition => source.position = LogPosition::Other(value),
+        }
+    }
+
+    #[inline(always)]
+    pub fn finish(&self, op: &str) -> Source<'a> {
+        let Self {
+            mut source,
+            lsn,
+            sequence,
+            row,
+            ..
+        } = *self;
+        if op == "r" && source.snapshot == Snapshot::No {
+            source.snapshot = Snapshot::Initial;
+        }
+        if let (Some(file), Some(offset)) = (self.file, self.offset) {
+            source.position = LogPosition::Binlog { file, offset, row };
+        } else if lsn.or(sequence).is_some() {
+            source.position = LogPosition::Postgres { lsn, sequence };
+        }
+        source
+    }
+}

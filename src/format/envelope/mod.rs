@@ -1,0 +1,136 @@
+//! Reads what a decoded value means. Each producer's envelope has a file.
+
+pub(super) mod canal;
+mod debezium;
+mod maxwell;
+mod mongodb;
+mod outline;
+pub(super) mod placeholders;
+mod snapshot;
+mod source_block;
+pub(super) mod upsert;
+
+use std::cell::Cell;
+
+use jiter::Peek;
+
+use self::outline::Outline;
+use self::source_block::SourceBlockCache;
+use super::codec::{Codec, SchemaCache, bare_json};
+use super::value::render::push_quoted;
+use super::{Encoding, Event, Format, Malformed, Part};
+use crate::json::{Json, JsonError};
+use crate::record::Record;
+
+/// No envelope has this many strings that hold JSON.
+const TEXT_BUFFERS: usize = 14;
+
+/// Turns records into events. Between records it keeps only caches and buffers.
+#[derive(Default)]
+pub struct EnvelopeReader {
+    values: Codec,
+    keys: Codec,
+    source_blocks: SourceBlockCache,
+    canal_types: SchemaCache,
+    texts: [String; TEXT_BUFFERS],
+}
+
+/// A record's key, which is decoded only if its event needs it.
+pub struct KeySource<'a> {
+    bytes: Option<&'a [u8]>,
+    codec: &'a mut Codec,
+}
+
+/// Buffers for JSON that has to be unescaped or put together.
+pub struct Texts<'a>(std::slice::IterMut<'a, String>);
+
+impl EnvelopeReader {
+    /// `key_field` is the field that an `upsert` key fills if it is not an object. `payload` gets
+    /// the value without Kafka Connect's wrapper, in the formats that can have one.
+    #[inline(never)]
+    pub fn read<'a>(
+        &'a mut self,
+        format: Format,
+        key_field: Option<&str>,
+        record: &Record<'a>,
+        payload: &Cell<Option<Part<'a>>>,
+    ) -> Result<Event<'a>, Malformed> {
+        if record.is_snapshot_row() {
+            return snapshot::decode(format, record.value, &mut self.values);
+        }
+        let key = KeySource {
+            bytes: record.key,
+            codec: &mut self.keys,
+        };
+        let texts = &mut Texts(self.texts.iter_mut());
+        let undeclared = match format {
+            Format::Debezium | Format::DebeziumFlat => &Encoding::Undeclared,
+            _ => &Encoding::Plain,
+        };
+        match format {
+            Format::Canal => canal::decode(bare_json(record.value)?, &mut self.canal_types),
+            Format::Maxwell => maxwell::decode(bare_json(record.value)?, record.key),
+            Format::Debezium | Format::DebeziumMongodb => {
+                let outline = &mut Outline::default();
+                let skim = |text| outline.skim(text, &mut self.source_blocks);
+                let value = self.values.read_skimming(record.value, undeclared, skim)?;
+                payload.set(value);
+                if let Some(value) = value {
+                    outline.read(value.json, &mut self.source_blocks)?;
+                }
+                match format {
+                    Format::Debezium => debezium::relational(value, outline, key),
+                    _ => debezium::mongodb(value, outline, key, texts),
+                }
+            }
+            Format::DebeziumFlat | Format::Mongodb | Format::Upsert | Format::Json => {
+                let value = self.values.read(record.value, undeclared)?;
+                payload.set(value);
+                match format {
+                    Format::DebeziumFlat => upsert::flat(value, key),
+                    Format::Mongodb => mongodb::decode(value, key, texts),
+                    _ => upsert::decode(value, key, key_field, texts),
+                }
+            }
+        }
+    }
+}
+
+impl<'a> KeySource<'a> {
+    /// A key that is not JSON comes back as it is, and fails when it is read as JSON.
+    fn read(self, undeclared: &'static Encoding) -> Result<Option<Part<'a>>, Malformed> {
+        let key = self.codec.read(self.bytes, undeclared);
+        key.map_err(Malformed::in_key)
+    }
+}
+
+impl<'a> Texts<'a> {
+    /// The JSON that a string holds, or the value itself if it is no string.
+    pub fn inside(&mut self, json: Json<'a>) -> Result<Json<'a>, Malformed> {
+        match json.peek() {
+            Peek::String => Ok(Json::new(json.text_in(self.buffer()?)?)),
+            _ => Ok(json),
+        }
+    }
+
+    /// An object of one member, whose value is JSON already.
+    pub fn object(&mut self, name: &str, value: &str) -> Result<Json<'a>, Malformed> {
+        let buffer = self.buffer()?;
+        buffer.push('{');
+        push_quoted(buffer, name);
+        buffer.extend([":", value, "}"]);
+        Ok(Json::new(buffer))
+    }
+
+    pub fn quoted(&mut self, text: &str) -> Result<&'a str, Malformed> {
+        let buffer = self.buffer()?;
+        push_quoted(buffer, text);
+        Ok(buffer)
+    }
+
+    pub fn buffer(&mut self) -> Result<&'a mut String, Malformed> {
+        let buffer = self.0.next().ok_or(JsonError::TooDeep)?;
+        buffer.clear();
+        Ok(buffer)
+    }
+}

@@ -1,0 +1,275 @@
+//! The one model that every changelog format decodes to.
+
+pub(super) mod delta;
+pub(super) mod image;
+pub(super) mod source;
+
+use jiter::Peek;
+
+use crate::format::{Delta, Encoding, Image, Malformed, Part, Source};
+use crate::json::{Json, JsonError};
+
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a box would cost an allocation for each record"
+)]
+pub enum Event<'a> {
+    Changes {
+        changes: Changes<'a>,
+        key: Key<'a>,
+        source: Source<'a>,
+    },
+    /// All rows are gone, with no delete for each: a truncate, a drop or a collection's rename.
+    Truncate(Source<'a>),
+    Passed(Passed),
+}
+
+/// The kinds of record that rightly give no row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Passed {
+    Tombstone,
+    Heartbeat,
+    Message,
+    Transaction,
+    SchemaChange,
+    BootstrapMarker,
+    TruncateIgnored,
+    DocumentGone,
+    Empty,
+    /// `WEIR_INCLUDE` or `WEIR_EXCLUDE` leaves its source table out.
+    Excluded,
+    /// The backfill has loaded it from a file.
+    Backfilled,
+}
+
+impl Passed {
+    /// A metric's label.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tombstone => "tombstone",
+            Self::Heartbeat => "heartbeat",
+            Self::Message => "message",
+            Self::Transaction => "transaction",
+            Self::SchemaChange => "schema_change",
+            Self::BootstrapMarker => "bootstrap_marker",
+            Self::TruncateIgnored => "truncate_ignored",
+            Self::DocumentGone => "document_gone",
+            Self::Empty => "empty",
+            Self::Excluded => "excluded",
+            Self::Backfilled => "in_history",
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Change<'a> {
+    Insert(Image<'a>),
+    /// With an unknown old row, this may be the first row of its key.
+    Update {
+        old: Old<'a>,
+        new: Image<'a>,
+    },
+    Delete(Old<'a>),
+    /// It repeats the delete before it, unless compaction has removed that.
+    Tombstone,
+    /// An update without its new document.
+    Delta {
+        old: Old<'a>,
+        /// The connector looked for the document, and it had been deleted since.
+        is_gone: bool,
+        description: Option<Delta<'a>>,
+    },
+}
+
+impl<'a> Change<'a> {
+    /// The new row or what is known of it, or else the old one.
+    pub fn image(self) -> Option<Image<'a>> {
+        match self {
+            Self::Insert(new) | Self::Update { new, .. } => Some(new),
+            Self::Delta {
+                description: Some(delta),
+                ..
+            } => Some(Image::of(delta.fields)),
+            Self::Delete(old) | Self::Delta { old, .. } => old.image(),
+            Self::Tombstone => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Old<'a> {
+    Row(Image<'a>),
+    /// PostgreSQL's, where all columns but the key's may be fillers.
+    Doubtful(Image<'a>),
+    /// Only the key tells which row is meant.
+    Unknown,
+}
+
+impl<'a> Old<'a> {
+    pub fn of(part: Option<Part<'a>>) -> Self {
+        part.map_or(Self::Unknown, |part| Self::Row(Image::of(part)))
+    }
+
+    pub fn image(self) -> Option<Image<'a>> {
+        match self {
+            Self::Row(image) | Self::Doubtful(image) => Some(image),
+            Self::Unknown => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Key<'a> {
+    /// The key's fields with their values.
+    pub part: Option<Part<'a>>,
+    pub names: KeyNames<'a>,
+    /// The Kafka key differs for each change, so a row's changes are spread over the partitions.
+    pub is_scattered: bool,
+}
+
+/// The columns of the source's primary key.
+#[derive(Clone, Copy)]
+pub enum KeyNames<'a> {
+    /// An object's keys.
+    Members(Json<'a>),
+    /// An array of strings.
+    List(Json<'a>),
+    /// Those of an object's keys that start with `pk.`.
+    Prefixed(Json<'a>),
+    /// MongoDB's `_id`.
+    Id,
+    /// The record has a Kafka key that names no field.
+    Opaque,
+    /// The source table has none.
+    Keyless,
+    /// The format does not say.
+    Untold,
+}
+
+impl<'a> Key<'a> {
+    pub fn new(part: Option<Part<'a>>, names: KeyNames<'a>) -> Self {
+        Self {
+            part,
+            names,
+            is_scattered: false,
+        }
+    }
+
+    /// From a Kafka key that is an object of the key's columns.
+    pub fn of_object(part: Option<Part<'a>>, if_none: KeyNames<'a>) -> Self {
+        match part {
+            Some(it) if it.json.peek() == Peek::Object => {
+                Self::new(part, KeyNames::Members(it.json))
+            }
+            Some(_) => Self::new(None, KeyNames::Opaque),
+            None => Self::new(None, if_none),
+        }
+    }
+}
+
+impl KeyNames<'_> {
+    pub fn visit<E: From<Malformed>>(
+        self,
+        mut visitor: impl FnMut(&str) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let prefix = if matches!(self, Self::Prefixed(_)) {
+            "pk."
+        } else {
+            ""
+        };
+        match self {
+            Self::Members(object) | Self::Prefixed(object) => object.members().try_for_each(|it| {
+                let (key, _) = it.map_err(Malformed::in_key)?;
+                key.strip_prefix(prefix).map_or(Ok(()), &mut visitor)
+            }),
+            Self::List(names) => names.elements().try_for_each(|name| {
+                let problem = Malformed::Envelope("a key column's name is not a string");
+                visitor(&name.map_err(Malformed::from)?.text().ok_or(problem)?)
+            }),
+            Self::Id => visitor("_id"),
+            Self::Opaque | Self::Keyless | Self::Untold => Ok(()),
+        }
+    }
+}
+
+/// What a format that lists whole rows does with each.
+#[derive(Clone, Copy)]
+pub enum Action {
+    Insert,
+    Update,
+    Delete,
+}
+
+impl Action {
+    /// `old` has only the columns that an update changed.
+    pub fn change<'a>(
+        self,
+        row: Json<'a>,
+        old: Option<Json<'a>>,
+        encoding: &'a Encoding,
+    ) -> Change<'a> {
+        let image = Image::of(Part {
+            json: row,
+            encoding,
+        });
+        match self {
+            Self::Insert => Change::Insert(image),
+            Self::Delete => Change::Delete(Old::Row(image)),
+            Self::Update => {
+                let overlay = old
+                    .filter(|it| !it.is_null())
+                    .map(|json| Part { json, encoding });
+                let old = overlay.map_or(Old::Unknown, |_| Old::Row(Image { overlay, ..image }));
+                Change::Update { old, new: image }
+            }
+        }
+    }
+}
+
+/// The row changes of one record.
+pub enum Changes<'a> {
+    One(Change<'a>),
+    /// Canal lists rows in an array, and the old values of updated rows in a second one.
+    Many {
+        action: Action,
+        rows: Json<'a>,
+        old_values: Option<Json<'a>>,
+        encoding: &'a Encoding,
+    },
+}
+
+impl<'a> Changes<'a> {
+    /// Calls `visitor` with each change in order, and stops at the first error.
+    #[inline(always)]
+    pub fn visit<E: From<JsonError>>(
+        &self,
+        mut visitor: impl FnMut(Change<'a>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        match *self {
+            Self::One(change) => visitor(change),
+            Self::Many {
+                action,
+                rows,
+                old_values,
+                encoding,
+            } => {
+                let mut old_values = old_values.map(Json::elements);
+                rows.elements().try_for_each(|row| {
+                    let old = old_values.as_mut().and_then(Iterator::next).transpose()?;
+                    visitor(action.change(row?, old, encoding))
+                })
+            }
+        }
+    }
+}
+
+impl<'a> Event<'a> {
+    #[inline(always)]
+    pub fn one(change: Change<'a>, key: Key<'a>, source: Source<'a>) -> Self {
+        Self::Changes {
+            changes: Changes::One(change),
+            key,
+            source,
+        }
+    }
+}

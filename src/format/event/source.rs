@@ -1,0 +1,99 @@
+//! Where in the source database a change was made.
+
+use std::fmt::Write;
+
+use crate::columns::Unit;
+use crate::json::Json;
+
+#[derive(Clone, Copy, Default)]
+pub struct Source<'a> {
+    pub database: Option<Json<'a>>,
+    pub table: Option<Json<'a>>,
+    pub time: Option<(i64, Unit)>,
+    pub transaction: Option<Json<'a>>,
+    /// Maxwell marks the last row of a transaction.
+    pub ends_transaction: bool,
+    /// Debezium's `transaction` block.
+    pub in_transaction: Option<Json<'a>>,
+    /// MongoDB's resume token, which no two events share.
+    pub token: Option<Json<'a>>,
+    pub snapshot: Snapshot,
+    pub position: LogPosition<'a>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Snapshot {
+    #[default]
+    No,
+    Initial,
+    /// Taken while changes stream, so its row may be known already.
+    Incremental,
+}
+
+#[derive(Clone, Copy, Default)]
+pub enum LogPosition<'a> {
+    #[default]
+    None,
+    Postgres {
+        lsn: Option<Json<'a>>,
+        /// A string that holds `[last commit's LSN, this change's LSN]`.
+        sequence: Option<Json<'a>>,
+    },
+    Binlog {
+        file: &'a str,
+        offset: u64,
+        row: u32,
+    },
+    ClusterTime {
+        seconds: u32,
+        increment: u32,
+    },
+    /// One that weir shows but cannot put in order.
+    Other(Json<'a>),
+}
+
+impl Source<'_> {
+    /// Appends the position as the source's own tools show it, and tells whether there is one.
+    pub fn write_position(&self, out: &mut String) -> bool {
+        let written = match self.position {
+            LogPosition::None | LogPosition::Postgres { lsn: None, .. } => return false,
+            LogPosition::Postgres { lsn: Some(it), .. } | LogPosition::Other(it) => {
+                out.write_str(it.word().unwrap_or(it.raw()))
+            }
+            LogPosition::Binlog { file, offset, row } => write!(out, "{file}:{offset}:{row}"),
+            LogPosition::ClusterTime { seconds, increment } => write!(out, "{seconds}:{increment}"),
+        };
+        written.is_ok()
+    }
+
+    /// A number that does not fall from one change of a row to the next. Versions store it.
+    pub fn rank(&self) -> Option<u128> {
+        let pair = |high: u64, low: u64| u128::from(high) << 64 | u128::from(low);
+        match self.position {
+            LogPosition::Postgres {
+                sequence: Some(sequence),
+                ..
+            } => {
+                let (commit, change) = sequence.raw().split_once(',')?;
+                let lsn = |text: &str| match text.trim_matches(['"', '\\', '[', ']', ' ']) {
+                    "null" => Some(0),
+                    digits => digits.parse().ok(),
+                };
+                // A transaction that was open during the snapshot has changes below its LSN.
+                let is_initial = self.snapshot == Snapshot::Initial;
+                Some(pair(
+                    lsn(commit)?,
+                    if is_initial { 0 } else { lsn(change)? },
+                ))
+            }
+            LogPosition::Binlog { file, offset, row } if !file.is_empty() => {
+                let number: u32 = file.rsplit_once('.')?.1.parse().ok()?;
+                Some(u128::from(number) << 96 | u128::from(offset) << 32 | u128::from(row))
+            }
+            LogPosition::ClusterTime { seconds, increment } => {
+                Some(pair(seconds.into(), increment.into()))
+            }
+            _ => (self.snapshot == Snapshot::Initial).then_some(0),
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Writes encoded values as plain JSON, for columns that hold JSON.
+
+use std::fmt::Write;
+
+use jiter::Peek;
+use rustc_hash::FxHashMap;
+
+use crate::columns::Value;
+use crate::format::{Encoding, Image, MAX_RECORD_BYTES, Unreadable, ValueScratch};
+use crate::json::{Json, MAX_NESTING};
+
+const BROKEN: Unreadable = Unreadable("its text is not valid JSON");
+
+#[derive(Default)]
+pub struct Renderer {
+    text: String,
+    values: ValueScratch,
+}
+
+impl Renderer {
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.text.capacity()
+    }
+
+    pub fn value(&mut self, encoding: &Encoding, json: Json) -> Result<&str, Unreadable> {
+        self.text.clear();
+        self.push(encoding, json, 0)?;
+        Ok(&self.text)
+    }
+
+    /// The row as one object. Its fields keep the base's order, so that equal rows have equal text.
+    pub fn image(&mut self, image: Image) -> Result<&str, Unreadable> {
+        let broken = |_| BROKEN;
+        let mut overlay = FxHashMap::default();
+        if let Some(part) = image.overlay {
+            for member in part.json.members() {
+                let (name, value) = member.map_err(broken)?;
+                overlay.entry(name).or_insert((value, part.encoding));
+            }
+        }
+        self.text.clear();
+        self.text.push('{');
+        for (part, is_base) in [(image.base, true), (image.overlay, false)] {
+            let Some(part) = part else { continue };
+            for member in part.json.members() {
+                let (name, value) = member.map_err(broken)?;
+                let own = is_base.then_some((value, part.encoding));
+                if let Some((value, encoding)) = overlay.remove(&name).or(own) {
+                    self.push_member(&name, encoding, value, 0)?;
+                }
+            }
+        }
+        self.close('}');
+        Ok(&self.text)
+    }
+
+    fn push(&mut self, encoding: &Encoding, json: Json, depth: usize) -> Result<(), Unreadable> {
+        if depth > MAX_NESTING || self.text.len() > 2 * MAX_RECORD_BYTES {
+            return Err(Unreadable("it is too large or too deep once decoded"));
+        }
+        // An object of `scale` and `value` is a decimal only where a schema or a column says so.
+        let value = match encoding {
+            Encoding::Undeclared => None,
+            _ => self.values.decode(encoding, json)?,
+        };
+        match (value, json.peek()) {
+            (Some(Value::Null), _) => self.text.push_str("null"),
+            (Some(Value::Number(digits)), _) if is_json_number(digits) => {
+                self.text.push_str(digits)
+            }
+            (Some(Value::Text(text) | Value::Number(text)), _) => push_quoted(&mut self.text, text),
+            (Some(value), _) => drop(write!(self.text, "\"{value}\"")),
+            (None, Peek::Object) => {
+                self.text.push('{');
+                for member in json.members() {
+                    let (name, value) = member.map_err(|_| BROKEN)?;
+                    self.push_member(&name, encoding, value, depth)?;
+                }
+                self.close('}');
+            }
+            (None, Peek::Array) => {
+                self.text.push('[');
+                for element in json.elements() {
+                    self.push(encoding.element(), element.map_err(|_| BROKEN)?, depth + 1)?;
+                    self.text.push(',');
+                }
+                self.close(']');
+            }
+            (None, _) if matches!(json.raw(), "NaN" | "Infinity" | "-Infinity") => {
+                push_quoted(&mut self.text, json.raw());
+            }
+            (None, _) => self.text.push_str(json.raw()),
+        }
+        Ok(())
+    }
+
+    fn push_member(
+        &mut self,
+        name: &str,
+        object: &Encoding,
+        value: Json,
+        depth: usize,
+    ) -> Result<(), Unreadable> {
+        push_quoted(&mut self.text, name);
+        self.text.push(':');
+        self.push(object.member(name), value, depth + 1)?;
+        self.text.push(',');
+        Ok(())
+    }
+
+    fn close(&mut self, bracket: char) {
+        if self.text.ends_with(',') {
+            self.text.pop();
+        }
+        self.text.push(bracket);
+    }
+}
+
+fn is_json_number(text: &str) -> bool {
+    let mut parser = jiter::Jiter::new(text.as_bytes());
+    parser.next_number_bytes().is_ok() && parser.finish().is_ok()
+}
+
+pub fn push_quoted(out: &mut String, text: &str) {
+    if text
+        .bytes()
+        .any(|byte| matches!(byte, b'"' | b'\\' | ..0x20))
+    {
+        // Writing to a String cannot fail.
+        let _ = write!(out, "{}", serde_json::Value::from(text));
+    } else {
+        out.extend(["\"", text, "\""]);
+    }
+}

@@ -1,0 +1,228 @@
+//! Names the event in a record, as `WEIR_DEDUP_BY` says.
+
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::DedupBy;
+use crate::format::{
+    Change, Changes, Decoded, Event, Format, Image, LARGE_RECORD_BYTES, LogPosition, Malformed,
+    Objects, Old, Path, Snapshot, Source,
+};
+use crate::json::{Json, ReaderScratch};
+use crate::record::Record;
+
+/// Recent Debezium gives this header a new value at each start of a connector.
+const RUN_HEADER: &[u8] = b"__debezium.context.runId";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Identity {
+    /// No other event has it.
+    Unique(u128),
+    /// Equal changes may share one place in the source's log, and only their count tells them apart.
+    Shared {
+        id: u128,
+        /// The same for all records of that place that one run of the connector has sent.
+        run: u128,
+        ends_run: bool,
+    },
+    /// It is never dropped: a snapshot's row, or a record that gives no row or cannot be read.
+    Exempt,
+    /// It has a change, but not what the setting names.
+    Missing,
+}
+
+/// Finds identities. Between records it keeps only a buffer.
+#[derive(Default)]
+pub struct Identifier {
+    facts: Facts,
+}
+
+impl Identifier {
+    pub(super) fn identify(&mut self, decoded: &Decoded, by: &DedupBy) -> Identity {
+        self.facts.0.clear();
+        // The encoder reports what is wrong with a record that cannot be read.
+        let identity = identity_of(decoded, by, &mut self.facts).unwrap_or(Identity::Exempt);
+        if self.facts.0.capacity() > LARGE_RECORD_BYTES {
+            self.facts = Facts::default();
+        }
+        identity
+    }
+}
+
+fn identity_of(decoded: &Decoded, by: &DedupBy, facts: &mut Facts) -> Result<Identity, Malformed> {
+    let (record, format) = (decoded.record(), decoded.format());
+    let is_debezium = matches!(format, Format::Debezium | Format::DebeziumMongodb);
+    let objects = || Objects::open(decoded.objects(), ReaderScratch::default());
+    let is_named = match (by, record.value) {
+        // A tombstone only repeats the delete before it, so a key's first is enough. A duplicate
+        // would delete a row that was created again.
+        (_, None) if is_debezium => {
+            facts.add("tombstone");
+            facts.add_some(record.key)
+        }
+        (DedupBy::SourcePosition, _) => return by_position(decoded, facts),
+        (DedupBy::Key, value) => value.is_some() && facts.add_some(record.key),
+        (DedupBy::Header(name), _) => facts.add_header(record, name.as_bytes()),
+        (DedupBy::Field(_), None) => false,
+        (DedupBy::Field(path), Some(_)) if format == Format::Json => {
+            let (mut objects, mut is_named) = (objects()?, None);
+            while let Some(reader) = objects.next_row()? {
+                let row = Image::plain(Json::take(reader, jiter::Peek::Object)?);
+                is_named = Some(facts.add_field(row, path)? && is_named != Some(false));
+            }
+            is_named == Some(true)
+        }
+        (DedupBy::Field(path), Some(_)) => match decoded.payload()? {
+            Some(envelope) => facts.add_field(Image::of(envelope), path)?,
+            None => false,
+        },
+    };
+    if is_named {
+        return Ok(Identity::Unique(facts.hash()));
+    }
+    let has_change = match (format, record.value) {
+        (Format::Json, None) => false,
+        (_, None) if is_debezium => false,
+        (Format::Json, Some(_)) => objects()?.next_row()?.is_some(),
+        _ => !matches!(decoded.event()?, Event::Passed(_)),
+    };
+    Ok(if has_change {
+        Identity::Missing
+    } else {
+        Identity::Exempt
+    })
+}
+
+fn by_position(decoded: &Decoded, facts: &mut Facts) -> Result<Identity, Malformed> {
+    let (record, format) = (decoded.record(), decoded.format());
+    let (change, key, source) = match decoded.event()? {
+        Event::Changes {
+            changes: Changes::One(change),
+            key,
+            source,
+        } => (Some(*change), key.part, source),
+        // Only Canal has several changes in a record, and it gives no position.
+        Event::Changes { .. } => return Ok(Identity::Missing),
+        Event::Truncate(source) => (None, None, source),
+        Event::Passed(_) => return Ok(Identity::Exempt),
+    };
+    if let Some(Change::Tombstone) = change {
+        facts.add("tombstone");
+        facts.add_some(record.key);
+        return Ok(Identity::Unique(facts.hash()));
+    }
+    if source.snapshot != Snapshot::No {
+        return Ok(Identity::Exempt);
+    }
+    if !facts.add_place(source) {
+        return Ok(Identity::Missing);
+    }
+    let place = facts.0.len();
+    facts.add(key.map_or("", |key| key.json.raw()));
+    let (op, old, new) = match change {
+        Some(Change::Insert(new)) => ("c", Old::Unknown, Some(new)),
+        Some(Change::Update { old, new }) => ("u", old, Some(new)),
+        Some(Change::Delete(old)) => ("d", old, None),
+        Some(_) => ("u", Old::Unknown, None),
+        None => ("t", Old::Unknown, None),
+    };
+    facts.add(op);
+    // These leave the row out, because a connector that looks values up may find newer ones. An
+    // insert needs it: the rows of a COPY share an LSN, and `message.key.columns` need not be unique.
+    let is_keyed_lsn = matches!(source.position, LogPosition::Postgres { .. }) && key.is_some();
+    if (is_keyed_lsn && op != "c") || source.token.is_some() || change.is_none() {
+        return Ok(Identity::Unique(facts.hash()));
+    }
+    for image in [old.image(), new] {
+        facts.add_row(image.unwrap_or_default(), format)?;
+    }
+    let id = facts.hash();
+    facts.0.truncate(place);
+    let tells_runs_apart = facts.add_header(record, RUN_HEADER);
+    // Counting would keep a resent change that directly follows its first copy.
+    let numbers_rows =
+        format == Format::Debezium && matches!(source.position, LogPosition::Binlog { .. });
+    if !tells_runs_apart
+        && (numbers_rows || is_keyed_lsn || (format == Format::DebeziumFlat && key.is_some()))
+    {
+        return Ok(Identity::Unique(id));
+    }
+    let ends_run = source.ends_transaction;
+    let run = facts.hash();
+    Ok(Identity::Shared { id, run, ends_run })
+}
+
+/// The parts of an identity, each after its length. Those that can be absent tell whether they are there.
+#[derive(Default)]
+struct Facts(Vec<u8>);
+
+impl Facts {
+    fn add(&mut self, fact: impl AsRef<[u8]>) {
+        let fact = fact.as_ref();
+        self.0.extend_from_slice(&(fact.len() as u32).to_le_bytes());
+        self.0.extend_from_slice(fact);
+    }
+
+    /// An id that says nothing would make all events that have it the same.
+    fn add_some(&mut self, fact: Option<&[u8]>) -> bool {
+        let fact = fact.filter(|it| !matches!(*it, b"" | b"null" | b"\"\""));
+        fact.inspect(|fact| self.add(fact)).is_some()
+    }
+
+    fn add_header(&mut self, record: &Record, wanted: &[u8]) -> bool {
+        let mut is_there = false;
+        record.headers.visit(&mut |name, value| {
+            is_there |= name == wanted && self.add_some(value);
+        });
+        is_there
+    }
+
+    fn add_field(&mut self, object: Image, path: &Path) -> Result<bool, Malformed> {
+        Ok(self.add_some(path.find(object)?.as_deref().map(str::as_bytes)))
+    }
+
+    /// PostgreSQL's `sequence` is left out: its first half depends on where the connector started.
+    fn add_place(&mut self, source: &Source) -> bool {
+        match (source.token, source.position) {
+            (Some(place), _)
+            | (None, LogPosition::Other(place))
+            | (
+                None,
+                LogPosition::Postgres {
+                    lsn: Some(place), ..
+                },
+            ) => self.add(place.raw()),
+            (None, LogPosition::Binlog { file, offset, row }) if !file.is_empty() => {
+                self.add(file);
+                self.add(offset.to_le_bytes());
+                self.add(row.to_le_bytes());
+            }
+            _ => return false,
+        }
+        for fact in [source.transaction, source.database, source.table] {
+            self.add(fact.map_or("", Json::raw));
+        }
+        true
+    }
+
+    fn add_row(&mut self, image: Image, format: Format) -> Result<(), Malformed> {
+        for part in image.parts() {
+            if format != Format::DebeziumFlat {
+                self.add(part.json.raw());
+                continue;
+            }
+            // What flattening adds has the connector's clock.
+            for member in part.json.members() {
+                let (name, value) = member?;
+                if !name.starts_with("__") {
+                    self.add(value.raw());
+                }
+            }
+        }
+        self.add("");
+        Ok(())
+    }
+
+    fn hash(&self) -> u128 {
+        xxh3_128(&self.0)
+    }
+}

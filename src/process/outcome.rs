@@ -1,0 +1,136 @@
+//! What a record can become, and why one cannot be stored.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::route::BadRoute;
+use crate::encode::{BadRecord, TRUNCATED};
+use crate::format::Passed;
+use crate::schema::Alteration;
+use crate::sql::TableName;
+
+#[derive(Debug)]
+pub enum Outcome {
+    /// This many rows were appended. A record has none if it only deletes from a missing table.
+    Rows(usize),
+    /// The record rightly gives no row.
+    Passed(Passed),
+    Duplicate,
+    /// The table's rows that meet the SQL condition are to be deleted before reading goes on.
+    Truncate {
+        table: TableName,
+        condition: String,
+    },
+    /// The record's table has no plan yet. It is to be inspected, or created.
+    NeedsTable(TableName),
+    NeedsAlter(Arc<Alteration>),
+    /// The partition's dedup window cannot grow, so the record has not been judged.
+    NeedsMemory,
+    Rejected(Box<Rejected>),
+}
+
+#[derive(Debug)]
+pub struct Rejected {
+    pub rejection: Rejection,
+    /// `None` if the record's route gives no table.
+    pub table: Option<TableName>,
+}
+
+/// Why a record cannot be stored. `Display` gives the cause, and [`hint`](Self::hint) the cure.
+#[derive(Clone, Debug)]
+pub enum Rejection {
+    Misfit(Box<BadRecord>),
+    Unroutable(BadRoute),
+    Constraint {
+        name: Arc<str>,
+        table: Arc<str>,
+    },
+    /// The server gave this error when it tried the constraints on the record.
+    Uncheckable(Arc<str>),
+    /// The record lacks what `WEIR_DEDUP_BY` names.
+    NoIdentity {
+        by: Arc<str>,
+        is_truncate: bool,
+    },
+    /// The record fits, but the operator has named it.
+    Skipped,
+    /// The record is a truncate that fits, but it is skipped or its reader can only insert.
+    UnappliedTruncate,
+}
+
+impl Outcome {
+    #[cold]
+    pub(super) fn rejected(rejection: Rejection, table: Option<TableName>) -> Self {
+        Self::Rejected(Box::new(Rejected { rejection, table }))
+    }
+
+    /// Why a reader that can only insert, and has the record's plan, cannot take the record.
+    pub fn into_rejection(self) -> Option<Rejection> {
+        match self {
+            Self::Rejected(rejected) => Some(rejected.rejection),
+            Self::Truncate { .. } => Some(Rejection::UnappliedTruncate),
+            _ => None,
+        }
+    }
+}
+
+impl Rejection {
+    /// A short imperative clause, or nothing if only setting the record aside can help.
+    pub fn hint(&self) -> String {
+        match self {
+            Self::Misfit(bad) => bad.hint().into(),
+            Self::Unroutable(bad) => bad.hint(),
+            Self::Constraint { .. } | Self::Uncheckable(_) => "Change the constraint".into(),
+            Self::NoIdentity { .. } => "Set WEIR_DEDUP_BY to something that every event has".into(),
+            Self::Skipped | Self::UnappliedTruncate => String::new(),
+        }
+    }
+
+    /// Whether the hint is a change to the table, which needs no restart.
+    pub fn is_cured_by_table(&self) -> bool {
+        match self {
+            Self::Misfit(bad) => bad.is_cured_by_table(),
+            Self::Constraint { .. } | Self::Uncheckable(_) => true,
+            _ => false,
+        }
+    }
+
+    /// Whether a row that is stored later may cure it.
+    pub fn awaits_row(&self) -> bool {
+        matches!(self, Self::Misfit(bad) if bad.awaits_row())
+    }
+
+    /// Whether it is the insert of a key change, whose delete another partition may yet bring.
+    pub fn awaits_other_half(&self) -> bool {
+        matches!(self, Self::Misfit(bad) if bad.awaits_other_half())
+    }
+
+    pub fn is_truncate(&self) -> bool {
+        match self {
+            Self::Misfit(bad) => bad.is_truncate(),
+            Self::Unroutable(bad) => bad.is_truncate(),
+            Self::NoIdentity { is_truncate, .. } => *is_truncate,
+            Self::UnappliedTruncate => true,
+            _ => false,
+        }
+    }
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Misfit(bad) => bad.fmt(f),
+            Self::Unroutable(bad) => bad.fmt(f),
+            Self::Constraint { name, table } => {
+                write!(f, "a row breaks the CHECK constraint {name:?} of {table}")
+            }
+            Self::Uncheckable(error) => write!(f, "a CHECK constraint fails on it. {error}"),
+            Self::NoIdentity { by, .. } => write!(
+                f,
+                "it has no identity by WEIR_DEDUP_BY={by}, so a copy of it would not be noticed"
+            ),
+            Self::Skipped => f.write_str("WEIR_SKIP names it"),
+            Self::UnappliedTruncate => f.write_str(TRUNCATED),
+        }
+    }
+}
