@@ -1,4 +1,7 @@
-//! The fuzz target for the format in `WEIR_FORMAT`. `run` builds and starts it.
+//! The fuzz target for the format in `WEIR_FORMAT`. The script `run` builds and starts it.
+//!
+//! It compiles the decoder and the encoder from their sources. So the library need not export
+//! them, and only this crate is instrumented, while its dependencies are those of the other tests.
 
 #![no_main]
 #![allow(
@@ -7,11 +10,15 @@
     reason = "the rest of weir uses more of these modules"
 )]
 
-#[path = "../../src/format/mod.rs"]
-mod format;
 mod checks;
+#[path = "../../src/columns/mod.rs"]
+mod columns;
 #[path = "../../src/encode/mod.rs"]
 mod encode;
+#[path = "../../src/format/mod.rs"]
+mod format;
+#[path = "../../src/json/mod.rs"]
+mod json;
 #[path = "../../src/record.rs"]
 mod record;
 #[path = "../../src/sql/mod.rs"]
@@ -20,8 +27,8 @@ mod sql;
 use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex};
 
-use format::Format;
 use clap::ValueEnum;
+use format::Format;
 
 static FORMAT: LazyLock<Format> = LazyLock::new(|| {
     let name = std::env::var("WEIR_FORMAT").expect("WEIR_FORMAT must be set");
@@ -31,11 +38,11 @@ static BENCH: LazyLock<Mutex<checks::Bench>> =
     LazyLock::new(|| Mutex::new(checks::Bench::new(encode::Encoder::with_lookups)));
 
 /// Puts the format's fixtures where the fuzzer keeps its inputs.
-fn sow() {
+fn write_seeds() {
     let inputs =
         PathBuf::from(std::env::var_os("WEIR_FUZZ_INPUTS").expect("WEIR_FUZZ_INPUTS must be set"));
     let seeds =
-        checks::seeds(concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/changelogs").as_ref());
+        checks::seeds(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/changelogs").as_ref());
     for (number, seed) in seeds
         .iter()
         .enumerate()
@@ -45,6 +52,6 @@ fn sow() {
     }
 }
 
-libfuzzer_sys::fuzz_target!(init: sow(), |input: &[u8]| {
+libfuzzer_sys::fuzz_target!(init: write_seeds(), |input: &[u8]| {
     BENCH.lock().unwrap().check(&[&[*FORMAT as u8], input].concat());
 });
