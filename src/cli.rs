@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::commands::{self, Outcome};
+use crate::commands::{self, Exit};
 use crate::config::{self, Action, Args, BadSetting, Config};
 use crate::kafka::BadOptions;
 use crate::observe::start_logging;
@@ -54,8 +54,8 @@ fn act(args: Args, environment: &BTreeMap<String, String>) -> Result<ExitCode> {
     let config = |args| Config::new(args, environment);
     let outcome = match args.action.clone().unwrap_or(Action::Run) {
         Action::Run => pipeline::run(config(args)?, runtime.handle()).map(|ending| match ending {
-            Ending::Done => Outcome::Fine,
-            Ending::Blocked => Outcome::Blocked,
+            Ending::Done => Exit::Success,
+            Ending::Blocked => Exit::Blocked,
         }),
         Action::Status { idle: true, .. } => commands::idle(&config(args)?),
         Action::Status { json, .. } => commands::status(&config(args)?, json, runtime.handle()),
@@ -74,10 +74,10 @@ fn act(args: Args, environment: &BTreeMap<String, String>) -> Result<ExitCode> {
     outcome.map(code_of)
 }
 
-fn code_of(outcome: Outcome) -> ExitCode {
+fn code_of(outcome: Exit) -> ExitCode {
     match outcome {
-        Outcome::Fine => ExitCode::SUCCESS,
-        Outcome::Blocked => BLOCKED.into(),
-        Outcome::Faulty => FAILURE.into(),
+        Exit::Success => ExitCode::SUCCESS,
+        Exit::Blocked => BLOCKED.into(),
+        Exit::Failure => FAILURE.into(),
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::Positions;
+use super::GroupOffsets;
 use crate::backfill::{HistoryTable, Load, Need, Tracker, stored_of, topic_with_history};
 use crate::clickhouse::Client;
 use crate::config::Config;
@@ -12,14 +12,17 @@ use crate::observe::{HistoryStatus, Phase};
 use crate::record::Partition;
 
 /// Returns `None` if the group has had no backfill, as far as the settings and the commits suggest.
-pub async fn status(config: &Config, positions: &Positions) -> Result<Option<HistoryStatus>> {
-    let Some(topic) = topic_with_history(config.backfill.topic.as_deref(), &positions.commits)
+pub async fn status(
+    config: &Config,
+    group_offsets: &GroupOffsets,
+) -> Result<Option<HistoryStatus>> {
+    let Some(topic) = topic_with_history(config.backfill.topic.as_deref(), &group_offsets.commits)
     else {
         return Ok(None);
     };
     let clickhouse = Client::new(config.clickhouse.clone());
     let table = HistoryTable::new(&clickhouse, config, topic);
-    let tracker = &mut tracker(config, positions, topic);
+    let tracker = &mut tracker(config, group_offsets, topic);
     if tracker.awaits_load() {
         let topic = topic.to_owned();
         return Ok(Some(HistoryStatus {
@@ -41,14 +44,14 @@ pub async fn status(config: &Config, positions: &Positions) -> Result<Option<His
 pub async fn own_starts(
     config: &Config,
     clickhouse: &Client,
-    positions: &Positions,
+    group_offsets: &GroupOffsets,
     partitions: &[Partition],
 ) -> Result<BTreeMap<i32, i64>> {
     let Some(topic) = partitions.first().map(|it| &*it.topic) else {
         return Ok(BTreeMap::new());
     };
     let table = HistoryTable::new(clickhouse, config, topic);
-    let mut load = named_load(&table, &mut tracker(config, positions, topic)).await?;
+    let mut load = named_load(&table, &mut tracker(config, group_offsets, topic)).await?;
     // A user with no grant on that table has loaded no history.
     let noted = table.last_switch().await.ok().flatten();
     if let (None, Some(Ok(id))) = (&load, noted.and_then(|it| it.load).map(|id| id.parse())) {
@@ -62,9 +65,9 @@ pub async fn own_starts(
         .collect())
 }
 
-fn tracker(config: &Config, positions: &Positions, topic: &str) -> Tracker {
+fn tracker(config: &Config, group_offsets: &GroupOffsets, topic: &str) -> Tracker {
     let mut tracker = Tracker::new(config.backfill.topic.is_some());
-    tracker.observe(&stored_of(&positions.commits, topic));
+    tracker.observe(&stored_of(&group_offsets.commits, topic));
     tracker
 }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::output::{counted, print, say};
-use super::{Outcome, Positions};
+use super::{Exit, GroupOffsets};
 use crate::config::Config;
 use crate::format::looks_like;
 use crate::kafka::{MetadataClient, Reader};
@@ -27,12 +27,12 @@ struct Sample {
     records: usize,
 }
 
-pub fn ddl(config: &Config) -> Result<Outcome> {
+pub fn ddl(config: &Config) -> Result<Exit> {
     let metadata = MetadataClient::new(&config.kafka)?;
-    let positions = Positions::read(&metadata, config)?;
+    let group_offsets = GroupOffsets::read(&metadata, config)?;
     let mut reader = Reader::new(&config.kafka, config.memory.reader / 4)?;
-    let (mut samples, mut faults) = (BTreeMap::new(), positions.absent_topics(config));
-    for (topic, partitions) in positions.by_topic() {
+    let (mut samples, mut faults) = (BTreeMap::new(), group_offsets.absent_topics(config));
+    for (topic, partitions) in group_offsets.by_topic() {
         let route = config.route_of(topic);
         if route.is_of_transactions() {
             say(format!("-- weir creates the table of {topic} by itself"))?;
@@ -52,7 +52,7 @@ pub fn ddl(config: &Config) -> Result<Outcome> {
             fault: None,
         };
         let mut has_table = false;
-        for ranges in both_ends(&positions, partitions, offsets) {
+        for ranges in both_ends(&group_offsets, partitions, offsets) {
             reader.read_ranges(&ranges, |record| {
                 sampling.take(record);
                 Ok(())
@@ -90,21 +90,24 @@ pub fn ddl(config: &Config) -> Result<Outcome> {
         tracing::error!("{fault}");
     }
     Ok(match faults.is_empty() {
-        true => Outcome::Fine,
-        false => Outcome::Faulty,
+        true => Exit::Success,
+        false => Exit::Failure,
     })
 }
 
 /// The oldest records and the newest, since a table must hold both.
 fn both_ends(
-    positions: &Positions,
+    group_offsets: &GroupOffsets,
     partitions: &[Partition],
     offsets: usize,
 ) -> [BTreeMap<Partition, Range<i64>>; 2] {
     let share = offsets.div_ceil(partitions.len()) as i64;
     let (mut oldest, mut newest) = (BTreeMap::new(), BTreeMap::new());
     for partition in partitions {
-        let (start, end) = (positions.beginnings[partition], positions.ends[partition]);
+        let (start, end) = (
+            group_offsets.beginnings[partition],
+            group_offsets.ends[partition],
+        );
         let cut = end.min(start + share);
         oldest.insert(partition.clone(), start..cut);
         newest.insert(partition.clone(), cut.max(end - share)..end);

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::machine::{PartitionState, Request};
 use super::{
-    BatchId, Checkpoint, Command, CommittedOffset, Delivery, InsertResult, Intent, Metadata,
-    Moment, Note, Notice, Offer, Outcome, Range,
+    BatchId, BatchOutcome, Checkpoint, Command, CommittedOffset, Delivery, InsertResult, Intent,
+    Metadata, Moment, Note, Notice, Offer, Range,
 };
 use crate::record::Partition;
 
@@ -35,7 +35,7 @@ pub(super) enum Stage {
         insert: usize,
         renew_at: Moment,
     },
-    Settling(Outcome),
+    Settling(BatchOutcome),
 }
 
 impl Flight {
@@ -66,7 +66,7 @@ impl Flight {
     /// The stage that follows from what is stored so far.
     pub fn next_stage(&self) -> Stage {
         if self.intent.inserts.iter().all(|insert| insert.stored) {
-            Stage::Settling(Outcome::Done)
+            Stage::Settling(BatchOutcome::Done)
         } else {
             Stage::Announcing
         }
@@ -264,7 +264,7 @@ impl Delivery {
             }
             // Nothing was ever written, so no intent need wait and risk its token's window.
             InsertResult::NotWritten if !flight.recovered && flight.nothing_stored() => {
-                flight.stage = Stage::Settling(Outcome::Withdrawn);
+                flight.stage = Stage::Settling(BatchOutcome::Withdrawn);
             }
             InsertResult::NotWritten | InsertResult::Unknown => self.abandon(batch, now),
         }
@@ -284,7 +284,7 @@ impl Delivery {
             .collect()
     }
 
-    fn settlement(&self, flight: &Flight, outcome: Outcome) -> Vec<Checkpoint> {
+    fn settlement(&self, flight: &Flight, outcome: BatchOutcome) -> Vec<Checkpoint> {
         let (carried, others): (Vec<_>, Vec<_>) = flight
             .members()
             .partition(|(partition, _)| self.carries(flight, partition));
@@ -305,7 +305,7 @@ impl Delivery {
         checkpoints.collect()
     }
 
-    fn settled(&mut self, batch: BatchId, outcome: Outcome, now: Moment) {
+    fn settled(&mut self, batch: BatchId, outcome: BatchOutcome, now: Moment) {
         let Some(flight) = self.flights.remove(&batch) else {
             return;
         };
@@ -318,7 +318,7 @@ impl Delivery {
             outcome,
             recovered: flight.recovered,
         }));
-        if outcome == Outcome::Withdrawn {
+        if outcome == BatchOutcome::Withdrawn {
             return self.back_off(&carried, None, now);
         }
         for Checkpoint {

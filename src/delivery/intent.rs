@@ -283,7 +283,7 @@ impl Intent {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Outcome {
+pub enum BatchOutcome {
     /// Every insert is stored: members move to their end.
     Done,
     /// The records are to be read again: members stay at their start.
@@ -304,7 +304,7 @@ pub enum Note {
     /// It stays on the anchor until `members`, which other processes own, have followed.
     Settled {
         batch: BatchId,
-        outcome: Outcome,
+        outcome: BatchOutcome,
         members: Vec<i32>,
     },
 }

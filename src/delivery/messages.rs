@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{
-    BatchId, Doubt, Fingerprint, Insert, Intent, Metadata, Moment, Note, Outcome, Range,
+    BatchId, BatchOutcome, Doubt, Fingerprint, Insert, Intent, Metadata, Moment, Note, Range,
     TargetState,
 };
 use crate::record::Partition;
@@ -123,17 +123,17 @@ pub enum Notice {
     Settled {
         topic: Arc<str>,
         intent: Intent,
-        outcome: Outcome,
+        outcome: BatchOutcome,
         recovered: bool,
     },
     /// It is repeated at every fetch, until the partition gets a [`Command::Read`] or is revoked.
-    Held(Vec<Partition>, Hold),
+    Blocked(Vec<Partition>, BlockCause),
     ForeignMetadata(Partition),
 }
 
 /// Why partitions cannot go on without an operator.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Hold {
+pub enum BlockCause {
     InDoubt {
         batch: BatchId,
         ranges: Vec<Range>,

@@ -99,7 +99,7 @@ fn lists_next_insert(intent: &Intent) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::delivery::{DedupWatermark, Digest, Fingerprint, Insert, Outcome, Range};
+    use crate::delivery::{BatchOutcome, DedupWatermark, Digest, Fingerprint, Insert, Range};
 
     fn intent(number: u64, stores: usize) -> Intent {
         let mark = DedupWatermark {
@@ -155,8 +155,8 @@ mod tests {
         let notes = [
             Note::Anchor(intent(9, 1)),
             member,
-            settled(Outcome::Done),
-            settled(Outcome::Withdrawn),
+            settled(BatchOutcome::Done),
+            settled(BatchOutcome::Withdrawn),
         ];
         let samples: Vec<_> = include_str!("metadata_v1.txt").lines().collect();
         assert_eq!(samples.len(), notes.len());

@@ -36,14 +36,14 @@ mod resolve;
 mod tests;
 
 pub use intent::{
-    BatchId, DedupWatermark, Digest, Fingerprint, Insert, Intent, Note, Outcome, Range, Shard,
+    BatchId, BatchOutcome, DedupWatermark, Digest, Fingerprint, Insert, Intent, Note, Range, Shard,
     StoreState, TargetState,
 };
 pub use judge::{Doubt, Verdict, judge};
 pub use machine::{Delivery, Moment, OwnedPartition, Settings, VERDICT_LIFE};
 pub use messages::{
-    Built, Checkpoint, Command, CommitResult, CommittedOffset, Event, Hold, InsertResult, Notice,
-    Offer, Rebuilt,
+    BlockCause, Built, Checkpoint, Command, CommitResult, CommittedOffset, Event, InsertResult,
+    Notice, Offer, Rebuilt,
 };
 pub use metadata::{METADATA_LIMIT, Metadata};
 pub use remainder::Remainder;

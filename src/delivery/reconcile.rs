@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use super::machine::{PartitionState, Request};
 use super::{
-    Answer, BatchId, Checkpoint, Command, CommittedOffset, Delivery, Hold, Metadata, Moment, Note,
-    Notice, Outcome, Range, Resolution,
+    Answer, BatchId, BatchOutcome, BlockCause, Checkpoint, Command, CommittedOffset, Delivery,
+    Metadata, Moment, Note, Notice, Range, Resolution,
 };
 use crate::record::Partition;
 
 /// The time between fetches for a partition that waits for another process.
 const PEER_INTERVAL: Duration = Duration::from_millis(250);
 /// The time between fetches for a partition that waits for an operator.
-const HOLD_INTERVAL: Duration = Duration::from_secs(5);
+const OPERATOR_INTERVAL: Duration = Duration::from_secs(5);
 
 type CommittedOffsets = BTreeMap<Partition, CommittedOffset>;
 
@@ -81,7 +81,7 @@ impl Delivery {
                 return self.set_state(partition, PartitionState::Clearing(*start));
             }
             (Some(CommittedOffset::Unset { .. }), Some(&last)) => {
-                return self.hold(partition, Hold::OffsetGone { last }, now);
+                return self.block(partition, BlockCause::OffsetGone { last }, now);
             }
             (Some(CommittedOffset::Pending), _) => {
                 return self.set_state(partition, PartitionState::waiting(now + PEER_INTERVAL));
@@ -92,7 +92,7 @@ impl Delivery {
         match (metadata, note_of(seen, partition)) {
             (Metadata::Empty, _) => self.read_from(partition.clone(), offset),
             (Metadata::Unreadable(why), _) => {
-                self.hold(partition, Hold::Unreadable(why.clone()), now);
+                self.block(partition, BlockCause::Unreadable(why.clone()), now);
             }
             (_, None) => {
                 let notice = Notice::ForeignMetadata(partition.clone());
@@ -160,19 +160,19 @@ impl Delivery {
             (Some(Note::Anchor(_)), _) => {
                 return self.wait_for(partition, batch, vec![anchor], now + PEER_INTERVAL);
             }
-            (_, Some(Answer::Applied)) => Outcome::Done,
-            (_, Some(Answer::Resend)) => Outcome::Withdrawn,
+            (_, Some(Answer::Applied)) => BatchOutcome::Done,
+            (_, Some(Answer::Resend)) => BatchOutcome::Withdrawn,
             (_, None) => {
-                self.hold(
+                self.block(
                     partition,
-                    Hold::Orphan {
+                    BlockCause::Orphan {
                         batch,
                         anchor,
                         range,
                     },
                     now,
                 );
-                return self.wait_for(partition, batch, vec![anchor], now + HOLD_INTERVAL);
+                return self.wait_for(partition, batch, vec![anchor], now + OPERATOR_INTERVAL);
             }
         };
         self.set_state(
@@ -199,14 +199,14 @@ impl Delivery {
         );
     }
 
-    fn hold(&mut self, partition: &Partition, hold: Hold, now: Moment) {
-        let notice = Notice::Held(vec![partition.clone()], hold);
+    fn block(&mut self, partition: &Partition, cause: BlockCause, now: Moment) {
+        let notice = Notice::Blocked(vec![partition.clone()], cause);
         self.commands.push_back(Command::Notify(notice));
-        self.set_state(partition, PartitionState::waiting(now + HOLD_INTERVAL));
+        self.set_state(partition, PartitionState::waiting(now + OPERATOR_INTERVAL));
     }
 }
 
-impl Outcome {
+impl BatchOutcome {
     pub(super) fn offset_in(self, range: &Range) -> i64 {
         match self {
             Self::Done => range.end,

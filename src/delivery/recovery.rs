@@ -3,8 +3,8 @@
 use super::flight::{Flight, Stage};
 use super::machine::PartitionState;
 use super::{
-    Answer, BatchId, Built, Command, Delivery, Doubt, Hold, Insert, Intent, Moment, Notice,
-    Outcome, Rebuilt, Resolution, Verdict, judge,
+    Answer, BatchId, BatchOutcome, BlockCause, Built, Command, Delivery, Doubt, Insert, Intent,
+    Moment, Notice, Rebuilt, Resolution, Verdict, judge,
 };
 use crate::record::Partition;
 
@@ -47,9 +47,9 @@ impl Delivery {
         };
         // Only a rebuild can tell whether a rolling intent has tables that it does not list.
         let stage = if intent.inserts.iter().all(|insert| insert.stored) && !intent.is_rolling() {
-            Stage::Settling(Outcome::Done)
+            Stage::Settling(BatchOutcome::Done)
         } else if intent.inserts.iter().enumerate().all(written_nowhere) {
-            Stage::Settling(Outcome::Withdrawn)
+            Stage::Settling(BatchOutcome::Withdrawn)
         } else {
             let rebuild = Command::Rebuild(anchor.topic.clone(), intent.clone());
             self.commands.push_back(rebuild);
@@ -102,13 +102,13 @@ impl Delivery {
             );
         }
         if !doubts.is_empty() {
-            let hold = Hold::InDoubt {
+            let cause = BlockCause::InDoubt {
                 batch,
                 ranges: flight.intent.ranges.clone(),
                 inserts: doubts,
                 is_rolling: flight.intent.is_rolling(),
             };
-            let notice = Notice::Held(self.carried(flight), hold);
+            let notice = Notice::Blocked(self.carried(flight), cause);
             self.commands.push_back(Command::Notify(notice));
             return self.abandon(batch, now);
         }

@@ -9,38 +9,39 @@ pub struct Remainder {
     /// Where the tables that need their rows begin, or `None` if there are none.
     first: Option<Bound<TableName>>,
     /// The table of the dead letters, if they are not stored yet.
-    pub letters: Option<TableName>,
+    pub dead_letters: Option<TableName>,
     /// The table of all the rows, unless the intent is a rolling one or has only dead letters.
     pub sole_table: Option<TableName>,
 }
 
 impl Remainder {
-    /// `letters` is the table that dead letters go to now, which a rolling intent's digest covers.
-    pub fn of(intent: &Intent, letters: TableName) -> Self {
-        let has_letters = (intent.ranges.iter()).any(|range| !range.dead_letters.is_empty());
+    /// `dead_letters` is the table that dead letters go to now, which a rolling intent's digest covers.
+    pub fn of(intent: &Intent, dead_letters: TableName) -> Self {
+        let has_dead_letters = (intent.ranges.iter()).any(|range| !range.dead_letters.is_empty());
         if let (true, Some(last)) = (intent.is_rolling(), intent.inserts.last()) {
-            let is_at_letters = last.table == letters;
+            let is_at_dead_letters = last.table == dead_letters;
             return Self {
-                first: (!is_at_letters).then(|| {
+                first: (!is_at_dead_letters).then(|| {
                     if last.stored {
                         Bound::Excluded(last.table.clone())
                     } else {
                         Bound::Included(last.table.clone())
                     }
                 }),
-                letters: (has_letters && !(is_at_letters && last.stored)).then_some(letters),
+                dead_letters: (has_dead_letters && !(is_at_dead_letters && last.stored))
+                    .then_some(dead_letters),
                 sole_table: None,
             };
         }
-        let (rows, letters) = match &intent.inserts[..] {
-            [letters] if has_letters => (None, Some(letters)),
+        let (rows, dead_letters) = match &intent.inserts[..] {
+            [dead_letters] if has_dead_letters => (None, Some(dead_letters)),
             inserts => (inserts.first(), inserts.get(1)),
         };
-        let [open_rows, open_letters] =
-            [rows, letters].map(|it| it.filter(|it| !it.stored).map(|it| it.table.clone()));
+        let [open_rows, open_dead_letters] =
+            [rows, dead_letters].map(|it| it.filter(|it| !it.stored).map(|it| it.table.clone()));
         Self {
             first: open_rows.map(Bound::Included),
-            letters: open_letters,
+            dead_letters: open_dead_letters,
             sole_table: rows.map(|insert| insert.table.clone()),
         }
     }

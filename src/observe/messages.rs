@@ -3,7 +3,7 @@
 use super::{Blocked, Reason};
 use crate::backfill::Failure;
 use crate::clickhouse::ClickHouseError;
-use crate::delivery::{BatchId, Doubt, Hold, Insert, Range};
+use crate::delivery::{BatchId, BlockCause, Doubt, Insert, Range};
 use crate::process::Rejection;
 use crate::record::{Partition, RecordId};
 use crate::sql::TableName;
@@ -183,12 +183,12 @@ pub fn holding(insert: &str, blocked: Blocked) -> Blocked {
 
 /// `evidence` tells what a table's lineage columns show of a batch.
 pub fn held(
-    hold: &Hold,
+    hold: &BlockCause,
     end: Option<i64>,
     evidence: impl Fn(BatchId, &TableName) -> Option<String>,
 ) -> Blocked {
     match hold {
-        Hold::InDoubt {
+        BlockCause::InDoubt {
             batch,
             ranges,
             inserts,
@@ -205,7 +205,7 @@ pub fn held(
             };
             in_doubt(*batch, ranges, inserts.iter().map(about))
         }
-        Hold::Orphan {
+        BlockCause::Orphan {
             batch,
             anchor,
             range,
@@ -217,8 +217,8 @@ pub fn held(
             let doubts = [(batch.to_string(), "the table".into(), cause)];
             in_doubt(*batch, std::slice::from_ref(range), doubts.into_iter())
         }
-        Hold::OffsetGone { last } => recreated_topic(*last, end),
-        Hold::Unreadable(why) => {
+        BlockCause::OffsetGone { last } => recreated_topic(*last, end),
+        BlockCause::Unreadable(why) => {
             let cause = format!("its commit metadata {why}. It may describe a batch in flight");
             Blocked::new(Reason::NewerFormat, cause).with_hint(
                 "Run the weir that wrote it, or stop weir and reset the group's offset, which \

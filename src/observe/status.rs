@@ -10,7 +10,6 @@ pub struct Status {
     pub group: String,
     pub ready: bool,
     /// The URL in use.
-    #[serde(default)]
     pub clickhouse: String,
     /// The last error that should pass by itself, until it has.
     pub retrying: Option<String>,

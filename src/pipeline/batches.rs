@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use super::driver::Pipeline;
 use super::jobs::{Job, JobId, Report};
 use super::ledger::Origin;
-use crate::delivery::{BatchId, Event, InsertResult, Intent, Moment, Notice, Offer, Outcome};
+use crate::delivery::{BatchId, BatchOutcome, Event, InsertResult, Intent, Moment, Notice, Offer};
 use crate::error::StepError;
 use crate::observe::Blocked;
 use crate::observe::messages;
@@ -265,7 +265,7 @@ impl Pipeline {
             Notice::Settled {
                 topic,
                 intent,
-                outcome: Outcome::Done,
+                outcome: BatchOutcome::Done,
                 recovered,
             } => {
                 self.stored(&topic, &intent, recovered);
@@ -277,7 +277,7 @@ impl Pipeline {
                     intent.batch
                 );
             }
-            Notice::Held(partitions, hold) => {
+            Notice::Blocked(partitions, hold) => {
                 for partition in partitions {
                     let Some(topic) = self.topics.get_mut(&partition.topic) else {
                         continue;

@@ -212,7 +212,7 @@ impl World {
         let is_wanted = |table: &Table| match table {
             _ if self.plan.removal == Some(Removal::LaterTables) && !is_listed(*table) => false,
             Table::Target(_) => remainder.wants(&table.name()),
-            Table::DeadLetters => remainder.letters.is_some(),
+            Table::DeadLetters => remainder.dead_letters.is_some(),
         };
         let tables = Vec::from_iter(self.clickhouse.tables().filter(is_wanted)).into_iter();
         let reachable = self.broker_down_until.max(self.clickhouse.down_until) <= self.now;

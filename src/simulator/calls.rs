@@ -7,7 +7,7 @@ use super::files::{TOPIC, index_of};
 use super::plan::Removal;
 use super::process::{Pid, Task};
 use super::world::{World, WorldEvent};
-use crate::delivery::{Checkpoint, CommitResult, Event, Metadata, Note, Outcome};
+use crate::delivery::{BatchOutcome, Checkpoint, CommitResult, Event, Metadata, Note};
 use crate::record::Partition;
 
 #[derive(Clone, Debug)]
@@ -94,7 +94,7 @@ impl World {
             if self.happens(|rates| rates.anchor_oversized)
                 && let Metadata::Note(Note::Anchor(intent)) = &stored.metadata
             {
-                (self.evidence.lost_anchors).insert(intent.batch, Outcome::Withdrawn);
+                (self.evidence.lost_anchors).insert(intent.batch, BatchOutcome::Withdrawn);
                 fails = true;
                 continue;
             }
@@ -116,8 +116,8 @@ impl World {
         match self.coordinator.note(partition) {
             Some(Note::Anchor(intent)) => self.evidence.announced(intent),
             Some(Note::Settled { outcome, .. }) => self.coverage.hit(match outcome {
-                Outcome::Done => Reached::BatchSplit,
-                Outcome::Withdrawn => Reached::SplitBatchWithdrawn,
+                BatchOutcome::Done => Reached::BatchSplit,
+                BatchOutcome::Withdrawn => Reached::SplitBatchWithdrawn,
             }),
             Some(Note::Member { .. }) | None => {}
         }

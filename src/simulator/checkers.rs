@@ -8,7 +8,9 @@ use super::coordinator::MemberId;
 use super::coverage::Reached;
 use super::log::Kind;
 use super::world::World;
-use crate::delivery::{BatchId, DedupWatermark, Digest, Doubt, Hold, Intent, Outcome, Range};
+use crate::delivery::{
+    BatchId, BatchOutcome, BlockCause, DedupWatermark, Digest, Doubt, Intent, Range,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Violation {
@@ -31,7 +33,7 @@ pub enum Violation {
     #[error("log {0} was committed by a member that does not own it")]
     NotOwned(usize),
     #[error("nothing justifies the stop {0:?}")]
-    NeedlessStop(Box<Hold>),
+    NeedlessBlock(Box<BlockCause>),
     #[error("the run did not converge")]
     NoProgress,
 }
@@ -52,7 +54,7 @@ pub struct Evidence {
     /// The inserts that some stored intent has named as the next to be sent.
     may_have_left: BTreeSet<(BatchId, Table)>,
     /// Batches whose anchor's note was refused or erased, with their true outcome.
-    pub lost_anchors: BTreeMap<BatchId, Outcome>,
+    pub lost_anchors: BTreeMap<BatchId, BatchOutcome>,
     pub tampered_with: BTreeSet<usize>,
     pub inserts_sent: u64,
     /// The backfills that processes have drafted, and the first that one has committed.
@@ -149,10 +151,10 @@ impl World {
     }
 
     /// A stop must have its cause in what really happened, and a gentle run has no cause for any.
-    pub fn check_stop(&mut self, partition: usize, hold: &Hold) -> Checked {
+    pub fn check_block(&mut self, partition: usize, cause: &BlockCause) -> Checked {
         let tampered_with = self.evidence.tampered_with.contains(&partition);
-        let findings = match hold {
-            Hold::InDoubt {
+        let findings = match cause {
+            BlockCause::InDoubt {
                 batch,
                 ranges,
                 inserts,
@@ -168,16 +170,16 @@ impl World {
                     )
                 })
                 .collect(),
-            Hold::Orphan { batch, .. } => {
+            BlockCause::Orphan { batch, .. } => {
                 let is_lost = self.evidence.lost_anchors.contains_key(batch);
-                vec![(Reached::HoldOrphan, is_lost)]
+                vec![(Reached::BlockedOrphan, is_lost)]
             }
-            Hold::OffsetGone { .. } => vec![(Reached::HoldOffsetGone, tampered_with)],
-            Hold::Unreadable(_) => vec![(Reached::HoldUnreadable, tampered_with)],
+            BlockCause::OffsetGone { .. } => vec![(Reached::BlockedOffsetGone, tampered_with)],
+            BlockCause::Unreadable(_) => vec![(Reached::BlockedUnreadable, tampered_with)],
         };
         for (mark, justified) in findings {
             if self.plan.gentle || !justified {
-                return Err(Violation::NeedlessStop(Box::new(hold.clone())));
+                return Err(Violation::NeedlessBlock(Box::new(cause.clone())));
             }
             self.coverage.hit(mark);
         }

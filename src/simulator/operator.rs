@@ -8,12 +8,14 @@ use super::coverage::Reached;
 use super::log::Kind;
 use super::world::{World, WorldEvent};
 use super::{RECEIVE_TIMEOUT, SESSION_TIMEOUT};
-use crate::delivery::{BatchId, Hold, Insert, Intent, Metadata, Note, Outcome, Resolution};
+use crate::delivery::{
+    BatchId, BatchOutcome, BlockCause, Insert, Intent, Metadata, Note, Resolution,
+};
 
 #[derive(Default)]
 pub struct Operator {
     /// The stops that processes report, by partition.
-    pub holds: BTreeMap<usize, Hold>,
+    pub blocked: BTreeMap<usize, BlockCause>,
     /// An answer is never taken out again, since the manual says that leaving it is harmless.
     pub resolutions: Vec<Resolution>,
     pub is_at_work: bool,
@@ -21,8 +23,8 @@ pub struct Operator {
 
 impl Operator {
     pub fn forget(&mut self, settled: BatchId) {
-        (self.holds)
-            .retain(|_, it| !matches!(it, Hold::InDoubt { batch, .. } if *batch == settled));
+        (self.blocked)
+            .retain(|_, it| !matches!(it, BlockCause::InDoubt { batch, .. } if *batch == settled));
     }
 
     fn set(&mut self, subject: &str, answer: &str) {
@@ -36,7 +38,7 @@ impl World {
         for log in &mut self.logs {
             log.gap_accepted_to = log.start;
         }
-        if self.operator.holds.is_empty() {
+        if self.operator.blocked.is_empty() {
             return self.within(3000, WorldEvent::OperatorChecks);
         }
         self.operator.is_at_work = true;
@@ -48,29 +50,29 @@ impl World {
     }
 
     pub fn operator_answers(&mut self) {
-        for (partition, hold) in std::mem::take(&mut self.operator.holds) {
-            match hold {
-                Hold::InDoubt { batch, inserts, .. } => {
+        for (partition, cause) in std::mem::take(&mut self.operator.blocked) {
+            match cause {
+                BlockCause::InDoubt { batch, inserts, .. } => {
                     for (insert, _) in inserts {
                         self.answer_doubt(partition, batch, &insert);
                     }
                 }
-                Hold::Orphan { batch, .. } => {
+                BlockCause::Orphan { batch, .. } => {
                     let (answer, mark) = match self.evidence.lost_anchors[&batch] {
-                        Outcome::Done => ("applied", Reached::OrphanAnsweredApplied),
-                        Outcome::Withdrawn => ("resend", Reached::OrphanAnsweredResend),
+                        BatchOutcome::Done => ("applied", Reached::OrphanAnsweredApplied),
+                        BatchOutcome::Withdrawn => ("resend", Reached::OrphanAnsweredResend),
                     };
                     self.operator.set(&batch.to_string(), answer);
                     self.coverage.hit(mark);
                 }
-                Hold::Unreadable(_) => {
+                BlockCause::Unreadable(_) => {
                     let metadata = &mut self.coordinator.slots[partition].metadata;
                     if let Some(Metadata::Unreadable(_)) = metadata {
                         *metadata = Some(Metadata::Empty);
                     }
                 }
                 // The restart, with the start set, ends it.
-                Hold::OffsetGone { .. } => {}
+                BlockCause::OffsetGone { .. } => {}
             }
         }
         self.operator.is_at_work = false;

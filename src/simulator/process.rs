@@ -11,7 +11,7 @@ use super::world::{World, WorldEvent};
 use super::{LEASE, Millis, SESSION_TIMEOUT, VERDICT_LIFE};
 use crate::backfill::Tracker;
 use crate::delivery::{
-    BatchId, Checkpoint, Command, Delivery, Event, Intent, Moment, Notice, Outcome, Settings,
+    BatchId, BatchOutcome, Checkpoint, Command, Delivery, Event, Intent, Moment, Notice, Settings,
 };
 use crate::record::{Partition, is_position};
 
@@ -269,7 +269,7 @@ impl World {
                 if let Some(tracker) = process.tracker.as_mut().filter(|_| is_position(offset)) {
                     tracker.observe_own(partition.index, offset);
                 }
-                self.operator.holds.remove(&index);
+                self.operator.blocked.remove(&index);
             }
             Command::Halt(partition) => {
                 let index = self.index_of(&partition.topic, partition.index);
@@ -307,7 +307,7 @@ impl World {
                 ..
             } => {
                 self.coverage.hit(match (outcome, intent.inserts.len()) {
-                    (Outcome::Withdrawn, _) => Reached::BatchWithdrawn,
+                    (BatchOutcome::Withdrawn, _) => Reached::BatchWithdrawn,
                     _ if recovered => Reached::BatchRecovered,
                     (_, 0) => Reached::BatchOfNoInserts,
                     _ if intent.ranges.iter().all(|it| it.dead_letters.is_empty()) => {
@@ -317,9 +317,9 @@ impl World {
                 });
                 if intent.is_rolling() && !intent.inserts.is_empty() {
                     self.coverage.hit(match (outcome, recovered) {
-                        (Outcome::Withdrawn, _) => Reached::RollingBatchWithdrawn,
-                        (Outcome::Done, true) => Reached::RollingBatchRecovered,
-                        (Outcome::Done, false) => Reached::RollingBatchDone,
+                        (BatchOutcome::Withdrawn, _) => Reached::RollingBatchWithdrawn,
+                        (BatchOutcome::Done, true) => Reached::RollingBatchRecovered,
+                        (BatchOutcome::Done, false) => Reached::RollingBatchDone,
                     });
                 }
                 if let Some(range) = intent.ranges.iter().find(|it| is_position(it.start)) {
@@ -332,11 +332,11 @@ impl World {
                 }
                 self.operator.forget(intent.batch);
             }
-            Notice::Held(partitions, hold) => {
+            Notice::Blocked(partitions, cause) => {
                 let first = &partitions[0];
                 let index = self.index_of(&first.topic, first.index);
-                self.check_stop(index, &hold)?;
-                self.operator.holds.insert(index, hold);
+                self.check_block(index, &cause)?;
+                self.operator.blocked.insert(index, cause);
             }
             Notice::ForeignMetadata(_) => self.coverage.hit(Reached::ForeignMetadata),
         }

@@ -4,25 +4,25 @@ use anyhow::Result;
 
 use super::Report;
 use crate::backfill::Stored;
-use crate::commands::Positions;
+use crate::commands::GroupOffsets;
 use crate::commands::output::counted;
 use crate::config::Config;
 use crate::delivery::{Metadata, Note};
 use crate::record::RecordId;
 
-pub fn check(report: &mut Report, config: &Config, positions: &Positions) -> Result<()> {
+pub fn check(report: &mut Report, config: &Config, group_offsets: &GroupOffsets) -> Result<()> {
     report.ok(format!("connected to {}", config.kafka.brokers))?;
-    for (topic, partitions) in positions.by_topic() {
+    for (topic, partitions) in group_offsets.by_topic() {
         report.ok(format!(
             "topic {topic} has {}",
             counted(partitions.len(), "partition")
         ))?;
     }
-    for absent in positions.absent_topics(config) {
+    for absent in group_offsets.absent_topics(config) {
         report.fail(format!("{absent}. Create it, or correct WEIR_TOPICS"))?;
     }
     for pattern in &config.topics.patterns {
-        if !positions
+        if !group_offsets
             .by_topic()
             .any(|(topic, _)| pattern.is_match(topic))
         {
@@ -32,10 +32,10 @@ pub fn check(report: &mut Report, config: &Config, positions: &Positions) -> Res
     report.ok(format!(
         "group {:?} has offsets on {} of {}",
         config.kafka.group,
-        positions.commits.len(),
-        counted(positions.partitions.len(), "partition")
+        group_offsets.commits.len(),
+        counted(group_offsets.partitions.len(), "partition")
     ))?;
-    for (partition, commit) in &positions.commits {
+    for (partition, commit) in &group_offsets.commits {
         match Stored::of(commit).metadata {
             Metadata::Note(Note::Anchor(intent)) => report.warn(format!(
                 "batch {} of {} is in flight. weir finishes it, or blocks if it is in doubt",
@@ -50,7 +50,10 @@ pub fn check(report: &mut Report, config: &Config, positions: &Positions) -> Res
             ))?,
             Metadata::Empty | Metadata::Note(_) => {}
         }
-        let (beginning, end) = (positions.beginnings[partition], positions.ends[partition]);
+        let (beginning, end) = (
+            group_offsets.beginnings[partition],
+            group_offsets.ends[partition],
+        );
         let place = RecordId {
             partition: partition.clone(),
             offset: commit.offset,

@@ -8,17 +8,21 @@ use tokio::runtime::Handle;
 
 use super::Report;
 use crate::backfill::{Basis, Content, Listed, Lister, PlanError};
-use crate::commands::Positions;
+use crate::commands::GroupOffsets;
 use crate::commands::output::counted;
 use crate::config::Config;
 
-pub fn check(report: &mut Report, config: &Config, positions: Option<&Positions>) -> Result<()> {
+pub fn check(
+    report: &mut Report,
+    config: &Config,
+    group_offsets: Option<&GroupOffsets>,
+) -> Result<()> {
     let settings = &config.backfill;
     let Some(topic) = &settings.topic else {
         return Ok(());
     };
     report.heading("History")?;
-    if positions.is_some_and(|it| !it.commits.is_empty()) {
+    if group_offsets.is_some_and(|it| !it.commits.is_empty()) {
         return report.ok("the group has offsets, so WEIR_HISTORY is not listed again");
     }
     let lister = Lister {
@@ -57,7 +61,7 @@ pub fn check(report: &mut Report, config: &Config, positions: Option<&Positions>
     }
     let (field, count) = (
         settings.time_field.as_ref(),
-        positions.map(|it| it.partitions.len()),
+        group_offsets.map(|it| it.partitions.len()),
     );
     match count.map(|count| Basis::of(&settings.switch_at, field, &files, count)) {
         Some(Err(error)) => report.fail(error.to_string()),

@@ -14,7 +14,7 @@ use anyhow::Result;
 use self::tables::Tables;
 use self::topics::check_topics;
 use super::output::{counted, say};
-use super::{Outcome, Positions};
+use super::{Exit, GroupOffsets};
 use crate::config::Config;
 use crate::kafka::MetadataClient;
 
@@ -47,14 +47,14 @@ impl Report {
     }
 }
 
-pub async fn check(config: &Config) -> Result<Outcome> {
+pub async fn check(config: &Config) -> Result<Exit> {
     let mut report = Report::default();
     let metadata = MetadataClient::new(&config.kafka)?;
     report.heading("Kafka")?;
-    let positions = match Positions::read(&metadata, config) {
-        Ok(positions) => {
-            group::check(&mut report, config, &positions)?;
-            Some(positions)
+    let group_offsets = match GroupOffsets::read(&metadata, config) {
+        Ok(group_offsets) => {
+            group::check(&mut report, config, &group_offsets)?;
+            Some(group_offsets)
         }
         Err(error) => {
             report.fail(format!("{error:#}"))?;
@@ -63,16 +63,23 @@ pub async fn check(config: &Config) -> Result<Outcome> {
     };
     report.heading("ClickHouse")?;
     if let Some(tables) = Tables::connect(&mut report, config).await? {
-        check_topics(&mut report, config, &tables, &metadata, positions.as_ref()).await?;
+        check_topics(
+            &mut report,
+            config,
+            &tables,
+            &metadata,
+            group_offsets.as_ref(),
+        )
+        .await?;
         clusters::fallback_urls(&mut report, &tables).await?;
     }
-    history::check(&mut report, config, positions.as_ref())?;
+    history::check(&mut report, config, group_offsets.as_ref())?;
     let warnings = counted(report.warnings, "warning");
     if report.failures > 0 {
         let failures = counted(report.failures, "failure");
         say(format!("weir run would not work: {failures}, {warnings}."))?;
-        return Ok(Outcome::Faulty);
+        return Ok(Exit::Failure);
     }
     say(format!("weir run would work: {warnings}."))?;
-    Ok(Outcome::Fine)
+    Ok(Exit::Success)
 }

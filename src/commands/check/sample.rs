@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::Report;
 use crate::batch::{DeadLetterLimit, Sealed, Slice};
 use crate::clickhouse::Client;
-use crate::commands::Positions;
+use crate::commands::GroupOffsets;
 use crate::commands::output::counted;
 use crate::config::{Config, OnError, Start};
 use crate::encode::{Encoder, Plan, TRUNCATED};
@@ -57,17 +57,17 @@ pub struct Records {
 /// topic's only table `exists`, it gets them all, as it does in `weir run`.
 pub fn read(
     config: &Config,
-    (metadata, positions, partitions): (&MetadataClient, &Positions, &[Partition]),
+    (metadata, group_offsets, partitions): (&MetadataClient, &GroupOffsets, &[Partition]),
     (route, exists): (&Route, bool),
 ) -> Result<Records> {
-    let starts = match config.start.filter(|_| positions.commits.is_empty()) {
+    let starts = match config.start.filter(|_| group_offsets.commits.is_empty()) {
         None | Some(Start::Earliest) => Offsets::new(),
-        Some(Start::Latest) => positions.ends.clone(),
+        Some(Start::Latest) => group_offsets.ends.clone(),
         Some(Start::Time(time_ms)) => metadata.offsets_at(partitions, time_ms)?,
     };
-    let held = |partition| positions.beginnings[partition]..positions.ends[partition];
+    let held = |partition| group_offsets.beginnings[partition]..group_offsets.ends[partition];
     let unread = |partition| {
-        let committed = positions.commits.get(partition).map(|it| it.offset);
+        let committed = group_offsets.commits.get(partition).map(|it| it.offset);
         let next = committed.or(starts.get(partition).copied()).unwrap_or(0);
         next.max(held(partition).start)..held(partition).end
     };

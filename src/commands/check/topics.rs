@@ -9,7 +9,7 @@ use super::shape::Forecast;
 use super::tables::Tables;
 use super::{Report, sample};
 use crate::clickhouse::{ClickHouseError, Client, TargetError};
-use crate::commands::Positions;
+use crate::commands::GroupOffsets;
 use crate::config::{Config, OnError};
 use crate::encode::Plan;
 use crate::kafka::{MetadataClient, is_compacted};
@@ -34,13 +34,13 @@ pub async fn check_topics(
     config: &Config,
     tables: &Tables<'_>,
     metadata: &MetadataClient,
-    positions: Option<&Positions>,
+    group_offsets: Option<&GroupOffsets>,
 ) -> Result<()> {
-    let existing: BTreeMap<_, _> = positions.iter().flat_map(|it| it.by_topic()).collect();
+    let existing: BTreeMap<_, _> = group_offsets.iter().flat_map(|it| it.by_topic()).collect();
     let named = config.topics.names.iter().map(String::as_str);
     let topics: BTreeSet<_> = named.chain(existing.keys().copied()).collect();
     let needs_start = config.start.is_none()
-        && positions.is_some_and(|it| it.commits.is_empty() && !it.partitions.is_empty());
+        && group_offsets.is_some_and(|it| it.commits.is_empty() && !it.partitions.is_empty());
     let mut routes: Vec<_> = topics.iter().map(|topic| config.route_of(topic)).collect();
     routes.retain(|route| route.table().is_none());
     if needs_start && !routes.is_empty() {
@@ -59,8 +59,8 @@ pub async fn check_topics(
         letter_tables: BTreeSet::new(),
     };
     for topic in topics {
-        let kafka = positions.zip(existing.get(topic));
-        let kafka = kafka.map(|(positions, partitions)| (metadata, positions, *partitions));
+        let kafka = group_offsets.zip(existing.get(topic));
+        let kafka = kafka.map(|(group_offsets, partitions)| (metadata, group_offsets, *partitions));
         checker.topic(topic, kafka).await?;
     }
     Ok(())
@@ -78,7 +78,7 @@ impl Checker<'_> {
     async fn topic(
         &mut self,
         topic: &str,
-        kafka: Option<(&MetadataClient, &Positions, &[Partition])>,
+        kafka: Option<(&MetadataClient, &GroupOffsets, &[Partition])>,
     ) -> Result<()> {
         let (config, clickhouse) = (self.config, self.tables.clickhouse());
         let route = config.route_of(topic);

@@ -14,14 +14,14 @@ use anyhow::Result;
 
 use self::kafka_table::KafkaTable;
 use self::report::{Level, Report};
-use super::Outcome;
+use super::Exit;
 use super::output::{escape, print};
 use crate::clickhouse::{Client, Connection};
 use crate::config::{Args, BadSetting, Import};
 use crate::sql::TableName;
 use crate::sql::lexer::tokens;
 
-pub async fn import(args: &Args, connection: Connection, request: &Import) -> Result<Outcome> {
+pub async fn import(args: &Args, connection: Connection, request: &Import) -> Result<Exit> {
     let table = table_name(&request.kafka_table, &args.clickhouse_database)?;
     let kafka_table = KafkaTable::read(&Client::new(connection), &table).await?;
     let report = report_on(&kafka_table, args.clickhouse_cluster.as_deref());

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::commands::Outcome;
+use crate::commands::Exit;
 use crate::commands::output::{escape, print, say};
 
 #[derive(Default, Serialize)]
@@ -68,11 +68,11 @@ impl Report {
         }
     }
 
-    pub fn outcome(&self) -> Outcome {
+    pub fn outcome(&self) -> Exit {
         match self.findings.first().map(|worst| worst.level) {
-            Some(Level::Stop) => Outcome::Faulty,
-            Some(Level::Decide) => Outcome::Blocked,
-            Some(Level::Note) | None => Outcome::Fine,
+            Some(Level::Stop) => Exit::Failure,
+            Some(Level::Decide) => Exit::Blocked,
+            Some(Level::Note) | None => Exit::Success,
         }
     }
 
@@ -103,9 +103,9 @@ impl Report {
             say(format!("  {mark:8}{text}"))?;
         }
         match self.outcome() {
-            Outcome::Faulty => print("\nThe table cannot be switched as it is."),
-            Outcome::Blocked => print("\nSee to each line marked `decide` before the first step."),
-            Outcome::Fine => Ok(()),
+            Exit::Failure => print("\nThe table cannot be switched as it is."),
+            Exit::Blocked => print("\nSee to each line marked `decide` before the first step."),
+            Exit::Success => Ok(()),
         }
     }
 }

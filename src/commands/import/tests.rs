@@ -90,7 +90,7 @@ fn keeper_offsets_and_clusters_get_their_own_steps() {
         Vec::from_iter(steps.flat_map(|step| step.sql.clone()))
     };
     let report = report_on(&kafka_table, Some("c"));
-    assert_eq!(report.outcome(), Outcome::Blocked);
+    assert_eq!(report.outcome(), Exit::Blocked);
     for steps in [&report.switch, &report.way_back] {
         assert!(steps.iter().any(|step| step.text.contains("Keeper")));
     }

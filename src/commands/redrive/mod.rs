@@ -28,13 +28,13 @@ use serde::Deserialize;
 use self::topic::Redrive;
 use super::dead_letters::{DeadLetterTable, Journal};
 use super::output::{escape, say};
-use super::{Outcome, kafka_failure};
+use super::{Exit, kafka_failure};
 use crate::clickhouse::{Client, TargetError};
 use crate::config::Config;
 use crate::kafka::MetadataClient;
 use crate::sql::quote_text;
 
-pub async fn redrive(config: &Config) -> Result<Outcome> {
+pub async fn redrive(config: &Config) -> Result<Exit> {
     let clickhouse = Client::new(config.clickhouse.clone());
     clickhouse
         .ping()
@@ -46,7 +46,7 @@ pub async fn redrive(config: &Config) -> Result<Outcome> {
         worst = worst.max(outcome.unwrap_or_else(|error| {
             let error = escape(&format!("{error:#}"));
             tracing::error!("cannot redrive {topic}: {error}. Running weir redrive again is safe");
-            Some(Outcome::Faulty)
+            Some(Exit::Failure)
         }));
     }
     if worst.is_none() {
@@ -55,15 +55,11 @@ pub async fn redrive(config: &Config) -> Result<Outcome> {
             config.kafka.group
         ))?;
     }
-    Ok(worst.unwrap_or(Outcome::Fine))
+    Ok(worst.unwrap_or(Exit::Success))
 }
 
 /// `None` if there was nothing to do.
-async fn redrive_topic(
-    clickhouse: &Client,
-    config: &Config,
-    topic: &str,
-) -> Result<Option<Outcome>> {
+async fn redrive_topic(clickhouse: &Client, config: &Config, topic: &str) -> Result<Option<Exit>> {
     let Some(letters) = DeadLetterTable::open(clickhouse, config, topic).await? else {
         return Ok(None);
     };

@@ -9,7 +9,7 @@ use super::lease::send;
 use super::next_batch::{NextBatch, next_batch, unusable};
 use crate::clickhouse::await_earlier_attempts;
 use crate::clickhouse::{ClickHouseError, Client};
-use crate::commands::Outcome;
+use crate::commands::Exit;
 use crate::commands::dead_letters::journal::{
     EntryState, Journal, JournalEntry, JournalHead, RedriveIntent, is_overtaken,
 };
@@ -77,7 +77,7 @@ impl<'a> Redrive<'a> {
     }
 
     /// `None` if there was nothing to do.
-    pub async fn run(mut self) -> Result<Option<Outcome>> {
+    pub async fn run(mut self) -> Result<Option<Exit>> {
         let has_work = self.journal.head().await?.unfinished().is_some()
             || !self.next_page().await?.is_empty();
         let stop = if has_work {
@@ -106,9 +106,9 @@ impl<'a> Redrive<'a> {
         }
         let is_blocked = stop.is_some() || self.refused > 0;
         Ok(Some(if is_blocked {
-            Outcome::Blocked
+            Exit::Blocked
         } else {
-            Outcome::Fine
+            Exit::Success
         }))
     }
 

@@ -3,28 +3,28 @@
 use anyhow::{Context, Result, ensure};
 
 use crate::commands::output::{counted, say};
-use crate::commands::{Outcome, Positions, kafka_failure};
+use crate::commands::{Exit, GroupOffsets, kafka_failure};
 use crate::config::Config;
 use crate::delivery::Metadata;
 use crate::kafka::MetadataClient;
 
-pub fn idle(config: &Config) -> Result<Outcome> {
+pub fn idle(config: &Config) -> Result<Exit> {
     let (metadata, group) = (MetadataClient::new(&config.kafka)?, &config.kafka.group);
     // The members come first, since one of them could still begin a batch.
     let state = (metadata.group_state(group)).with_context(|| kafka_failure(config))?;
-    let positions = Positions::read(&metadata, config)?;
+    let group_offsets = GroupOffsets::read(&metadata, config)?;
     ensure!(
-        !positions.partitions.is_empty(),
+        !group_offsets.partitions.is_empty(),
         "no topic matches WEIR_TOPICS"
     );
     // A backfill's bookmark counts as unreadable here, since no other consumer could go on from it.
-    let in_batches = positions.commits.values().filter(|commit| {
+    let in_batches = group_offsets.commits.values().filter(|commit| {
         let metadata = Metadata::decode(&commit.metadata);
         matches!(metadata, Metadata::Note(_) | Metadata::Unreadable(_))
     });
     let is_empty = match &state {
         Some((name, _)) => name == "Empty",
-        None => positions.commits.is_empty(),
+        None => group_offsets.commits.is_empty(),
     };
     let obstacle = match (state, in_batches.count()) {
         (Some((_, members @ 1..)), _) => format!("still has {}", counted(members, "member")),
@@ -40,12 +40,12 @@ pub fn idle(config: &Config) -> Result<Outcome> {
         _ => {
             say(format!(
                 "Group {group:?} has no member and no batch in flight, and offsets on {} of {}.",
-                positions.commits.len(),
-                counted(positions.partitions.len(), "partition")
+                group_offsets.commits.len(),
+                counted(group_offsets.partitions.len(), "partition")
             ))?;
-            return Ok(Outcome::Fine);
+            return Ok(Exit::Success);
         }
     };
     say(format!("Group {group:?} {obstacle}."))?;
-    Ok(Outcome::Blocked)
+    Ok(Exit::Blocked)
 }

@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 pub use self::idle::idle;
 pub use self::running::health;
 use super::output::{counted, print, say, say_table};
-use super::{Outcome, Positions};
+use super::{Exit, GroupOffsets};
 use crate::backfill::Stored;
 use crate::config::Config;
 use crate::delivery::{self, BatchId, Intent, Metadata, Note};
@@ -83,13 +83,13 @@ struct InsertReport {
     stored: bool,
 }
 
-pub fn status(config: &Config, json: bool, runtime: &Handle) -> Result<Outcome> {
-    let positions = Positions::read(&MetadataClient::new(&config.kafka)?, config)?;
-    for absent in positions.absent_topics(config) {
+pub fn status(config: &Config, json: bool, runtime: &Handle) -> Result<Exit> {
+    let group_offsets = GroupOffsets::read(&MetadataClient::new(&config.kafka)?, config)?;
+    for absent in group_offsets.absent_topics(config) {
         tracing::warn!("{absent}");
     }
     ensure!(
-        !positions.partitions.is_empty(),
+        !group_offsets.partitions.is_empty(),
         "no topic matches WEIR_TOPICS"
     );
     let mut report = Report {
@@ -97,17 +97,17 @@ pub fn status(config: &Config, json: bool, runtime: &Handle) -> Result<Outcome> 
         running: None,
         partitions: Vec::new(),
         batches: Vec::new(),
-        history: (runtime.block_on(super::backfill::status(config, &positions)))
+        history: (runtime.block_on(super::backfill::status(config, &group_offsets)))
             .inspect_err(|error| tracing::warn!("the history load is not shown: {error:#}"))
             .unwrap_or_default(),
     };
-    for partition in &positions.partitions {
-        report.add(partition, &positions);
+    for partition in &group_offsets.partitions {
+        report.add(partition, &group_offsets);
     }
     let asked = running_weir(config).map(|(address, status)| report.add_running(address, status));
     if json {
         print(&serde_json::to_string_pretty(&report)?)?;
-        return Ok(Outcome::Fine);
+        return Ok(Exit::Success);
     }
     report.say()?;
     if let Err(why) = asked {
@@ -115,7 +115,7 @@ pub fn status(config: &Config, json: bool, runtime: &Handle) -> Result<Outcome> 
             "Only a running weir knows what is blocked, and {why}."
         ))?;
     }
-    Ok(Outcome::Fine)
+    Ok(Exit::Success)
 }
 
 /// Asks the running weir for its status. The error completes a sentence.
@@ -133,10 +133,13 @@ fn running_weir(config: &Config) -> Result<(SocketAddr, Status), String> {
 }
 
 impl<'a> Report<'a> {
-    fn add(&mut self, partition: &'a Partition, positions: &Positions) {
-        let commit = positions.commits.get(partition);
+    fn add(&mut self, partition: &'a Partition, group_offsets: &GroupOffsets) {
+        let commit = group_offsets.commits.get(partition);
         let committed = commit.map(|commit| commit.offset);
-        let (beginning, end) = (positions.beginnings[partition], positions.ends[partition]);
+        let (beginning, end) = (
+            group_offsets.beginnings[partition],
+            group_offsets.ends[partition],
+        );
         let metadata = commit.map_or(Metadata::Empty, |it| Stored::of(it).metadata);
         let (kind, batch, said) = match &metadata {
             Metadata::Empty => ("none", None, None),
@@ -287,8 +290,8 @@ fn describe(note: &Note) -> String {
             outcome, members, ..
         } => {
             let outcome = match outcome {
-                delivery::Outcome::Done => "stored",
-                delivery::Outcome::Withdrawn => "withdrawn",
+                delivery::BatchOutcome::Done => "stored",
+                delivery::BatchOutcome::Withdrawn => "withdrawn",
             };
             format!("{outcome}, and waits for partitions {members:?} to follow")
         }

@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow, ensure};
 use reqwest::blocking::Client;
 use reqwest::redirect::Policy;
 
-use crate::commands::Outcome;
+use crate::commands::Exit;
 use crate::commands::output::say;
 use crate::config::{BadSetting, Listen};
 
@@ -17,12 +17,12 @@ const MAX_ANSWER_BYTES: u64 = 64 << 20;
 pub const NO_PORT: &str = "WEIR_HTTP_ADDR names no port to ask";
 
 /// A container's image may have no HTTP client, so its probe runs this.
-pub fn health(listen: Option<Listen>) -> Result<Outcome> {
+pub fn health(listen: Option<Listen>) -> Result<Exit> {
     let address = address(listen).ok_or_else(|| BadSetting(NO_PORT.into()))?;
     get(address, "/healthz")
         .map_err(|error| anyhow!("no healthy weir is at {address} ({error})"))?;
     say("ok")?;
-    Ok(Outcome::Fine)
+    Ok(Exit::Success)
 }
 
 pub fn address(listen: Option<Listen>) -> Option<SocketAddr> {

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::scope::{Kept, Scope};
 use super::stored::{Found, Letter};
-use crate::commands::Outcome;
+use crate::commands::Exit;
 use crate::commands::output::{counted, say};
 use crate::sql::TableName;
 
@@ -167,7 +167,7 @@ impl Findings {
         }
     }
 
-    pub fn say(mut self, topic: &str, table: &TableName) -> Result<Outcome> {
+    pub fn say(mut self, topic: &str, table: &TableName) -> Result<Exit> {
         let keeps_none = |scope: &Scope| scope.kept == Kept::PerhapsNone;
         let missing = match self.missing.offsets {
             0 if !self.scopes.is_empty() && self.scopes.iter().all(keeps_none) => {
@@ -202,8 +202,8 @@ impl Findings {
         Ok(
             match self.missing.offsets + self.doubled.offsets + self.stray.offsets + self.unaudited
             {
-                0 => Outcome::Fine,
-                _ => Outcome::Faulty,
+                0 => Exit::Success,
+                _ => Exit::Failure,
             },
         )
     }

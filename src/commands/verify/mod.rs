@@ -14,7 +14,7 @@ use self::findings::{Expected, Findings};
 use self::stored::Stored;
 use self::targets::Targets;
 use super::output::say;
-use super::{Outcome, Positions};
+use super::{Exit, GroupOffsets};
 use crate::backfill::Stored as Commit;
 use crate::clickhouse::Client;
 use crate::config::{AuditStart, BadSetting, Config};
@@ -36,16 +36,16 @@ struct Audit<'a> {
     from: &'a AuditStart,
     clickhouse: Client,
     metadata: MetadataClient,
-    positions: Positions,
+    group_offsets: GroupOffsets,
 }
 
-pub async fn verify(config: &Config, from: &AuditStart) -> Result<Outcome> {
+pub async fn verify(config: &Config, from: &AuditStart) -> Result<Exit> {
     let metadata = MetadataClient::new(&config.kafka)?;
-    let positions = Positions::read(&metadata, config)?;
+    let group_offsets = GroupOffsets::read(&metadata, config)?;
     if let AuditStart::Records(places) = from
         && let Some(place) = places
             .iter()
-            .find(|it| !positions.ends.contains_key(&it.partition))
+            .find(|it| !group_offsets.ends.contains_key(&it.partition))
     {
         let reason = format!("--from cannot be {place}: WEIR_TOPICS has no such partition");
         return Err(BadSetting(reason).into());
@@ -55,17 +55,17 @@ pub async fn verify(config: &Config, from: &AuditStart) -> Result<Outcome> {
         .ping()
         .await
         .with_context(|| config.clickhouse.url.clone())?;
-    let mut outcome = Outcome::Fine;
-    for absent in positions.absent_topics(config) {
+    let mut outcome = Exit::Success;
+    for absent in group_offsets.absent_topics(config) {
         say(format!("Not audited: {absent}."))?;
-        outcome = Outcome::Faulty;
+        outcome = Exit::Failure;
     }
     ensure!(
-        !positions.partitions.is_empty(),
+        !group_offsets.partitions.is_empty(),
         "no topic matches WEIR_TOPICS"
     );
     ensure!(
-        !positions.commits.is_empty(),
+        !group_offsets.commits.is_empty(),
         "group {:?} has no offsets on these topics, so there is nothing to audit. Check WEIR_GROUP",
         config.kafka.group
     );
@@ -74,14 +74,14 @@ pub async fn verify(config: &Config, from: &AuditStart) -> Result<Outcome> {
         from,
         clickhouse,
         metadata,
-        positions,
+        group_offsets,
     };
-    for (topic, partitions) in audit.positions.by_topic() {
+    for (topic, partitions) in audit.group_offsets.by_topic() {
         outcome = outcome.max(match audit.topic(topic, partitions).await {
             Ok(findings) => findings.say(topic, &config.route_of(topic).name())?,
             Err(error) => {
                 say(format!("{topic} is not audited: {error:#}."))?;
-                Outcome::Faulty
+                Exit::Failure
             }
         });
     }
@@ -140,12 +140,16 @@ impl Audit<'_> {
                 .map(|it| (it.partition.clone(), it.offset))
                 .collect(),
         };
-        let own_starts =
-            super::backfill::own_starts(self.config, &self.clickhouse, &self.positions, partitions)
-                .await?;
+        let own_starts = super::backfill::own_starts(
+            self.config,
+            &self.clickhouse,
+            &self.group_offsets,
+            partitions,
+        )
+        .await?;
         let mut ranges = Ranges::new();
         for partition in partitions {
-            let Some(commit) = self.positions.commits.get(partition) else {
+            let Some(commit) = self.group_offsets.commits.get(partition) else {
                 findings.note(format!(
                     "{partition} has no committed offset, and is not audited"
                 ));
@@ -154,14 +158,15 @@ impl Audit<'_> {
             if let Metadata::Unreadable(why) = Commit::of(commit).metadata {
                 bail!("the commit metadata of {partition} {why}");
             }
-            let (committed, end) = (commit.offset, self.positions.ends[partition]);
+            let (committed, end) = (commit.offset, self.group_offsets.ends[partition]);
             ensure!(
                 committed <= end,
                 "{partition} ends at offset {end}, before the committed offset {committed}, so it \
                  was truncated or recreated"
             );
             let first_row = first_rows.get(&partition.index).copied();
-            let earliest = self.positions.beginnings[partition].min(first_row.unwrap_or(i64::MAX));
+            let earliest =
+                self.group_offsets.beginnings[partition].min(first_row.unwrap_or(i64::MAX));
             let start = match self.from {
                 AuditStart::FirstRow => first_row.unwrap_or(committed),
                 _ => chosen.get(partition).copied().unwrap_or(earliest),

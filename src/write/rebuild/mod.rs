@@ -215,7 +215,7 @@ impl<'a> Rebuild<'a> {
                 Lineage::of(&target.table).filter(|_| !is_from_files),
             ));
         }
-        if let Some(table) = &self.scope.remainder.letters {
+        if let Some(table) = &self.scope.remainder.dead_letters {
             let found = self.inspector.dead_letter_table(table).await;
             let found = found.map_err(|error| self.scope.blame(table, error.into()))?;
             let insert = self

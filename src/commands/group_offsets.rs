@@ -1,0 +1,49 @@
+//! Where the group and its topics stand in Kafka.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+
+use super::kafka_failure;
+use crate::config::Config;
+use crate::kafka::{Commit, MetadataClient, Offsets};
+use crate::record::Partition;
+
+pub struct GroupOffsets {
+    pub partitions: Vec<Partition>,
+    pub commits: BTreeMap<Partition, Commit>,
+    pub beginnings: Offsets,
+    pub ends: Offsets,
+}
+
+impl GroupOffsets {
+    /// The ends are read last, so that a running weir's commits are never past them.
+    pub fn read(metadata: &MetadataClient, config: &Config) -> Result<Self> {
+        let read = || -> Result<Self> {
+            let partitions = metadata.partitions(&config.topics)?;
+            Ok(Self {
+                commits: metadata.committed(&partitions)?,
+                beginnings: metadata.beginnings(&partitions)?,
+                ends: metadata.ends(&partitions)?,
+                partitions,
+            })
+        };
+        read().with_context(|| kafka_failure(config))
+    }
+
+    pub fn by_topic(&self) -> impl Iterator<Item = (&str, &[Partition])> {
+        let topics = self
+            .partitions
+            .chunk_by(|one, next| one.topic == next.topic);
+        topics.map(|partitions| (&*partitions[0].topic, partitions))
+    }
+
+    /// One sentence for each name in `WEIR_TOPICS` that Kafka does not list.
+    pub fn absent_topics(&self, config: &Config) -> Vec<String> {
+        let names = config.topics.names.iter();
+        names
+            .filter(|name| !self.by_topic().any(|(topic, _)| topic == *name))
+            .map(|name| format!("topic {name} does not exist, or this user cannot see it"))
+            .collect()
+    }
+}
