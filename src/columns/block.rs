@@ -82,7 +82,8 @@ impl BlockWriter {
     }
 }
 
-/// Walks a block that weir wrote itself.
+/// Walks a block that weir wrote itself, so it panics on a malformed one. It holds the unread
+/// bytes.
 pub struct BlockReader<'a>(pub &'a [u8]);
 
 impl<'a> BlockReader<'a> {
@@ -110,7 +111,7 @@ impl<'a> BlockReader<'a> {
         }
     }
 
-    /// Gives the number of elements.
+    /// Reads the offsets of `count` arrays, and returns the number of their elements.
     pub fn offsets(&mut self, count: usize) -> usize {
         self.take(8 * count)
             .last_chunk()

@@ -1,23 +1,23 @@
 //! One stream of a column's bytes, kept in pages.
 //!
-//! One growing `Vec` would leave holes of every size, and glibc grows a block in the arena of the
-//! thread that first made it. Every thread's arena then came to hold the peak of a batch. Pages are
-//! alike, and come from the arena of the thread that writes them.
+//! One growing `Vec` would leave holes of every size in the heap. glibc also grows an allocation in
+//! the arena of the thread that first made it, so every thread's arena would come to hold the peak
+//! of a batch. Pages all have one size, and come from the arena of the thread that writes them.
 
 use std::mem;
 
 const PAGE_BYTES: usize = 64 << 10;
-/// Below it a buffer grows as a `Vec` does, since a table may have thousands that stay small.
+/// A smaller buffer grows as a `Vec` does, since a table may have thousands that stay small.
 const MIN_MANAGED_BYTES: usize = PAGE_BYTES / 128;
-/// A short string is copied in a fixed size, and then cut.
+/// A writer may append this many bytes and then truncate, because a fixed-size copy is faster.
 const OVERSHOOT: usize = 64;
 
-/// No record's bytes span two pages.
+/// The bytes of one record never span two pages.
 #[derive(Clone, Debug, Default)]
 pub struct Buffer {
-    /// The open page.
+    /// The open page, to which writers append.
     pub data: Vec<u8>,
-    /// Its length after the last whole record.
+    /// The length of the open page after the last complete record.
     kept: usize,
     full: Vec<Vec<u8>>,
 }
@@ -31,7 +31,7 @@ impl Buffer {
         self.full.into_iter().chain([self.data])
     }
 
-    /// Ends a record, and gives the bytes that it has added.
+    /// Ends a record, and returns the number of bytes that it added.
     #[inline]
     pub fn keep(&mut self) -> usize {
         let added = self.data.len() - self.kept;
@@ -43,13 +43,13 @@ impl Buffer {
         added
     }
 
-    /// Also frees what a huge refused record made it grow to.
+    /// Removes the unfinished record, and frees the memory that a huge one has taken.
     pub fn roll_back(&mut self) {
         self.data.truncate(self.kept);
         self.data.shrink_to(self.kept * 2);
     }
 
-    /// Both must be between records.
+    /// Appends another buffer. Neither buffer may have an unfinished record.
     pub fn append(&mut self, later: &Self) {
         for page in later.pages() {
             self.make_room(page.len());
@@ -79,7 +79,8 @@ impl Buffer {
     }
 }
 
-/// Native gives each array the count of all elements up to its end.
+/// These methods are for a buffer of array offsets. Native stores for each array the count of all
+/// elements up to its end.
 impl Buffer {
     #[inline]
     pub fn end_array(&mut self, length: u64) {
@@ -99,7 +100,7 @@ impl Buffer {
         self.element_count() - self.offset_from_end(1)
     }
 
-    /// Makes these arrays follow `elements` others, and gives the new total.
+    /// Shifts the offsets as if `elements` others came before them, and returns the new total.
     pub fn rebase_offsets(&mut self, elements: u64) -> u64 {
         let total = elements + self.element_count();
         if elements > 0 {
@@ -123,11 +124,11 @@ mod tests {
 
     use super::*;
 
-    /// Of any size up to three pages, and mostly small.
+    /// Returns a record that is usually small, and sometimes as large as three pages.
     fn record(rng: &mut fastrand::Rng) -> Vec<u8> {
-        let most = [64, 64, 64, 12, 12].map(|share| PAGE_BYTES / share);
-        let most = most.get(rng.usize(..6)).copied().unwrap_or(3 * PAGE_BYTES);
-        vec![rng.u8(..); rng.usize(..most)]
+        let max = [64, 64, 64, 12, 12].map(|share| PAGE_BYTES / share);
+        let max = max.get(rng.usize(..6)).copied().unwrap_or(3 * PAGE_BYTES);
+        vec![rng.u8(..); rng.usize(..max)]
     }
 
     #[test]
@@ -178,7 +179,7 @@ mod tests {
         }
         assert!(buffer.full.len() > 2);
         assert_eq!(buffer.rebase_offsets(7), 7 + arrays * (arrays - 1) / 2);
-        let ends = (0..arrays).flat_map(|it| (7 + it * (it + 1) / 2).to_le_bytes());
+        let ends = (0..arrays).flat_map(|index| (7 + index * (index + 1) / 2).to_le_bytes());
         assert!(buffer.into_pages().flatten().eq(ends));
     }
 }

@@ -16,7 +16,7 @@ pub struct UnknownZone(pub String);
 #[derive(Default)]
 pub struct NodeCompiler {
     pub server_zone: String,
-    /// For each buffer.
+    /// For each buffer, this says whether it holds array offsets.
     pub holds_offsets: Vec<bool>,
     /// The names of each named tuple and of each list passed to [`Self::names`], by `FieldNames::id`.
     pub name_lists: Vec<Vec<String>>,
@@ -105,7 +105,7 @@ impl NodeCompiler {
         let element = Box::new(self.node(element, path)?);
         Ok(Array {
             offsets,
-            least_element_bytes: element.least_bytes(),
+            min_element_bytes: element.min_bytes(),
             element,
         })
     }

@@ -2,16 +2,16 @@
 
 use rustc_hash::FxHashMap;
 
-/// The keys that one kind of object may have: a row, a named tuple or a Nested element.
+/// The field names that one kind of object may have: a row, a named tuple or a Nested element.
 #[derive(Debug)]
 pub struct FieldNames {
-    /// What goes before an unknown key when it is reported, such as `address.`.
+    /// This prefix, such as `address.`, goes before an unknown field when it is reported.
     pub prefix: String,
-    /// Numbers the lists of one table from 0, so that a decoder can keep state for each.
+    /// The lists of one table are numbered from 0, so that a decoder can keep state for each.
     pub id: usize,
     texts: Vec<String>,
     exact: FxHashMap<String, usize>,
-    /// `None` where two names differ only in letter case.
+    /// The names in lower case. The index is `None` where two names differ only in letter case.
     folded: FxHashMap<String, Option<usize>>,
 }
 
@@ -57,7 +57,7 @@ impl FieldNames {
         *self.folded.get(scratch.as_str())?
     }
 
-    /// The name that the key would fill if its object had no other.
+    /// Finds the name that matches exactly, or else the one that matches when case is ignored.
     pub fn find_either(&self, key: &str) -> Option<usize> {
         self.find(key)
             .or_else(|| self.find_ignoring_case(key, &mut String::new()))

@@ -1,6 +1,7 @@
 //! The integers, counts and strings that the Native and RowBinary formats are made of.
 
-/// The low 1, 2, 4 or 8 bytes. Writing all eight takes neither a branch nor a call to `memcpy`.
+/// Appends the low 1, 2, 4 or 8 bytes. Writing all eight and truncating needs neither a branch nor
+/// a call to `memcpy`.
 #[inline(always)]
 pub fn push_integer(out: &mut Vec<u8>, value: i64, bytes: usize) {
     let end = out.len() + bytes;
@@ -23,7 +24,7 @@ pub fn push_varint(out: &mut Vec<u8>, mut value: usize) {
     out.push(value as u8);
 }
 
-/// A count, and the bytes after it.
+/// Returns the varint at the front, and the bytes after it.
 pub fn split_varint(bytes: &[u8]) -> Option<(usize, &[u8])> {
     let length = bytes.iter().take(9).position(|byte| *byte < 0x80)? + 1;
     let (digits, rest) = bytes.split_at(length);

@@ -1,10 +1,11 @@
-//! A column's type, compiled: how to read each part of a value and which buffer it goes to.
+//! A compiled column type, which says how each part of a value is encoded and into which buffer.
 
 use rustc_hash::FxHashMap;
 
 use super::{BadValue, Buffer, FieldNames, Scalar, Value, push_string};
 
-/// The numbers are indexes into the buffers of `Rows`.
+/// The numbers are indexes into the list of buffers that the [`NodeCompiler`](super::NodeCompiler)
+/// has laid out.
 #[derive(Debug)]
 pub enum ColumnNode {
     Scalar {
@@ -16,7 +17,7 @@ pub enum ColumnNode {
         inner: Box<ColumnNode>,
     },
     Array(Array),
-    /// An array whose element is a tuple of key and value.
+    /// A map is stored as an array whose element is a tuple of key and value.
     Map(Array),
     Tuple {
         elements: Vec<ColumnNode>,
@@ -34,11 +35,11 @@ pub type TypedPaths = FxHashMap<String, ColumnNode>;
 pub struct Array {
     pub offsets: usize,
     pub element: Box<ColumnNode>,
-    pub least_element_bytes: usize,
+    pub min_element_bytes: usize,
 }
 
 impl Array {
-    /// The key and value of a Map's element, or of any array of pairs.
+    /// Returns the key and value nodes of a Map, or of any array of pairs.
     pub fn pair(&self) -> Option<(&ColumnNode, &ColumnNode)> {
         match &*self.element {
             ColumnNode::Tuple { elements, .. } if elements.len() == 2 => {
@@ -50,18 +51,18 @@ impl Array {
 }
 
 impl ColumnNode {
-    /// The size of a value without its text and its elements.
-    pub fn least_bytes(&self) -> usize {
+    /// Returns the size of a value without its text and its elements.
+    pub fn min_bytes(&self) -> usize {
         match self {
             Self::Scalar { scalar, .. } => scalar.bytes(),
-            Self::Nullable { inner, .. } => 1 + inner.least_bytes(),
+            Self::Nullable { inner, .. } => 1 + inner.min_bytes(),
             Self::Array(_) | Self::Map(_) => 8,
-            Self::Tuple { elements, .. } => elements.iter().map(Self::least_bytes).sum(),
+            Self::Tuple { elements, .. } => elements.iter().map(Self::min_bytes).sum(),
             Self::Json { .. } => 3,
         }
     }
 
-    /// Native announces the encoding of each JSON value in a column before any of its data.
+    /// Counts the JSON nodes in this type. Native announces the encoding of each before any data.
     pub fn json_count(&self) -> usize {
         match self {
             Self::Scalar { .. } => 0,
@@ -72,7 +73,7 @@ impl ColumnNode {
         }
     }
 
-    /// The `T` of `Nullable(T)`.
+    /// Returns the `T` of `Nullable(T)`, and any other node as it is.
     pub fn without_null(&self) -> &Self {
         match self {
             Self::Nullable { inner, .. } => inner,
@@ -80,7 +81,7 @@ impl ColumnNode {
         }
     }
 
-    /// The scalar in `T` or `Nullable(T)`.
+    /// Returns the scalar of a `T` or `Nullable(T)`.
     #[inline]
     pub fn scalar(&self) -> Option<&Scalar> {
         match self.without_null() {

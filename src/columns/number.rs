@@ -1,4 +1,4 @@
-//! Exact reading of decimal numbers, never through a float.
+//! Parses decimal numbers exactly, never through a float.
 
 use std::fmt;
 
@@ -17,7 +17,7 @@ pub const POWERS_OF_TEN: [u64; 20] = {
     powers
 };
 
-/// Beyond what the digits of the largest record could cancel.
+/// Exponents are clamped to this, which is more than the digits of the largest record could cancel.
 const MAX_EXPONENT: i64 = 1 << 40;
 
 /// An exact number whose digits fit 64 bits. An integer has no decimals.
@@ -128,7 +128,7 @@ impl<'a> Number<'a> {
         })
     }
 
-    /// The number times ten to the power of `scale`, cut to an integer.
+    /// Returns the number times ten to the power of `scale`, truncated to an integer.
     #[inline]
     pub fn scaled(&self, scale: i64) -> Result<Scaled, BadValue> {
         let kept = (self.whole.len() as i64 + self.exponent + scale).max(0);
@@ -158,7 +158,7 @@ impl<'a> Number<'a> {
         })
     }
 
-    /// Gives a magnitude its sign.
+    /// Applies this number's sign to a magnitude.
     #[inline]
     pub fn signed(&self, magnitude: U256) -> Result<i64, BadValue> {
         let magnitude = i64::try_from(magnitude).map_err(|_| BadValue::OUT_OF_RANGE)?;
@@ -178,28 +178,24 @@ impl<'a> Number<'a> {
 
 const LOST_FRACTION: BadValue = BadValue("its fraction would be lost");
 
-/// An integer or Decimal type: a whole number of units of `10^-scale`.
+/// An integer or Decimal type, which stores a whole number of units of `10^-scale`.
 #[derive(Clone, Debug)]
 pub struct FixedPoint {
     pub bytes: usize,
     pub scale: u32,
-    most_positive: U256,
-    most_negative: U256,
+    max_positive: U256,
+    max_negative: U256,
 }
 
 impl FixedPoint {
     pub fn integer(bytes: usize, signed: bool) -> Self {
-        let most_positive = U256::MAX >> (256 - 8 * bytes as u32 + u32::from(signed));
-        let most_negative = if signed {
-            most_positive + 1
-        } else {
-            U256::ZERO
-        };
+        let max_positive = U256::MAX >> (256 - 8 * bytes as u32 + u32::from(signed));
+        let max_negative = if signed { max_positive + 1 } else { U256::ZERO };
         Self {
             bytes,
             scale: 0,
-            most_positive,
-            most_negative,
+            max_positive,
+            max_negative,
         }
     }
 
@@ -210,29 +206,31 @@ impl FixedPoint {
             19..=38 => 16,
             _ => 32,
         };
-        let most = U256::new(10).pow(precision) - 1;
+        let max = U256::new(10).pow(precision) - 1;
         Self {
             bytes,
             scale,
-            most_positive: most,
-            most_negative: most,
+            max_positive: max,
+            max_negative: max,
         }
     }
 
     pub fn is_signed(&self) -> bool {
-        self.most_negative != 0
+        self.max_negative != 0
     }
 
-    /// `None` leaves the decision to `write`.
+    /// Converts a number to units, if it fits exactly and the type has at most 8 bytes. `None` is
+    /// no error: [`Self::write`] handles the remaining cases.
     #[inline(always)]
     pub fn units(&self, number: ShortDecimal) -> Option<i64> {
         let shift = (self.scale as usize).checked_sub(number.decimals)?;
         let units = number.digits.checked_mul(*POWERS_OF_TEN.get(shift)?)?;
-        let (most, bits) = match number.negative {
-            true => (&self.most_negative, units.wrapping_neg()),
-            false => (&self.most_positive, units),
+        let (max, bits) = if number.negative {
+            (&self.max_negative, units.wrapping_neg())
+        } else {
+            (&self.max_positive, units)
         };
-        (self.bytes <= 8 && units <= most.as_u64()).then_some(bits as i64)
+        (self.bytes <= 8 && units <= max.as_u64()).then_some(bits as i64)
     }
 
     #[inline]
@@ -247,11 +245,12 @@ impl FixedPoint {
     fn write_any_spelling(&self, text: &[u8], out: &mut Vec<u8>) -> Result<(), BadValue> {
         let number = Number::parse(text)?;
         let Scaled { magnitude, exact } = number.scaled(self.scale.into())?;
-        let (most, bits) = match number.negative {
-            true => (self.most_negative, magnitude.wrapping_neg()),
-            false => (self.most_positive, magnitude),
+        let (max, bits) = if number.negative {
+            (self.max_negative, magnitude.wrapping_neg())
+        } else {
+            (self.max_positive, magnitude)
         };
-        if magnitude > most {
+        if magnitude > max {
             return Err(BadValue::OUT_OF_RANGE);
         }
         if !exact {
@@ -268,7 +267,7 @@ impl FixedPoint {
     }
 }
 
-/// The value of 1 to 19 digits, which always fits.
+/// Parses 1 to 19 digits, which always fit 64 bits.
 #[inline]
 pub fn plain_digits(text: &[u8]) -> Option<u64> {
     if text.is_empty() || text.len() > 19 {

@@ -2,7 +2,8 @@
 
 use super::{Buffer, ColumnNode, Scalar, push_varint, split_varint};
 
-/// Reads buffers that weir wrote itself. Each slot has its own, so any may be left out throughout.
+/// Reads values back from buffers that weir wrote itself. Each buffer has its own position, so a
+/// caller may read some columns and ignore the rest.
 pub struct ColumnReader<'a> {
     buffers: &'a [Buffer],
     positions: Vec<BufferPosition<'a>>,
@@ -10,10 +11,10 @@ pub struct ColumnReader<'a> {
 
 #[derive(Clone, Default)]
 struct BufferPosition<'a> {
-    /// Of the page before `next_page`.
+    /// The unread bytes of the page before `next_page`.
     rest: &'a [u8],
     next_page: usize,
-    /// If it holds offsets, the last one that was read.
+    /// The last array offset that was read, if the buffer holds offsets.
     offset: u64,
 }
 
@@ -54,7 +55,9 @@ impl<'a> ColumnReader<'a> {
                 (0..length).for_each(|_| self.next_value(&array.element, out));
             }
             ColumnNode::Tuple { elements, .. } => {
-                elements.iter().for_each(|it| self.next_value(it, out));
+                elements
+                    .iter()
+                    .for_each(|element| self.next_value(element, out));
             }
         }
     }
@@ -65,7 +68,7 @@ impl<'a> ColumnReader<'a> {
         taken
     }
 
-    /// Of the page that has the next value.
+    /// Returns the unread bytes of the page that has the next value.
     fn rest(&mut self, buffer: usize) -> &'a [u8] {
         let position = &mut self.positions[buffer];
         if position.rest.is_empty() {
@@ -77,7 +80,7 @@ impl<'a> ColumnReader<'a> {
     }
 }
 
-/// Takes one RowBinary value off the front. `None` if the bytes hold no whole one.
+/// Takes one RowBinary value off the front. Returns `None` if the bytes hold no complete value.
 pub fn split_value<'a>(node: &ColumnNode, bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     bytes.split_off(..length_of(node, bytes)?)
 }
@@ -115,7 +118,8 @@ fn length_of(node: &ColumnNode, bytes: &[u8]) -> Option<usize> {
     Some(bytes.len() - rest.len())
 }
 
-/// Appends the value at the front of `bytes`, which is known to be whole, and gives the rest.
+/// Appends the RowBinary value at the front of `bytes`, which must be complete, and returns the
+/// rest.
 pub fn append_value<'a>(
     buffers: &mut [Buffer],
     node: &ColumnNode,

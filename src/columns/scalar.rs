@@ -1,4 +1,4 @@
-//! One JSON string, number or boolean to the bytes of one Native value.
+//! The scalar column types, and how one value becomes the Native bytes of each.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -9,6 +9,7 @@ use super::number::{FixedPoint, Number};
 use super::time::{ALL_DAYS, Dates, Durations, Instants};
 use super::{BadValue, Value};
 
+/// A value as a text format spells it. The column's type decides what the text means.
 #[derive(Clone, Copy)]
 pub enum Literal<'a> {
     Text(&'a str),
@@ -37,6 +38,7 @@ impl<'a> Literal<'a> {
     }
 }
 
+/// A column type that has no elements.
 #[derive(Clone, Debug)]
 pub enum Scalar {
     FixedPoint(FixedPoint),
@@ -56,7 +58,7 @@ pub enum Scalar {
 }
 
 impl Scalar {
-    /// The size of every value, or of the shortest String.
+    /// Returns the size of a value. For a String, that is the size of an empty one.
     pub fn bytes(&self) -> usize {
         match self {
             Self::Bool | Self::String => 1,
@@ -139,7 +141,7 @@ impl Scalar {
                 return self.convert(Value::Uuid(uuid), out);
             }
             (_, Value::Bytes(_)) => return Err(BadValue("it is binary")),
-            // So many days show as a count, which would be read as seconds.
+            // Such a date would print as a count of days, which would then be parsed as seconds.
             (Self::Instant(_), Value::Days(days)) if !ALL_DAYS.contains(&days) => {
                 return Err(BadValue::OUT_OF_RANGE);
             }
@@ -168,7 +170,7 @@ impl Scalar {
             (Self::Float32, _) => {
                 out.extend_from_slice(&float(literal, f32::is_infinite)?.to_le_bytes())
             }
-            // ClickHouse cuts a Float32 down too, without rounding.
+            // ClickHouse also truncates a Float32 to a BFloat16, without rounding.
             (Self::BFloat16, _) => {
                 out.extend_from_slice(&float(literal, f32::is_infinite)?.to_le_bytes()[2..])
             }
@@ -202,7 +204,7 @@ impl Scalar {
         Ok(())
     }
 
-    /// For a Kafka key or header, which need not be text.
+    /// Appends bytes that need not be text, such as a Kafka key or header.
     pub fn write_bytes(&self, bytes: &[u8], out: &mut Vec<u8>) -> Result<(), BadValue> {
         match self {
             Self::String => push_string(out, bytes),
@@ -231,7 +233,7 @@ impl Scalar {
 pub struct Enumeration {
     bytes: usize,
     numbers: FxHashMap<String, i16>,
-    /// Sorted by number.
+    /// The members are sorted by number.
     names: Vec<(i16, String)>,
 }
 

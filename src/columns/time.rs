@@ -1,4 +1,4 @@
-//! The date and time types: units, zones and ranges.
+//! The date and time types, with their units, zones and ranges.
 
 use std::ops::RangeInclusive;
 
@@ -10,13 +10,14 @@ use super::scalar::Literal;
 use super::time_text::{self, DAY, EPOCH, WallClock};
 use super::{BadValue, Unit};
 
-/// 0000-01-01 to 9999-12-31.
+/// The days from 0000-01-01 to 9999-12-31, counted from 1970.
 pub const ALL_DAYS: RangeInclusive<i64> = -719_528..=2_932_896;
-/// Too many to be days, or a date such as 20240102 that lacks its quotes.
+/// A number from here on is a Unix time. It is too large to be a count of days, or a date such as
+/// 20240102 that lacks its quotes.
 const MIN_EPOCH_FOR_DATE: u64 = 100_000_000;
 const AMBIGUOUS_DIGITS: BadValue = BadValue("its digits could be a date or a count since 1970");
 
-/// Date and Date32, in days.
+/// The types Date and Date32, which store days since 1970.
 #[derive(Clone, Debug)]
 pub struct Dates {
     pub bytes: usize,
@@ -72,18 +73,19 @@ fn days_of_number(number: &Number) -> Result<i64, BadValue> {
 }
 
 fn whole_days(seconds: i64, is_whole_second: bool) -> Result<i64, BadValue> {
-    match is_whole_second && seconds % DAY == 0 {
-        true => Ok(seconds / DAY),
-        false => Err(BadValue("its time of day would be lost")),
+    if is_whole_second && seconds % DAY == 0 {
+        Ok(seconds / DAY)
+    } else {
+        Err(BadValue("its time of day would be lost"))
     }
 }
 
-/// DateTime and DateTime64, in ticks of `10^-scale` seconds.
+/// The types DateTime and DateTime64, which store ticks of `10^-scale` seconds since 1970.
 #[derive(Clone, Debug)]
 pub struct Instants {
     pub bytes: usize,
     pub scale: u32,
-    /// `None` is UTC.
+    /// `None` means UTC.
     zone: Option<TimeZone>,
     range: RangeInclusive<i64>,
 }
@@ -145,8 +147,8 @@ impl Instants {
         let unit = epoch_scale(number)?;
         let scaled = number.scaled(i64::from(self.scale) - unit)?;
         let mut ticks = number.signed(scaled.magnitude)?;
-        // Dropping digits of the clock's reading moves a time before 1970 away from zero.
-        // ClickHouse cuts a fraction of plain seconds towards zero instead.
+        // Dropping the last digits of a time before 1970 rounds it down, away from zero. Only a
+        // fraction of plain seconds in a DateTime64 is cut towards zero, as ClickHouse cuts it.
         if number.negative && !scaled.exact && (unit > 0 || self.bytes == 4) {
             ticks -= 1;
         }
@@ -182,7 +184,8 @@ impl Instants {
     }
 }
 
-/// A reading that the clocks skip or repeat gives the earlier instant, as in ClickHouse.
+/// Returns the zone's offset at a local time. A time that a clock change skips or repeats gives the
+/// earlier instant, as in ClickHouse.
 fn offset_at(zone: &TimeZone, wall_seconds: i64) -> Result<i64, BadValue> {
     let reading = EPOCH
         .at(0, 0, 0, 0)
@@ -198,7 +201,7 @@ fn offset_at(zone: &TimeZone, wall_seconds: i64) -> Result<i64, BadValue> {
     Ok(offset.seconds().into())
 }
 
-/// The unit of a count since 1970 follows from its size: seconds (0), ms (3), µs (6) or ns (9).
+/// Guesses the unit of a Unix time from its size: seconds (0), ms (3), µs (6) or ns (9).
 fn epoch_scale(number: &Number) -> Result<i64, BadValue> {
     Ok(
         match u64::try_from(number.scaled(0)?.magnitude).unwrap_or(u64::MAX) {
@@ -210,7 +213,7 @@ fn epoch_scale(number: &Number) -> Result<i64, BadValue> {
     )
 }
 
-/// The number in a string, unless the string is better read as a date.
+/// Returns the number in a string, unless the string is better read as a date.
 #[inline]
 fn quoted_number(text: &[u8]) -> Result<Option<Number<'_>>, BadValue> {
     if text.get(4) == Some(&b'-') {
@@ -237,7 +240,7 @@ fn is_year_or_month(text: &[u8]) -> bool {
     matches!(text.len(), 4 | 6) && plain_digits(text).is_some()
 }
 
-/// Time and Time64, in ticks of `10^-scale` seconds.
+/// The types Time and Time64, which store ticks of `10^-scale` seconds.
 #[derive(Clone, Debug)]
 pub struct Durations {
     pub bytes: usize,
@@ -264,8 +267,8 @@ impl Durations {
     }
 
     fn of_ticks(&self, ticks: i64) -> Result<i64, BadValue> {
-        let most = 1000 * 3600 * 10_i64.pow(self.scale) - 1;
-        within(ticks, &(-most..=most))
+        let max = 1000 * 3600 * 10_i64.pow(self.scale) - 1;
+        within(ticks, &(-max..=max))
     }
 }
 

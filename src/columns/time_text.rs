@@ -1,4 +1,4 @@
-//! Dates and times as text, before any column's zone or range applies.
+//! Parses dates and times from text, before any column's zone or range applies.
 
 use jiff::civil::Date;
 
@@ -9,18 +9,18 @@ pub const DAY: i64 = 86_400;
 pub const EPOCH: Date = Date::constant(1970, 1, 1);
 
 pub struct WallClock {
-    /// Since 1970, as if the clock showed UTC.
+    /// The seconds since 1970, as if the clock showed UTC.
     pub seconds: i64,
     pub nanoseconds: u32,
-    /// Seconds east of UTC, if the text says.
+    /// The seconds east of UTC, if the text gives an offset.
     pub offset: Option<i64>,
 }
 
-/// ISO 8601 and its usual relatives, or RFC 2822.
+/// Parses ISO 8601 and its common variants, or RFC 2822.
 #[inline]
 pub fn wall_clock(text: &[u8]) -> Result<WallClock, BadValue> {
-    let mut cursor = TimeParser(text);
-    let Some(written) = cursor.date_and_time() else {
+    let mut parser = TimeParser(text);
+    let Some(written) = parser.date_and_time() else {
         return rfc_2822(text);
     };
     let [year, month, day] = written.date;
@@ -55,21 +55,21 @@ fn rfc_2822(text: &[u8]) -> Result<WallClock, BadValue> {
     })
 }
 
-/// `[-]h:mm:ss[.fraction]`, in nanoseconds.
+/// Parses `[-]h:mm:ss[.fraction]` into nanoseconds.
 pub fn duration(text: &[u8]) -> Result<i64, BadValue> {
     let (negative, rest) = split_sign(text);
-    let mut cursor = TimeParser(rest);
-    let hours = cursor.digits(1, 4).ok_or(BadValue::WRONG_KIND)?;
-    let minutes = cursor.sixtieths().ok_or(BadValue::WRONG_KIND)?;
-    if cursor.0.is_empty() {
+    let mut parser = TimeParser(rest);
+    let hours = parser.digits(1, 4).ok_or(BadValue::WRONG_KIND)?;
+    let minutes = parser.sixtieths().ok_or(BadValue::WRONG_KIND)?;
+    if parser.0.is_empty() {
         // ClickHouse reads 12:30 as minutes and seconds; most producers mean half past twelve.
         return Err(BadValue(
             "it could be hours and minutes or minutes and seconds",
         ));
     }
-    let seconds = cursor.sixtieths().ok_or(BadValue::WRONG_KIND)?;
-    let fraction = cursor.fraction().ok_or(BadValue::WRONG_KIND)?;
-    if !matches!(cursor.0, b"" | b"Z") {
+    let seconds = parser.sixtieths().ok_or(BadValue::WRONG_KIND)?;
+    let fraction = parser.fraction().ok_or(BadValue::WRONG_KIND)?;
+    if !matches!(parser.0, b"" | b"Z") {
         return Err(BadValue::WRONG_KIND);
     }
     let total = (hours * 3600 + minutes * 60 + seconds) * 1_000_000_000 + i64::from(fraction);
@@ -105,7 +105,7 @@ impl TimeParser<'_> {
     #[inline]
     fn usual_date_and_time(&mut self, written: &mut TimeParts) -> bool {
         let pair = |high: u8, low: u8| {
-            let digits = [high, low].map(|it| it.wrapping_sub(b'0'));
+            let digits = [high, low].map(|byte| byte.wrapping_sub(b'0'));
             (digits[0] < 10 && digits[1] < 10).then(|| i64::from(digits[0] * 10 + digits[1]))
         };
         let mut read = || {
@@ -147,19 +147,20 @@ impl TimeParser<'_> {
             [b'0'..=b'9', ..] if is_compact => self.clock(&mut written.time)?,
             _ => false,
         };
-        // A fraction of anything but a second is not read.
+        // Only seconds may have a fraction.
         (has_seconds || !matches!(self.0, [b'.' | b',', ..])).then_some(())
     }
 
-    /// Tells whether the seconds were written.
+    /// Reads a time of day, and returns whether it has seconds.
     fn clock(&mut self, time: &mut [i64; 3]) -> Option<bool> {
         let is_compact = split_digits(self.0).0.len() > 2;
-        let fewest = if is_compact { 2 } else { 1 };
-        time[0] = self.digits(fewest, 2)?;
+        let min = if is_compact { 2 } else { 1 };
+        time[0] = self.digits(min, 2)?;
         for part in &mut time[1..] {
-            let has_more = match is_compact {
-                true => self.0.first().is_some_and(u8::is_ascii_digit),
-                false => self.eat(b":"),
+            let has_more = if is_compact {
+                self.0.first().is_some_and(u8::is_ascii_digit)
+            } else {
+                self.eat(b":")
             };
             if !has_more {
                 return Some(false);
@@ -180,7 +181,7 @@ impl TimeParser<'_> {
         Some((plain_digits(kept)? * POWERS_OF_TEN[9 - kept.len()]) as u32)
     }
 
-    /// Reads to the end of the text.
+    /// Reads a UTC offset, which must end the text.
     fn offset(&mut self) -> Option<i64> {
         self.eat(b" ");
         let utc = [&b"Z"[..], b"z", b"UTC", b"GMT"]
@@ -216,17 +217,17 @@ impl TimeParser<'_> {
             .filter(|count| *count < 60)
     }
 
-    fn digits(&mut self, fewest: usize, most: usize) -> Option<i64> {
+    fn digits(&mut self, min: usize, max: usize) -> Option<i64> {
         let count = self
             .0
             .iter()
-            .take(most)
+            .take(max)
             .take_while(|byte| byte.is_ascii_digit())
             .count();
         let (digits, rest) = self.0.split_at(count);
         self.0 = rest;
         plain_digits(digits)
-            .filter(|_| count >= fewest)
+            .filter(|_| count >= min)
             .map(|value| value as i64)
     }
 

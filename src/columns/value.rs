@@ -9,6 +9,7 @@ use jiff::civil::Date;
 
 use super::ShortDecimal;
 
+/// A value whose type is known. A column converts it to its own type, or refuses it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Value<'a> {
     Null,
@@ -16,14 +17,17 @@ pub enum Value<'a> {
     /// An integer or a decimal of up to 64 bits. `Number` holds any other.
     Decimal(ShortDecimal),
     Text(&'a str),
-    /// Digits, or a word such as `NaN`.
+    /// A number of any size as digits, or a word such as `NaN`.
     Number(&'a str),
     Bytes(&'a [u8]),
     Uuid(uuid::Uuid),
+    /// A date, in days since 1970.
     Days(i64),
+    /// A point in time, as a count since 1970.
     Instant(i64, Unit),
+    /// A time of day, or a length of time.
     Duration(i64, Unit),
-    /// PostgreSQL's date or time after all others, or before them.
+    /// PostgreSQL's `infinity` or `-infinity`, which becomes the last or first time of the column.
     Infinity {
         negative: bool,
     },
@@ -40,7 +44,7 @@ impl Value<'_> {
     }
 }
 
-/// A second's fraction, by its number of digits.
+/// A unit of time. Its value is the number of digits that it has after the second.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
     Seconds = 0,
@@ -55,7 +59,8 @@ impl Unit {
     }
 }
 
-/// A value that its type cannot hold, with the reason if value and type do not show it.
+/// A value does not fit its column's type. The text gives the reason, and is empty if the value and
+/// the type make that obvious.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BadValue(pub &'static str);
 
@@ -64,7 +69,7 @@ impl BadValue {
     pub const OUT_OF_RANGE: Self = Self("it is out of range");
 }
 
-/// The value as text. A date beyond the year 9999 shows as its count.
+/// Prints the value as text. A date beyond the year 9999 prints as its count.
 impl fmt::Display for Value<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let since_1970 = |seconds: i64| {

@@ -29,7 +29,7 @@ impl FromStr for MappedColumn {
     }
 }
 
-/// What a setting may call a column. The earlier name wins.
+/// Returns the names by which a setting may refer to a column, the most specific first.
 pub fn names_of(table: &TableName, column: &str) -> [String; 3] {
     let in_table = format!("{}.{column}", table.name);
     let in_database = format!("{}.{in_table}", table.database);
@@ -46,7 +46,7 @@ pub fn mapped_path<'m>(
     entry.map(|entry| &entry.path)
 }
 
-/// The paths of the mapped slots as a tree, so that what they share is read once.
+/// The paths of the mapped slots, as a tree so that a shared prefix is read once.
 #[derive(Debug, Default)]
 pub struct ColumnMap {
     roots: Vec<(String, Branch)>,
@@ -54,7 +54,7 @@ pub struct ColumnMap {
 
 #[derive(Debug, Default)]
 struct Branch {
-    /// Those whose path ends here.
+    /// The slots whose path ends here.
     slots: Vec<usize>,
     steps: Vec<(Step, Branch)>,
 }
@@ -78,8 +78,8 @@ impl ColumnMap {
         self.roots.iter().map(|(name, _)| name.as_str())
     }
 
-    /// Calls `fill` for each mapped slot whose path the row has, and tells whether there was one.
-    /// A placeholder in a root is the value of every slot under it.
+    /// Calls `fill` for each mapped slot whose path the row has, and returns whether there was one.
+    /// If a root field holds a placeholder, every slot under it gets that placeholder.
     #[inline(never)]
     pub fn visit(
         &self,
@@ -97,9 +97,10 @@ impl ColumnMap {
                 has_match = true;
                 fill(slot, value).map_err(|error| error.in_field(&slots[slot].path.to_string()))
             };
-            match may_have_placeholders && is_placeholder(root.json.raw().as_bytes()) {
-                true => branch.each_slot(&mut |slot| fill(slot, root))?,
-                false => branch.walk(slots, root, &mut fill)?,
+            if may_have_placeholders && is_placeholder(root.json.raw().as_bytes()) {
+                branch.each_slot(&mut |slot| fill(slot, root))?
+            } else {
+                branch.walk(slots, root, &mut fill)?
             }
         }
         Ok(has_match)

@@ -19,7 +19,7 @@ use crate::record::Record;
 pub struct Encoder {
     plan: Arc<Plan>,
     scratch: Scratch,
-    tape: ReaderScratch,
+    reader_scratch: ReaderScratch,
     looks_up: bool,
 }
 
@@ -43,10 +43,10 @@ impl Encoded {
     }
 }
 
-/// How far a record has come.
+/// How much of a record has been written.
 #[derive(Default)]
-struct Progress {
-    /// Objects, or changes.
+struct RecordProgress {
+    /// The number of objects, or of changes.
     items: usize,
     operation: Operation,
     source_time: Option<(i64, Unit)>,
@@ -58,12 +58,12 @@ impl Encoder {
             scratch: Scratch::new(&plan.layout),
             plan,
             looks_up: false,
-            tape: ReaderScratch::default(),
+            reader_scratch: ReaderScratch::default(),
         }
     }
 
-    /// For a caller that completes the rows with a [`Lookup`](super::Lookup). Without it, a change
-    /// that lacks an old row is refused.
+    /// Makes an encoder whose caller completes the rows with a [`Lookup`](super::Lookup). Any other
+    /// encoder refuses a change that lacks its old row.
     pub fn with_lookups(plan: Arc<Plan>) -> Self {
         Self {
             looks_up: plan.can_be_looked_up(),
@@ -93,7 +93,7 @@ impl Encoder {
         let value = record.value.unwrap_or_default();
         let size = value.len() + record.key.map_or(0, <[u8]>::len);
         let unknown_before = self.scratch.unknown.count();
-        let mut progress = Progress::default();
+        let mut progress = RecordProgress::default();
         let outcome = self.write_rows(decoded, rows, &mut progress);
         if size.max(self.scratch.largest_buffer()) > LARGE_RECORD_BYTES {
             self.free_scratch();
@@ -127,14 +127,15 @@ impl Encoder {
         swap(&mut own.guesses, &mut theirs.guesses);
         swap(&mut own.filled, &mut theirs.filled);
         swap(&mut own.unknown, &mut theirs.unknown);
-        swap(&mut self.tape, &mut other.tape);
+        swap(&mut self.reader_scratch, &mut other.reader_scratch);
     }
 
-    pub fn limit_unknown_names(&mut self, most: usize) {
-        self.scratch.unknown.most_names = Some(most);
+    pub fn limit_unknown_names(&mut self, max: usize) {
+        self.scratch.unknown.max_names = Some(max);
     }
 
-    /// The fields without a column since the last call. Each name is given once.
+    /// Returns the fields that have had no column since the last call. Each name is returned only
+    /// once.
     pub fn take_unknown_fields(&mut self) -> UnknownFieldCounts {
         self.scratch.unknown.take()
     }
@@ -154,11 +155,11 @@ impl Encoder {
         &mut self,
         decoded: &Decoded,
         rows: &mut Rows,
-        progress: &mut Progress,
+        progress: &mut RecordProgress,
     ) -> EncodeResult<Encoded> {
         let (plan, record) = (&*self.plan, decoded.record());
         if let Some(file_origin) = record.file_origin {
-            plan.admit_line(file_origin, record)?;
+            plan.check_line(file_origin, record)?;
         }
         let mut writer = RowWriter::new(&mut rows.buffers, &mut self.scratch, plan);
         writer.spent_bytes = record.value.map_or(0, <[u8]>::len);
@@ -180,7 +181,7 @@ impl Encoder {
             (None, None) => Encoded::Passed(Passed::Tombstone),
             (None, Some(_)) => {
                 let value = plan.objects_of(decoded);
-                let mut objects = Objects::open(value, std::mem::take(&mut self.tape))?;
+                let mut objects = Objects::open(value, std::mem::take(&mut self.reader_scratch))?;
                 while let Some(reader) = objects.next_row()? {
                     if progress.items == MAX_ROWS_OF_RECORD {
                         return Err(EncodeError::new(Problem::TooManyRows));
@@ -188,7 +189,7 @@ impl Encoder {
                     writer.row(&plan.layout, record, reader)?;
                     progress.items += 1;
                 }
-                self.tape = objects.into_tape();
+                self.reader_scratch = objects.into_scratch();
                 Encoded::rows_or(progress.items, Passed::Empty)
             }
         };
@@ -200,7 +201,7 @@ impl Encoder {
         Ok(encoded)
     }
 
-    /// A record of another format fails in many ways, and its format explains them best.
+    /// A record in another format can fail in many ways, and naming that format explains it best.
     #[cold]
     fn blame_format(&self, error: Box<EncodeError>, record: &Record) -> Box<EncodeError> {
         let is_foreign = matches!(
@@ -241,7 +242,7 @@ impl Encoder {
             unknown,
             ..Scratch::default()
         };
-        self.tape = ReaderScratch::default();
+        self.reader_scratch = ReaderScratch::default();
     }
 }
 
@@ -249,7 +250,7 @@ impl Encoder {
 fn write_changes(
     mut change_writer: ChangeWriter,
     decoded: &Decoded,
-    progress: &mut Progress,
+    progress: &mut RecordProgress,
 ) -> EncodeResult<Encoded> {
     let plan = change_writer.plan;
     let event = decoded.event()?;

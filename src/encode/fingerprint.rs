@@ -27,7 +27,7 @@ pub fn fingerprint(table: &Table, options: &Options, layout: &Layout) -> u64 {
         checks,
         server_timezone,
         feeds_partitioned_view,
-        // It decides only what is looked up, which has a digest of its own.
+        // A TTL only decides what is looked up, and the stored rows have a digest of their own.
         has_ttl: _,
         sharding,
     } = table;
@@ -99,7 +99,8 @@ impl FingerprintInput {
         });
     }
 
-    /// By the setting's value, which is as lasting as anything.
+    /// Adds the value that users write for the setting. clap derives that from the variant's name,
+    /// so renaming a variant changes stored fingerprints.
     fn choice(&mut self, choice: &impl ValueEnum) {
         let value = choice.to_possible_value();
         self.text(value.as_ref().map_or("", |value| value.get_name()));

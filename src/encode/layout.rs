@@ -1,4 +1,4 @@
-//! Where each field of a row goes.
+//! Maps each field of a row to its column, and each column to its buffers.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -8,9 +8,9 @@ use jiff::tz::TimeZone;
 use super::UnusableTable;
 use super::cdc::column::CdcColumn;
 use super::column_map::{ColumnMap, MappedColumn, mapped_path};
+use super::json::fast_path::FastField;
 use super::json::object::ObjectKeys;
-use super::json::shortcut::Shortcut;
-use super::lineage::Lineage;
+use super::lineage::LineageColumn;
 use crate::columns::{ColumnNode, FieldNames, NodeCompiler, UnknownZone};
 use crate::format::Path;
 use crate::sql::{Column, ColumnType, DefaultKind, Table};
@@ -20,19 +20,19 @@ pub struct Layout {
     pub inputs: Vec<InsertColumn>,
     pub slots: Vec<Slot>,
     pub groups: Vec<NestedGroup>,
-    /// Each with its slot.
-    pub lineage: Vec<(Lineage, usize)>,
-    /// Each with its slot.
+    /// The lineage columns, each with its slot.
+    pub lineage: Vec<(LineageColumn, usize)>,
+    /// The CDC columns, each with its slot.
     pub cdc_columns: Vec<(CdcColumn, usize)>,
-    /// Indexes into the table's columns.
+    /// The columns whose type weir cannot write, as indexes into the table's columns.
     pub unsupported: Vec<usize>,
     pub fields: FieldNames,
-    /// For each of `fields`, as are `shortcuts`.
+    /// The target of each of `fields`. `fast_fields` has the same order.
     pub targets: Vec<FieldTarget>,
-    pub shortcuts: Vec<Option<Shortcut>>,
+    pub fast_fields: Vec<Option<FastField>>,
     pub column_map: ColumnMap,
-    pub least_row_bytes: usize,
-    /// For each buffer.
+    pub min_row_bytes: usize,
+    /// For each buffer, this says whether it holds array offsets.
     pub holds_offsets: Vec<bool>,
     /// The keys of each kind of JSON object in a row, by `FieldNames::id`.
     pub object_keys: Vec<ObjectKeys>,
@@ -47,19 +47,21 @@ pub struct InsertColumn {
     pub column_type: ColumnType,
     /// The buffer that flags the rows that get the column's DEFAULT.
     pub missing: Option<usize>,
-    /// In Native's order.
+    /// The column's buffers, in the order in which Native sends them.
     pub buffers: Vec<usize>,
     pub slots: Range<usize>,
 }
 
-/// What a row has one value of: a column, or a member of an unflattened Nested column.
+/// A slot takes one value for each row. It is a column, or a member of an unflattened Nested
+/// column.
 #[derive(Debug)]
 pub struct Slot {
     pub name: String,
     pub column: usize,
     pub node: ColumnNode,
     pub missing: Option<usize>,
-    /// Where a row has its value: the field of its name, unless it is mapped.
+    /// The path to the slot's value in a row. Unless the slot is mapped, that is the field of its
+    /// name.
     pub path: Path,
     pub is_mapped: bool,
 }
@@ -68,22 +70,24 @@ pub struct Slot {
 #[derive(Debug)]
 pub struct NestedGroup {
     pub names: FieldNames,
-    /// For each of `names`.
+    /// The target of each of `names`.
     pub members: Vec<FieldTarget>,
 }
 
+/// Where the value of a field goes.
 #[derive(Clone, Copy, Debug)]
 pub enum FieldTarget {
     Slot(usize),
     Group(usize),
     /// A column whose type weir cannot write.
     Unsupported(usize),
-    /// A column that the server, the record's lineage a mark or a path fills, or a path's root.
+    /// The field is skipped. Either something else fills the column of its name, or it is only the
+    /// root of a mapped path.
     Taken,
 }
 
 impl Layout {
-    /// `cdc_columns` has an entry for each column, or none at all. `envelope_fields` need no column.
+    /// `cdc_columns` has an entry for each column, or is empty. `envelope_fields` need no column.
     pub fn new(
         table: &Table,
         cdc_columns: &[Option<CdcColumn>],
@@ -100,29 +104,31 @@ impl Layout {
             ..LayoutBuilder::default()
         };
         for (index, column) in table.columns.iter().enumerate() {
-            let place = || format!("{}.{}", table.name, column.name);
-            let mark = cdc_columns.get(index).copied().flatten();
+            let column_name = || format!("{}.{}", table.name, column.name);
+            let cdc_column = cdc_columns.get(index).copied().flatten();
             builder
-                .add_column(index, column, mark.is_some())
+                .add_column(index, column, cdc_column.is_some())
                 .map_err(|UnknownZone(zone)| UnusableTable::UnknownZone {
-                    column: place(),
+                    column: column_name(),
                     zone,
                 })?;
             let slot = builder.slots.last().filter(|slot| slot.column == index);
-            if let Some(mark) = mark {
-                if !slot.is_some_and(|slot| mark.fits(&slot.node)) {
+            if let Some(cdc_column) = cdc_column {
+                if !slot.is_some_and(|slot| cdc_column.fits(&slot.node)) {
                     return Err(UnusableTable::LineageType {
-                        column: place(),
+                        column: column_name(),
                         found: column.type_name.clone(),
-                        wanted: mark.usual_type(),
+                        wanted: cdc_column.usual_type(),
                     });
                 }
-                builder.cdc_columns.push((mark, builder.slots.len() - 1));
+                builder
+                    .cdc_columns
+                    .push((cdc_column, builder.slots.len() - 1));
             } else if let Some(lineage) = lineage_of(column) {
                 if !slot.is_some_and(|slot| lineage.fits(&slot.node)) {
                     let (found, wanted) = (column.type_name.clone(), lineage.usual_type());
                     return Err(UnusableTable::LineageType {
-                        column: place(),
+                        column: column_name(),
                         found,
                         wanted,
                     });
@@ -130,14 +136,16 @@ impl Layout {
                 builder.lineage.push((lineage, builder.slots.len() - 1));
             }
             if let Some(path) = mapped_path(column_map, &table.name, &column.name) {
-                let unmappable = || UnusableTable::Unmappable { column: place() };
+                let unmappable = || UnusableTable::Unmappable {
+                    column: column_name(),
+                };
                 builder.map_column(index, path).ok_or_else(unmappable)?;
             }
         }
         let has_document = builder
             .cdc_columns
             .iter()
-            .any(|(mark, _)| *mark == CdcColumn::Document);
+            .any(|(cdc_column, _)| *cdc_column == CdcColumn::Document);
         if builder.slots.len() == builder.lineage.len() + builder.cdc_columns.len() && !has_document
         {
             return Err(
@@ -166,42 +174,42 @@ impl Layout {
         Ok(builder.finish())
     }
 
-    pub fn has_cdc_column(&self, mark: CdcColumn) -> bool {
-        self.cdc_slot(mark).is_some()
+    pub fn has_cdc_column(&self, cdc_column: CdcColumn) -> bool {
+        self.cdc_slot(cdc_column).is_some()
     }
 
-    pub fn cdc_slot(&self, mark: CdcColumn) -> Option<usize> {
+    pub fn cdc_slot(&self, cdc_column: CdcColumn) -> Option<usize> {
         self.cdc_columns
             .iter()
-            .find(|it| it.0 == mark)
-            .map(|it| it.1)
+            .find(|entry| entry.0 == cdc_column)
+            .map(|entry| entry.1)
     }
 
-    pub fn lineage_slot(&self, lineage: Lineage) -> Option<usize> {
+    pub fn lineage_slot(&self, lineage: LineageColumn) -> Option<usize> {
         self.lineage
             .iter()
-            .find(|it| it.0 == lineage)
-            .map(|it| it.1)
+            .find(|entry| entry.0 == lineage)
+            .map(|entry| entry.1)
     }
 
     pub fn cdc_column_of(&self, slot: usize) -> Option<CdcColumn> {
         self.cdc_columns
             .iter()
-            .find(|it| it.1 == slot)
-            .map(|it| it.0)
+            .find(|entry| entry.1 == slot)
+            .map(|entry| entry.0)
     }
 
-    /// Whether the slot holds some of the source's row, and not a fact about a change.
+    /// Whether the slot holds a value of the source's row, and not metadata about the change.
     pub fn holds_row_value(&self, slot: usize) -> bool {
         matches!(self.cdc_column_of(slot), None | Some(CdcColumn::Document))
-            && self.lineage.iter().all(|it| it.1 != slot)
+            && self.lineage.iter().all(|entry| entry.1 != slot)
     }
 
     pub fn path_of(&self, slot: usize) -> &Path {
         &self.slots[slot].path
     }
 
-    /// The mapped slots whose paths start at this one of `fields`.
+    /// Returns the mapped slots whose paths start at this one of `fields`.
     pub fn mapped_from(&self, field: usize) -> impl Iterator<Item = &Slot> {
         let mapped = self.slots.iter().filter(|slot| slot.is_mapped);
         mapped.filter(move |slot| self.fields.find_either(&slot.path.root) == Some(field))
@@ -220,7 +228,7 @@ struct LayoutBuilder {
     compiler: NodeCompiler,
     inputs: Vec<InsertColumn>,
     slots: Vec<Slot>,
-    lineage: Vec<(Lineage, usize)>,
+    lineage: Vec<(LineageColumn, usize)>,
     cdc_columns: Vec<(CdcColumn, usize)>,
     unsupported: Vec<usize>,
     fields: Vec<(String, FieldTarget)>,
@@ -278,7 +286,7 @@ impl LayoutBuilder {
         Ok(())
     }
 
-    /// For the column that was added last, if it is one that a field would fill by itself.
+    /// Maps the column that was added last. Returns `None` if a field could not fill it by itself.
     fn map_column(&mut self, column: usize, path: &Path) -> Option<()> {
         let (_, target) = self.fields.last_mut()?;
         let FieldTarget::Slot(index) = *target else {
@@ -286,8 +294,9 @@ impl LayoutBuilder {
         };
         let mut members = self.groups.values().flatten();
         let is_member =
-            members.any(|(_, it)| matches!(it, FieldTarget::Slot(own) if *own == index));
-        let slot = Some(&mut self.slots[index]).filter(|it| it.column == column && !is_member)?;
+            members.any(|(_, member)| matches!(member, FieldTarget::Slot(own) if *own == index));
+        let slot =
+            Some(&mut self.slots[index]).filter(|slot| slot.column == column && !is_member)?;
         (*target, slot.path, slot.is_mapped) = (FieldTarget::Taken, path.clone(), true);
         self.column_map.add(index, path);
         Some(())
@@ -394,14 +403,13 @@ impl LayoutBuilder {
         let (list, targets): (_, Vec<_>) = self.fields.into_iter().unzip();
         let fields = self.compiler.names(String::new(), list);
         let (object_keys, guess_count) = ObjectKeys::of_lists(&self.compiler.name_lists);
-        let slot_bytes =
-            |slot: &Slot| slot.node.least_bytes() + usize::from(slot.missing.is_some());
+        let slot_bytes = |slot: &Slot| slot.node.min_bytes() + usize::from(slot.missing.is_some());
         Layout {
-            least_row_bytes: self.slots.iter().map(slot_bytes).sum(),
-            shortcuts: targets
+            min_row_bytes: self.slots.iter().map(slot_bytes).sum(),
+            fast_fields: targets
                 .iter()
                 .enumerate()
-                .map(|(index, it)| Shortcut::new(fields.text(index), *it, &self.slots))
+                .map(|(index, target)| FastField::new(fields.text(index), *target, &self.slots))
                 .collect(),
             inputs: self.inputs,
             slots: self.slots,
@@ -427,8 +435,8 @@ pub fn is_computed(column: &Column) -> bool {
     )
 }
 
-fn lineage_of(column: &Column) -> Option<Lineage> {
-    Lineage::named(&column.name).filter(|_| !is_computed(column))
+fn lineage_of(column: &Column) -> Option<LineageColumn> {
+    LineageColumn::named(&column.name).filter(|_| !is_computed(column))
 }
 
 /// Whether a missing field needs more than the type's own default.

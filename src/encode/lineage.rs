@@ -1,4 +1,4 @@
-//! Columns that tell which Kafka record a row came from.
+//! The lineage columns, such as `_offset`, which say which Kafka record a row came from.
 
 use super::error::{EncodeError, EncodeResult, Problem};
 use super::json::writer::RowWriter;
@@ -7,7 +7,7 @@ use crate::json::JsonReader;
 use crate::record::Record;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lineage {
+pub enum LineageColumn {
     Topic,
     Partition,
     Offset,
@@ -19,7 +19,7 @@ pub enum Lineage {
     HeaderValues,
 }
 
-impl Lineage {
+impl LineageColumn {
     pub fn named(column: &str) -> Option<Self> {
         Some(match column {
             "_topic" => Self::Topic,
@@ -81,25 +81,29 @@ impl Lineage {
 }
 
 impl RowWriter<'_> {
-    /// Tells whether the record has this part.
+    /// Writes one lineage column. Returns `false` if the record has no value for it.
     #[inline]
     pub fn lineage(
         &mut self,
-        lineage: Lineage,
+        lineage: LineageColumn,
         node: &ColumnNode,
         record: &Record,
     ) -> EncodeResult<bool> {
         let outcome = match (lineage, record.timestamp_ms, record.key) {
-            (Lineage::Topic, ..) => self.bytes(node, record.topic.as_bytes()),
-            (Lineage::Partition | Lineage::Offset, ..) => match (lineage, record.place()) {
-                (_, None) => return Ok(false),
-                (Lineage::Offset, Some((_, offset))) => self.count(node, offset),
-                (_, Some((partition, _))) => self.count(node, partition.into()),
-            },
-            (Lineage::Timestamp, Some(time), _) => self.timestamp(node, time, 1000),
-            (Lineage::TimestampMs, Some(time), _) => self.timestamp(node, time, 1),
-            (Lineage::Key, _, Some(key)) => self.key(node, key),
-            (Lineage::Timestamp | Lineage::TimestampMs | Lineage::Key, ..) => return Ok(false),
+            (LineageColumn::Topic, ..) => self.bytes(node, record.topic.as_bytes()),
+            (LineageColumn::Partition | LineageColumn::Offset, ..) => {
+                match (lineage, record.place()) {
+                    (_, None) => return Ok(false),
+                    (LineageColumn::Offset, Some((_, offset))) => self.count(node, offset),
+                    (_, Some((partition, _))) => self.count(node, partition.into()),
+                }
+            }
+            (LineageColumn::Timestamp, Some(time), _) => self.timestamp(node, time, 1000),
+            (LineageColumn::TimestampMs, Some(time), _) => self.timestamp(node, time, 1),
+            (LineageColumn::Key, _, Some(key)) => self.key(node, key),
+            (LineageColumn::Timestamp | LineageColumn::TimestampMs | LineageColumn::Key, ..) => {
+                return Ok(false);
+            }
             _ => match node {
                 ColumnNode::Map(array) | ColumnNode::Array(array) => {
                     self.headers(lineage, array, record)
@@ -152,22 +156,23 @@ impl RowWriter<'_> {
     fn json_key(&mut self, node: &ColumnNode, key: &[u8]) -> EncodeResult {
         self.spend(key.len())?;
         let text = str::from_utf8(key).map_err(|_| BadValue::WRONG_KIND)?;
-        let mut reader = JsonReader::new(text, std::mem::take(&mut self.scratch.spare_tape));
+        let mut reader =
+            JsonReader::new(text, std::mem::take(&mut self.scratch.spare_reader_scratch));
         let peek = reader.peek()?;
         self.value(node, &mut reader, peek)?;
         reader.finish()?;
-        self.scratch.spare_tape = reader.into_tape();
+        self.scratch.spare_reader_scratch = reader.into_scratch();
         Ok(())
     }
 
-    fn headers(&mut self, lineage: Lineage, array: &Array, record: &Record) -> EncodeResult {
+    fn headers(&mut self, lineage: LineageColumn, array: &Array, record: &Record) -> EncodeResult {
         let (names, values) = match (lineage, array.pair()) {
-            (Lineage::Headers, Some((names, values))) => (Some(names), Some(values)),
-            (Lineage::HeaderNames, _) => (Some(&*array.element), None),
+            (LineageColumn::Headers, Some((names, values))) => (Some(names), Some(values)),
+            (LineageColumn::HeaderNames, _) => (Some(&*array.element), None),
             _ => (None, Some(&*array.element)),
         };
         let mut write = |name: &[u8], value: Option<&[u8]>| -> EncodeResult {
-            self.spend(array.least_element_bytes)?;
+            self.spend(array.min_element_bytes)?;
             for (node, bytes) in [(names, Some(name)), (values, value)] {
                 match (node, bytes) {
                     (Some(node), Some(bytes)) => self.bytes(node, bytes)?,

@@ -1,15 +1,19 @@
-//! Row changes to ClickHouse's Native columns. No IO and no clock.
+//! Turns records into the rows of one table, as Native columns. It does no IO and reads no clock.
 //!
 //! ```text
-//! Table ──► Plan ──► Encoder, one a thread ──► Rows, one a partition ──► Block, one an insert
+//! Table ──► Plan ──► Encoder (one per thread) ──► Rows (one per partition) ──► Block (one per insert)
 //! ```
 //!
-//! A [`Plan`] gives each column a tree of nodes, and each node the buffers that Native wants from
-//! it: values, null flags or array offsets. The encoder appends to those buffers while it parses.
-//! Sealing puts them end to end.
+//! A [`Plan`] compiles each column of the table with [`crate::columns`], and maps field names to
+//! the columns. The encoder appends to the columns' buffers while it parses a record.
 //!
-//! For a changelog, the table's engine gives the changes their meaning (`mode`), its keys decide
-//! when a change needs its old row (`placement`), and `changes` writes the rows that follow.
+//! | Folder | Job |
+//! |---|---|
+//! | `json` | Reads JSON values and objects into the buffers. |
+//! | `cdc` | Decides which rows a change gives, and fills columns such as `_op` and `_version`. |
+//! | `lookup` | Completes changes that lack their old row, from the table's stored rows. |
+//! | `statement` | Builds the INSERT, and seals a batch's rows into its block. |
+//! | `error` | Says why a record is refused, and what would cure that. |
 
 mod cdc;
 mod column_map;
@@ -46,7 +50,7 @@ pub use statement::seal::Block;
 pub use tally::Tally;
 pub use unknown::{UnknownFieldCounts, UnknownFieldLog};
 
-/// What one record may expand to. Small input can ask for much: `[null, null, …]` for an array of
-/// wide values, or many objects that each repeat a large key.
+/// These two limit what one record may expand to. A small record can ask for much: `[null, null,
+/// …]` for an array of wide values, or many objects that each repeat a large key.
 const MAX_ROWS_OF_RECORD: usize = 1_000_000;
 const MAX_BYTES_OF_RECORD: usize = 256 << 20;

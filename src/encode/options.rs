@@ -1,3 +1,5 @@
+//! The settings that decide which rows a record gives. Their values are part of the fingerprint.
+
 use std::str::FromStr;
 
 use super::MappedColumn;
@@ -21,7 +23,7 @@ pub struct ChangelogOptions {
     pub version_epoch: u8,
     pub old_rows: OldRows,
     pub missing_documents: MissingDocuments,
-    /// Empty to take each record's word.
+    /// If this is empty, each record names its own key.
     pub primary_key: Vec<String>,
     pub column_encodings: Vec<ColumnEncoding>,
 }
@@ -34,7 +36,7 @@ impl Options {
 }
 
 impl ChangelogOptions {
-    /// The field that an `upsert` key fills if it is not an object.
+    /// Returns the field that an `upsert` key fills if it is not an object.
     pub fn key_field(&self) -> Option<&str> {
         match &self.primary_key[..] {
             [only] => Some(only),
@@ -43,7 +45,11 @@ impl ChangelogOptions {
     }
 
     pub fn encoding_of(&self, table: &TableName, column: &str) -> Option<&Encoding> {
-        let entry_for = |name: &String| self.column_encodings.iter().find(|it| it.column == *name);
+        let entry_for = |name: &String| {
+            self.column_encodings
+                .iter()
+                .find(|entry| entry.column == *name)
+        };
         let entry = names_of(table, column).iter().find_map(entry_for);
         entry.map(|entry| &entry.encoding)
     }
@@ -119,7 +125,9 @@ impl FromStr for ColumnEncoding {
         let parse = || {
             let (column, encoding) = text.rsplit_once('=')?;
             Some(Self {
-                column: Some(column.trim()).filter(|it| !it.is_empty())?.to_owned(),
+                column: Some(column.trim())
+                    .filter(|name| !name.is_empty())?
+                    .to_owned(),
                 encoding: encoding.trim().parse().ok()?,
             })
         };

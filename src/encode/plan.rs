@@ -1,3 +1,5 @@
+//! Compiles a table and the settings into a plan for encoding records.
+
 use std::sync::Arc;
 
 use jiter::Peek;
@@ -26,9 +28,9 @@ pub struct Plan {
     pub(super) layout: Layout,
     pub(super) derived: DerivedColumns,
     pub(super) form: InsertForm,
-    /// `None` for the `json` format.
+    /// This is `None` for the `json` format.
     pub(super) rules: Option<CdcRules>,
-    /// Starts the names that weir's queries add. No column's name starts with it.
+    /// The prefix of the names that weir's queries add. No column's name starts with it.
     pub(super) own_prefix: String,
     stores_wrapper: bool,
 }
@@ -124,7 +126,8 @@ impl Plan {
         self.fingerprint
     }
 
-    /// The name and type of each column that the insert leaves out because weir cannot write it.
+    /// Returns the name and type of each column that the insert leaves out because weir cannot
+    /// write it.
     pub fn unsupported_columns(&self) -> Vec<(&str, &str)> {
         let columns = self
             .layout
@@ -136,22 +139,24 @@ impl Plan {
             .collect()
     }
 
-    /// The columns that say which record a row came from.
+    /// Returns the lineage and CDC columns, which weir fills itself.
     pub fn lineage_columns(&self) -> Vec<&str> {
         let lineage = self.layout.lineage.iter().map(|(_, slot)| slot);
         let slots = lineage.chain(self.layout.cdc_columns.iter().map(|(_, slot)| slot));
         slots.map(|slot| &*self.layout.slots[*slot].name).collect()
     }
 
-    /// Why sending one block twice could put a row into two of this table's partitions, if it could.
+    /// Says why sending one block twice could put a row into two of this table's partitions, if it
+    /// could.
     pub fn unrepeatable_partition_key(&self) -> Option<String> {
         self.derived.unrepeatable_placement(&self.table)
     }
 
-    /// Each field of the record's rows with the column that it fills, as far as the record can be read.
+    /// Returns each field of the record's rows with the column that it fills, as far as the record
+    /// can be read.
     pub fn field_report(&self, record: &Record) -> Vec<(String, Option<String>)> {
         let mut keys = Vec::new();
-        // `Encoder::encode` is the one to tell what is wrong with a record.
+        // Encoding the record reports what is wrong with it, so the error is ignored here.
         let _ = self.collect_keys(record, &mut keys);
         let fields = &self.layout.fields;
         let exact: FxHashSet<usize> = keys.iter().filter_map(|key| fields.find(key)).collect();
@@ -164,7 +169,7 @@ impl Plan {
             let column = fields.find(key).or_else(similar).and_then(|index| {
                 let mapped = self.layout.mapped_from(index).map(|slot| slot.name.clone());
                 let own = self.filled_by(self.layout.targets[index]);
-                Some(list(own.into_iter().chain(mapped))).filter(|it| !it.is_empty())
+                Some(list(own.into_iter().chain(mapped))).filter(|list| !list.is_empty())
             });
             (excerpt(key.as_bytes()), column)
         });

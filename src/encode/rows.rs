@@ -1,4 +1,6 @@
-use super::lookup::Needs;
+//! Holds the encoded rows of one partition until their batch is sealed.
+
+use super::lookup::LookupNeeds;
 use super::{Plan, Tally};
 use crate::columns::Buffer;
 
@@ -9,7 +11,7 @@ const COPIES_IN_LOOKUP: usize = 3;
 pub struct Rows {
     pub(super) buffers: Vec<Buffer>,
     pub(super) fingerprint: u64,
-    pub(super) needs: Needs,
+    pub(super) needs: LookupNeeds,
     pub(super) tally: Tally,
     len: usize,
     bytes: usize,
@@ -21,7 +23,7 @@ impl Rows {
         Self {
             buffers,
             fingerprint: plan.fingerprint(),
-            needs: Needs::default(),
+            needs: LookupNeeds::default(),
             tally: Tally::default(),
             len: 0,
             bytes: 0,
@@ -36,11 +38,12 @@ impl Rows {
         self.len == 0
     }
 
-    /// The encoded size, with room for a lookup if one is needed.
+    /// Returns the encoded size, with room for a lookup if one is needed.
     pub fn bytes(&self) -> usize {
-        match self.needs.is_empty() {
-            true => self.bytes,
-            false => COPIES_IN_LOOKUP * self.bytes + self.needs.bytes(),
+        if self.needs.is_empty() {
+            self.bytes
+        } else {
+            COPIES_IN_LOOKUP * self.bytes + self.needs.bytes()
         }
     }
 
@@ -48,7 +51,7 @@ impl Rows {
         &self.tally
     }
 
-    /// Whether a [`Lookup`](super::Lookup) must complete them before they are sealed.
+    /// Whether a [`Lookup`](super::Lookup) must complete these rows before they are sealed.
     pub fn lack_old_rows(&self) -> bool {
         !self.needs.is_empty()
     }
@@ -65,7 +68,7 @@ impl Rows {
         self.buffers.iter_mut().for_each(Buffer::roll_back);
     }
 
-    /// `later` must be of the same plan, and lack no old rows.
+    /// Appends rows of the same plan, which must lack no old rows.
     pub fn append(&mut self, mut later: Self, plan: &Plan) {
         let pairs = self.buffers.iter_mut().zip(&mut later.buffers);
         for ((own, later), holds_offsets) in pairs.zip(&plan.layout.holds_offsets) {

@@ -1,4 +1,5 @@
-//! What a run of rows was made from, for the metrics. It has no part in any fingerprint.
+//! Counts the records behind a run of rows, for the metrics. The counts have no part in any
+//! fingerprint.
 
 use super::cdc::column::RowKind;
 use crate::columns::Unit;
@@ -17,7 +18,7 @@ pub enum Operation {
 impl Operation {
     const ALL: [Self; 4] = [Self::Insert, Self::Update, Self::Delete, Self::Truncate];
 
-    /// A metric's label.
+    /// Returns the label for the metrics.
     pub fn name(self) -> &'static str {
         match self {
             Self::Insert => "insert",
@@ -50,25 +51,25 @@ impl Operation {
 pub struct OperationCount {
     pub records: u64,
     pub rows: u64,
-    /// Of the records' keys and values.
+    /// The size of the records' keys and values.
     pub bytes: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     counts: [OperationCount; 4],
-    /// Of the first change that has one.
+    /// The source time of the first change that has one.
     source_time: Option<(i64, Unit)>,
 }
 
 impl Tally {
-    /// The operations that occur.
+    /// Returns the counts of the operations that occur.
     pub fn counts(&self) -> impl Iterator<Item = (Operation, OperationCount)> {
         let all = Operation::ALL.into_iter().zip(self.counts);
         all.filter(|(_, count)| *count != OperationCount::default())
     }
 
-    /// When the source made the first change that says so, in seconds since 1970.
+    /// Returns when the source made the first change that has a time, in seconds since 1970.
     pub fn source_time(&self) -> Option<f64> {
         let (count, unit) = self.source_time?;
         Some(count as f64 / unit.per_second() as f64)
@@ -98,7 +99,7 @@ impl Tally {
         self.note_source_time(later.source_time);
     }
 
-    /// For a lookup, which writes the rows of the same records anew.
+    /// Resets the counts of rows for a lookup, which writes the rows of the same records again.
     pub(super) fn without_rows(&self) -> Self {
         Self {
             counts: self.counts.map(|count| OperationCount { rows: 0, ..count }),

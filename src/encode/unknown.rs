@@ -1,3 +1,5 @@
+//! Counts the fields that have no column, and reports each name once.
+
 use rustc_hash::FxHashSet;
 
 use super::excerpt;
@@ -5,7 +7,7 @@ use super::excerpt;
 const MAX_NAMES: usize = 1000;
 const MAX_NAME_BYTES: usize = 256;
 
-/// Fields that had no column.
+/// How many fields have had no column, and which names among them are new.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct UnknownFieldCounts {
     pub count: u64,
@@ -14,7 +16,7 @@ pub struct UnknownFieldCounts {
 
 #[derive(Default)]
 pub struct UnknownFieldLog {
-    pub most_names: Option<usize>,
+    pub max_names: Option<usize>,
     seen: UnknownFieldCounts,
     reported: FxHashSet<Vec<u8>>,
     name: Vec<u8>,
@@ -23,7 +25,7 @@ pub struct UnknownFieldLog {
 impl UnknownFieldLog {
     pub fn note(&mut self, prefix: &str, key: &str) {
         self.seen.count += 1;
-        if self.reported.len() == self.most_names.unwrap_or(MAX_NAMES) {
+        if self.reported.len() == self.max_names.unwrap_or(MAX_NAMES) {
             return;
         }
         self.name.clear();
@@ -41,9 +43,10 @@ impl UnknownFieldLog {
         self.seen.count
     }
 
-    /// Adds the other's count, unless it has a name that this log would report.
+    /// Adds the other log's count and returns `true`, unless it has a name that this log would
+    /// report.
     pub fn count_in(&mut self, other: &Self) -> bool {
-        let is_full = self.reported.len() == self.most_names.unwrap_or(MAX_NAMES);
+        let is_full = self.reported.len() == self.max_names.unwrap_or(MAX_NAMES);
         let is_known = is_full || other.reported.is_subset(&self.reported);
         if is_known {
             self.seen.count += other.seen.count;
@@ -51,7 +54,8 @@ impl UnknownFieldLog {
         is_known
     }
 
-    /// A refused record is tried again and again, and must not count each time.
+    /// Resets the count after a refused record, which may be tried many times and must not count
+    /// each time.
     pub fn restore_count(&mut self, count: u64) {
         self.seen.count = count;
     }

@@ -1,4 +1,4 @@
-//! Why a text is not the JSON that its reader expects.
+//! Says why a text is not the JSON that its reader expects.
 
 use jiter::{JiterError, JiterErrorType, JsonErrorType, Peek};
 

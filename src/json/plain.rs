@@ -1,4 +1,5 @@
-//! The plainest spellings of JSON's tokens. `None` never means an error, only "ask the parser".
+//! Scans the *plain* spellings of JSON's tokens: strings without escapes, and short numbers without
+//! an exponent. `None` never means an error, only that the full parser must decide.
 
 /// A number of at most 19 digits with no exponent.
 #[derive(Clone, Copy)]
@@ -8,7 +9,7 @@ pub struct PlainNumber {
     pub digits: u64,
     /// How many of them follow the point.
     pub decimals: usize,
-    /// Of its text.
+    /// The length of the number's text.
     pub length: usize,
 }
 
@@ -41,8 +42,8 @@ fn any_number(text: &[u8]) -> Option<PlainNumber> {
     number(text)
 }
 
-/// The length of the whole number that the text starts with, if it has no sign and at most 16
-/// digits, and a few bytes follow.
+/// Returns the length of the integer that the text starts with, if it has no sign and at most 16
+/// digits, and the text has at least 17 bytes.
 #[inline(always)]
 pub fn count_length(text: &[u8]) -> Option<usize> {
     let window = text.first_chunk::<17>()?;
@@ -55,7 +56,7 @@ pub fn count_length(text: &[u8]) -> Option<usize> {
 }
 
 impl PlainNumber {
-    /// As `starting`, and quicker for a count.
+    /// Works as [`Self::starting`] does, but is faster for an unsigned integer.
     #[inline(always)]
     pub fn likely_count(text: &[u8]) -> Option<Self> {
         let Some(length) = count_length(text) else {
@@ -74,19 +75,20 @@ impl PlainNumber {
         })
     }
 
-    /// The number that the text starts with.
+    /// Parses the number that the text starts with.
     #[inline(always)]
     pub fn starting(text: &[u8]) -> Option<Self> {
         number(text)
     }
 
-    /// The number that all of the text is.
+    /// Parses a text that is one number and nothing else.
     #[inline]
     pub fn parse(text: &[u8]) -> Option<Self> {
         number(text).filter(|number| number.length == text.len())
     }
 
-    /// A decimal as Kafka Connect writes it, if its unscaled integer has at most seven bytes.
+    /// Parses a decimal as Kafka Connect writes it, if its unscaled integer has at most seven
+    /// bytes.
     #[inline]
     pub fn of_base64(text: &[u8], scale: i32) -> Option<Self> {
         let content = plain_string(text)?;
@@ -100,8 +102,8 @@ impl PlainNumber {
     }
 }
 
-/// A signed big-endian integer of one to seven bytes, if its base64 is padded as the RFC says. The
-/// `base64` crate takes several times as long over so few.
+/// Decodes a signed big-endian integer of one to seven bytes from correctly padded base64. The
+/// `base64` crate takes several times as long for so few bytes.
 #[inline]
 fn base64_integer(text: &[u8]) -> Option<i64> {
     const SEXTETS: [u8; 256] = {
@@ -127,14 +129,14 @@ fn base64_integer(text: &[u8]) -> Option<i64> {
     is_valid.then(|| (bits << (64 - count)) as i64 >> (64 - count + spare))
 }
 
-/// The content of the string that the text starts with, if it has no escapes.
+/// Returns the content of the string that the text starts with, if it has no escapes.
 #[inline(always)]
 pub fn plain_string(text: &[u8]) -> Option<&[u8]> {
     let content = text.strip_prefix(b"\"")?;
     content.get(..string_length(content)?)
 }
 
-/// Eight bytes are looked at as one word, which needs no feature of the CPU.
+/// The scanners test eight bytes at once as one word, which needs no feature of the CPU.
 const EACH: u64 = u64::from_le_bytes([1; 8]);
 const HIGH_BITS: u64 = EACH * 0x80;
 
@@ -143,7 +145,7 @@ fn word_at(text: &[u8], at: usize) -> Option<u64> {
     Some(u64::from_le_bytes(*text.get(at..at + 8)?.first_chunk()?))
 }
 
-/// How many digits the word starts with.
+/// Counts the digits that the word starts with.
 #[inline(always)]
 fn leading_digits(word: u64) -> usize {
     let values = word ^ (EACH * b'0' as u64);
@@ -177,7 +179,7 @@ const POWERS: [u64; 9] = [
     100_000_000,
 ];
 
-/// The value of the 1 to 8 digits that the word starts with.
+/// Returns the value of the 1 to 8 digits that the word starts with.
 #[inline(always)]
 fn join_digits(word: u64, count: usize) -> u64 {
     // Neighbours are joined three times over: into pairs, fours and all eight.
@@ -207,13 +209,13 @@ fn append_digits(mut value: u64, text: &[u8], mut at: usize) -> (u64, usize) {
     (value, at)
 }
 
-/// The distance to the closing quote, if no escape or control character comes first.
+/// Returns the distance to the closing quote, if no escape or control character comes first.
 #[inline(always)]
 pub fn string_length(content: &[u8]) -> Option<usize> {
     string_stop(content, 0).filter(|at| content[*at] == b'"')
 }
 
-/// The index of the first quote, backslash or control character from `at` on.
+/// Returns the index of the first quote, backslash or control character from `at` on.
 #[inline(always)]
 pub fn string_stop(text: &[u8], mut at: usize) -> Option<usize> {
     while let Some(word) = word_at(text, at) {
@@ -246,7 +248,14 @@ mod tests {
 
     #[test]
     fn a_likely_count_is_read_as_any_number_is() {
-        let parts = |it: PlainNumber| (it.negative, it.digits, it.decimals, it.length);
+        let parts = |number: PlainNumber| {
+            (
+                number.negative,
+                number.digits,
+                number.decimals,
+                number.length,
+            )
+        };
         for digits in ["123456789098765432109", "099999999999999999999"] {
             for length in 0..digits.len() {
                 for byte in 0..=u8::MAX {
@@ -280,7 +289,7 @@ mod tests {
             }
             let decoded = STANDARD.decode(&text).ok();
             let expected = decoded
-                .filter(|it| (1..8).contains(&it.len()))
+                .filter(|bytes| (1..8).contains(&bytes.len()))
                 .map(|bytes| {
                     let first = i64::from(bytes[0] as i8);
                     (bytes[1..].iter()).fold(first, |value, byte| value << 8 | i64::from(*byte))

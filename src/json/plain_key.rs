@@ -1,9 +1,10 @@
-//! A key as it is usually written, from its opening quote to its colon.
+//! Matches an expected key against a text, from its opening quote to its colon, without parsing.
 
 #[derive(Clone, Debug)]
 pub struct PlainKey {
     spelling: Vec<u8>,
-    /// A short spelling as one number, and the mask for its bytes. A long one matches nothing here.
+    /// A spelling of up to 16 bytes as one number, and the mask for its bytes. For a longer one,
+    /// the two are set so that nothing matches.
     word: u128,
     mask: u128,
 }
@@ -25,7 +26,8 @@ impl PlainKey {
         }
     }
 
-    /// The index of the member's value, if `at` is that of the comma or brace before this key.
+    /// Returns the index of the member's value, if `mark` is at `at` and this key follows it. The
+    /// mark is a comma or an opening brace.
     #[inline(always)]
     pub fn value_after(&self, text: &[u8], at: usize, mark: u8) -> Option<usize> {
         if let Some(window @ [first, start @ .., _]) = text.get(at..)?.first_chunk::<18>()
@@ -33,14 +35,14 @@ impl PlainKey {
             && u128::from_le_bytes(*start) & self.mask == self.word
             && window
                 .get(1 + self.spelling.len())
-                .is_some_and(|it| *it != b' ')
+                .is_some_and(|byte| *byte != b' ')
         {
             return Some(at + 1 + self.spelling.len());
         }
         self.any_value_after(text, at, mark)
     }
 
-    /// For a long key, one with spaces around it, or one near the end.
+    /// Handles a long key, one with spaces around it, or one near the end of the text.
     #[inline(never)]
     fn any_value_after(&self, text: &[u8], at: usize, mark: u8) -> Option<usize> {
         let rest = text.get(at..)?.strip_prefix(&[mark])?;

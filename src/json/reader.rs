@@ -1,7 +1,7 @@
 //! A pull parser over one JSON text.
 //!
-//! jiter decides what JSON is, and words every error. Going through it for each token takes more
-//! than half of a record's time, though, so the plainest spellings are recognized here and all
+//! jiter decides what is valid JSON, and provides every error. Calling it for each token takes more
+//! than half of a record's time, though, so the plain spellings are recognized here and everything
 //! else is handed to it.
 
 use std::borrow::Cow;
@@ -20,26 +20,26 @@ pub struct ReaderScratch {
     unescaped: String,
 }
 
-/// The `known_` methods read the value that the last peek or array step has announced.
+/// A peek or an array step *announces* the next value, and the `known_` methods then read it.
 pub struct JsonReader<'j> {
     pub text: &'j str,
     position: usize,
-    tape: ReaderScratch,
+    scratch: ReaderScratch,
 }
 
 impl<'j> JsonReader<'j> {
     #[inline]
-    pub fn new(text: &'j str, tape: ReaderScratch) -> Self {
+    pub fn new(text: &'j str, scratch: ReaderScratch) -> Self {
         Self {
             text,
             position: 0,
-            tape,
+            scratch,
         }
     }
 
     #[inline]
-    pub fn into_tape(self) -> ReaderScratch {
-        self.tape
+    pub fn into_scratch(self) -> ReaderScratch {
+        self.scratch
     }
 
     /// After a peek, this is where the value starts.
@@ -74,7 +74,7 @@ impl<'j> JsonReader<'j> {
         }
     }
 
-    /// The number as written.
+    /// Returns the number's text.
     #[inline]
     pub fn known_number(&mut self, peek: Peek) -> Parsed<&'j [u8]> {
         let rest = self.rest();
@@ -129,7 +129,7 @@ impl<'j> JsonReader<'j> {
         }
     }
 
-    /// Enters an object and gives its first key.
+    /// Enters an object and returns its first key.
     #[inline]
     pub fn known_object(&mut self) -> Parsed<Option<&str>> {
         self.key(true)
@@ -140,7 +140,7 @@ impl<'j> JsonReader<'j> {
         self.key(false)
     }
 
-    /// `known_object` if `is_first`, and otherwise `next_key`.
+    /// Works as `known_object` does if `is_first`, and otherwise as `next_key` does.
     #[inline]
     pub fn key(&mut self, is_first: bool) -> Parsed<Option<&str>> {
         if let Some(start) = self.key_start(is_first)
@@ -157,7 +157,7 @@ impl<'j> JsonReader<'j> {
         }
     }
 
-    /// `key`, for a caller that reads on while it holds the key.
+    /// Works as `key` does, but lets the caller read on while it holds the key.
     #[inline]
     pub fn lasting_key(&mut self, is_first: bool) -> Parsed<Option<Cow<'j, str>>> {
         if let Some(start) = self.key_start(is_first)
@@ -170,19 +170,19 @@ impl<'j> JsonReader<'j> {
         Ok(self.key(is_first)?.map(|key| key.to_owned().into()))
     }
 
-    /// Passes over the announced value only if its text is `value`, an object that is known to be valid.
+    /// Skips the announced value only if its text is `value`, an object that is known to be valid.
     #[inline]
     pub fn try_object(&mut self, value: &str) -> bool {
         self.rest().starts_with(value.as_bytes()) && self.pass(value.len(), true)
     }
 
-    /// Passes over text that the caller has found valid.
+    /// Skips text that the caller has found valid.
     #[inline]
     pub fn pass_valid(&mut self, length: usize) {
         self.position += length;
     }
 
-    /// Passes over the announced value and gives its text.
+    /// Skips the announced value and returns its text.
     #[inline]
     pub fn skip(&mut self, peek: Peek) -> Parsed<&'j [u8]> {
         let start = self.position;
@@ -202,7 +202,7 @@ impl<'j> JsonReader<'j> {
         }
     }
 
-    /// The text of the value at `start`, or all that follows if that value is broken.
+    /// Returns the text of the value at `start`, or all that follows if that value is broken.
     pub fn value_at(&self, start: usize) -> &'j [u8] {
         let rest = self.text.as_bytes().get(start..).unwrap_or_default();
         let mut json = Jiter::new(rest).with_allow_inf_nan();
@@ -212,7 +212,7 @@ impl<'j> JsonReader<'j> {
         }
     }
 
-    /// The first key after `position`, which lies before an object or between its members.
+    /// Returns the first key after `position`, which lies before an object or between its members.
     pub fn key_after(&self, position: usize) -> String {
         let rest = self.text.as_bytes().get(position..).unwrap_or_default();
         let quote = memchr::memchr(b'"', rest).unwrap_or(0);
@@ -246,7 +246,7 @@ impl<'j> JsonReader<'j> {
         }
     }
 
-    /// The content of the string whose opening quote is at `quote`, if it has no escapes.
+    /// Returns the content of the string whose opening quote is at `quote`, if it has no escapes.
     #[inline(always)]
     fn plain_string(&self, quote: usize) -> Option<&'j str> {
         let rest = self.text.get(quote + 1..)?;
@@ -255,14 +255,14 @@ impl<'j> JsonReader<'j> {
 
     #[inline(never)]
     fn parse<T>(&mut self, read: impl FnOnce(&mut Jiter<'j>) -> Parsed<T>) -> Parsed<T> {
-        let tape = std::mem::take(&mut self.tape.parser);
-        let mut json = Jiter::with_tape(self.rest(), tape).with_allow_inf_nan();
+        let scratch = std::mem::take(&mut self.scratch.parser);
+        let mut json = Jiter::with_tape(self.rest(), scratch).with_allow_inf_nan();
         let parsed = read(&mut json).map_err(|error| JiterError {
             index: self.position + error.index,
             ..error
         });
         self.position += json.current_index();
-        self.tape.parser = json.into_tape();
+        self.scratch.parser = json.into_tape();
         parsed
     }
 
@@ -271,11 +271,11 @@ impl<'j> JsonReader<'j> {
         &mut self,
         read: impl for<'a> FnOnce(&'a mut Jiter<'j>) -> Parsed<Option<&'a str>>,
     ) -> Parsed<Option<&str>> {
-        let mut unescaped = std::mem::take(&mut self.tape.unescaped);
+        let mut unescaped = std::mem::take(&mut self.scratch.unescaped);
         unescaped.clear();
         let found = self.parse(|json| Ok(read(json)?.map(|text| unescaped.push_str(text))))?;
-        self.tape.unescaped = unescaped;
-        Ok(found.map(|()| self.tape.unescaped.as_str()))
+        self.scratch.unescaped = unescaped;
+        Ok(found.map(|()| self.scratch.unescaped.as_str()))
     }
 }
 
@@ -285,7 +285,7 @@ mod tests {
 
     use super::*;
 
-    /// Reads a value by every shortcut, and requires it to be what jiter alone has read.
+    /// Reads a value by every fast path, and requires it to be what jiter alone has read.
     fn walk(reader: &mut JsonReader, peek: Peek, expected: Option<&JsonValue>) -> Parsed<()> {
         let found = match peek {
             Peek::Null => reader.known_null().map(|()| JsonValue::Null)?,
@@ -333,9 +333,10 @@ mod tests {
                 break;
             };
             let peek = reader.peek()?;
-            match is_skipped {
-                true => reader.skip(peek).map(drop)?,
-                false => walk(reader, peek, member.map(|(_, value)| value))?,
+            if is_skipped {
+                reader.skip(peek).map(drop)?
+            } else {
+                walk(reader, peek, member.map(|(_, value)| value))?
             }
         }
         Ok(())

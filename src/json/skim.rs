@@ -1,10 +1,10 @@
-//! Finds where a plainly written value ends, and that it is valid, without reading it. Each function
-//! takes the index of a value's first byte and gives the one after its last. As in [`super::plain`],
-//! `None` only means "ask the parser".
+//! Finds where a plainly written value ends, and checks that it is valid, without reading it. Each
+//! function takes the index of a value's first byte and returns the index after its last. As in
+//! [`super::plain`], `None` only means that the full parser must decide.
 
 use super::plain::{count_length, digit_count, string_stop};
 
-/// Far below the parser's own limits, so that all that passes here passes there.
+/// These limits are far below the parser's own, so that whatever passes here passes there.
 const MAX_DEPTH: u32 = 32;
 const MAX_DIGITS: usize = 100;
 
@@ -13,7 +13,8 @@ pub fn value(text: &[u8], at: usize) -> Option<usize> {
     nested(text, at, 0)
 }
 
-/// Lets `member` pass over each value. It gets the key and the value's index.
+/// Lets `member` skip each value. It gets the key and the value's index, and returns the value's
+/// end.
 #[inline(always)]
 pub fn object(
     text: &[u8],
@@ -36,7 +37,7 @@ pub fn object(
     }
 }
 
-/// The key after the brace or comma at `at`, and the index of its value.
+/// Returns the key after the brace or comma at `at`, and the index of its value.
 #[inline(always)]
 fn key(text: &[u8], at: usize) -> Option<(&[u8], usize)> {
     let start = match text.get(at..)? {
@@ -112,7 +113,7 @@ fn unsigned_number(text: &[u8], at: usize) -> Option<usize> {
 
 #[inline(never)]
 fn any_unsigned_number(text: &[u8], at: usize) -> Option<usize> {
-    let digits = |at| Some(digit_count(text, at)).filter(|it| (1..MAX_DIGITS).contains(it));
+    let digits = |at| Some(digit_count(text, at)).filter(|count| (1..MAX_DIGITS).contains(count));
     let mut end = at + digits(at)?;
     if text[at] == b'0' && end > at + 1 {
         return None;

@@ -1,4 +1,4 @@
-//! A JSON value as a stretch of text, for the parts of an envelope.
+//! A JSON value as a slice of the record's text, which is parsed only on demand.
 
 use std::borrow::Cow;
 
@@ -16,7 +16,7 @@ impl<'j> Json<'j> {
         Self(text.trim_ascii())
     }
 
-    /// Passes over the value that the reader has announced.
+    /// Skips the value that the reader has announced, and returns its text.
     #[inline]
     pub fn take(reader: &mut JsonReader<'j>, peek: Peek) -> Result<Self, JsonError> {
         let start = reader.position();
@@ -27,7 +27,7 @@ impl<'j> Json<'j> {
         Ok(Self(&reader.text[start..reader.position()]))
     }
 
-    /// For a text that is known to have no white space around it.
+    /// Wraps a text that is known to have no white space around it.
     #[inline]
     pub fn trimmed(text: &'j str) -> Self {
         Self(text)
@@ -53,7 +53,8 @@ impl<'j> Json<'j> {
         self.0 == "null"
     }
 
-    /// A string's content if it has no escapes, as no keyword of an envelope has.
+    /// Returns a string's content if it has no escapes, which is true of every keyword of an
+    /// envelope.
     #[inline(always)]
     pub fn word(self) -> Option<&'j str> {
         let content = self.0.strip_prefix('"')?;
@@ -61,7 +62,7 @@ impl<'j> Json<'j> {
         (length + 1 == content.len()).then(|| &content[..length])
     }
 
-    /// A string's content, unescaped into `buffer` if need be.
+    /// Returns a string's content, unescaped into `buffer` if need be.
     pub fn text_in<'a>(self, buffer: &'a mut String) -> Result<&'a str, JsonError>
     where
         'j: 'a,
@@ -91,7 +92,7 @@ impl<'j> Json<'j> {
         Ok(reader.finish()?)
     }
 
-    /// A whole number, quoted or not.
+    /// Parses a whole number, quoted or not.
     #[inline]
     pub fn integer<T: std::str::FromStr + TryFrom<u64>>(self) -> Option<T> {
         match PlainNumber::parse(self.0.as_bytes()) {
@@ -116,7 +117,7 @@ impl<'j> Json<'j> {
         Elements(Some(self.reader()))
     }
 
-    /// The first member of each name that is not null.
+    /// Returns for each name the first member that is not null.
     #[inline]
     pub fn pick<const N: usize>(self, names: [&str; N]) -> Result<[Option<Self>; N], JsonError> {
         let mut found = [None; N];
@@ -131,7 +132,8 @@ impl<'j> Json<'j> {
         Ok(found)
     }
 
-    /// The first member of this name, if all up to its end is plainly written.
+    /// Returns the first member of this name, if the object is plainly written up to that member's
+    /// end.
     #[inline]
     pub fn plain_member(self, name: &str) -> Option<Self> {
         let (text, mut found) = (self.0.as_bytes(), None);
@@ -146,11 +148,11 @@ impl<'j> Json<'j> {
         found.map(Self)
     }
 
-    /// Whether it is a valid object with no other members than these, and plainly written.
+    /// Whether this is a valid, plainly written object with no other members than these.
     #[inline]
     pub fn plainly_has_only(self, keys: &[PlainKey]) -> bool {
         let (text, mut at, mut mark) = (self.0.as_bytes(), 0, b'{');
-        while let Some(start) = keys.iter().find_map(|it| it.value_after(text, at, mark))
+        while let Some(start) = keys.iter().find_map(|key| key.value_after(text, at, mark))
             && let Some(end) = skim::value(text, start)
         {
             (at, mark) = (end, b',');
@@ -158,13 +160,13 @@ impl<'j> Json<'j> {
         at > 0 && text[at..] == *b"}"
     }
 
-    /// Whether it has the member, even if that is null.
+    /// Whether the object has the member, even if that is null.
     pub fn has(self, name: &str) -> bool {
         self.members().flatten().any(|(key, _)| key == name)
     }
 }
 
-/// Ends after its first error.
+/// Iterates over an object's members, and ends after the first error.
 pub struct Members<'j>(Option<JsonReader<'j>>);
 
 impl<'j> Members<'j> {
@@ -202,7 +204,7 @@ impl<'j> Iterator for Members<'j> {
     }
 }
 
-/// Ends after its first error.
+/// Iterates over an array's elements, and ends after the first error.
 pub struct Elements<'j>(Option<JsonReader<'j>>);
 
 impl<'j> Elements<'j> {

@@ -1,5 +1,6 @@
-//! What must hold for any record. An input is a byte for the format, one for the table and its
-//! settings, and then the key, a line feed and the value. An empty key or value stands for none.
+//! Checks what must hold for any record. An input is a byte for the format, one for the table and
+//! its settings, and then the key, a line feed and the value. An empty key or value stands for
+//! none.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use crate::format::{Decoder, Format, looks_like};
 use crate::record::{Header, Record};
 use crate::sql::{Column, DefaultKind, Table, TableName};
 
-/// Named after the fields of the fixtures.
+/// The columns are named after the fields of the fixtures.
 const COLUMNS: &str = "id Int64; _id String; user_id Int32; name FixedString(8); i Nullable(Int32); b Bool; \
     f4 Float32; n Decimal(12, 2); nbig String; nfree Decimal(76, 10); dec Decimal(9, 3); u8 UInt64; by String; \
     bl String; bin String; u UUID; e String; s String; jb JSON(a Int8); d Date32; dt Nullable(DateTime64(3)); \
@@ -28,28 +29,27 @@ const VARIANTS: usize = 4;
 /// Rows beyond this are thrown away, so that a long run stays small.
 const MAX_KEPT_BYTES: usize = 4 << 20;
 
-/// An encoder for each format and variant, warmed by all inputs so far.
-pub struct Bench(Vec<(Decoder, Encoder, Rows)>, fn(Arc<Plan>) -> Encoder);
+pub struct Checker {
+    /// A decoder and an encoder for each format and variant, which have seen all inputs so far, and
+    /// the rows that they gave.
+    warm: Vec<(Decoder, Encoder, Rows)>,
+    new_encoder: fn(Arc<Plan>) -> Encoder,
+}
 
-impl Bench {
-    pub fn new(encoder: fn(Arc<Plan>) -> Encoder) -> Self {
-        let formats = Format::value_variants().iter();
-        let plans = formats.flat_map(|format| (0..VARIANTS).map(|variant| plan(*format, variant)));
-        Self(
-            plans
-                .map(|plan| {
-                    (
-                        plan.options().decoder(),
-                        encoder(plan.clone()),
-                        Rows::new(&plan),
-                    )
-                })
-                .collect(),
-            encoder,
-        )
+impl Checker {
+    pub fn new(new_encoder: fn(Arc<Plan>) -> Encoder) -> Self {
+        let mut warm = Vec::new();
+        for format in Format::value_variants() {
+            for variant in 0..VARIANTS {
+                let plan = plan(*format, variant);
+                let (decoder, rows) = (plan.options().decoder(), Rows::new(&plan));
+                warm.push((decoder, new_encoder(plan), rows));
+            }
+        }
+        Self { warm, new_encoder }
     }
 
-    /// Tells whether the record was taken.
+    /// Runs every check, and returns whether the encoder accepted the record.
     pub fn check(&mut self, input: &[u8]) -> bool {
         let [format, variant, text @ ..] = input else {
             return false;
@@ -67,16 +67,17 @@ impl Bench {
             file_origin: None,
         };
         let index =
-            (usize::from(*format) * VARIANTS + usize::from(*variant) % VARIANTS) % self.0.len();
-        let (decoder, warm, kept) = &mut self.0[index];
+            (usize::from(*format) * VARIANTS + usize::from(*variant) % VARIANTS) % self.warm.len();
+        let (decoder, warm, kept) = &mut self.warm[index];
         let plan = warm.plan().clone();
         if kept.bytes() > MAX_KEPT_BYTES {
-            // Here changes meet the rows before them.
+            // Completing many records at once lets changes meet the rows before them.
             completed(&plan, std::mem::replace(kept, Rows::new(&plan)));
         }
         let (mut cold_rows, mut warm_rows) = (Rows::new(&plan), Rows::new(&plan));
         let mut cold_decoder = plan.options().decoder();
-        let outcome = self.1(plan.clone()).encode(&cold_decoder.decode(&record), &mut cold_rows);
+        let outcome =
+            (self.new_encoder)(plan.clone()).encode(&cold_decoder.decode(&record), &mut cold_rows);
         assert_eq!(
             warm.encode(&decoder.decode(&record), &mut warm_rows),
             outcome,
@@ -93,7 +94,7 @@ impl Bench {
         if !kept.lack_old_rows() {
             assert_eq!(added.1, cold_rows.bytes());
         }
-        let bytes = |rows| completed(&plan, rows).map(|it| plan.seal(it).chunks.concat());
+        let bytes = |rows| completed(&plan, rows).map(|slices| plan.seal(slices).chunks.concat());
         assert!(
             bytes(cold_rows) == bytes(warm_rows),
             "earlier records matter"
@@ -110,20 +111,20 @@ impl Bench {
                 );
             }
         }
-        // These need only return.
+        // These calls only have to return without a panic.
         looks_like(&record);
         plan.field_report(&record);
         outcome.is_ok()
     }
 
     pub fn take_rows(self) -> impl Iterator<Item = (Arc<Plan>, Rows)> {
-        self.0
+        self.warm
             .into_iter()
             .map(|(_, encoder, rows)| (encoder.plan().clone(), rows))
     }
 }
 
-/// With no stored rows. `None` if that refuses a record.
+/// Completes the rows as if nothing were stored. Returns `None` if that refuses a record.
 fn completed(plan: &Plan, rows: Rows) -> Option<Vec<Rows>> {
     let slices = vec![rows];
     match Lookup::new(plan, &slices).ok()? {
@@ -175,7 +176,10 @@ fn plan(format: Format, variant: usize) -> Arc<Plan> {
     let table = Table {
         name: TableName::new("shop", "things"),
         engine: engine.to_owned(),
-        engine_arguments: arguments.iter().map(|it| (*it).to_owned()).collect(),
+        engine_arguments: arguments
+            .iter()
+            .map(|argument| (*argument).to_owned())
+            .collect(),
         partition_key: String::new(),
         columns: columns.collect(),
         checks: Vec::new(),
@@ -207,14 +211,17 @@ fn plan(format: Format, variant: usize) -> Arc<Plan> {
     Arc::new(Plan::new(Arc::new(table), &options).unwrap())
 }
 
-/// An input for each record of the fixtures.
+/// Returns an input for each record of the fixtures.
 pub fn seeds(fixtures: &Path) -> Vec<Vec<u8>> {
     let mut paths: Vec<_> = fixtures
         .read_dir()
         .unwrap()
         .map(|entry| entry.unwrap().path())
         .collect();
-    paths.retain(|path| path.extension().is_some_and(|it| it == "jsonl"));
+    paths.retain(|path| {
+        path.extension()
+            .is_some_and(|extension| extension == "jsonl")
+    });
     paths.sort();
     let mut seeds = Vec::new();
     for path in paths {

@@ -34,8 +34,8 @@ static FORMAT: LazyLock<Format> = LazyLock::new(|| {
     let name = std::env::var("WEIR_FORMAT").expect("WEIR_FORMAT must be set");
     Format::from_str(&name, false).expect("WEIR_FORMAT must name a format")
 });
-static BENCH: LazyLock<Mutex<checks::Bench>> =
-    LazyLock::new(|| Mutex::new(checks::Bench::new(encode::Encoder::with_lookups)));
+static CHECKER: LazyLock<Mutex<checks::Checker>> =
+    LazyLock::new(|| Mutex::new(checks::Checker::new(encode::Encoder::with_lookups)));
 
 /// Puts the format's fixtures where the fuzzer keeps its inputs.
 fn write_seeds() {
@@ -53,5 +53,5 @@ fn write_seeds() {
 }
 
 libfuzzer_sys::fuzz_target!(init: write_seeds(), |input: &[u8]| {
-    BENCH.lock().unwrap().check(&[&[*FORMAT as u8], input].concat());
+    CHECKER.lock().unwrap().check(&[&[*FORMAT as u8], input].concat());
 });

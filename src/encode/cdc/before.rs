@@ -1,4 +1,7 @@
-//! Which old row a change gives its table, and whether the record's own can be trusted.
+//! Decides which old row a change must write, and whether the record's own can be trusted.
+//!
+//! PostgreSQL does not always log a whole old row. Debezium then invents *fillers*, such as zero or
+//! an empty string, for the values that it lacks.
 
 use super::changes::ChangeWriter;
 use super::column::CdcColumn;
@@ -11,14 +14,15 @@ use crate::encode::{OldRows, VersionSource};
 use crate::format::{Encoding, Format, Image, Key, KeyNames, Malformed, Old, Source};
 
 pub enum Before<'i> {
-    /// The new row replaces it, or the table can do without.
+    /// No old row is written, because the new row replaces it or the table does not need it.
     Nothing,
     Row(Image<'i>),
-    /// It stands unless a stored row shows that it has fillers.
+    /// This row is written unless a stored row shows that it has fillers.
     Doubtful(Image<'i>),
-    /// It stands if no row is stored, and otherwise takes all that row's values.
+    /// This row is written if no row is stored. Otherwise it takes all the stored row's values.
     Partial(Image<'i>),
-    /// It must be looked up. Where it cannot, the change is refused for this reason.
+    /// The old row must be looked up. If that is impossible, the change is refused for this reason
+    /// and this column.
     Lacking(Refusal, Option<usize>),
 }
 
@@ -29,7 +33,7 @@ impl ChangeWriter<'_, '_> {
         new: Image,
         key: Key,
     ) -> EncodeResult<Before<'i>> {
-        let placement = &self.rules.placement;
+        let key_columns = &self.rules.key_columns;
         // In the other formats, a field that the old row lacks is one that it did not have.
         let lists_all_columns = self.plan.options.format == Format::Debezium;
         let lacking = |column| Before::Lacking(Refusal::NoOldRow, column);
@@ -41,24 +45,29 @@ impl ChangeWriter<'_, '_> {
                 Before::Row(old)
             }
             (TableMode::Collapsing, _) => lacking(None),
-            (TableMode::Replacing, Some(row)) if !placement.has_moved(row, new)? => Before::Nothing,
-            (TableMode::Replacing, Some(row)) => match (placement.left_out(row, new)?, row.base) {
-                (Some(column), _) if lists_all_columns => lacking(Some(column)),
-                // REPLICA IDENTITY USING INDEX gives an update an old row with fillers.
-                (_, Some(part))
-                    if self.doubts(old, key) && placement.filler_in(part, key)?.is_some() =>
-                {
-                    Before::Doubtful(row)
+            (TableMode::Replacing, Some(row)) if !key_columns.has_moved(row, new)? => {
+                Before::Nothing
+            }
+            (TableMode::Replacing, Some(row)) => {
+                match (key_columns.left_out(row, new)?, row.base) {
+                    (Some(column), _) if lists_all_columns => lacking(Some(column)),
+                    // REPLICA IDENTITY USING INDEX gives an update an old row with fillers.
+                    (_, Some(part))
+                        if self.doubts(old, key) && key_columns.filler_in(part, key)?.is_some() =>
+                    {
+                        Before::Doubtful(row)
+                    }
+                    _ => Before::Row(row),
                 }
-                _ => Before::Row(row),
-            },
-            (TableMode::Replacing, None) => placement
+            }
+            (TableMode::Replacing, None) => key_columns
                 .beyond_key(key, self.steady_fields(key))?
                 .map_or(Before::Nothing, |column| lacking(Some(column))),
         })
     }
 
-    /// With no Kafka key, the setting names the fields by which a new row finds its old one.
+    /// Returns the fields that an update cannot change. With no Kafka key, `WEIR_PRIMARY_KEY` names
+    /// them.
     fn steady_fields(&self, key: Key) -> &[String] {
         match key.part {
             Some(_) => &[],
@@ -80,8 +89,8 @@ impl ChangeWriter<'_, '_> {
         key: Key<'i>,
         source: &Source,
     ) -> EncodeResult<Before<'i>> {
-        let (placement, is_collapsing) = (
-            &self.rules.placement,
+        let (key_columns, is_collapsing) = (
+            &self.rules.key_columns,
             self.rules.mode == TableMode::Collapsing,
         );
         Ok(match old.image() {
@@ -92,7 +101,7 @@ impl ChangeWriter<'_, '_> {
             ) if self.doubts(old, key) => {
                 // Without a schema, what seems to be a real value may be a column's default.
                 let has_schema = matches!(row.encoding, Encoding::Struct(_));
-                let filler = placement.filler_in(row, key)?;
+                let filler = key_columns.filler_in(row, key)?;
                 let real_value = || has_real_value(row, key);
                 if filler.is_some() && !(has_schema && real_value()? == Some(true)) {
                     Before::Lacking(Refusal::DoubtfulOldRow, filler)
@@ -102,7 +111,7 @@ impl ChangeWriter<'_, '_> {
                     Before::Partial(image)
                 } else if filler.is_some()
                     || (is_collapsing && (!has_schema || may_have_fillers(row)?))
-                    || (!has_schema && placement.beyond_key(key, &[])?.is_some())
+                    || (!has_schema && key_columns.beyond_key(key, &[])?.is_some())
                 {
                     Before::Doubtful(image)
                 } else {
@@ -112,8 +121,8 @@ impl ChangeWriter<'_, '_> {
             Some(image) => Before::Row(image),
             None if is_collapsing => Before::Lacking(Refusal::NoOldRow, None),
             None => {
-                let unknown_source = placement.source_column.filter(|_| source.table.is_none());
-                match placement.beyond_key(key, &[])?.or(unknown_source) {
+                let unknown_source = key_columns.source_column.filter(|_| source.table.is_none());
+                match key_columns.beyond_key(key, &[])?.or(unknown_source) {
                     Some(column) => Before::Lacking(Refusal::NoOldRow, Some(column)),
                     None if key.part.is_some() || self.stores_kafka_key() => self.by_key(key),
                     None if matches!(key.names, KeyNames::Opaque) => {
@@ -128,30 +137,34 @@ impl ChangeWriter<'_, '_> {
         })
     }
 
-    /// A second delete does no harm to the current state, and compaction may have left only this one.
+    /// A tombstone deletes its row where the key suffices. A second delete does no harm in a
+    /// Replacing table, and compaction may have left only the tombstone.
     pub fn before_tombstone<'i>(&self, key: Key<'i>) -> Before<'i> {
-        let placement = &self.rules.placement;
+        let key_columns = &self.rules.key_columns;
         let can_delete = self.rules.mode == TableMode::Replacing
             && self.plan.options.changelog.version_source == VersionSource::Offset
-            && placement.source_column.is_none()
+            && key_columns.source_column.is_none()
             && key.part.is_some()
             && self.check_key(key).is_ok()
-            && matches!(placement.beyond_key(key, &[]), Ok(None));
-        match can_delete {
-            true => self.by_key(key),
-            false => Before::Nothing,
+            && matches!(key_columns.beyond_key(key, &[]), Ok(None));
+        if can_delete {
+            self.by_key(key)
+        } else {
+            Before::Nothing
         }
     }
 
     fn by_key<'i>(&self, key: Key<'i>) -> Before<'i> {
-        match self.wants_whole_row() {
-            true => Before::Partial(key_image(key)),
-            false => Before::Row(key_image(key)),
+        if self.wants_whole_row() {
+            Before::Partial(key_image(key))
+        } else {
+            Before::Row(key_image(key))
         }
     }
 
-    /// Whether a delete must have its row's real values: for a TTL, or because it is half of a key
-    /// change whose insert may have placeholders. The halves are paired by their position.
+    /// Whether a delete must have its row's real values. A TTL needs them, and so does a key
+    /// change, whose insert may have placeholders. The delete and the insert are paired by source
+    /// position.
     pub fn wants_whole_row(&self) -> bool {
         let departs = || {
             self.plan.options.changelog.old_rows != OldRows::Complete

@@ -1,9 +1,9 @@
-//! Takes the changes of one record into rows.
+//! Writes the changes of one record as rows. The table's mode decides which rows a change gives:
 //!
-//! | Change | History | State | Sums |
+//! | Change | Append | Replacing | Collapsing |
 //! |---|---|---|---|
 //! | Insert | +I | +I | +I |
-//! | Update | -U if known, +U | -U if the row moves, +U | -U, +U |
+//! | Update | -U if known, +U | -U if the row's keys change, +U | -U, +U |
 //! | Delete | -D | -D | -D |
 
 use super::before::{Before, key_image, refuse};
@@ -12,33 +12,33 @@ use super::table_mode::{CdcRules, TableMode};
 use crate::encode::error::EncodeResult;
 use crate::encode::error::refusal::Refusal;
 use crate::encode::json::writer::RowWriter;
-use crate::encode::lineage::Lineage;
-use crate::encode::lookup::{Needs, OldRow, Unchanged};
+use crate::encode::lineage::LineageColumn;
+use crate::encode::lookup::{LookupNeeds, OldRow, Unchanged};
 use crate::encode::tally::Operation;
 use crate::encode::{Encoded, MissingDocuments, Plan, Truncate, VersionSource};
 use crate::format::{Change, Delta, Event, Image, Key, Old, Passed, Snapshot, Source};
 use crate::record::Record;
 
-/// One record on its way into rows.
+/// Writes the rows of one changelog record.
 pub struct ChangeWriter<'a, 'w> {
     pub writer: &'a mut RowWriter<'w>,
-    pub needs: &'a mut Needs,
+    pub needs: &'a mut LookupNeeds,
     /// Whether a lookup follows, which may fill in what a change lacks.
     pub looks_up: bool,
     pub plan: &'a Plan,
     pub rules: &'a CdcRules,
     pub record: &'a Record<'a>,
     pub rows: usize,
-    /// How many of the record's changes are done.
+    /// How many of the record's changes have been written.
     pub changes: usize,
-    /// Of its last change. A record that gives a row and has no change is a truncate.
+    /// The operation of the last change. A record that gives a row and has no change is a truncate.
     pub operation: Operation,
 }
 
-/// What a change leaves of its row.
+/// What is left of a row after a change.
 #[derive(Clone, Copy)]
 enum After<'i> {
-    /// With the old row that the record has.
+    /// The row is deleted. This holds the old row, if the record has one.
     Deleted(Option<Image<'i>>),
     Row(RowKind, Image<'i>),
     Delta {
@@ -105,7 +105,7 @@ impl ChangeWriter<'_, '_> {
             return Err(Refusal::SplitKeyChange.into());
         }
         self.rules
-            .placement
+            .key_columns
             .check_key(&self.plan.layout, key, &options.primary_key)
     }
 
@@ -142,8 +142,8 @@ impl ChangeWriter<'_, '_> {
                 is_gone,
                 description,
             } => {
-                let stated = self.plan.options.changelog.missing_documents;
-                let is_gone = is_gone || stated == MissingDocuments::Deleted;
+                let configured = self.plan.options.changelog.missing_documents;
+                let is_gone = is_gone || configured == MissingDocuments::Deleted;
                 match (description, old.image()) {
                     (Some(delta), _) if !is_gone || mode == TableMode::Collapsing => {
                         let known = old.image().filter(|_| mode == TableMode::Append);
@@ -155,8 +155,9 @@ impl ChangeWriter<'_, '_> {
                     (_, Some(_)) if mode == TableMode::Collapsing => {
                         return Err(Refusal::NoOldRow.into());
                     }
-                    // The delete that follows has the row as it was last, which may be in another place.
-                    (_, Some(old)) if self.rules.placement.beyond_key(key, &[])?.is_some() => {
+                    // The delete that follows has only the document's last state, which may have
+                    // other keys.
+                    (_, Some(old)) if self.rules.key_columns.beyond_key(key, &[])?.is_some() => {
                         return self.row(RowKind::UpdateBefore, old, source).map(|()| None);
                     }
                     _ => return Ok(Some(Passed::DocumentGone)),
@@ -195,7 +196,8 @@ impl ChangeWriter<'_, '_> {
                 kept = Some(self.keep_unedited(&delta.edits()?, is_gone)?);
             }
         }
-        // Applied first, the old row would remove the one that the new row takes values from.
+        // The old row must wait for the lookup too, or it would remove the row that the new one
+        // takes values from.
         if has_old_row && kept.is_some() && self.rules.mode != TableMode::Append {
             old = old.or(Some(OldRow::Doubtful));
         }
@@ -205,7 +207,8 @@ impl ChangeWriter<'_, '_> {
         Ok(())
     }
 
-    /// Tells what is left for the lookup to do. `image` is the change's fullest row.
+    /// Writes the old row, and returns what the lookup must still do to it. `image` is the most
+    /// complete row that the change has.
     fn old_row(
         &mut self,
         before: Before,
@@ -222,11 +225,13 @@ impl ChangeWriter<'_, '_> {
             Before::Lacking(refusal, column) => {
                 // A tombstone does not say which source table it is from.
                 let is_placed =
-                    self.rules.placement.source_column.is_none() || source.table.is_some();
-                let row = match is_placed {
-                    true if self.finds_stored_row(key, key_image(key))? => key_image(key),
-                    true if self.finds_stored_row(key, image)? => image,
-                    _ => return Err(refuse(refusal, column)),
+                    self.rules.key_columns.source_column.is_none() || source.table.is_some();
+                let row = if is_placed && self.finds_stored_row(key, key_image(key))? {
+                    key_image(key)
+                } else if is_placed && self.finds_stored_row(key, image)? {
+                    image
+                } else {
+                    return Err(refuse(refusal, column));
                 };
                 self.row(op, row, source)?;
                 self.writer.scratch.unchanged = Unchanged::default();
@@ -241,20 +246,21 @@ impl ChangeWriter<'_, '_> {
         })
     }
 
-    /// The placeholders of the row just written, which must be able to find its stored one.
+    /// Takes the placeholders of the row just written. Fails if its stored row cannot be looked up.
     #[inline]
     fn take_unchanged(&mut self, key: Key, row: Image) -> EncodeResult<Option<Unchanged>> {
         if self.writer.scratch.unchanged.is_empty() {
             return Ok(None);
         }
         let unchanged = std::mem::take(&mut self.writer.scratch.unchanged);
-        match self.finds_stored_row(key, row)? {
-            true => Ok(Some(unchanged)),
-            false => Err(unchanged.refuse(Refusal::Placeholder)),
+        if self.finds_stored_row(key, row)? {
+            Ok(Some(unchanged))
+        } else {
+            Err(unchanged.refuse(Refusal::Placeholder))
         }
     }
 
     pub fn stores_kafka_key(&self) -> bool {
-        self.record.key.is_some() && self.plan.layout.lineage_slot(Lineage::Key).is_some()
+        self.record.key.is_some() && self.plan.layout.lineage_slot(LineageColumn::Key).is_some()
     }
 }

@@ -1,4 +1,5 @@
-//! Columns that tell what kind of change a row is, and where in the source it was made.
+//! The CDC columns, such as `_op` and `_version`, which say what kind of change a row is and where
+//! in the source it was made.
 
 use jiter::Peek;
 
@@ -8,10 +9,11 @@ use crate::encode::VersionSource;
 use crate::encode::error::refusal::Refusal;
 use crate::encode::error::{EncodeError, EncodeResult, Problem};
 use crate::encode::json::writer::RowWriter;
-use crate::encode::lineage::{Lineage, with_number};
+use crate::encode::lineage::{LineageColumn, with_number};
 use crate::format::{Encoding, Image, Snapshot, Source, is_placeholder};
 use crate::json::Json;
 
+/// What a row does to its table. The kinds and their names in `_op` are Flink's, plus truncate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RowKind {
     Insert,
@@ -44,7 +46,7 @@ impl RowKind {
     }
 }
 
-/// All that the marks of one row are made of.
+/// One row of a change, with everything that its CDC columns are made from.
 pub struct ChangeRow<'a> {
     pub op: RowKind,
     pub image: Image<'a>,
@@ -52,7 +54,7 @@ pub struct ChangeRow<'a> {
     pub epoch: u8,
     pub offset: i64,
     pub rank: Option<u64>,
-    /// For each slot, the one that a setting gives it.
+    /// For each slot, the encoding that `WEIR_COLUMN_ENCODINGS` gives it.
     pub encodings: &'a [Option<Encoding>],
     pub change: usize,
     pub may_have_placeholders: bool,
@@ -113,12 +115,12 @@ impl CdcColumn {
         };
         match (self, scalar) {
             (Self::Version(source), Scalar::FixedPoint(numbers)) => {
-                let least_bytes = if source == VersionSource::Offset {
+                let min_bytes = if source == VersionSource::Offset {
                     8
                 } else {
                     32
                 };
-                !numbers.is_signed() && numbers.bytes >= least_bytes
+                !numbers.is_signed() && numbers.bytes >= min_bytes
             }
             (Self::Sign, Scalar::FixedPoint(numbers)) => numbers.is_signed(),
             (Self::Deleted | Self::Snapshot, Scalar::Bool | Scalar::FixedPoint(_)) => true,
@@ -157,20 +159,20 @@ impl CdcColumn {
 
 /// Whether weir fills a column of this name itself, whatever fields the record has.
 pub fn is_own_column(name: &str, is_changelog: bool) -> bool {
-    Lineage::named(name).is_some()
+    LineageColumn::named(name).is_some()
         || (is_changelog && CdcColumn::named(name, VersionSource::Offset).is_some())
 }
 
 impl RowWriter<'_> {
-    /// Tells whether the change has this part.
-    pub fn mark(
+    /// Writes one CDC column. Returns `false` if the change has no value for it.
+    pub fn write_cdc_column(
         &mut self,
-        mark: CdcColumn,
+        cdc_column: CdcColumn,
         node: &ColumnNode,
         row: &ChangeRow,
     ) -> EncodeResult<bool> {
         let source = row.source;
-        let outcome = match mark {
+        let outcome = match cdc_column {
             CdcColumn::Op => self.bytes(node, row.op.name().as_bytes()).map(Some),
             CdcColumn::Version(versions) => self.version(node, versions, row).map(Some),
             CdcColumn::Deleted => self.flag(node, !row.op.adds()).map(Some),
@@ -180,17 +182,22 @@ impl RowWriter<'_> {
                 .map(Some),
             CdcColumn::Database => source
                 .database
-                .map(|it| self.as_written(node, it))
+                .map(|json| self.as_written(node, json))
                 .transpose(),
-            CdcColumn::Table => source.table.map(|it| self.as_written(node, it)).transpose(),
+            CdcColumn::Table => source
+                .table
+                .map(|json| self.as_written(node, json))
+                .transpose(),
             CdcColumn::Transaction => source
                 .transaction
-                .map(|it| self.transaction(node, it))
+                .map(|id| self.transaction(node, id))
                 .transpose(),
             CdcColumn::TransactionOrder => {
-                let block = source.in_transaction.map(|it| it.pick(["total_order"]));
+                let block = source
+                    .in_transaction
+                    .map(|block| block.pick(["total_order"]));
                 let order = block.transpose()?.and_then(|[order]| order);
-                order.map(|it| self.as_written(node, it)).transpose()
+                order.map(|json| self.as_written(node, json)).transpose()
             }
             CdcColumn::Time => source
                 .time
@@ -204,7 +211,7 @@ impl RowWriter<'_> {
             .map(|written| written.is_some())
             .map_err(|mut error| {
                 if let (Problem::BadValue(bad_value), None) = (&error.kind, &error.path) {
-                    error.kind = Problem::BadMetadata(mark.part(), *bad_value);
+                    error.kind = Problem::BadMetadata(cdc_column.part(), *bad_value);
                 }
                 error
             })
@@ -245,7 +252,8 @@ impl RowWriter<'_> {
         Ok(())
     }
 
-    /// It is written once for each row of the record.
+    /// Writes a JSON value with no decoding. Its size counts against the record's limit, because it
+    /// may be repeated in every row.
     pub fn as_written(&mut self, node: &ColumnNode, json: Json) -> EncodeResult {
         self.spend(json.raw().len())?;
         let mut reader = json.reader();
@@ -254,7 +262,7 @@ impl RowWriter<'_> {
         Ok(reader.finish()?)
     }
 
-    /// MongoDB's number may be marked as a long.
+    /// MongoDB may wrap the transaction's number in `$numberLong`.
     fn transaction(&mut self, node: &ColumnNode, id: Json) -> EncodeResult {
         let digits = (id.peek() == Peek::Object)
             .then(|| id.pick(["$numberLong"]))

@@ -1,4 +1,4 @@
-//! Takes one image of a change, old or new, into one row.
+//! Writes one image of a change, old or new, as one row.
 
 use jiter::Peek;
 
@@ -8,7 +8,7 @@ use super::table_mode::{CdcRules, TableMode};
 use crate::columns::{ColumnNode, Scalar};
 use crate::encode::error::{EncodeError, EncodeResult, Problem};
 use crate::encode::json::encoded::ValueEncoding;
-use crate::encode::json::row::pass_over;
+use crate::encode::json::row::skip_value;
 use crate::encode::json::writer::RowWriter;
 use crate::encode::layout::{FieldTarget, Layout};
 use crate::encode::{MAX_ROWS_OF_RECORD, Plan};
@@ -23,16 +23,17 @@ impl ChangeWriter<'_, '_> {
         if self.rows == MAX_ROWS_OF_RECORD {
             return Err(EncodeError::new(Problem::TooManyRows));
         }
-        let marked = ChangeRow {
+        let row = ChangeRow {
             op,
             image,
             source,
             epoch: options.changelog.version_epoch,
             offset: self.record.offset,
             rank: self.record.file_origin.map(|file_origin| file_origin.rank),
-            encodings: match self.record.is_snapshot_row() {
-                true => &self.rules.snapshot_encodings,
-                false => &self.rules.encodings,
+            encodings: if self.record.is_snapshot_row() {
+                &self.rules.snapshot_encodings
+            } else {
+                &self.rules.encodings
             },
             change: self.changes,
             may_have_placeholders: matches!(
@@ -40,9 +41,9 @@ impl ChangeWriter<'_, '_> {
                 Format::Debezium | Format::DebeziumFlat
             ),
         };
-        self.writer.spend(layout.least_row_bytes)?;
+        self.writer.spend(layout.min_row_bytes)?;
         self.writer.scratch.filled.fill(false);
-        // A frame that tells which fields a part before the present one has had.
+        // This frame records which fields an earlier part of the image has had, since those win.
         let taken = self.writer.scratch.seen.len();
         self.writer
             .scratch
@@ -50,11 +51,11 @@ impl ChangeWriter<'_, '_> {
             .resize(taken + layout.fields.len(), false);
         let mut has_match = false;
         for part in image.parts() {
-            has_match |= self.part(part, taken, &marked)?;
+            has_match |= self.part(part, taken, &row)?;
         }
         self.writer.scratch.seen.truncate(taken);
         if !layout.column_map.is_empty() {
-            has_match |= self.mapped(&marked)?;
+            has_match |= self.mapped(&row)?;
         }
         let is_stored_whole = || {
             layout.has_cdc_column(CdcColumn::Document) || (!op.adds() && self.stores_kafka_key())
@@ -68,9 +69,9 @@ impl ChangeWriter<'_, '_> {
                 EncodeError::new(Problem::NoFieldMatches).with_value(part.json.raw().as_bytes())
             );
         }
-        for (mark, index) in &layout.cdc_columns {
+        for (cdc_column, index) in &layout.cdc_columns {
             let slot = &layout.slots[*index];
-            let outcome = self.writer.mark(*mark, &slot.node, &marked);
+            let outcome = self.writer.write_cdc_column(*cdc_column, &slot.node, &row);
             if outcome.map_err(|error| error.in_column(slot.column))? {
                 self.writer.end_slot(*index, slot, false);
             }
@@ -81,7 +82,7 @@ impl ChangeWriter<'_, '_> {
         Ok(())
     }
 
-    /// Tells whether the row has any of the mapped paths.
+    /// Fills the mapped columns, and returns whether the row has any of their paths.
     fn mapped(&mut self, row: &ChangeRow) -> EncodeResult<bool> {
         let (layout, rules) = (&self.plan.layout, self.rules);
         let fill = |slot, Part { json, encoding }: Part| {
@@ -91,30 +92,30 @@ impl ChangeWriter<'_, '_> {
         (layout.column_map).visit(&layout.slots, row.image, row.may_have_placeholders, fill)
     }
 
-    /// Tells whether any of its fields has a column.
+    /// Writes the fields of one part of an image, and returns whether any of them has a column.
     fn part(&mut self, part: Part, taken: usize, row: &ChangeRow) -> EncodeResult<bool> {
         let (layout, rules) = (&self.plan.layout, self.rules);
-        let tape = std::mem::take(&mut self.writer.scratch.spare_tape);
-        let mut reader = JsonReader::new(part.json.raw(), tape);
+        let reader_scratch = std::mem::take(&mut self.writer.scratch.spare_reader_scratch);
+        let mut reader = JsonReader::new(part.json.raw(), reader_scratch);
         let peek = reader.peek()?;
         if peek != Peek::Object {
             reader.skip(peek)?;
             return Err(JsonError::not_an_object(peek).into());
         }
-        let (mut has_match, mut has_short_match) = (false, false);
-        let frame = self.writer.object_with_shortcuts(
+        let (mut has_match, mut has_fast_match) = (false, false);
+        let frame = self.writer.object_with_fast_path(
             &layout.fields,
             &mut reader,
             #[inline(always)]
             |writer, place| {
-                has_short_match |=
-                    writer.short_changed_fields(layout, row.encodings, part, taken, place);
+                has_fast_match |=
+                    writer.write_fast_change_fields(layout, row.encodings, part, taken, place);
             },
             |writer, index, reader, peek| {
                 let target = layout.targets[index];
                 has_match |= matches!(target, FieldTarget::Slot(_) | FieldTarget::Group(_));
                 if std::mem::replace(&mut writer.scratch.seen[taken + index], true) {
-                    return pass_over(FieldTarget::Taken, reader, peek);
+                    return skip_value(FieldTarget::Taken, reader, peek);
                 }
                 let declared = part.encoding.member(layout.fields.text(index));
                 writer.changed_field(layout, rules, row, target, declared, reader, peek)
@@ -124,13 +125,13 @@ impl ChangeWriter<'_, '_> {
         if !reader.rest().is_empty() {
             reader.finish()?;
         }
-        self.writer.scratch.spare_tape = reader.into_tape();
-        Ok(has_match || has_short_match)
+        self.writer.scratch.spare_reader_scratch = reader.into_scratch();
+        Ok(has_match || has_fast_match)
     }
 }
 
 impl RowWriter<'_> {
-    /// Takes the announced value of a field, or of a mapped path, to its target.
+    /// Writes the next value, which belongs to a field or to a mapped path, to its target.
     #[inline(always)]
     #[expect(
         clippy::too_many_arguments,
@@ -149,24 +150,24 @@ impl RowWriter<'_> {
         let slot = match target {
             FieldTarget::Slot(slot) if !self.scratch.filled[slot] => Some(slot),
             FieldTarget::Group(_) => None,
-            _ => return pass_over(target, reader, peek),
+            _ => return skip_value(target, reader, peek),
         };
         if row.may_have_placeholders {
             if is_placeholder(reader.rest()) {
                 if row.op.adds() || rules.mode == TableMode::Collapsing {
                     self.scratch.unchanged.add_field(layout, target);
                 }
-                return pass_over(target, reader, peek);
+                return skip_value(target, reader, peek);
             }
-            let encoding = || slot.and_then(|it| row.encodings[it].as_ref());
+            let encoding = || slot.and_then(|slot| row.encodings[slot].as_ref());
             if row.op == RowKind::Delete
                 && reader.rest().starts_with(b"\"\"")
                 && !takes_empty_text(
-                    slot.map(|it| &layout.slots[it].node),
+                    slot.map(|slot| &layout.slots[slot].node),
                     encoding().unwrap_or(declared),
                 )
             {
-                return pass_over(target, reader, peek);
+                return skip_value(target, reader, peek);
             }
         }
         let Some(index) = slot else {
@@ -177,22 +178,30 @@ impl RowWriter<'_> {
                 .rendered(declared, Json::take(reader, peek)?, write)
                 .map(drop);
         };
-        let (slot, stated) = (&layout.slots[index], row.encodings[index].as_ref());
-        let outcome = self.decoded(&slot.node, ValueEncoding { declared, stated }, reader, peek);
-        match outcome.map_err(|error| error.in_column(slot.column))? {
-            true => {}
-            false if matches!(slot.node, ColumnNode::Nullable { .. }) => {
-                slot.node.write_zero(self.buffers)
-            }
+        let (slot, configured) = (&layout.slots[index], row.encodings[index].as_ref());
+        let outcome = self.decoded(
+            &slot.node,
+            ValueEncoding {
+                declared,
+                configured,
+            },
+            reader,
+            peek,
+        );
+        let is_written = outcome.map_err(|error| error.in_column(slot.column))?;
+        if !is_written {
             // A column that cannot hold NULL treats it as a missing field.
-            false => return Ok(()),
+            if !matches!(slot.node, ColumnNode::Nullable { .. }) {
+                return Ok(());
+            }
+            slot.node.write_zero(self.buffers);
         }
         self.end_slot(index, slot, false);
         Ok(())
     }
 }
 
-/// Where it does not, empty text in a delete is a filler that Debezium made up.
+/// Whether a column can hold empty text. If it cannot, empty text in a delete is Debezium's filler.
 fn takes_empty_text(node: Option<&ColumnNode>, encoding: &Encoding) -> bool {
     match node.and_then(ColumnNode::scalar) {
         // Bits that are all zero are written as no bytes.

@@ -1,5 +1,5 @@
-//! The columns that decide which stored row a change meets: those behind the sorting and partition
-//! keys. A row that cancels or replaces another must agree with it in all of them.
+//! The key columns: those that the sorting, partition and sharding keys depend on. A row that
+//! cancels or replaces another must agree with it in all of them.
 
 use rustc_hash::FxHashSet;
 
@@ -7,7 +7,7 @@ use super::column::CdcColumn;
 use crate::encode::error::EncodeResult;
 use crate::encode::error::refusal::Refusal;
 use crate::encode::layout::{FieldTarget, Layout};
-use crate::encode::lineage::Lineage;
+use crate::encode::lineage::LineageColumn;
 use crate::encode::statement::derived::DerivedColumns;
 use crate::encode::{UnusableTable, excerpt};
 use crate::format::{Encoding, Image, Key, KeyNames, Part, Path, is_filler};
@@ -17,18 +17,19 @@ use crate::sql::expression::{lookup_function, unrepeatable_function};
 
 #[derive(Debug, Default)]
 pub struct KeyColumns {
-    /// The columns that fields fill, each with the path to its value.
+    /// The key columns that fields fill, each with the path to its value.
     fields: Vec<(usize, Path)>,
-    /// The mapped ones among them by name, each with whether it feeds the sorting key.
+    /// The key columns that `WEIR_COLUMN_MAP` fills: index, name, and whether it feeds the sorting
+    /// key.
     mapped: Vec<(usize, String, bool)>,
     /// For each of the layout's fields, whether it feeds the sorting key.
     is_sorted_by: Vec<bool>,
-    /// Those that do, as a Kafka key would spell them.
+    /// The fields that feed the sorting key, spelled as in a Kafka key.
     sorted_keys: Vec<PlainKey>,
     pub is_sorted_by_kafka_key: bool,
-    /// All in which a row must agree with the one that it replaces.
+    /// The slots of all key columns.
     pub slots: Vec<usize>,
-    /// A column that is filled from the envelope, which a tombstone lacks.
+    /// A key column that is filled from the envelope, which a tombstone lacks.
     pub source_column: Option<usize>,
 }
 
@@ -49,7 +50,7 @@ impl KeyColumns {
         let columns = table.columns.iter().enumerate();
         let sorted = derived.with_sources(
             columns
-                .filter(|(_, it)| it.in_sorting_key)
+                .filter(|(_, column)| column.in_sorting_key)
                 .map(|(index, _)| index),
         );
         let column_of = |slot: &usize| layout.slots[*slot].column;
@@ -57,15 +58,18 @@ impl KeyColumns {
             FieldTarget::Slot(slot) => Some(column_of(slot)),
             _ => None,
         };
-        // A part of a field does not tell rows apart as the field does.
+        // A column that is mapped from a part of a field does not identify rows as the whole field
+        // does.
         let is_sorted_by = |(field, target)| {
             let renamed = layout
                 .mapped_from(field)
-                .filter(|it| it.path.steps.is_empty());
-            let mut columns = renamed.map(|it| it.column).chain(column_of_field(target));
-            columns.any(|it| sorted.contains(&it))
+                .filter(|slot| slot.path.steps.is_empty());
+            let mut columns = renamed
+                .map(|slot| slot.column)
+                .chain(column_of_field(target));
+            columns.any(|column| sorted.contains(&column))
         };
-        let mut placement = Self {
+        let mut key_columns = Self {
             is_sorted_by: layout
                 .targets
                 .iter()
@@ -74,9 +78,10 @@ impl KeyColumns {
                 .collect(),
             ..Self::default()
         };
-        let sorted_fields = (0..layout.fields.len()).filter(|it| placement.is_sorted_by[*it]);
+        let sorted_fields =
+            (0..layout.fields.len()).filter(|field| key_columns.is_sorted_by[*field]);
         let spell = |field| PlainKey::new(layout.fields.text(field));
-        placement.sorted_keys = sorted_fields.map(spell).collect();
+        key_columns.sorted_keys = sorted_fields.map(spell).collect();
         for &index in sorted.union(&derived.keyed) {
             let column = &table.columns[index];
             if let Some(function) = varying_call(&column.default_expression) {
@@ -86,34 +91,41 @@ impl KeyColumns {
                 )));
             }
             let own_slots = layout.input_of(index).map(|input| input.slots.clone());
-            placement.slots.extend(own_slots.into_iter().flatten());
+            key_columns.slots.extend(own_slots.into_iter().flatten());
             let lineage = layout
                 .lineage
                 .iter()
                 .find(|(_, slot)| column_of(slot) == index);
-            let mark = layout
+            let cdc_column = layout
                 .cdc_columns
                 .iter()
                 .find(|(_, slot)| column_of(slot) == index);
-            match (lineage.map(|it| it.0), mark.map(|it| it.0)) {
-                (Some(Lineage::Key), _) => {
-                    placement.is_sorted_by_kafka_key = sorted.contains(&index)
+            match (
+                lineage.map(|entry| entry.0),
+                cdc_column.map(|entry| entry.0),
+            ) {
+                (Some(LineageColumn::Key), _) => {
+                    key_columns.is_sorted_by_kafka_key = sorted.contains(&index)
                 }
-                (Some(Lineage::Topic | Lineage::Partition), _) => {}
+                (Some(LineageColumn::Topic | LineageColumn::Partition), _) => {}
                 (_, Some(CdcColumn::Database | CdcColumn::Table)) => {
-                    placement.source_column = Some(index)
+                    key_columns.source_column = Some(index)
                 }
                 (None, None) => {
                     let targets = layout.targets.iter().enumerate();
                     let own = targets.filter(|(_, target)| column_of_field(target) == Some(index));
-                    placement.fields.extend(
+                    key_columns.fields.extend(
                         own.map(|(field, _)| (index, Path::of_field(layout.fields.text(field)))),
                     );
                     let mut slots = layout.slots.iter();
-                    if let Some(slot) = slots.position(|it| it.column == index && it.is_mapped) {
-                        placement.fields.push((index, layout.path_of(slot).clone()));
+                    if let Some(slot) =
+                        slots.position(|slot| slot.column == index && slot.is_mapped)
+                    {
+                        key_columns
+                            .fields
+                            .push((index, layout.path_of(slot).clone()));
                         let is_sorted = sorted.contains(&index);
-                        placement
+                        key_columns
                             .mapped
                             .push((index, column.name.clone(), is_sorted));
                     }
@@ -121,19 +133,21 @@ impl KeyColumns {
                 _ => return Err(unsteady(format!("the column {}", column.name))),
             }
         }
-        Ok(placement)
+        Ok(key_columns)
     }
 
     pub fn is_sorted_by_field(&self, layout: &Layout, name: &str) -> bool {
         (layout.fields.find_either(name)).is_some_and(|field| self.is_sorted_by[field])
     }
 
-    /// Requires that two rows of the source never meet in one stored row.
-    pub fn check_key(&self, layout: &Layout, key: Key, stated: &[String]) -> EncodeResult {
+    /// Checks that the sorting key covers the source's primary key. Otherwise two rows of the
+    /// source could replace each other.
+    pub fn check_key(&self, layout: &Layout, key: Key, configured: &[String]) -> EncodeResult {
         let check = |name: &str| -> EncodeResult {
-            match self.is_sorted_by_field(layout, name) {
-                true => Ok(()),
-                false => Err(Refusal::KeyNotSorted(excerpt(name.as_bytes())).into()),
+            if self.is_sorted_by_field(layout, name) {
+                Ok(())
+            } else {
+                Err(Refusal::KeyNotSorted(excerpt(name.as_bytes())).into())
             }
         };
         let is_mapped = |name: &String| {
@@ -142,7 +156,7 @@ impl KeyColumns {
                 .any(|(_, own, is_sorted)| own == name && *is_sorted)
         };
         match key.names {
-            _ if !stated.is_empty() => stated
+            _ if !configured.is_empty() => configured
                 .iter()
                 .filter(|name| !is_mapped(name))
                 .try_for_each(|name| check(name)),
@@ -154,7 +168,8 @@ impl KeyColumns {
         }
     }
 
-    /// The first column that the key gives no value for. `steady` names fields known not to change.
+    /// Returns the first key column for which the record's key has no value. `steady` names fields
+    /// that are known not to change.
     pub fn beyond_key(&self, key: Key, steady: &[String]) -> EncodeResult<Option<usize>> {
         for (column, Path { root, .. }) in &self.fields {
             let mut mapped = self.mapped.iter();
@@ -167,8 +182,8 @@ impl KeyColumns {
         Ok(None)
     }
 
-    /// Whether the row may have another place now. Two spellings of one value count as a move,
-    /// which does no harm.
+    /// Whether a key column may differ between the rows. Two spellings of one value count as a
+    /// difference, which does no harm.
     pub fn has_moved(&self, old: Image, new: Image) -> EncodeResult<bool> {
         for (_, path) in &self.fields {
             if path.find(old)? != path.find(new)? {
@@ -178,7 +193,7 @@ impl KeyColumns {
         Ok(false)
     }
 
-    /// The first column that the new row has a field for, and the old one has not.
+    /// Returns the first key column whose field is in the new row but not in the old one.
     pub fn left_out(&self, old: Image, new: Image) -> EncodeResult<Option<usize>> {
         for (column, Path { root, .. }) in &self.fields {
             if old.member(root)?.is_none() && new.member(root)?.is_some() {
@@ -188,11 +203,13 @@ impl KeyColumns {
         Ok(None)
     }
 
-    /// The first column for which an old row of PostgreSQL's may have a filler.
+    /// Returns the first key column for which an old row from PostgreSQL may have a filler.
     pub fn filler_in(&self, old: Part, key: Key) -> EncodeResult<Option<usize>> {
         for (column, Path { root: name, .. }) in &self.fields {
             if !has_field(key, name)?
-                && old.get(name)?.is_none_or(|it| may_be_filler(old, name, it))
+                && old
+                    .get(name)?
+                    .is_none_or(|value| may_be_filler(old, name, value))
             {
                 return Ok(Some(*column));
             }
@@ -211,7 +228,8 @@ pub fn may_have_fillers(old: Part) -> EncodeResult<bool> {
     Ok(false)
 }
 
-/// Whether any field beside the key's is surely no filler. `None` if there is no such field.
+/// Whether any field outside the key is certainly not a filler. Returns `None` if the row has no
+/// field outside the key.
 pub fn has_real_value(old: Part, key: Key) -> EncodeResult<Option<bool>> {
     let key_members = key
         .part
@@ -233,7 +251,7 @@ pub fn has_real_value(old: Part, key: Key) -> EncodeResult<Option<bool>> {
 
 fn may_be_filler(row: Part, name: &str, value: Json) -> bool {
     let default = match row.encoding {
-        Encoding::Struct(fields) => fields.get(name).and_then(|it| it.default.as_deref()),
+        Encoding::Struct(fields) => fields.get(name).and_then(|field| field.default.as_deref()),
         _ => None,
     };
     is_filler(value) || default == Some(value.raw())

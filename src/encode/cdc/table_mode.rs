@@ -1,4 +1,4 @@
-//! What a table's engine makes of changes.
+//! Decides from a table's engine how changes are stored in it.
 
 use super::column::CdcColumn;
 use super::key_columns::KeyColumns;
@@ -10,27 +10,28 @@ use crate::sql::{Table, definition};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TableMode {
-    /// A row for each change.
+    /// Every change adds a row, and nothing is removed.
     Append,
-    /// The row with the highest version stands for its key.
+    /// The row with the highest version is the current one for its key.
     Replacing,
     /// A row with the sign -1 cancels an equal one with +1.
     Collapsing,
 }
 
-/// What a plan knows for a changelog, beyond where fields go.
+/// The part of a plan that only a changelog needs.
 #[derive(Debug)]
 pub struct CdcRules {
     pub mode: TableMode,
-    pub placement: KeyColumns,
-    /// For each slot, the encoding that a setting gives it.
+    pub key_columns: KeyColumns,
+    /// For each slot, the encoding that `WEIR_COLUMN_ENCODINGS` gives it.
     pub encodings: Vec<Option<Encoding>>,
-    /// The same without decimals, whose digits in a snapshot's row could pass for base64.
+    /// The encodings for a row of a snapshot file. They leave out decimals, because such a row has
+    /// digits, which could be mistaken for base64.
     pub snapshot_encodings: Vec<Option<Encoding>>,
 }
 
 impl TableMode {
-    /// With the mark of each column.
+    /// Returns the table's mode, and which of its columns are CDC columns.
     pub fn of(
         table: &Table,
         versions: VersionSource,
@@ -38,11 +39,12 @@ impl TableMode {
         let version = CdcColumn::Version(versions);
         let engine = ["Replicated", "Shared"]
             .iter()
-            .find_map(|it| table.engine.strip_prefix(it));
+            .find_map(|prefix| table.engine.strip_prefix(prefix));
         let (mode, arguments) = match engine.unwrap_or(&table.engine) {
             "MergeTree" | "Null" => (Self::Append, &[][..]),
             "ReplacingMergeTree" => (Self::Replacing, &[version, CdcColumn::Deleted][..]),
-            // Its version must be the same in a row and in the one that cancels it, so a field fills that.
+            // The version of the second engine must be equal in a row and in the one that cancels
+            // it, so a field fills that column.
             "CollapsingMergeTree" | "VersionedCollapsingMergeTree" => {
                 (Self::Collapsing, &[CdcColumn::Sign][..])
             }
@@ -51,27 +53,27 @@ impl TableMode {
         let by_name = |column| CdcColumn::named(column, versions);
         let columns = table.columns.iter();
         let mut cdc_columns: Vec<_> = columns
-            .map(|it| by_name(&it.name).filter(|_| !is_computed(it)))
+            .map(|column| by_name(&column.name).filter(|_| !is_computed(column)))
             .collect();
-        for (position, mark) in arguments.iter().enumerate() {
+        for (position, cdc_column) in arguments.iter().enumerate() {
             let names = table
                 .engine_arguments
                 .get(position)
                 .map(|sql| definition::names_in(sql));
             let named = |name: &String| names.as_ref().is_some_and(|names| names.contains(name));
-            let Some(index) = table.columns.iter().position(|it| named(&it.name)) else {
+            let Some(index) = table.columns.iter().position(|column| named(&column.name)) else {
                 return Err(no_deletes(
                     table,
-                    format!("its engine names no {} column", mark.part()),
+                    format!("its engine names no {} column", cdc_column.part()),
                 ));
             };
             if is_computed(&table.columns[index]) {
                 return Err(no_deletes(
                     table,
-                    format!("weir cannot write its {} column", mark.part()),
+                    format!("weir cannot write its {} column", cdc_column.part()),
                 ));
             }
-            cdc_columns[index] = Some(*mark);
+            cdc_columns[index] = Some(*cdc_column);
         }
         if mode == Self::Append && !cdc_columns.contains(&Some(CdcColumn::Op)) {
             return Err(no_deletes(table, "it has no column _op".to_owned()));
@@ -81,12 +83,13 @@ impl TableMode {
 }
 
 fn no_deletes(table: &Table, problem: String) -> UnusableTable {
-    let history = match !table.merges_rows() {
-        true => format!(
+    let history = if !table.merges_rows() {
+        format!(
             "run `ALTER TABLE {} ADD COLUMN _op LowCardinality(String)`",
             table.name
-        ),
-        false => "use `_op LowCardinality(String)` and `ENGINE = MergeTree`".to_owned(),
+        )
+    } else {
+        "use `_op LowCardinality(String)` and `ENGINE = MergeTree`".to_owned()
     };
     UnusableTable::NoDeletes {
         table: table.name.to_string(),
@@ -103,21 +106,23 @@ impl CdcRules {
         derived: &DerivedColumns,
         options: &ChangelogOptions,
     ) -> Result<Self, UnusableTable> {
-        let stated = || {
+        let configured = || {
             let slots = layout.slots.iter();
             slots.map(|slot| options.encoding_of(&table.name, &slot.name).cloned())
         };
         Ok(Self {
             mode,
-            placement: match mode {
+            key_columns: match mode {
                 TableMode::Append => KeyColumns::default(),
                 TableMode::Replacing | TableMode::Collapsing => {
                     KeyColumns::new(table, layout, derived)?
                 }
             },
-            encodings: stated().collect(),
-            snapshot_encodings: stated()
-                .map(|it| it.filter(|it| !matches!(it, Encoding::Decimal(_))))
+            encodings: configured().collect(),
+            snapshot_encodings: configured()
+                .map(|encoding| {
+                    encoding.filter(|encoding| !matches!(encoding, Encoding::Decimal(_)))
+                })
                 .collect(),
         })
     }

@@ -1,17 +1,17 @@
-//! A truncate at the source, as a condition on the stored rows that came before it. Deleting those
-//! can be repeated at any later time, which a TRUNCATE could not.
+//! Turns a truncate at the source into a condition on the stored rows that came before it. Deleting
+//! those rows can safely be repeated at any later time, unlike a TRUNCATE.
 
 use super::column::CdcColumn;
 use super::version::Version;
 use crate::columns::{ColumnNode, Scalar};
-use crate::encode::lineage::Lineage;
+use crate::encode::lineage::LineageColumn;
 use crate::encode::{Plan, VersionSource};
 use crate::format::Source;
 use crate::record::Record;
 use crate::sql::{quote_name, quote_text};
 
 impl Plan {
-    /// `None` if no column tells how old a row is.
+    /// Returns the SQL condition, or `None` if no column says how old a row is.
     pub fn rows_before(&self, record: &Record, source: &Source) -> Option<String> {
         let layout = &self.layout;
         let name = |slot: &usize| quote_name(&layout.slots[*slot].name);
@@ -20,12 +20,12 @@ impl Plan {
                 .or_else(|| self.lower_offset(record))?,
         ];
         for (lineage, slot) in &layout.lineage {
-            if *lineage == Lineage::Topic {
+            if *lineage == LineageColumn::Topic {
                 conditions.push(format!("{} = {}", name(slot), quote_text(record.topic)));
             }
         }
-        for (mark, slot) in &layout.cdc_columns {
-            let value = match mark {
+        for (cdc_column, slot) in &layout.cdc_columns {
+            let value = match cdc_column {
                 CdcColumn::Database => source.database,
                 CdcColumn::Table => source.table,
                 _ => None,
@@ -63,14 +63,14 @@ impl Plan {
     }
 
     fn lower_offset(&self, record: &Record) -> Option<String> {
-        let slot = &self.layout.slots[self.layout.lineage_slot(Lineage::Offset)?];
+        let slot = &self.layout.slots[self.layout.lineage_slot(LineageColumn::Offset)?];
         let is_number = matches!(slot.node.scalar(), Some(Scalar::FixedPoint(_)));
         let (_, offset) = record.place()?;
         is_number.then(|| format!("{} < {offset}", or_zero(&slot.name, &slot.node)))
     }
 }
 
-/// Rows that are older than their column have its zero, or NULL.
+/// Rows that were stored before the column was added hold zero or NULL in it.
 fn or_zero(column: &str, node: &ColumnNode) -> String {
     match node {
         ColumnNode::Nullable { .. } => format!("ifNull({}, 0)", quote_name(column)),

@@ -5,9 +5,9 @@
 //! epoch        source position    Kafka offset    change in the record   1 for a new row
 //! ```
 //!
-//! A line of a history file has the epoch before, its rank in bits 4 to 55, and the last two
-//! fields in bits 0 to 3. So every change from Kafka is higher. In 32 bytes its entry, which is
-//! the rank's top 4 bits, also stands above the source position, in bits 192 to 195.
+//! A backfill line has the previous epoch, so every change from Kafka is higher. Its rank is in
+//! bits 4 to 55, and the last two fields are in bits 0 to 3. The rank's top 4 bits number the entry
+//! of `WEIR_HISTORY`. A 32-byte version repeats them above the source position, in bits 192 to 195.
 
 use ethnum::U256;
 
@@ -15,26 +15,28 @@ use crate::record::FileOrigin;
 
 const EPOCH_BITS: usize = 8;
 const STEP_BITS: u32 = 14;
-const FILED_STEP_BITS: u32 = 4;
+const BACKFILL_STEP_BITS: u32 = 4;
 const MAX_OFFSET: i64 = (1 << 42) - 1;
 
 #[derive(Clone, Copy)]
 pub struct Version {
     pub epoch: u8,
-    /// Zero unless the column has 32 bytes.
+    /// The source position, which is zero unless the column has 32 bytes.
     pub position: u128,
     pub offset: i64,
-    /// Of a line of a history file. It stands in for the offset.
+    /// The rank of a backfill line, which takes the place of the offset.
     pub rank: Option<u64>,
     pub change: usize,
     pub is_new_row: bool,
 }
 
 impl Version {
-    /// For a column of 8, 16 or 32 bytes. `None` if the offset has no room.
+    /// Packs the version for a column of 8, 16 or 32 bytes. Returns `None` if the offset is too
+    /// high.
     #[inline(always)]
     pub fn number(self, bytes: usize) -> Option<U256> {
-        // Of rows with equal versions ClickHouse keeps the last, and a record's rows stay in order.
+        // The step may saturate: ClickHouse keeps the last of equal versions, and rows stay in
+        // order.
         let step = (2 * self.change + usize::from(self.is_new_row)) as u64;
         let with_step = |high: u64, bits: u32| U256::from(high << bits | step.min((1 << bits) - 1));
         let on_top = |epoch: u8| U256::from(epoch) << (8 * bytes - EPOCH_BITS);
@@ -46,7 +48,7 @@ impl Version {
             };
             let middle = U256::from(entry) << 192 | U256::from(self.position) << 64;
             return Some(
-                on_top(self.epoch.checked_sub(1)?) | middle | with_step(rank, FILED_STEP_BITS),
+                on_top(self.epoch.checked_sub(1)?) | middle | with_step(rank, BACKFILL_STEP_BITS),
             );
         }
         let offset = (0..=MAX_OFFSET)

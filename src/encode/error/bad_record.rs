@@ -1,3 +1,5 @@
+//! Puts into words why a record cannot be stored, and what would cure that.
+
 use std::fmt;
 
 use jiter::{JiterErrorType, JsonErrorType};
@@ -15,7 +17,7 @@ const EXCERPT_BYTES: usize = 200;
 /// Why a record cannot be stored. `Display` gives the cause on one line.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BadRecord {
-    /// A path such as `items[2].price`.
+    /// The path of the field, such as `items[2].price`.
     pub field: Option<String>,
     /// The start of the value's JSON text.
     pub value: Option<String>,
@@ -28,12 +30,12 @@ pub struct BadRecord {
 }
 
 impl BadRecord {
-    /// A short imperative clause, or nothing if only setting the record aside can help.
+    /// Returns a short imperative clause, or nothing if only setting the record aside can help.
     pub fn hint(&self) -> &str {
         &self.hint
     }
 
-    /// Whether the cure is a change to the table, which needs no restart.
+    /// Whether the hint is a change to the table, which needs no restart.
     pub fn is_cured_by_table(&self) -> bool {
         matches!(
             self.refusal,
@@ -44,17 +46,18 @@ impl BadRecord {
             && !self.needs_setting
     }
 
-    /// Whether a row that is stored meanwhile may cure it.
+    /// Whether the record may succeed later, once its old row has been stored.
     pub fn awaits_row(&self) -> bool {
         matches!(
             self.refusal,
-            Some(Refusal::NoStoredRow | Refusal::NoDeparture)
+            Some(Refusal::NoStoredRow | Refusal::KeyChangeWithoutDelete)
         )
     }
 
-    /// Whether it may only be ahead of another partition.
+    /// Whether the record is the insert of a key change whose delete another partition may still
+    /// bring.
     pub fn awaits_other_half(&self) -> bool {
-        self.refusal == Some(Refusal::NoDeparture)
+        self.refusal == Some(Refusal::KeyChangeWithoutDelete)
     }
 
     pub fn is_truncate(&self) -> bool {
@@ -62,7 +65,7 @@ impl BadRecord {
         matches!(self.refusal, Some(Truncate | TruncateWithoutOrder))
     }
 
-    /// `rows_before` counts the objects of the record that came before the fault.
+    /// `rows_before` counts the objects of the record that came before the error.
     #[cold]
     pub fn new(error: EncodeError, plan: &Plan, record: &[u8], rows_before: usize) -> Box<Self> {
         let table = plan.table();
@@ -99,7 +102,8 @@ impl BadRecord {
                 (cause, refusal_hint) = refusal.explain(&Subject {
                     format: plan.options.format,
                     table: &table_name,
-                    column: &column.map_or_else(String::new, |it| excerpt(it.name.as_bytes())),
+                    column: &column
+                        .map_or_else(String::new, |column| excerpt(column.name.as_bytes())),
                     field: &subject,
                     value: &value,
                     target: &target,
@@ -176,9 +180,9 @@ impl BadRecord {
     }
 }
 
-/// What `design` finds, and the cures that it works out.
+/// These methods serve schema evolution, which finds bad records of its own and works out hints.
 impl BadRecord {
-    /// A field that no change to the table can make room for.
+    /// Reports a field that no change to the table can make room for.
     pub fn of_setting(cause: String, hint: &str, field: &str) -> Box<Self> {
         Box::new(Self {
             field: Some(excerpt(field.as_bytes())),
@@ -192,7 +196,7 @@ impl BadRecord {
         })
     }
 
-    /// A value that the encoder would take, and change.
+    /// Reports a value that the encoder would accept but would not store exactly.
     pub fn of_loss(table: &TableName, column: &Column, json: &str, why: &str) -> Box<Self> {
         let [field, value, target] = [
             &column.name,
@@ -222,7 +226,8 @@ impl BadRecord {
         }
     }
 
-    /// A refusal keeps its own cure, a setting, which is the likelier one.
+    /// Replaces the hint with a change to the table. A refusal keeps its own hint, because a
+    /// setting is the likelier cure.
     pub fn with_table_hint(mut self: Box<Self>, hint: Option<String>) -> Box<Self> {
         match (&self.refusal, hint) {
             (Some(_), _) => {}
@@ -235,7 +240,7 @@ impl BadRecord {
         self
     }
 
-    /// Whether it only lacks a setting that tells how its value is written.
+    /// Whether the record only lacks a setting that says how its value is encoded.
     pub fn is_ambiguous(&self) -> bool {
         self.refusal.is_some() && self.may_be_about_columns()
     }
@@ -249,7 +254,7 @@ impl fmt::Display for BadRecord {
 
 impl std::error::Error for BadRecord {}
 
-/// The start of a user's text, safe to put on one line of a log.
+/// Returns the start of a user's text, escaped so that it is safe on one line of a log.
 pub fn excerpt(text: &[u8]) -> String {
     // Four more bytes complete any character that starts within the limit.
     let start = String::from_utf8_lossy(&text[..text.len().min(EXCERPT_BYTES + 4)]);

@@ -1,4 +1,5 @@
-//! A failure on its way out of a value, gathering the path that led there.
+//! The encoder's errors. An [`EncodeError`] gathers the path of the field as it passes up through
+//! nested values, and then becomes a `BadRecord`, which has the words for the operator.
 
 pub mod bad_record;
 pub mod refusal;
@@ -26,7 +27,7 @@ pub struct EncodeError {
 pub enum Problem {
     Malformed(Malformed),
     BadValue(BadValue),
-    /// The named part of the Kafka record does not fit its lineage column.
+    /// The named part of the record or of its change does not fit its lineage or CDC column.
     BadMetadata(&'static str, BadValue),
     UnknownField,
     UnsupportedType,
@@ -56,7 +57,7 @@ impl EncodeError {
         matches!(&self.kind, Problem::Refused(own) if own == refusal)
     }
 
-    /// The innermost value is the one to show.
+    /// Notes the value to show, unless a deeper value has been noted already.
     #[cold]
     pub fn with_value(mut self: Box<Self>, json: &[u8]) -> Box<Self> {
         self.value.get_or_insert_with(|| excerpt(json));
@@ -79,7 +80,7 @@ impl EncodeError {
         self.under(format!("[{index}]"))
     }
 
-    /// For a fault in JSON that was itself the content of a string or a key.
+    /// Turns a syntax error into a bad value, for JSON that was itself inside a string or a key.
     #[cold]
     pub fn in_embedded_json(mut self: Box<Self>) -> Box<Self> {
         if let Problem::Malformed(Malformed::Json(JsonError::Syntax { .. })) = self.kind {

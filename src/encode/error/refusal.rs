@@ -1,4 +1,5 @@
-//! Why a well-formed change cannot be applied. The cure lies in a setting or at the source.
+//! The reasons why a well-formed change cannot be applied. The cure is a setting, or lies at the
+//! source.
 
 use crate::format::Format;
 
@@ -15,11 +16,12 @@ pub enum Refusal {
     Delta,
     /// The lookup has found no row from which a change could take what it lacks.
     NoStoredRow,
-    /// The insert of a key change has placeholders, and its delete is not to be seen.
-    NoDeparture,
+    /// The insert of a key change has placeholders, and the matching delete has not been seen.
+    KeyChangeWithoutDelete,
     UnknownFormerKey,
     EditOfNested,
-    /// The fault's column needs it. With no column, the sums do.
+    /// The error's column needs the old row. If there is no column, a Collapsing table needs all of
+    /// it.
     NoOldRow,
     DoubtfulOldRow,
     IncrementalSnapshot,
@@ -29,19 +31,19 @@ pub enum Refusal {
     SplitKeyChange,
     KeyNotSorted(String),
     NoPosition,
-    /// A line of a history file lacks what fills the fault's column, which tells rows apart.
+    /// A backfill line lacks the value for the error's column, which is part of the table's keys.
     LineLacksKey,
     LineLacksOrder,
     Truncate,
-    /// No column tells which rows came before it.
+    /// No column says which rows came before the truncate.
     TruncateWithoutOrder,
 }
 
-/// The words for what a refusal is about.
+/// The names and values that the message of a refusal mentions.
 pub struct Subject<'a> {
     pub format: Format,
     pub table: &'a str,
-    /// Empty if no column is to blame.
+    /// This is empty if no column is to blame.
     pub column: &'a str,
     pub field: &'a str,
     pub value: &'a str,
@@ -49,7 +51,7 @@ pub struct Subject<'a> {
 }
 
 impl Refusal {
-    /// The cause and the cure.
+    /// Returns the cause and the hint.
     pub fn explain(&self, subject: &Subject) -> (String, String) {
         let Subject {
             format,
@@ -95,7 +97,7 @@ impl Refusal {
                 format!("the change leaves some values as they were, but {table} has no row with its key"),
                 "Insert that row from the source".to_owned(),
             ),
-            Self::NoDeparture => (
+            Self::KeyChangeWithoutDelete => (
                 format!("the row has a new key and keeps a large value, but the latest row of its old key in {table} is not the delete that goes with it"),
                 format!("weir resumes by itself once that delete is stored, so see to its partition. If it never is, {}", old_row_hint(Format::Debezium)),
             ),
@@ -174,7 +176,7 @@ impl Refusal {
     }
 }
 
-/// A record that is in Kafka stays as it is, so each of these ends in a new start.
+/// A record that is already in Kafka cannot change, so each hint ends with a new snapshot.
 fn old_row_hint(format: Format) -> &'static str {
     match format {
         Format::Mongodb => {

@@ -1,4 +1,4 @@
-//! A Native value back to JSON, in a spelling that ClickHouse reads as exactly that value.
+//! Prints a Native value as JSON, in a spelling that ClickHouse reads as exactly that value.
 
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, Ipv6Addr};
@@ -8,7 +8,7 @@ use jiff::SignedDuration;
 
 use crate::columns::{DAY, EPOCH, Scalar};
 
-/// A String's `value` is its text, without the length.
+/// For a String, `value` is the text without its length.
 pub fn write(scalar: &Scalar, value: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
     let unsigned = || widen(value, false);
     let signed = || widen(value, true).as_i64();

@@ -1,4 +1,4 @@
-//! Takes one value of a changelog into the buffers of its node, undoing the connector's encoding.
+//! Writes one value of a changelog record to its column, and undoes the connector's encoding.
 
 use jiter::Peek;
 
@@ -9,17 +9,19 @@ use crate::encode::error::refusal::Refusal;
 use crate::format::{Encoding, could_be_base64};
 use crate::json::{Json, JsonReader};
 
-/// All that is known of how a value is written.
+/// What is known about how a value is encoded.
 #[derive(Clone, Copy)]
 pub struct ValueEncoding<'a> {
-    /// By the schema or the format.
+    /// The encoding that the schema or the format declares.
     pub declared: &'a Encoding,
-    /// By a setting, which wins. It holds for each scalar in the value.
-    pub stated: Option<&'a Encoding>,
+    /// The encoding from `WEIR_COLUMN_ENCODINGS`, which wins. It applies to each scalar in the
+    /// value.
+    pub configured: Option<&'a Encoding>,
 }
 
 impl RowWriter<'_> {
-    /// Writes nothing and gives `false` for a value that means NULL.
+    /// Decodes and writes the next value. For one that means NULL, it writes nothing and returns
+    /// `false`.
     #[inline]
     pub fn decoded(
         &mut self,
@@ -155,7 +157,7 @@ impl RowWriter<'_> {
         json: Json,
     ) -> EncodeResult<bool> {
         let duration;
-        let encoding = match (reading.stated.unwrap_or(reading.declared), scalar) {
+        let encoding = match (reading.configured.unwrap_or(reading.declared), scalar) {
             (Encoding::Count(unit), Scalar::Duration(_)) => {
                 duration = Encoding::Duration(*unit);
                 &duration
@@ -172,12 +174,12 @@ impl RowWriter<'_> {
         let mut values = std::mem::take(&mut self.scratch.values);
         let mut value = values.decode(encoding, json)?;
         if value.is_none()
-            && reading.stated.is_some()
+            && reading.configured.is_some()
             && *reading.declared == Encoding::ExtendedJson
         {
             value = values.decode(reading.declared, json)?;
         }
-        let is_trusted = reading.stated == Some(&Encoding::Plain);
+        let is_trusted = reading.configured == Some(&Encoding::Plain);
         let value = match (value, json.word()) {
             (Some(Value::Number(digits)), _)
                 if !is_trusted && is_time(scalar) && Number::parse(digits.as_bytes()).is_ok() =>
@@ -214,7 +216,7 @@ impl RowWriter<'_> {
     }
 }
 
-/// The short way, for the usual pairs of column and value.
+/// Whether the value needs no decoding, which is true of the common pairs of column and value.
 #[inline(always)]
 fn is_as_written(
     node: &ColumnNode,
@@ -228,7 +230,7 @@ fn is_as_written(
         _ => false,
     };
     is_plain
-        && reading.stated.is_none()
+        && reading.configured.is_none()
         && match node.scalar() {
             Some(Scalar::String | Scalar::Bool | Scalar::Uuid | Scalar::Enum(_)) => true,
             Some(scalar) => {
@@ -242,7 +244,7 @@ fn is_time(scalar: &Scalar) -> bool {
     matches!(scalar, Scalar::Instant(_) | Scalar::Duration(_))
 }
 
-/// What databases write for a date or number that is none.
+/// Recognizes the texts that databases write for an infinite or invalid date or number.
 fn special_text(scalar: &Scalar, text: &str) -> Option<Value<'static>> {
     match (scalar, text) {
         (Scalar::Date(_) | Scalar::Instant(_), "infinity" | "-infinity") => Some(Value::Infinity {
@@ -268,13 +270,13 @@ fn refuse_ambiguity(scalar: &Scalar, encoding: &Encoding, json: Json) -> Result<
             if numbers.bytes == 8
                 && !numbers.is_signed()
                 && json.peek() == Peek::Minus
-                && json.integer::<i64>().is_some_and(|it| it < 0) =>
+                && json.integer::<i64>().is_some_and(|number| number < 0) =>
         {
             Err(Refusal::MayBeWrapped)
         }
         _ if scalar.is_numeric()
             && *encoding == Encoding::Undeclared
-            && json.text().is_some_and(|it| could_be_base64(&it)) =>
+            && json.text().is_some_and(|text| could_be_base64(&text)) =>
         {
             Err(Refusal::NoScale)
         }

@@ -1,10 +1,10 @@
-//! The one spelling of a time that nearly every producer uses, read straight from the record.
-//! As in [`super::shortcut`], `None` only means "take the long way".
+//! Reads the ISO 8601 time that nearly every producer writes, straight from the record. As in
+//! [`super::fast_path`], `None` only means that the general parser must decide.
 
 use crate::columns::{DAY, POWERS_OF_TEN, WallClock};
 
-/// `"2026-01-15"`, or that with `T10:20:30`, and then perhaps a fraction and a `Z`. Gives the length
-/// of the string that the text starts with, quotes included.
+/// Reads `"2026-01-15"`, optionally with `T10:20:30`, a fraction and a `Z`. Also returns the length
+/// of the string, quotes included.
 #[inline(always)]
 pub fn quoted_clock(text: &[u8]) -> Option<(WallClock, usize)> {
     let [b'"', high @ b'0'..=b'9', low @ b'0'..=b'9', rest @ ..] = text else {
@@ -40,12 +40,12 @@ pub fn quoted_clock(text: &[u8]) -> Option<(WallClock, usize)> {
     (rest.first() == Some(&b'"')).then(|| (clock, text.len() - rest.len() + 1))
 }
 
-/// Three numbers of two digits, with the mark between them.
+/// Reads three two-digit numbers that are separated by `mark`.
 #[inline(always)]
 fn pairs(bytes: [u8; 8], mark: u8) -> Option<[u32; 3]> {
     let zeros = [b'0', b'0', mark, b'0', b'0', mark, b'0', b'0'];
     let values = u64::from_le_bytes(bytes) ^ u64::from_le_bytes(zeros);
-    // What takes a digit above 9, or a mark above 0, to the high bit.
+    // Adding this sets the high bit of any digit above 9, and of any separator that differs.
     let excess = u64::from_le_bytes([0x76, 0x76, 0x7F, 0x76, 0x76, 0x7F, 0x76, 0x76]);
     if (values.wrapping_add(excess) | values) & u64::from_le_bytes([0x80; 8]) != 0 {
         return None;
@@ -56,12 +56,14 @@ fn pairs(bytes: [u8; 8], mark: u8) -> Option<[u32; 3]> {
 
 #[inline(always)]
 fn days_since_1970(year: u32, month: u32, day: u32) -> Option<i64> {
-    /// In a year of 365 days.
+    /// The days before each month, in a year of 365 days.
     const DAYS_BEFORE: [u32; 13] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
-    /// From 0001-01-01.
+    /// The days from 0001-01-01 to 1970-01-01.
     const DAYS_TO_1970: i64 = 719_162;
-    let index = (month as usize).checked_sub(1).filter(|it| *it < 12)?;
-    // The 29th of February is left to the long way, so only the leap days before matter.
+    let index = (month as usize)
+        .checked_sub(1)
+        .filter(|index| *index < 12)?;
+    // The 29th of February is left to the general parser, so only earlier leap days matter.
     if day == 0 || day > DAYS_BEFORE[index + 1] - DAYS_BEFORE[index] {
         return None;
     }
@@ -76,13 +78,13 @@ mod tests {
     use super::*;
     use crate::columns::wall_clock;
 
-    /// Tells whether the short way took it.
+    /// Compares the two parsers, and returns whether the fast one took the text.
     fn agrees(content: &[u8]) -> bool {
         let text = [b"\"", content, b"\"}"].concat();
         let Some((short, length)) = quoted_clock(&text) else {
             return false;
         };
-        let parts = |it: WallClock| (it.seconds, it.nanoseconds, it.offset);
+        let parts = |clock: WallClock| (clock.seconds, clock.nanoseconds, clock.offset);
         let long = wall_clock(&text[1..length - 1]).ok().map(parts);
         assert_eq!(Some(parts(short)), long, "{}", text.escape_ascii());
         assert_eq!(text[length - 1], b'"');

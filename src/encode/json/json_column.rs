@@ -1,5 +1,6 @@
-//! A JSON column travels as text, which the server parses during the insert. A text that it
-//! refused would hold up a whole batch, so the same faults are found here first.
+//! Prepares the value of a JSON column. It is sent as text, which the server parses during the
+//! insert. A text that the server refused would fail the whole batch, so the same checks run here
+//! first.
 
 use jiter::Peek;
 use rustc_hash::FxHashSet;
@@ -15,22 +16,22 @@ use crate::json::{JsonError, JsonReader, MAX_NESTING, ReaderScratch};
 
 const MAX_PATH_BYTES: usize = 4096;
 const MAX_KEYS: usize = 500_000;
-/// Clearing a set takes as long as it is large.
+/// The set of paths shrinks to this size, because clearing it takes time in proportion to its size.
 const MAX_KEPT_PATHS: usize = 4096;
 
 #[derive(Default)]
 pub struct JsonScratch {
-    /// The text to send: the record's own, with typed paths in one spelling.
+    /// The text to send. It is the record's own, with each typed path in its canonical spelling.
     text: Vec<u8>,
     copied_up_to: usize,
     /// The dotted paths of the open objects.
     path: String,
-    /// Hashes of a path with the object or document that has it.
+    /// A hash of each path, together with the object or document that has it.
     paths_seen: FxHashSet<u128>,
     keys: usize,
     typed_value: Vec<u8>,
     embedded: String,
-    tape: ReaderScratch,
+    reader_scratch: ReaderScratch,
 }
 
 /// An object whose paths share a namespace: the column's value, or an object in an array.
@@ -42,7 +43,7 @@ struct Document<'a> {
 }
 
 impl JsonScratch {
-    /// Reads an object, or a string that holds one, and gives the text to send.
+    /// Reads an object, or a string that holds one, and returns the text to send.
     pub fn prepare(
         &mut self,
         typed_paths: &TypedPaths,
@@ -67,11 +68,11 @@ impl JsonScratch {
     }
 
     fn prepare_embedded(&mut self, typed_paths: &TypedPaths, text: &str) -> EncodeResult {
-        let mut reader = JsonReader::new(text, std::mem::take(&mut self.tape));
+        let mut reader = JsonReader::new(text, std::mem::take(&mut self.reader_scratch));
         let peek = reader.peek()?;
         self.prepare_object(typed_paths, &mut reader, peek)?;
         reader.finish()?;
-        self.tape = reader.into_tape();
+        self.reader_scratch = reader.into_scratch();
         Ok(())
     }
 
@@ -153,7 +154,7 @@ impl JsonScratch {
         let path = &self.path[document.path_start..];
         let typed = document.typed_paths.and_then(|paths| paths.get(path));
         let is_branch = peek == Peek::Object && typed.is_none();
-        // A key may stand once for an object and once for a value. A path has one value.
+        // A key may occur once with an object and once with a value, but a path has only one value.
         let mut is_new = |owner: usize, role: u64| {
             self.paths_seen
                 .insert(xxh3_128_with_seed(path.as_bytes(), owner as u64 * 4 + role))
@@ -194,9 +195,10 @@ impl JsonScratch {
                 .elements(|_| Some(&array.element), reader, depth)
                 .map(drop),
             (Some(ColumnNode::Tuple { elements, .. }), Peek::Array) => {
-                match self.elements(|index| elements.get(index), reader, depth)? == elements.len() {
-                    true => Ok(()),
-                    false => Err(WRONG_TUPLE_LENGTH.into()),
+                if self.elements(|index| elements.get(index), reader, depth)? == elements.len() {
+                    Ok(())
+                } else {
+                    Err(WRONG_TUPLE_LENGTH.into())
                 }
             }
             (
@@ -238,7 +240,7 @@ impl JsonScratch {
         Ok(length)
     }
 
-    /// The members of a typed Map or named Tuple.
+    /// Checks the members of a typed Map or named Tuple.
     fn entries(
         &mut self,
         container: &ColumnNode,
@@ -305,9 +307,10 @@ impl JsonScratch {
         };
         canonical::write(scalar, value, &mut self.text).map_err(|_| BadValue::OUT_OF_RANGE)?;
         self.copied_up_to = reader.position();
-        match self.text.len() > MAX_BYTES_OF_RECORD {
-            true => Err(EncodeError::new(Problem::TooManyBytes)),
-            false => Ok(()),
+        if self.text.len() > MAX_BYTES_OF_RECORD {
+            Err(EncodeError::new(Problem::TooManyBytes))
+        } else {
+            Ok(())
         }
     }
 

@@ -2,13 +2,13 @@
 
 pub mod canonical;
 pub mod encoded;
+pub mod fast_path;
 pub mod iso_time;
 pub mod json_column;
 pub mod nested;
 pub mod object;
 pub mod row;
 mod scalar;
-pub mod shortcut;
 #[cfg(test)]
 mod tests;
 pub mod writer;

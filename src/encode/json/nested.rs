@@ -1,8 +1,8 @@
-//! Nested columns: `"n": [{"a": 1}]` and `"n": {"a": [1]}` both fill the array `n.a`.
+//! Writes Nested columns. Both `"n": [{"a": 1}]` and `"n": {"a": [1]}` fill the array `n.a`.
 
 use jiter::Peek;
 
-use super::row::pass_over;
+use super::row::skip_value;
 use super::scalar::wrong_kind;
 use super::writer::{RowWriter, blame};
 use crate::columns::{Array, ColumnNode};
@@ -45,7 +45,7 @@ impl RowWriter<'_> {
     }
 
     /// Pads the arrays that the row lacks to the length of those that it has.
-    pub fn even_out(&mut self, layout: &Layout, group: &NestedGroup) -> EncodeResult {
+    pub fn pad_arrays(&mut self, layout: &Layout, group: &NestedGroup) -> EncodeResult {
         let mut first: Option<(&Slot, u64)> = None;
         for (index, slot, array) in arrays(layout, group) {
             if self.scratch.filled[index] {
@@ -66,7 +66,7 @@ impl RowWriter<'_> {
         let length = first.map_or(0, |(_, length)| length);
         for (index, slot, array) in arrays(layout, group) {
             if !self.scratch.filled[index] {
-                self.spend(array.least_element_bytes.saturating_mul(length as usize))?;
+                self.spend(array.min_element_bytes.saturating_mul(length as usize))?;
                 (0..length).for_each(|_| array.element.write_zero(self.buffers));
                 self.buffers[array.offsets].end_array(length);
                 self.end_slot(index, slot, true);
@@ -81,11 +81,11 @@ impl RowWriter<'_> {
         group: &NestedGroup,
         reader: &mut JsonReader,
     ) -> EncodeResult {
-        // A frame that tells which members any element had. The others get their DEFAULT.
+        // This frame records which members any element has had. The others get their DEFAULT.
         let given = self.scratch.seen.len();
         self.scratch.seen.resize(given + group.members.len(), false);
         let element_bytes = arrays(layout, group)
-            .map(|(.., array)| array.least_element_bytes)
+            .map(|(.., array)| array.min_element_bytes)
             .sum();
         let length = self.elements(reader, |writer, _, reader, peek| {
             writer.spend(element_bytes)?;
@@ -122,7 +122,7 @@ impl RowWriter<'_> {
                 Some((_, slot, array)) => writer
                     .value(&array.element, reader, peek)
                     .map_err(|error| error.in_column(slot.column)),
-                None => pass_over(group.members[position], reader, peek),
+                None => skip_value(group.members[position], reader, peek),
             }
         };
         let frame = match peek {
@@ -142,7 +142,7 @@ impl RowWriter<'_> {
         Ok(())
     }
 
-    /// A member that no earlier field of this row has filled.
+    /// Returns a member's array, unless an earlier field of this row has filled it.
     fn open_array<'l>(
         &self,
         layout: &'l Layout,

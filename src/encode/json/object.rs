@@ -1,4 +1,4 @@
-//! Matches an object's keys to names.
+//! Matches the keys of a JSON object to field names.
 
 use std::ops::Range;
 
@@ -49,7 +49,7 @@ pub struct Postponed {
 pub struct ObjectCursor {
     /// The index of the brace or comma before the next member, if it is plainly written.
     pub at: usize,
-    /// The last name that a key matched, or the number of names.
+    /// The index of the last name that a key matched. Before the first, it is the number of names.
     pub last: usize,
     /// Where the object's frame starts on the stack `seen`.
     pub frame: usize,
@@ -64,8 +64,8 @@ impl ObjectCursor {
 }
 
 impl RowWriter<'_> {
-    /// Calls `write` at most once for each name. Leaves a frame on the stack `seen` that tells for
-    /// which, and gives its start. The caller removes it.
+    /// Calls `write` at most once for each name. It leaves a frame on the stack `seen` that says
+    /// for which names, and returns the start of that frame. The caller removes the frame.
     #[inline]
     pub fn object(
         &mut self,
@@ -73,16 +73,17 @@ impl RowWriter<'_> {
         reader: &mut JsonReader,
         write: impl FnMut(&mut Self, usize, &mut JsonReader, Peek) -> EncodeResult,
     ) -> EncodeResult<usize> {
-        self.object_with_shortcuts(names, reader, |_, _| {}, write)
+        self.object_with_fast_path(names, reader, |_, _| {}, write)
     }
 
-    /// `shortcut` may take the next members in place of `write`, and moves the place past them.
+    /// Works as [`Self::object`] does, but first lets `fast_path` take as many members as it can
+    /// and move the cursor past them.
     #[inline(always)]
-    pub fn object_with_shortcuts(
+    pub fn object_with_fast_path(
         &mut self,
         names: &FieldNames,
         reader: &mut JsonReader,
-        mut shortcut: impl FnMut(&mut Self, &mut ObjectCursor),
+        mut fast_path: impl FnMut(&mut Self, &mut ObjectCursor),
         mut write: impl FnMut(&mut Self, usize, &mut JsonReader, Peek) -> EncodeResult,
     ) -> EncodeResult<usize> {
         let frame = self.scratch.seen.len();
@@ -97,7 +98,7 @@ impl RowWriter<'_> {
         };
         loop {
             cursor.at = reader.position();
-            shortcut(self, &mut cursor);
+            fast_path(self, &mut cursor);
             if cursor.at > start && text.get(cursor.at) == Some(&b'}') {
                 reader.pass_valid(cursor.at + 1 - reader.position());
                 break;
@@ -114,7 +115,7 @@ impl RowWriter<'_> {
                 };
                 let Some(found) = names.find(key) else {
                     let similar = self.similar_name(names, key, first_postponed);
-                    self.pass_over(similar, reader, before_key)?;
+                    self.skip_value(similar, reader, before_key)?;
                     continue;
                 };
                 index = found;
@@ -135,7 +136,8 @@ impl RowWriter<'_> {
         Ok(frame)
     }
 
-    /// Notes the key as unknown if there is none.
+    /// Finds the name that matches when case is ignored. If there is none, it notes the key as
+    /// unknown.
     fn similar_name(
         &mut self,
         names: &FieldNames,
@@ -157,7 +159,7 @@ impl RowWriter<'_> {
         similar
     }
 
-    fn pass_over(
+    fn skip_value(
         &mut self,
         similar: Option<usize>,
         reader: &mut JsonReader,
@@ -200,8 +202,8 @@ impl RowWriter<'_> {
                     .note(&names.prefix, &reader.key_after(before_key));
                 continue;
             }
-            let tape = std::mem::take(&mut self.scratch.spare_tape);
-            let mut again = JsonReader::new(&reader.text[value.clone()], tape);
+            let reader_scratch = std::mem::take(&mut self.scratch.spare_reader_scratch);
+            let mut again = JsonReader::new(&reader.text[value.clone()], reader_scratch);
             let peek = again.peek()?;
             write(self, index, &mut again, peek).map_err(|mut error| {
                 if let Problem::Malformed(Malformed::Json(JsonError::Syntax { at, .. })) =
@@ -211,7 +213,7 @@ impl RowWriter<'_> {
                 }
                 error.in_field(&reader.key_after(before_key))
             })?;
-            self.scratch.spare_tape = again.into_tape();
+            self.scratch.spare_reader_scratch = again.into_scratch();
         }
         self.scratch.postponed.truncate(first_postponed);
         Ok(())
@@ -225,7 +227,7 @@ impl RowWriter<'_> {
     ) -> EncodeResult {
         match self.unknown_fields {
             UnknownFields::Ignore => Ok(()),
-            // Its column can wait for a value that tells its type.
+            // The field's column can wait for a value that shows its type.
             UnknownFields::Add if reader.value_at(value_start) == b"null" => Ok(()),
             UnknownFields::Error | UnknownFields::Add => {
                 let error = blame(EncodeError::new(Problem::UnknownField), reader, value_start);

@@ -1,4 +1,4 @@
-//! Takes one object into one row.
+//! Writes one JSON object as one row.
 
 use jiter::Peek;
 
@@ -18,15 +18,15 @@ impl RowWriter<'_> {
         record: &Record,
         reader: &mut JsonReader,
     ) -> EncodeResult {
-        self.spend(layout.least_row_bytes)?;
+        self.spend(layout.min_row_bytes)?;
         self.scratch.filled.fill(false);
         let start = reader.position();
-        let (text, mut has_match, mut has_short_match) = (reader.text, false, false);
-        let frame = self.object_with_shortcuts(
+        let (text, mut has_match, mut has_fast_match) = (reader.text, false, false);
+        let frame = self.object_with_fast_path(
             &layout.fields,
             reader,
             #[inline(always)]
-            |writer, place| has_short_match |= writer.short_fields(layout, text, place),
+            |writer, place| has_fast_match |= writer.write_fast_fields(layout, text, place),
             #[inline(always)]
             |writer, index, reader, peek| {
                 let target = layout.targets[index];
@@ -42,7 +42,7 @@ impl RowWriter<'_> {
                 self.field(layout, FieldTarget::Slot(slot), &mut reader, peek)
             })?;
         }
-        if !has_match && !has_short_match {
+        if !has_match && !has_fast_match {
             return Err(blame(
                 EncodeError::new(Problem::NoFieldMatches),
                 reader,
@@ -52,7 +52,7 @@ impl RowWriter<'_> {
         self.end_row(layout, record)
     }
 
-    /// Fills the slots that no field has.
+    /// Fills the lineage columns, and gives a default to each slot that no field has filled.
     #[inline(always)]
     pub fn end_row(&mut self, layout: &Layout, record: &Record) -> EncodeResult {
         for (lineage, index) in &layout.lineage {
@@ -65,9 +65,14 @@ impl RowWriter<'_> {
             }
         }
         for group in &layout.groups {
-            self.even_out(layout, group)?;
+            self.pad_arrays(layout, group)?;
         }
-        if self.scratch.filled.iter().fold(true, |all, it| all & it) {
+        if self
+            .scratch
+            .filled
+            .iter()
+            .fold(true, |all, is_filled| all & is_filled)
+        {
             return Ok(());
         }
         for (index, slot) in layout.slots.iter().enumerate() {
@@ -100,7 +105,7 @@ impl RowWriter<'_> {
                 Ok(())
             }
             FieldTarget::Group(index) => self.group(layout, &layout.groups[index], reader, peek),
-            _ => pass_over(target, reader, peek),
+            _ => skip_value(target, reader, peek),
         }
     }
 
@@ -114,7 +119,7 @@ impl RowWriter<'_> {
 }
 
 /// Skips a value that is not stored, unless that would lose what a column should have held.
-pub fn pass_over(target: FieldTarget, reader: &mut JsonReader, peek: Peek) -> EncodeResult {
+pub fn skip_value(target: FieldTarget, reader: &mut JsonReader, peek: Peek) -> EncodeResult {
     let value = reader.skip(peek)?;
     match target {
         FieldTarget::Unsupported(column) if peek != Peek::Null => {

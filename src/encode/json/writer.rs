@@ -1,4 +1,4 @@
-//! Takes one JSON value into the buffers of its node.
+//! Writes one JSON value into the buffers of its column.
 
 use jiter::Peek;
 
@@ -21,14 +21,14 @@ pub const WRONG_TUPLE_LENGTH: BadValue = BadValue("the tuple has another number 
 pub struct Scratch {
     /// For each key of each kind of object, the key that followed it last time.
     pub guesses: Vec<usize>,
-    /// A stack with a frame for each open object: which of its keys have come.
+    /// A stack with a frame for each open object, which says which of its keys have come.
     pub seen: Vec<bool>,
-    /// A stack likewise, of keys that match only when letter case is ignored.
+    /// A stack of the keys that match only when letter case is ignored.
     pub postponed: Vec<Postponed>,
-    /// Which slots of the present row have a value.
+    /// Which slots of the current row have a value.
     pub filled: Vec<bool>,
     pub folded_key: String,
-    pub spare_tape: ReaderScratch,
+    pub spare_reader_scratch: ReaderScratch,
     pub json: JsonScratch,
     pub unknown: UnknownFieldLog,
     pub values: ValueScratch,
@@ -47,22 +47,22 @@ impl Scratch {
         }
     }
 
-    /// Of those that can grow beyond the size of a record.
+    /// Returns the size of the largest buffer that can grow beyond the size of a record.
     #[inline]
     pub fn largest_buffer(&self) -> usize {
         self.json.largest_buffer().max(self.renderer.capacity())
     }
 }
 
-/// Writes one record. After a fault the buffers are uneven, and must be rolled back.
+/// Writes the rows of one record. After an error the buffers are uneven and must be rolled back.
 pub struct RowWriter<'a> {
     pub buffers: &'a mut [Buffer],
     pub scratch: &'a mut Scratch,
     pub object_keys: &'a [ObjectKeys],
     pub unknown_fields: UnknownFields,
-    /// The record's own size, plus all that is written and is not a copy of it.
+    /// The record's own size, plus every byte that is written and is not a copy from it.
     pub spent_bytes: usize,
-    /// Whether a field in which some envelope keeps its row has had no column.
+    /// Whether a field without a column has a name under which some envelope keeps its row.
     pub may_be_envelope: bool,
 }
 
@@ -160,7 +160,7 @@ impl<'a> RowWriter<'a> {
         Ok(())
     }
 
-    /// Calls `write` for each element of an array, and gives their number.
+    /// Calls `write` for each element of an array, and returns their number.
     #[inline]
     pub fn elements(
         &mut self,
@@ -201,7 +201,7 @@ impl<'a> RowWriter<'a> {
         mut write: impl FnMut(&mut Self, &ColumnNode, &mut JsonReader, Peek) -> EncodeResult,
     ) -> EncodeResult {
         let length = self.elements(reader, |writer, _, reader, peek| {
-            writer.spend(array.least_element_bytes)?;
+            writer.spend(array.min_element_bytes)?;
             write(writer, &array.element, reader, peek)
         })?;
         self.buffers[array.offsets].end_array(length);
@@ -219,7 +219,7 @@ impl<'a> RowWriter<'a> {
         let mut before_key = reader.position();
         let mut next = reader.known_object()?;
         while let Some(key) = next {
-            self.spend(entries.least_element_bytes)?;
+            self.spend(entries.min_element_bytes)?;
             (key_node.open_scalar(self.buffers))
                 .and_then(|(scalar, out)| scalar.write(Literal::Text(key), out))
                 .map_err(|_| bad_map_key(key))?;
@@ -261,7 +261,7 @@ pub fn bad_map_key(key: &str) -> Box<EncodeError> {
         .in_field(key)
 }
 
-/// Shows the value at `start`, unless the fault lies deeper and has its own.
+/// Adds the value at `start` to the error, unless the error lies deeper and has its own.
 #[cold]
 pub fn blame(error: Box<EncodeError>, reader: &JsonReader, start: usize) -> Box<EncodeError> {
     match error.kind {

@@ -1,9 +1,10 @@
-//! Single rows, taken out of column buffers and put back.
+//! Takes single rows out of column buffers, and puts them back.
 
 use crate::columns::{Buffer, ColumnReader, append_value};
 use crate::encode::layout::Layout;
 
-/// A cell for each slot: a byte that is 1 if the column's DEFAULT applies, then RowBinary.
+/// A row with a cell for each slot. A cell is a byte that is 1 if the column's DEFAULT applies, and
+/// then the value as RowBinary.
 #[derive(Clone, Debug, Default)]
 pub struct BinaryRow {
     bytes: Vec<u8>,
@@ -34,7 +35,7 @@ impl BinaryRow {
         self.push_cell(value);
     }
 
-    /// With `other`'s cell in each slot that `takes`.
+    /// Returns a copy that has `other`'s cell in each slot for which `takes` is true.
     pub fn mixed(&self, other: &Self, takes: impl Fn(usize) -> bool) -> Self {
         let mut row = Self {
             bytes: Vec::with_capacity(self.bytes.len().max(other.bytes.len())),
@@ -56,10 +57,12 @@ impl BinaryRow {
     }
 
     pub fn agrees_in(&self, other: &Self, slots: &[usize]) -> bool {
-        slots.iter().all(|it| self.cell(*it) == other.cell(*it))
+        slots
+            .iter()
+            .all(|slot| self.cell(*slot) == other.cell(*slot))
     }
 
-    /// The values of these slots, end to end.
+    /// Replaces `key` with the values of these slots, end to end.
     pub fn write_key(&self, slots: &[usize], key: &mut Vec<u8>) {
         key.clear();
         for slot in slots {

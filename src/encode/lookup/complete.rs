@@ -1,4 +1,4 @@
-//! Applies a batch's changes in order to what is stored, and fills in what they lack.
+//! Applies a batch's changes in order to the stored rows, and fills in what the changes lack.
 
 use std::rc::Rc;
 
@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::binary_row::BinaryRow;
 use super::key_state::{KeyState, MergeRules};
-use super::need::{KeptValues, Need, OldRow};
+use super::need::{KeptValues, LookupNeed, OldRow};
 use super::patch::Patcher;
 use super::stored_rows::StoredRow;
 use super::{Lookup, StoredRows};
@@ -20,38 +20,38 @@ use crate::encode::{BadRecord, Plan, Rows};
 
 pub struct CompletedRows {
     pub slices: Vec<Rows>,
-    /// For each slice, the row as it was encoded that each of its rows comes from.
+    /// For each row of each slice, the index of the encoded row that it comes from.
     pub origins: Vec<Vec<usize>>,
-    /// The stored rows that made a difference. Given just these, completing gives the same rows.
+    /// The stored rows that made a difference. Completing with only these gives the same rows.
     pub used: StoredRows,
-    /// Changes that gave no row, because their key is deleted or has a later version.
+    /// The number of changes that gave no row, because their key is deleted or has a later version.
     pub left_out: u64,
 }
 
 #[derive(Debug)]
 pub enum CompletionError {
-    /// Each with its partition and offset.
+    /// These records are refused, each with its partition and offset.
     BadRecords(Vec<(i32, i64, Box<BadRecord>)>),
-    /// A batch of fewer records can be completed.
+    /// The batch is too large, and one of fewer records can be completed.
     TooLarge,
-    /// What was found is not RowBinary of the plan's types.
+    /// The stored rows are not RowBinary of the plan's types.
     Unreadable,
 }
 
 #[derive(Default)]
 struct KeyProgress {
-    /// Indexes of its stored rows.
+    /// The indexes of the key's stored rows.
     stored: Vec<usize>,
     is_used: bool,
     has_more_changes: bool,
-    /// From its first change on.
+    /// This is `None` until the key's first change.
     state: Option<KeyState>,
 }
 
-/// One slice on its way through.
+/// The progress of completion through one slice.
 struct SlicePass<'a> {
     rows: &'a Rows,
-    cursor: ColumnReader<'a>,
+    reader: ColumnReader<'a>,
     next_row: usize,
     next_need: usize,
     /// The rows of the next need, while it waits for a delete in another partition.
@@ -67,8 +67,8 @@ struct Completion<'a> {
     keys: Vec<KeyProgress>,
     /// The slots that hold the source row's own values.
     values: Vec<usize>,
-    /// The last values of rows that have left their key, by that key's index and the position of
-    /// the delete, and whether they are stored ones.
+    /// The last values of rows whose key has changed, by the old key's index and the source
+    /// position of the delete. The flag says whether the values come from a stored row.
     departed: FxHashMap<(usize, Vec<u8>), (Rc<BinaryRow>, bool)>,
     patcher: Patcher<'a>,
     blank: BinaryRow,
@@ -79,11 +79,12 @@ struct Completion<'a> {
 }
 
 impl Lookup<'_> {
-    /// Fails once the rows, or what is kept of them meanwhile, take more than `most_bytes`.
+    /// Completes the rows. Fails once they, or the copies kept meanwhile, take more than
+    /// `max_bytes`.
     pub fn complete(
         &self,
         found: &StoredRows,
-        most_bytes: usize,
+        max_bytes: usize,
     ) -> Result<CompletedRows, CompletionError> {
         let mut patcher = Patcher::new(self.plan);
         let blank = patcher.blank_row();
@@ -93,14 +94,14 @@ impl Lookup<'_> {
         let mut passes: Vec<_> = (self.slices.iter())
             .map(|rows| SlicePass::new(self.plan, rows))
             .collect();
-        // A key change's insert may stand in an earlier slice than its delete.
+        // The insert of a key change may be in an earlier slice than its delete.
         let mut may_wait = true;
         while passes.iter().any(|pass| !pass.is_done()) {
             let rows_done =
-                |passes: &[SlicePass]| passes.iter().map(|it| it.next_row).sum::<usize>();
+                |passes: &[SlicePass]| passes.iter().map(|pass| pass.next_row).sum::<usize>();
             let before = rows_done(&passes);
             for pass in &mut passes {
-                completion.run(pass, may_wait, most_bytes)?;
+                completion.run(pass, may_wait, max_bytes)?;
             }
             may_wait = rows_done(&passes) > before;
         }
@@ -110,7 +111,10 @@ impl Lookup<'_> {
         let used = completion.keys.iter().filter(|key| key.is_used);
         let mut used: Vec<_> = used.flat_map(|key| &key.stored).collect();
         used.sort();
-        let (slices, origins) = passes.into_iter().map(|it| (it.out, it.origins)).unzip();
+        let (slices, origins) = passes
+            .into_iter()
+            .map(|pass| (pass.out, pass.origins))
+            .unzip();
         Ok(CompletedRows {
             slices,
             origins,
@@ -129,7 +133,7 @@ impl<'a> SlicePass<'a> {
         out.tally = rows.tally.without_rows();
         Self {
             rows,
-            cursor: ColumnReader::new(&rows.buffers),
+            reader: ColumnReader::new(&rows.buffers),
             next_row: 0,
             next_need: 0,
             waiting: None,
@@ -143,7 +147,7 @@ impl<'a> SlicePass<'a> {
     }
 
     fn read(&mut self, plan: &Plan) -> BinaryRow {
-        BinaryRow::read(&plan.layout, &mut self.cursor)
+        BinaryRow::read(&plan.layout, &mut self.reader)
     }
 }
 
@@ -159,7 +163,7 @@ impl<'a> Completion<'a> {
             lookup,
             engine: MergeRules {
                 mode,
-                place: &lookup.rules.placement.slots,
+                key_slots: &lookup.rules.key_columns.slots,
                 version: (lookup.plan.order_slot()).filter(|_| mode == TableMode::Replacing),
             },
             stored,
@@ -183,14 +187,14 @@ impl<'a> Completion<'a> {
         for wanted_key in lookup.keys.values() {
             completion.keys[wanted_key.index].has_more_changes = wanted_key.has_more_changes;
         }
-        for wanted_key in lookup.keys.values().filter(|it| it.is_former) {
+        for wanted_key in lookup.keys.values().filter(|key| key.is_former) {
             let state = completion.as_stored(wanted_key.index);
             completion.note_departure(wanted_key.index, &state, true);
         }
         completion
     }
 
-    /// Its index, and whether it is a former key.
+    /// Returns the index of the row's key, and whether a row has moved away from that key.
     fn key_of(&mut self, row: &BinaryRow) -> Option<(usize, bool)> {
         row.write_key(self.lookup.key, &mut self.key_bytes);
         let wanted_key = self.lookup.keys.get(&self.key_bytes)?;
@@ -198,13 +202,18 @@ impl<'a> Completion<'a> {
     }
 
     fn as_stored(&self, key: usize) -> KeyState {
-        KeyState::of(self.keys[key].stored.iter().map(|it| &self.stored[*it]))
+        KeyState::of(
+            self.keys[key]
+                .stored
+                .iter()
+                .map(|index| &self.stored[*index]),
+        )
     }
 
     fn note_departure(&mut self, key: usize, state: &KeyState, is_stored: bool) {
         let position = self.lookup.plan.layout.cdc_slot(CdcColumn::Position);
         let delete = state.latest.as_ref().filter(|_| state.is_deleted);
-        // A history's delete is stored as it came, with its fillers.
+        // An Append table stores a delete as it came, with its fillers.
         let values = match self.engine.mode {
             TableMode::Append => state.live.last(),
             TableMode::Replacing | TableMode::Collapsing => delete,
@@ -219,18 +228,18 @@ impl<'a> Completion<'a> {
         &mut self,
         pass: &mut SlicePass,
         may_wait: bool,
-        most: usize,
+        max: usize,
     ) -> Result<(), CompletionError> {
         let (plan, needs) = (self.lookup.plan, &pass.rows.needs);
         while !pass.is_done() {
-            if self.bytes > most {
+            if self.bytes > max {
                 return Err(CompletionError::TooLarge);
             }
             let need = needs.list.get(pass.next_need);
             let Some(need) = need.filter(|need| need.row == pass.next_row) else {
                 let (row, op) = (pass.read(plan), needs.ops[pass.next_row]);
                 self.emit(pass, &row);
-                if let Some(key) = self.key_of(&row).filter(|_| plan.tells_of_key(op)) {
+                if let Some(key) = self.key_of(&row).filter(|_| plan.affects_key_state(op)) {
                     let state = self.keys[key.0].state.take().unwrap_or_default();
                     self.record(key, state, [(row, op.adds())]);
                 }
@@ -243,7 +252,7 @@ impl<'a> Completion<'a> {
             });
             match self.change(pass, need, old.as_ref(), new.as_ref()) {
                 Ok(()) => {}
-                Err(error) if may_wait && error.is_refusal(&Refusal::NoDeparture) => {
+                Err(error) if may_wait && error.is_refusal(&Refusal::KeyChangeWithoutDelete) => {
                     pass.waiting = Some((old, new));
                     return Ok(());
                 }
@@ -266,15 +275,15 @@ impl<'a> Completion<'a> {
     fn change(
         &mut self,
         pass: &mut SlicePass,
-        need: &Need,
+        need: &LookupNeed,
         old: Option<&BinaryRow>,
         new: Option<&BinaryRow>,
     ) -> EncodeResult {
         let last = new.or(old).expect("a need has a row");
         let key = (self.key_of(old.unwrap_or(last))).expect("the lookup has each need's key");
         let state = self.keys[key.0].state.take().unwrap_or_else(|| {
-            // Stored rows that make no difference are dropped before they can, so that a rebuild
-            // does without them.
+            // Stored rows that make no difference are dropped at once, so that a rebuild does not
+            // need them.
             let stored = self.as_stored(key.0);
             let is_used = self.keys[key.0].has_more_changes || self.matters(&stored, need, last);
             self.keys[key.0].is_used |= is_used;
@@ -295,32 +304,32 @@ impl<'a> Completion<'a> {
     }
 
     /// Whether the key's first change gives other rows than it would if nothing were stored.
-    fn matters(&self, stored: &KeyState, need: &Need, last: &BinaryRow) -> bool {
+    fn matters(&self, stored: &KeyState, need: &LookupNeed, last: &BinaryRow) -> bool {
         let is_replacing = self.engine.mode == TableMode::Replacing;
         match (&stored.live[..], need.old) {
             _ if need.kept.is_some() || stored.has_passed(&self.engine, last) => true,
             ([], old) => old == Some(OldRow::Partial),
             ([only], _) if need.has_new_row => {
-                !(is_replacing && only.agrees_in(last, self.engine.place))
+                !(is_replacing && only.agrees_in(last, self.engine.key_slots))
             }
-            ([only], Some(OldRow::Doubtful)) => !only.agrees_in(last, self.telling_slots()),
+            ([only], Some(OldRow::Doubtful)) => !only.agrees_in(last, self.compared_slots()),
             _ => true,
         }
     }
 
-    /// Those in which an old row must equal the row that it removes.
-    fn telling_slots(&self) -> &[usize] {
+    /// Returns the slots in which an old row must equal the row that it removes.
+    fn compared_slots(&self) -> &[usize] {
         match self.engine.mode {
-            TableMode::Replacing => self.engine.place,
+            TableMode::Replacing => self.engine.key_slots,
             TableMode::Collapsing | TableMode::Append => &self.values,
         }
     }
 
-    /// Each with whether it is a new row.
+    /// Returns the completed rows of one change, each with whether it is a new row.
     fn rows_of(
         &mut self,
         state: &KeyState,
-        need: &Need,
+        need: &LookupNeed,
         old: Option<&BinaryRow>,
         new: Option<&BinaryRow>,
     ) -> EncodeResult<Vec<(BinaryRow, bool)>> {
@@ -336,22 +345,26 @@ impl<'a> Completion<'a> {
         };
         let mut rows = Vec::new();
         if let Some(old) = old {
-            let is_right = |live: &Rc<BinaryRow>| live.agrees_in(old, self.telling_slots());
+            let is_right = |live: &Rc<BinaryRow>| live.agrees_in(old, self.compared_slots());
             let live = &state.live;
             if need.old == Some(OldRow::Doubtful) && (live.is_empty() || live.iter().any(is_right))
             {
                 rows.push((old.clone(), false));
             } else if need.old == Some(OldRow::Partial) && state.latest.is_none() {
-                // With no position, its fillers cannot be taken for a departed row's values.
+                // The position is left blank, so that a key change cannot mistake these fillers for
+                // values.
                 let position = self.lookup.plan.layout.cdc_slot(CdcColumn::Position);
                 rows.push((old.mixed(&self.blank, |slot| Some(slot) == position), false));
             } else {
-                let MergeRules { mode, place, .. } = self.engine;
+                let MergeRules {
+                    mode, key_slots, ..
+                } = self.engine;
                 let is_replaced = |live: &BinaryRow| {
-                    mode == TableMode::Replacing && new.iter().any(|it| it.agrees_in(live, place))
+                    mode == TableMode::Replacing
+                        && new.iter().any(|row| row.agrees_in(live, key_slots))
                 };
                 let layout = &self.lookup.plan.layout;
-                let is_its_own = |slot| layout.holds_row_value(slot) || place.contains(&slot);
+                let is_its_own = |slot| layout.holds_row_value(slot) || key_slots.contains(&slot);
                 let removed = live.iter().filter(|live| !is_replaced(live));
                 rows.extend(removed.map(|live| (old.mixed(live, is_its_own), false)));
             }
@@ -360,7 +373,7 @@ impl<'a> Completion<'a> {
         Ok(rows)
     }
 
-    /// The row that a new one takes values from. `None` if the change no longer applies.
+    /// Returns the row that a new one takes values from, or `None` if the change is obsolete.
     fn row_before(
         &mut self,
         state: &KeyState,
@@ -371,7 +384,8 @@ impl<'a> Completion<'a> {
         if let Some((former, position)) =
             (kept.former_key.as_ref()).zip(layout.cdc_slot(CdcColumn::Position))
         {
-            // A connector has sent it again, and the old key may belong to another row by now.
+            // If a later row is live, the change is a duplicate, and the old key may belong to
+            // another row.
             let is_later = |live: &&Rc<BinaryRow>| {
                 is_at_least(
                     &layout.slots[position].node,
@@ -384,12 +398,12 @@ impl<'a> Completion<'a> {
             }
             let key = self.lookup.keys[former].index;
             let departed = self.departed.get(&(key, new.value(position).to_vec()));
-            let (row, is_stored) = departed.ok_or(Refusal::NoDeparture)?;
+            let (row, is_stored) = departed.ok_or(Refusal::KeyChangeWithoutDelete)?;
             self.keys[key].is_used |= is_stored;
             return Ok(Some(row.clone()));
         }
         match state.live.last() {
-            // A connector has sent it again, and the delete that followed it comes again too.
+            // The change is a duplicate, and the delete that followed it will come again too.
             _ if state.is_deleted && self.engine.mode == TableMode::Replacing => Ok(None),
             None if !kept.is_optional => Err(Box::<EncodeError>::from(Refusal::NoStoredRow)),
             row => Ok(row.cloned()),
@@ -424,13 +438,13 @@ impl<'a> Completion<'a> {
     }
 }
 
-/// Compares two of PostgreSQL's positions, which are digits or a number.
+/// Compares two PostgreSQL positions, which are stored as digits or as a number.
 fn is_at_least(node: &ColumnNode, one: &[u8], other: &[u8]) -> bool {
     let start = usize::from(matches!(node, ColumnNode::Nullable { .. }));
     let (one, other) = (&one[start..], &other[start..]);
     match node.scalar() {
         _ if one.is_empty() || other.is_empty() => false,
-        // The length comes first.
+        // A string starts with its length, so more digits compare as greater.
         Some(Scalar::String) => one >= other,
         _ => one.iter().rev().ge(other.iter().rev()),
     }

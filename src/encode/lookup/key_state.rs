@@ -1,4 +1,4 @@
-//! What is known of one key while a batch's changes are applied to it in order.
+//! Tracks the rows of one key while a batch's changes are applied to it in order.
 
 use std::cmp::Ordering;
 use std::rc::Rc;
@@ -13,29 +13,30 @@ use crate::encode::cdc::table_mode::TableMode;
 pub struct MergeRules<'a> {
     pub mode: TableMode,
     /// The slots in which a row must agree with the one that it replaces.
-    pub place: &'a [usize],
-    /// Only where a lower version loses.
+    pub key_slots: &'a [usize],
+    /// The slot of the version, if the engine lets a lower version lose.
     pub version: Option<usize>,
 }
 
 #[derive(Default)]
 pub struct KeyState {
-    /// The newest last. A history keeps its last new row here even after a delete.
+    /// The key's live rows, the newest last. An Append table keeps its last new row here even after
+    /// a delete.
     pub live: Vec<Rc<BinaryRow>>,
     pub latest: Option<Rc<BinaryRow>>,
     pub is_deleted: bool,
 }
 
 impl Plan {
-    /// A history's old rows and truncates say nothing of what a key holds now.
-    pub(super) fn tells_of_key(&self, op: RowKind) -> bool {
-        let is_append = (self.rules.as_ref()).is_some_and(|it| it.mode == TableMode::Append);
+    /// In an Append table, old rows and truncates do not change what a key holds.
+    pub(super) fn affects_key_state(&self, op: RowKind) -> bool {
+        let is_append = (self.rules.as_ref()).is_some_and(|rules| rules.mode == TableMode::Append);
         !(is_append && matches!(op, RowKind::UpdateBefore | RowKind::Truncate))
     }
 }
 
 impl KeyState {
-    /// From a key's stored rows, the latest first.
+    /// Builds the state from a key's stored rows, which come with the latest first.
     pub fn of<'a>(stored: impl Iterator<Item = &'a StoredRow<'a>>) -> Self {
         let mut state = Self::default();
         for StoredRow {
@@ -60,7 +61,7 @@ impl KeyState {
 
     fn compare(&self, engine: &MergeRules, row: &BinaryRow) -> Option<Ordering> {
         let (slot, latest) = engine.version.zip(self.latest.as_ref())?;
-        let [latest, row] = [latest, row].map(|it| it.value(slot).iter().rev());
+        let [latest, row] = [latest, row].map(|cells| cells.value(slot).iter().rev());
         Some(latest.cmp(row))
     }
 
@@ -68,7 +69,7 @@ impl KeyState {
         if self.compare(engine, &row).is_some_and(Ordering::is_gt) {
             return;
         }
-        let is_here = |live: &Rc<BinaryRow>| live.agrees_in(&row, engine.place);
+        let is_here = |live: &Rc<BinaryRow>| live.agrees_in(&row, engine.key_slots);
         match (engine.mode, adds) {
             (TableMode::Replacing, _) => self.live.retain(|live| !is_here(live)),
             (TableMode::Append, true) => self.live.clear(),

@@ -1,12 +1,12 @@
-//! Changes that lack part of their old row, and their completion from the rows that are stored.
+//! Completes changes that lack part of their old row, from the rows that the table has stored.
 //!
 //! ```text
-//! Encoder ──► Rows with Needs ──► Lookup ──► a query ──► Found ──► complete ──► Rows
+//! Encoder ──► Rows with LookupNeeds ──► Lookup ──► a query ──► StoredRows ──► complete ──► Rows
 //! ```
 //!
-//! The encoder writes what a change has, and notes a [`Need`](need::Need) beside it. Completing is
-//! a function of those rows and of [`StoredRows`] alone. So a batch is rebuilt exactly if it is given
-//! the same `StoredRows`, whatever its first attempt did to the table.
+//! The encoder writes what a change has, and notes a [`LookupNeed`](need::LookupNeed) beside it.
+//! Completing depends only on those rows and on the [`StoredRows`]. So a batch is rebuilt exactly
+//! if it is given the same `StoredRows`, whatever its first attempt did to the table.
 //!
 //! Values travel as RowBinary, never as text, so an old value is stored again bit for bit.
 
@@ -22,7 +22,7 @@ mod stored_rows;
 mod tests;
 
 pub use complete::{CompletedRows, CompletionError};
-pub use need::{Needs, OldRow};
+pub use need::{LookupNeeds, OldRow};
 pub use query::Lookup;
 pub use request::{Unchanged, moves_to_other_key};
 pub use stored_rows::StoredRows;

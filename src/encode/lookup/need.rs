@@ -1,64 +1,65 @@
-//! What the rows of a change still lack.
+//! Records what the rows of a change still lack.
 
 use crate::encode::cdc::column::RowKind;
 use crate::format::Edit;
 
-/// About what a lookup spends on following one key.
+/// A lookup takes about this much memory to track one key.
 const KEY_BYTES: usize = 400;
 
-/// Kept beside the rows of one partition.
+/// What the rows of one partition lack.
 #[derive(Debug, Default)]
-pub struct Needs {
-    /// Of every row, since a change that lacks nothing may precede one that does.
+pub struct LookupNeeds {
+    /// The kind of every row, since a change that lacks nothing may precede one that does.
     pub ops: Vec<RowKind>,
-    /// By row.
-    pub(super) list: Vec<Need>,
-    /// The slots that tell the source's rows apart.
+    /// The needs are sorted by row.
+    pub(super) list: Vec<LookupNeed>,
+    /// The slots that identify a row of the source.
     pub(super) key: Vec<usize>,
-    /// The records do not agree on `key`, as when the source's primary key was changed.
+    /// Whether the records disagree on `key`, as when the source's primary key was changed.
     pub(super) has_other_keys: bool,
     pub(super) partition: i32,
     bytes: usize,
 }
 
-/// One change. Its old row, if it has one, is at `row`, and its new row follows.
+/// What one change lacks. Its old row, if it has one, is at `row`, and its new row follows.
 #[derive(Debug)]
-pub struct Need {
+pub struct LookupNeed {
     pub row: usize,
     pub offset: i64,
     pub old: Option<OldRow>,
     pub has_new_row: bool,
-    /// The old row needs more than its place.
+    /// Whether the old row needs all its values, and not only the key columns.
     pub is_whole: bool,
     pub kept: Option<Box<KeptValues>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OldRow {
-    /// Only its key and marks count. It stands for the stored rows, of which there may be none.
+    /// Only the row's key and CDC columns count. The stored rows, if any, take its place.
     Blank,
-    /// It may have fillers. A stored row corrects it.
+    /// The row may have fillers, which a stored row corrects.
     Doubtful,
-    /// It is in the right place, and a stored row gives it its other values.
+    /// The row's key columns are right, and a stored row gives it its other values.
     Partial,
 }
 
-/// What a new row takes from the one before it.
+/// The values that a new row takes from the row before it.
 #[derive(Debug, Default)]
 pub struct KeptValues {
-    /// Ascending.
+    /// The slots whose values are kept, in ascending order.
     pub slots: Vec<usize>,
-    /// For some of `slots`, with paths from there.
+    /// The edits to some of `slots`, with paths that start at the slot.
     pub edits: Vec<(usize, Vec<Edit>)>,
     /// The members that `_document` keeps.
     pub members: Vec<String>,
-    /// The row before it has this key, and was deleted at the same source position.
+    /// If the key has changed, the row before had this key and was deleted at the same source
+    /// position.
     pub former_key: Option<Vec<u8>>,
-    /// With no row before it, the change is left out.
+    /// Whether the change is left out, and not refused, when there is no row before it.
     pub is_optional: bool,
 }
 
-impl Needs {
+impl LookupNeeds {
     pub fn is_empty(&self) -> bool {
         self.list.is_empty()
     }
@@ -67,7 +68,7 @@ impl Needs {
         self.bytes
     }
 
-    pub(super) fn push(&mut self, need: Need, partition: i32, key: &[usize]) {
+    pub(super) fn push(&mut self, need: LookupNeed, partition: i32, key: &[usize]) {
         if self.list.is_empty() {
             (self.key, self.has_other_keys) = (key.to_vec(), false);
         }
@@ -77,7 +78,7 @@ impl Needs {
         self.list.push(need);
     }
 
-    /// Forgets all from this row on.
+    /// Forgets everything from this row on.
     pub fn truncate(&mut self, rows: usize) {
         self.ops.truncate(rows);
         while let Some(need) = self.list.pop_if(|need| need.row >= rows) {
@@ -86,7 +87,7 @@ impl Needs {
     }
 }
 
-impl Need {
+impl LookupNeed {
     pub fn row_count(&self) -> usize {
         usize::from(self.old.is_some()) + usize::from(self.has_new_row)
     }

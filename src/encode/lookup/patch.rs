@@ -15,7 +15,8 @@ use crate::encode::json::writer::{RowWriter, Scratch};
 use crate::format::{Edit, EditKind, Encoding, Renderer};
 use crate::json::Json;
 
-/// Of the elements that one change may add to its arrays without giving them.
+/// One change may pad its arrays with this many elements in all, by setting an index past their
+/// end.
 const MAX_PADDING: usize = 100_000;
 const NO_SUCH_PATH: BadValue = BadValue("the column has no such path");
 const NOT_JSON: BadValue = BadValue("the stored value is not JSON that weir can edit");
@@ -37,7 +38,7 @@ impl<'a> Patcher<'a> {
         }
     }
 
-    /// A row in which every field is missing.
+    /// Returns a row in which every field is missing.
     pub fn blank_row(&mut self) -> BinaryRow {
         let mut row = BinaryRow::default();
         for slot in 0..self.plan.layout.slots.len() {
@@ -81,13 +82,15 @@ impl<'a> Patcher<'a> {
         Ok(row)
     }
 
-    /// The RowBinary of the one value that `write` appends to the node.
+    /// Returns as RowBinary the one value that `write` appends to the node.
     pub fn value_of(
         &mut self,
         node: &ColumnNode,
         write: impl FnOnce(&mut RowWriter) -> EncodeResult,
     ) -> EncodeResult<Vec<u8>> {
-        self.buffers.iter_mut().for_each(|it| it.data.clear());
+        self.buffers
+            .iter_mut()
+            .for_each(|buffer| buffer.data.clear());
         self.scratch.seen.clear();
         self.scratch.postponed.clear();
         write(&mut RowWriter::new(
@@ -100,7 +103,7 @@ impl<'a> Patcher<'a> {
         Ok(value)
     }
 
-    /// `None` for a value that means NULL.
+    /// Decodes a value into RowBinary. Returns `None` for a value that means NULL.
     pub fn decoded(
         &mut self,
         node: &ColumnNode,
@@ -136,7 +139,7 @@ impl<'a> Patcher<'a> {
         let rules = self.plan.rules.as_ref();
         let reading = ValueEncoding {
             declared: &Encoding::ExtendedJson,
-            stated: rules.and_then(|rules| rules.encodings[index].as_ref()),
+            configured: rules.and_then(|rules| rules.encodings[index].as_ref()),
         };
         let mut value = value.to_vec();
         // A large document is parsed once, not once for each edit.
@@ -149,7 +152,7 @@ impl<'a> Patcher<'a> {
                     &edit.kind,
                     &mut self.padding_left,
                 )
-                .map_err(|it| blame(it, edit))?;
+                .map_err(|error| blame(error, edit))?;
             }
             return Ok([&[0], &self.text_value(node, &document)?[..]].concat());
         }
@@ -216,7 +219,8 @@ impl<'a> Patcher<'a> {
             }
             (ColumnNode::Map(array), Some(step), _) => {
                 let (key_node, value_node) = array.pair().ok_or(NO_SUCH_PATH)?;
-                let key = self.value_of(key_node, |it| it.bytes(key_node, step.as_bytes()))?;
+                let key =
+                    self.value_of(key_node, |writer| writer.bytes(key_node, step.as_bytes()))?;
                 let mut entries = elements_of(&array.element, value);
                 let index = entries.iter().position(|entry| entry.starts_with(&key));
                 let zero = self.zero(value_node);
@@ -239,9 +243,10 @@ impl<'a> Patcher<'a> {
                 // A member that the tuple lacks is left out, as it is from a whole document.
                 for (index, element) in elements.iter().enumerate() {
                     let old = split_value(element, &mut unread).ok_or(NO_SUCH_PATH)?;
-                    match wanted == Some(index) {
-                        true => edited.extend(self.edit(element, old, rest, kind, reading)?),
-                        false => edited.extend_from_slice(old),
+                    if wanted == Some(index) {
+                        edited.extend(self.edit(element, old, rest, kind, reading)?)
+                    } else {
+                        edited.extend_from_slice(old)
                     }
                 }
                 Ok(edited)
@@ -299,7 +304,7 @@ fn parse(node: &ColumnNode, value: &[u8]) -> Result<Value, BadValue> {
     }
 }
 
-/// Makes the child if it is not there.
+/// Returns a child of an array or object, which it creates if need be.
 fn child<'v>(
     parent: &'v mut Value,
     step: &str,
@@ -338,7 +343,7 @@ fn edit_json(
             let value = serde_json::from_str(plain).map_err(|_| BadValue("it nests too deep"))?;
             *path
                 .iter()
-                .try_fold(document, |it, step| child(it, step, padding_left))? = value;
+                .try_fold(document, |parent, step| child(parent, step, padding_left))? = value;
         }
         (EditKind::Truncate(length), _) => {
             if let Some(Value::Array(elements)) = find(document, path) {

@@ -1,53 +1,55 @@
-//! Which keys of a batch must be looked up, and the query for them.
+//! Finds the keys of a batch that must be looked up, and builds the query for them.
 
 use rustc_hash::FxHashMap;
 
 use super::CompletionError;
-use super::need::{Need, OldRow};
+use super::need::{LookupNeed, OldRow};
 use super::stored_rows::{cast, json_settings};
 use crate::columns::{ColumnHeader, ColumnReader, Scalar};
 use crate::encode::cdc::column::CdcColumn;
 use crate::encode::cdc::table_mode::{CdcRules, TableMode};
-use crate::encode::lineage::Lineage;
+use crate::encode::lineage::LineageColumn;
 use crate::encode::statement::insert::{inline_rows, list};
 use crate::encode::{Plan, Rows};
 use crate::sql::{Column, DefaultKind, Table, definition, quote_name};
 
-/// Whatever the user's profile says, the answer is fresh and whole, or an error.
+/// These settings make the answer fresh and complete, or an error, whatever the user's profile
+/// says.
 const SETTINGS: &str = "use_query_cache = 0, final = 0, transform_null_in = 1, \
     do_not_merge_across_partitions_select_final = 1, read_overflow_mode = 'throw', \
     set_overflow_mode = 'throw', sort_overflow_mode = 'throw', result_overflow_mode = 'throw', \
     timeout_overflow_mode = 'throw', allow_suspicious_fixed_string_types = 1";
-/// Every shard is asked, and never at a replica that has fallen behind.
+/// These settings query every shard, and never a replica that has fallen behind.
 const SHARD_SETTINGS: &str = ", optimize_skip_unused_shards = 0, \
     max_replica_delay_for_distributed_queries = 1, \
     fallback_to_stale_replicas_for_distributed_queries = 0";
 
-/// The rows of one table in one batch, some of which have needs.
+/// The lookup for the rows of one table in one batch.
 pub struct Lookup<'a> {
     pub(super) plan: &'a Plan,
     pub(super) rules: &'a CdcRules,
     pub(super) slices: &'a [Rows],
     pub(super) key: &'a [usize],
-    /// Each key that a need is about.
+    /// Every key that has a need, as RowBinary.
     pub(super) keys: FxHashMap<Vec<u8>, WantedKey>,
     needs_values: bool,
 }
 
 #[derive(Default)]
 pub(super) struct WantedKey {
-    /// Its index among the keys.
+    /// The key's index among all keys.
     pub index: usize,
-    /// The first change of the key in the batch has a need. Otherwise that change tells enough.
+    /// Whether the key's first change in the batch has a need. If not, that change gives its state.
     starts_with_need: Option<bool>,
-    /// Compaction may remove the first, and leave a later one that needs more.
+    /// Whether more changes follow the first. Compaction may remove the first, and leave a later
+    /// one that needs more.
     pub has_more_changes: bool,
-    /// A row has moved from it to another key.
+    /// Whether a row has moved from this key to another.
     pub is_former: bool,
 }
 
 impl<'a> Lookup<'a> {
-    /// `None` if the rows are complete as they are.
+    /// Returns `None` if the rows are complete as they are.
     pub fn new(plan: &'a Plan, slices: &'a [Rows]) -> Result<Option<Self>, CompletionError> {
         let wanting = || slices.iter().filter(|rows| !rows.needs.is_empty());
         let (Some(first), Some(rules)) = (wanting().next(), &plan.rules) else {
@@ -79,7 +81,7 @@ impl<'a> Lookup<'a> {
         Ok(Some(Self {
             needs_values: rules.mode != TableMode::Replacing
                 || reads_any_value(plan.table())
-                || needs().any(|it| it.kept.is_some() || it.is_whole),
+                || needs().any(|need| need.kept.is_some() || need.is_whole),
             plan,
             rules,
             slices,
@@ -89,14 +91,14 @@ impl<'a> Lookup<'a> {
     }
 
     fn asked(&self) -> impl Iterator<Item = &[u8]> {
-        let is_asked = |it: &WantedKey| it.is_former || it.starts_with_need == Some(true);
-        let keys = self.keys.iter().filter(move |(_, it)| is_asked(it));
+        let is_asked = |key: &WantedKey| key.is_former || key.starts_with_need == Some(true);
+        let keys = self.keys.iter().filter(move |(_, key)| is_asked(key));
         keys.map(|(key, _)| &key[..])
     }
 
-    fn needs(&self) -> impl Iterator<Item = (i32, &Need)> {
+    fn needs(&self) -> impl Iterator<Item = (i32, &LookupNeed)> {
         let needs = self.slices.iter().map(|rows| &rows.needs);
-        needs.flat_map(|it| it.list.iter().map(|need| (it.partition, need)))
+        needs.flat_map(|needs| needs.list.iter().map(|need| (needs.partition, need)))
     }
 
     /// Whether the records give usable rows by themselves, which the lookup only checks.
@@ -111,15 +113,16 @@ impl<'a> Lookup<'a> {
             .map(|(partition, need)| (partition, need.offset));
         records
             .next()
-            .is_some_and(|first| records.any(|it| it != first))
+            .is_some_and(|first| records.any(|record| record != first))
     }
 
     pub fn key_count(&self) -> usize {
         self.asked().count()
     }
 
-    /// The query, which gives [`StoredRows::rows`](super::Found), and its columns. `None` if the batch
-    /// itself has every old row. A view sees old rows, so with `has_views` they are whole.
+    /// Returns the query for [`StoredRows::rows`](super::StoredRows), and its columns, or `None` if
+    /// the batch itself has every old row. A view sees old rows, so `has_views` selects all their
+    /// values.
     pub fn query(&self, has_views: bool) -> Option<(String, Vec<(String, String)>)> {
         let keys = self.asked().collect::<Vec<_>>().concat();
         if keys.is_empty() {
@@ -127,12 +130,12 @@ impl<'a> Lookup<'a> {
         }
         let (plan, layout) = (self.plan, &self.plan.layout);
         let sharding = plan.table().sharding.as_ref();
-        let has_views = sharding.map_or(has_views, |it| it.has_views);
+        let has_views = sharding.map_or(has_views, |sharding| sharding.has_views);
         let name = |slot: &usize| quote_name(&layout.slots[*slot].name);
         let order = plan.order_slot();
-        let place = &self.rules.placement.slots;
+        let key_slots = &self.rules.key_columns.slots;
         let is_wanted = |slot: &usize| match layout.cdc_column_of(*slot) {
-            _ if self.key.contains(slot) || place.contains(slot) => true,
+            _ if self.key.contains(slot) || key_slots.contains(slot) => true,
             Some(CdcColumn::Version(_)) => true,
             Some(CdcColumn::Position) => self.needs_values,
             _ => layout.holds_row_value(*slot) && (self.needs_values || has_views),
@@ -145,34 +148,40 @@ impl<'a> Lookup<'a> {
         let key_columns = key_columns.map(|(name, type_name)| ColumnHeader { name, type_name });
         let asked = inline_rows("RowBinary", key_columns, &keys);
         let is_asked = format!("({key}) IN (SELECT * FROM {asked})");
-        let marked = |mark| name(&layout.cdc_slot(mark).expect("the engine has this column"));
+        let cdc_name = |cdc_column| {
+            name(
+                &layout
+                    .cdc_slot(cdc_column)
+                    .expect("the engine has this column"),
+            )
+        };
         let (table, order) = (plan.table().name.quoted(), list(order.iter().map(name)));
         let (deleted, source) = match self.rules.mode {
             TableMode::Collapsing => (
                 "0".to_owned(),
                 format!(
                     "{table} FINAL WHERE {is_asked} AND {} > 0",
-                    marked(CdcColumn::Sign)
+                    cdc_name(CdcColumn::Sign)
                 ),
             ),
-            // The last new row, and the last delete.
+            // This selects the last new row and the last delete.
             TableMode::Append => {
-                let op = format!("toString({})", marked(CdcColumn::Op));
+                let op = format!("toString({})", cdc_name(CdcColumn::Op));
                 let source = format!(
                     "{table} WHERE {is_asked} AND {op} IN ('+I', '+U', '-D') \
                      ORDER BY {order} DESC LIMIT 1 BY {key}, {op} = '-D'"
                 );
                 (format!("{op} = '-D'"), source)
             }
-            // Each place in which the key is alive, and the last in which it was deleted.
+            // This selects each live row of the key, and the last deleted one.
             TableMode::Replacing => {
-                let deleted = marked(CdcColumn::Deleted);
+                let deleted = cdc_name(CdcColumn::Deleted);
                 let source = format!(
                     "(SELECT {}, {deleted} FROM {table} WHERE {is_asked} \
                      ORDER BY {order} DESC LIMIT 1 BY {}) \
                      ORDER BY {order} DESC LIMIT 1 BY {key}, {deleted}, if({deleted}, 0, {order})",
                     list(wanted.iter().map(name)),
-                    list(place.iter().map(name)),
+                    list(key_slots.iter().map(name)),
                 );
                 (deleted, source)
             }
@@ -193,16 +202,16 @@ fn reads_any_value(table: &Table) -> bool {
     table.has_ttl || !table.checks.is_empty() || table.columns.iter().any(computes)
 }
 
-/// Gives the key of each change, in order.
+/// Calls `visit` with the key of each change, in order.
 fn each_change(
     plan: &Plan,
     slices: &[Rows],
     key_slots: &[usize],
-    mut visit: impl FnMut(&[u8], Option<&Need>),
+    mut visit: impl FnMut(&[u8], Option<&LookupNeed>),
 ) {
     let mut key = Vec::new();
     for rows in slices {
-        let (mut cursor, mut needs) = (
+        let (mut reader, mut needs) = (
             ColumnReader::new(&rows.buffers),
             rows.needs.list.iter().peekable(),
         );
@@ -210,11 +219,12 @@ fn each_change(
         for row in 0..rows.len() {
             key.clear();
             for slot in key_slots {
-                cursor.next_value(&plan.layout.slots[*slot].node, &mut key);
+                reader.next_value(&plan.layout.slots[*slot].node, &mut key);
             }
             let need = needs.next_if(|need| need.row == row);
-            if need.is_some() || (row >= next_change && plan.tells_of_key(rows.needs.ops[row])) {
-                next_change = row + need.map_or(1, Need::row_count);
+            if need.is_some() || (row >= next_change && plan.affects_key_state(rows.needs.ops[row]))
+            {
+                next_change = row + need.map_or(1, LookupNeed::row_count);
                 visit(&key, need);
             }
         }
@@ -222,7 +232,7 @@ fn each_change(
 }
 
 impl Plan {
-    /// The slot by which a key's stored rows are put in order.
+    /// Returns the slot by which a key's stored rows are ordered.
     pub(super) fn order_slot(&self) -> Option<usize> {
         let version = CdcColumn::Version(self.options.changelog.version_source);
         let is_number = |slot: &usize| {
@@ -231,7 +241,10 @@ impl Plan {
                 Some(Scalar::FixedPoint(_))
             )
         };
-        let offset = self.layout.lineage_slot(Lineage::Offset).filter(is_number);
+        let offset = self
+            .layout
+            .lineage_slot(LineageColumn::Offset)
+            .filter(is_number);
         self.layout.cdc_slot(version).or(offset)
     }
 
@@ -239,12 +252,14 @@ impl Plan {
     pub(in crate::encode) fn can_be_looked_up(&self) -> bool {
         let mut columns = self.table().columns.iter();
         self.table().engine != "Null"
-            && (self.rules.as_ref())
-                .is_some_and(|it| it.mode == TableMode::Collapsing || self.order_slot().is_some())
+            && (self.rules.as_ref()).is_some_and(|rules| {
+                rules.mode == TableMode::Collapsing || self.order_slot().is_some()
+            })
             && columns.all(|column| column.default_kind != DefaultKind::Ephemeral)
     }
 
-    /// The columns by which these rows' old ones are looked up. Empty if none is.
+    /// Returns the columns by which old rows are looked up, or nothing if these rows need no
+    /// lookup.
     pub fn lookup_key(&self, rows: &Rows) -> Vec<&str> {
         let slots = rows.needs.key.iter().filter(|_| !rows.needs.is_empty());
         slots.map(|slot| &*self.layout.slots[*slot].name).collect()

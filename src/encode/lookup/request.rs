@@ -1,6 +1,6 @@
-//! How the encoder tells what a change lacks, and by which key the rest is found.
+//! Notes, while a change is encoded, what it lacks and by which key the rest can be looked up.
 
-use super::need::{KeptValues, Need, OldRow};
+use super::need::{KeptValues, LookupNeed, OldRow};
 use super::patch::Patcher;
 use crate::encode::cdc::changes::ChangeWriter;
 use crate::encode::cdc::column::CdcColumn;
@@ -10,21 +10,22 @@ use crate::encode::error::{EncodeError, EncodeResult};
 use crate::encode::json::encoded::ValueEncoding;
 use crate::encode::json::writer::RowWriter;
 use crate::encode::layout::{FieldTarget, Layout, Slot};
-use crate::encode::lineage::Lineage;
+use crate::encode::lineage::LineageColumn;
 use crate::format::{
     Edit, EditKind, Encoding, Image, Key, KeyNames, Malformed, Part, Path, Source, Step,
 };
 use crate::json::Json;
 use crate::record::Record;
 
-/// Debezium puts the other half's key on each half of a key change.
+/// A key change is a delete and an insert, and Debezium gives each the other's key in a header.
 const NEW_KEY: &[u8] = b"__debezium.newkey";
 const OLD_KEY: &[u8] = b"__debezium.oldkey";
 
-/// Where the row that was just written has Debezium's placeholders.
+/// The fields in which the row that was just written has Debezium's placeholder for an unchanged
+/// value.
 #[derive(Default)]
 pub struct Unchanged {
-    /// The first of them.
+    /// The first such field, for the error message.
     field: Option<String>,
     slots: Vec<usize>,
     members: Vec<String>,
@@ -44,7 +45,7 @@ impl Unchanged {
         self.slots.extend(slots);
     }
 
-    /// One of `_document`.
+    /// Adds a member of `_document`.
     pub fn add_member(&mut self, name: &str) {
         self.field.get_or_insert_with(|| name.to_owned());
         self.members.push(name.to_owned());
@@ -80,7 +81,7 @@ fn slots_of(layout: &Layout, target: FieldTarget) -> Vec<usize> {
 }
 
 impl Layout {
-    /// The slot that holds a key's field whole, or the mapped column of this name.
+    /// Returns the slot that holds a key's field whole, or the mapped column of this name.
     fn key_slot(&self, name: &str) -> Option<usize> {
         let field = self.fields.find_either(name)?;
         if let FieldTarget::Slot(slot) = self.targets[field] {
@@ -95,14 +96,15 @@ impl Layout {
 }
 
 impl ChangeWriter<'_, '_> {
-    /// Whether the stored row can be found by what `image` has. If so, it notes the slots of the key.
+    /// Whether `image` has enough to look up the stored row. If so, this notes the slots of the
+    /// key.
     pub fn finds_stored_row(&mut self, key: Key, image: Image) -> EncodeResult<bool> {
         // One key's changes must come in order.
         if !self.looks_up || (key.is_scattered && self.record.shows_several_partitions()) {
             return Ok(false);
         }
-        let (layout, placement) = (&self.plan.layout, &self.rules.placement);
-        let stated = &self.plan.options.changelog.primary_key;
+        let (layout, key_columns) = (&self.plan.layout, &self.rules.key_columns);
+        let configured = &self.plan.options.changelog.primary_key;
         let slots = &mut self.writer.scratch.key_slots;
         slots.clear();
         let mut is_whole = true;
@@ -115,46 +117,49 @@ impl ChangeWriter<'_, '_> {
             }
             Ok(())
         };
-        let by_kafka_key = stated.is_empty()
-            && placement.is_sorted_by_kafka_key
+        let by_kafka_key = configured.is_empty()
+            && key_columns.is_sorted_by_kafka_key
             && matches!(key.names, KeyNames::Members(_) | KeyNames::Opaque);
         match key.names {
-            _ if by_kafka_key => slots.extend(layout.lineage_slot(Lineage::Key)),
-            names if stated.is_empty() => names.visit(&mut add)?,
-            _ => stated.iter().try_for_each(|name| add(name))?,
+            _ if by_kafka_key => slots.extend(layout.lineage_slot(LineageColumn::Key)),
+            names if configured.is_empty() => names.visit(&mut add)?,
+            _ => configured.iter().try_for_each(|name| add(name))?,
         }
         if slots.is_empty() || !is_whole {
             return Ok(false);
         }
         // Several source tables may share the table.
         let scopes = [
-            layout.lineage_slot(Lineage::Topic),
+            layout.lineage_slot(LineageColumn::Topic),
             layout.cdc_slot(CdcColumn::Database),
             layout.cdc_slot(CdcColumn::Table),
         ];
         let is_append = self.rules.mode == TableMode::Append;
-        let tells_apart = |slot: &usize| is_append || placement.slots.contains(slot);
-        slots.extend(scopes.into_iter().flatten().filter(tells_apart));
+        let identifies_row = |slot: &usize| is_append || key_columns.slots.contains(slot);
+        slots.extend(scopes.into_iter().flatten().filter(identifies_row));
         slots.sort();
         slots.dedup();
         Ok(true)
     }
 
-    /// Whether this is half of a change to a part of the Kafka key that the table is not sorted by.
-    /// Both halves then meet one stored row, with versions from partitions that have no order.
+    /// Whether this is half of a key change that leaves the table's sorting key as it is. Both
+    /// halves then affect one stored row, with versions from partitions that have no common order.
     pub fn splits_one_row(&self, key: Key) -> EncodeResult<bool> {
         let is_replacing = self.rules.mode == TableMode::Replacing;
         let Some(own) = key.part.filter(|_| is_replacing) else {
             return Ok(false);
         };
         let other = header(self.record, NEW_KEY).or_else(|| header(self.record, OLD_KEY));
-        let Some(other) = other.as_deref().and_then(|it| str::from_utf8(it).ok()) else {
+        let Some(other) = other
+            .as_deref()
+            .and_then(|bytes| str::from_utf8(bytes).ok())
+        else {
             return Ok(false);
         };
-        let (layout, placement) = (&self.plan.layout, &self.rules.placement);
+        let (layout, key_columns) = (&self.plan.layout, &self.rules.key_columns);
         let mut is_in_key = false;
         for (name, value) in Json::new(other).members().flatten() {
-            if placement.is_sorted_by_field(layout, &name) {
+            if key_columns.is_sorted_by_field(layout, &name) {
                 if own.get(&name)? != Some(value) {
                     return Ok(false);
                 }
@@ -164,9 +169,9 @@ impl ChangeWriter<'_, '_> {
         Ok(is_in_key)
     }
 
-    /// For the rows just written. Call after `finds_stored_row`.
+    /// Notes what the rows just written lack. Call `finds_stored_row` first.
     pub fn need(&mut self, old: Option<OldRow>, has_new_row: bool, kept: Option<KeptValues>) {
-        let mut need = Need {
+        let mut need = LookupNeed {
             row: self.needs.ops.len(),
             offset: self.record.offset,
             old,
@@ -179,7 +184,7 @@ impl ChangeWriter<'_, '_> {
         self.needs.push(need, self.record.partition, key);
     }
 
-    /// Call after `finds_stored_row`.
+    /// Returns the values that placeholders stand for. Call `finds_stored_row` first.
     pub fn keep_unchanged(
         &self,
         unchanged: Unchanged,
@@ -230,10 +235,10 @@ impl ChangeWriter<'_, '_> {
                 let root = former.member(&slot.path.root).ok()??;
                 let mut steps = slot.path.steps.iter();
                 let Part { json, encoding } =
-                    steps.try_fold(root, |it, step| step.take(it).ok()?)?;
+                    steps.try_fold(root, |part, step| step.take(part).ok()?)?;
                 let reading = ValueEncoding {
                     declared: encoding,
-                    stated: self.rules.encodings[*index].as_ref(),
+                    configured: self.rules.encodings[*index].as_ref(),
                 };
                 bytes.extend(patcher.decoded(&slot.node, reading, json).ok()??);
                 continue;
@@ -241,7 +246,7 @@ impl ChangeWriter<'_, '_> {
             let scope = match layout.cdc_column_of(*index) {
                 Some(CdcColumn::Database) => source.database?.text()?,
                 Some(_) => source.table?.text()?,
-                None if layout.lineage_slot(Lineage::Topic) == Some(*index) => {
+                None if layout.lineage_slot(LineageColumn::Topic) == Some(*index) => {
                     self.record.topic.into()
                 }
                 None => return None,
@@ -252,7 +257,8 @@ impl ChangeWriter<'_, '_> {
         Some(bytes)
     }
 
-    /// All that a MongoDB update leaves as it was, or changes in part. Call after `finds_stored_row`.
+    /// Returns the values that a MongoDB update leaves alone or changes in part. Call
+    /// `finds_stored_row` first.
     pub fn keep_unedited(&self, edits: &[Edit], is_optional: bool) -> EncodeResult<KeptValues> {
         let layout = &self.plan.layout;
         let field_of = |name: &str| layout.fields.find_either(name);
@@ -283,7 +289,7 @@ impl ChangeWriter<'_, '_> {
             if layout.cdc_column_of(index).is_some() {
                 own.extend_from_slice(edits);
             } else if let field @ Some(_) = field_of(&slot.path.root) {
-                for (edit, _) in edits.iter().zip(&fields).filter(|it| *it.1 == field) {
+                for (edit, _) in edits.iter().zip(&fields).filter(|entry| *entry.1 == field) {
                     own.extend(edit_from(&slot.path, edit)?);
                 }
             }
@@ -294,7 +300,7 @@ impl ChangeWriter<'_, '_> {
     }
 }
 
-/// What an edit under the same root does to the value at `path`.
+/// Returns what an edit under the same root field does to the value at `path`.
 fn edit_from(path: &Path, edit: &Edit) -> Result<Option<Edit>, Malformed> {
     let is_same = |step: &Step, name: &String| match step {
         Step::Member(own) => own == name,

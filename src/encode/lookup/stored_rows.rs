@@ -1,4 +1,4 @@
-//! Stored rows, as a lookup gave them.
+//! The stored rows that a lookup has returned.
 
 use xxhash_rust::xxh3::Xxh3;
 
@@ -8,19 +8,21 @@ use crate::encode::Plan;
 use crate::encode::statement::insert::{inline_rows, list};
 use crate::sql::{ColumnType, quote_name, quote_text};
 
-/// ClickHouse keeps it until its batch is settled, so its layout and digest must not change.
+/// weir saves these rows in ClickHouse until their batch is settled, so their layout and digest
+/// must not change.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StoredRows {
-    /// Names and types.
+    /// The name and type of each column.
     pub columns: Vec<(String, String)>,
-    /// RowBinary, with each key's latest row first. A byte before each row is 1 if it is deleted.
+    /// The rows as RowBinary, each key's latest first. A byte before each row is 1 if it is
+    /// deleted.
     pub rows: Vec<u8>,
 }
 
 pub struct StoredRow<'a> {
     pub row: BinaryRow,
     pub is_deleted: bool,
-    /// Its part of `StoredRows::rows`.
+    /// This row's part of `StoredRows::rows`.
     pub bytes: &'a [u8],
 }
 
@@ -36,7 +38,8 @@ impl StoredRows {
         hasher.digest()
     }
 
-    /// If the table has changed since, a query for the rows with its present types, and their columns.
+    /// If the table has changed since the lookup, returns a query that converts the rows to its
+    /// current types, and their new columns.
     pub fn conversion(&self, plan: &Plan) -> Option<(String, Vec<(String, String)>)> {
         let present = |(name, _): &(String, String)| Some(plan.column_of(plan.slot_named(name)?));
         let columns: Vec<_> = self.columns.iter().filter_map(present).collect();
@@ -55,7 +58,8 @@ impl StoredRows {
         Some((sql, columns))
     }
 
-    /// Slots that it has no column for get `blank`'s cell. `None` if it is damaged.
+    /// Parses the rows. A slot that was not selected gets `blank`'s cell. Returns `None` if the
+    /// bytes are damaged.
     pub(super) fn read<'a>(&'a self, plan: &Plan, blank: &BinaryRow) -> Option<Vec<StoredRow<'a>>> {
         let slot_for = |column: &(String, String)| {
             (plan.slot_named(&column.0)).filter(|slot| plan.column_of(*slot) == *column)
@@ -91,7 +95,7 @@ impl Plan {
         self.layout.slots.iter().position(|slot| slot.name == name)
     }
 
-    /// The name and type by which a slot is selected.
+    /// Returns the name and type by which a slot is selected.
     pub(super) fn column_of(&self, index: usize) -> (String, String) {
         let slot = &self.layout.slots[index];
         let input = self.layout.input_of(slot.column).expect("a slot's input");
@@ -110,17 +114,19 @@ pub fn cast((name, type_name): &(String, String)) -> String {
     format!("CAST({}, {})", quote_name(name), quote_text(type_name))
 }
 
-/// Servers that have no JSON type do not know these.
+/// Returns the settings for JSON columns only if there is one, since older servers do not know
+/// them.
 pub fn json_settings(columns: &[(String, String)]) -> &'static str {
     let is_json = |part: &ColumnType| matches!(part, ColumnType::Json { .. });
-    let mut types = columns.iter().filter_map(|it| ColumnType::parse(&it.1));
-    match types.any(|it| it.contains(is_json)) {
-        true => {
-            ", input_format_binary_read_json_as_string = 1, \
+    let mut types = columns
+        .iter()
+        .filter_map(|column| ColumnType::parse(&column.1));
+    if types.any(|column_type| column_type.contains(is_json)) {
+        ", input_format_binary_read_json_as_string = 1, \
              output_format_binary_write_json_as_string = 1, \
              output_format_json_quote_64bit_integers = 0, \
              output_format_json_quote_64bit_floats = 0, output_format_json_quote_decimals = 0"
-        }
-        false => "",
+    } else {
+        ""
     }
 }

@@ -1,4 +1,5 @@
-//! Asks the server which rows of a block break a CHECK constraint, without inserting any.
+//! Builds a query that finds the rows of a block that break a CHECK constraint, without inserting
+//! any.
 
 use super::insert::{InsertForm, inline_rows, list};
 use crate::columns::{BlockReader, BlockWriter, ColumnHeader, ColumnNode};
@@ -7,8 +8,8 @@ use crate::encode::{Block, Plan};
 use crate::sql::quote_text;
 
 impl Plan {
-    /// A SELECT that gives `row` and the first `constraint` that it breaks, for each refused row
-    /// in order. `None` if there is nothing to check.
+    /// Returns a SELECT that gives each refused `row` in order, with the first `constraint` that it
+    /// breaks. Returns `None` if the table has no constraints.
     ///
     /// # Panics
     /// If this plan did not seal the block.
@@ -65,7 +66,7 @@ impl Plan {
         ))
     }
 
-    /// An input's flags, if it has any, and its values.
+    /// Reads one column of the block, and returns its DEFAULT flags, if it has any, and its values.
     fn next_parts<'a>(
         &self,
         input: &InsertColumn,

@@ -1,4 +1,4 @@
-//! Columns that are worked out from others, and what that means for a row's table partition.
+//! Finds which columns are computed from others, and which of them decide a row's table partition.
 
 use std::collections::BTreeSet;
 
@@ -14,13 +14,13 @@ use crate::sql::expression::{
 #[derive(Debug)]
 pub struct DerivedColumns {
     by_name: FxHashMap<String, usize>,
-    /// For each column, those that its expression reads.
+    /// For each column, the columns that its expression reads.
     reads: Vec<Vec<usize>>,
     /// The columns that the table's own partition key reads, directly or not.
     pub keyed: BTreeSet<usize>,
     /// The columns that may decide a row's table partition, here or in a view's target.
     pub placing: BTreeSet<usize>,
-    /// Those among them whose DEFAULT takes the batch's time in place of the clock's.
+    /// The columns in `placing` whose DEFAULT takes the batch's time in place of the clock's.
     pub clocked: BTreeSet<usize>,
 }
 
@@ -43,9 +43,10 @@ impl DerivedColumns {
             .filter(|(_, column)| column.in_partition_key)
             .map(|(index, _)| index);
         derived.keyed = derived.with_sources(in_key.chain(derived.read_by(&table.partition_key)));
-        derived.placing = match table.feeds_partitioned_view {
-            true => (0..table.columns.len()).collect(),
-            false => derived.keyed.clone(),
+        derived.placing = if table.feeds_partitioned_view {
+            (0..table.columns.len()).collect()
+        } else {
+            derived.keyed.clone()
         };
         let is_clocked = |index: &usize| {
             layout.input_of(*index).is_some()
@@ -62,7 +63,7 @@ impl DerivedColumns {
             .collect()
     }
 
-    /// These columns and all that their expressions read, directly or not.
+    /// Returns these columns and all that their expressions read, directly or not.
     pub fn with_sources(&self, columns: impl IntoIterator<Item = usize>) -> BTreeSet<usize> {
         let mut found = BTreeSet::new();
         let mut waiting: Vec<usize> = columns.into_iter().collect();
@@ -102,9 +103,10 @@ impl DerivedColumns {
         self.keyed.iter().find_map(|index| {
             let column = &table.columns[*index];
             let sql = &column.default_expression;
-            let function = match self.clocked.contains(index) {
-                true => erratic_function(sql),
-                false => unrepeatable_function(sql),
+            let function = if self.clocked.contains(index) {
+                erratic_function(sql)
+            } else {
+                unrepeatable_function(sql)
             };
             let function = function.or_else(|| lookup_function(sql))?;
             Some(format!(

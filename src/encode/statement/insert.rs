@@ -1,4 +1,4 @@
-//! The INSERT. It has two forms, and the schema alone chooses between them.
+//! Builds the INSERT statement. It has two forms, and the schema alone chooses between them.
 //!
 //! The plain form sends the columns as they are. A column with a DEFAULT goes as Nullable, and the
 //! server puts the DEFAULT in place of each NULL.
@@ -42,9 +42,10 @@ impl InsertForm {
             });
             can_change_unnoticed || (input.missing.is_some() && !null_can_mean_default)
         };
-        match derived.clocked.is_empty() && !layout.inputs.iter().any(needs_select) {
-            true => Self::Plain,
-            false => Self::Select,
+        if derived.clocked.is_empty() && !layout.inputs.iter().any(needs_select) {
+            Self::Plain
+        } else {
+            Self::Select
         }
     }
 }
@@ -82,7 +83,8 @@ impl Plan {
         )
     }
 
-    /// The select form's columns for one input: its flags if it has a DEFAULT, then its values.
+    /// Returns what the select form sends for one column: its flags if it has a DEFAULT, then its
+    /// values.
     pub fn sent_with_flag(&self, input: &InsertColumn) -> Vec<ColumnHeader> {
         let type_name = input.column_type.to_string();
         if input.missing.is_none() {
@@ -172,7 +174,7 @@ impl Plan {
     }
 }
 
-/// A table function that gives these rows, which are in a binary format.
+/// Returns a table function that yields these rows, which are in a binary format.
 pub fn inline_rows(
     format: &str,
     columns: impl IntoIterator<Item = ColumnHeader>,
@@ -182,7 +184,7 @@ pub fn inline_rows(
     format!("format({format}, {columns}, base64Decode('{rows}'))")
 }
 
-/// The structure argument of a table function.
+/// Returns the structure argument of a table function.
 fn structure(columns: impl IntoIterator<Item = ColumnHeader>) -> String {
     quote_text(&list(columns.into_iter().map(|sent| {
         format!("{} {}", quote_name(&sent.name), sent.type_name)

@@ -10,13 +10,13 @@ use crate::columns::{BlockWriter, ColumnHeader, dictionary, push_string};
 use crate::encode::layout::InsertColumn;
 use crate::encode::{Plan, Rows};
 
-/// The body of one insert: exactly one Native block.
+/// The body of one insert, which is exactly one Native block.
 #[derive(Clone, Debug)]
 pub struct Block {
-    /// None is empty.
+    /// The block's bytes. No chunk is empty.
     pub chunks: Vec<Bytes>,
     pub rows: usize,
-    /// A stable hash of all that may decide the table partition of each row.
+    /// A stable hash of every value that may decide the table partition of a row.
     pub placement: u64,
 }
 
@@ -39,7 +39,10 @@ impl Plan {
         let inputs = &self.layout.inputs;
         let flag_columns = match self.form {
             InsertForm::Plain => 0,
-            InsertForm::Select => inputs.iter().filter(|it| it.missing.is_some()).count(),
+            InsertForm::Select => inputs
+                .iter()
+                .filter(|input| input.missing.is_some())
+                .count(),
         };
         let mut body = BlockWriter::new(inputs.len() + flag_columns, rows);
         for input in inputs {
@@ -93,7 +96,8 @@ impl Plan {
         }
     }
 
-    /// The select form names the plain type, and the check query reads only that.
+    /// Encodes the column with a dictionary where that is possible. The select form and the check
+    /// query both expect plain strings.
     fn with_dictionary(
         &self,
         input: &InsertColumn,
@@ -107,7 +111,7 @@ impl Plan {
             && self.table().checks.is_empty();
         let parts = slices
             .iter()
-            .flat_map(|it| it.buffers[input.buffers[0]].pages());
+            .flat_map(|slice| slice.buffers[input.buffers[0]].pages());
         is_fit.then(|| dictionary::encode(parts, rows))?
     }
 
@@ -147,7 +151,11 @@ impl Plan {
                 .iter()
                 .flat_map(|input| input.missing.iter().chain(&input.buffers))
             {
-                let parts = || slices.iter().flat_map(|it| it.buffers[*buffer].pages());
+                let parts = || {
+                    slices
+                        .iter()
+                        .flat_map(|slice| slice.buffers[*buffer].pages())
+                };
                 hasher.update(&(parts().map(<[u8]>::len).sum::<usize>() as u64).to_le_bytes());
                 parts().for_each(|part| hasher.update(part));
             }

@@ -57,7 +57,7 @@ pub fn message(key: Value, value: Value) -> Message {
     (text(key), text(value))
 }
 
-/// A change from PostgreSQL, keyed by `id`.
+/// Returns a change from PostgreSQL, keyed by `id`.
 pub fn debezium(op: &str, before: Value, after: Value) -> Message {
     let id = if after.is_null() {
         &before["id"]
@@ -134,23 +134,23 @@ pub fn record_of((key, value): &Message) -> Record<'_> {
     }
 }
 
-/// A topic's way into a table `t` on the real server.
+/// Encodes messages and inserts their rows into a table `t` on the real server.
 pub struct Pipe {
     pub database: Database,
     pub encoder: TestEncoder,
     pub looks_up: bool,
-    /// By partition.
+    /// The rows of each partition.
     pub slices: BTreeMap<i32, Rows>,
     pub partition: i32,
     pub offset: i64,
-    /// For the next record.
+    /// The headers for the next record.
     pub headers: Vec<Header>,
-    /// What the last batch used of what its lookup found.
+    /// The stored rows that the last batch used.
     pub used: StoredRows,
 }
 
 impl Pipe {
-    /// It makes no lookups, as for a redrive or a table that cannot be read back.
+    /// Makes a pipe without lookups, as for a redrive or a table that cannot be read back.
     pub fn new(definition: &str, options: Options) -> Self {
         let database = Database::new();
         database.sql(&format!("CREATE TABLE t {definition}"));
@@ -174,13 +174,14 @@ impl Pipe {
         pipe
     }
 
-    /// As after a restart with other settings.
+    /// Continues as after a restart with other settings.
     pub fn restart(&mut self, options: Options) {
         self.flush();
         let plan = Arc::new(Plan::new(Arc::new(self.database.describe()), &options).unwrap());
-        self.encoder = match self.looks_up {
-            true => TestEncoder::with_lookups(plan),
-            false => TestEncoder::new(plan),
+        self.encoder = if self.looks_up {
+            TestEncoder::with_lookups(plan)
+        } else {
+            TestEncoder::new(plan)
         };
     }
 
@@ -208,7 +209,7 @@ impl Pipe {
         self
     }
 
-    /// Requires a refusal whose cause and cure have these words.
+    /// Requires a refusal whose cause and hint have these words.
     #[track_caller]
     pub fn refuse(&mut self, message: &Message, cause: &str, hint: &str) -> Box<BadRecord> {
         let bad = self.try_send(message).expect_err(cause);
@@ -270,12 +271,12 @@ impl Pipe {
         self.database.lines(select)
     }
 
-    /// These columns of the live rows, in order.
+    /// Returns these columns of the live rows, in order.
     pub fn live(&mut self, columns: &str) -> Vec<String> {
         self.lines(&format!("SELECT {columns} FROM t FINAL ORDER BY ALL"))
     }
 
-    /// These columns of a history's rows, in order.
+    /// Returns these columns of an Append table's rows, in order.
     pub fn changes(&mut self, columns: &str) -> Vec<String> {
         self.lines(&format!("SELECT {columns} FROM t ORDER BY _version"))
     }

@@ -39,7 +39,7 @@ pub fn record(value: &(impl AsRef<[u8]> + ?Sized)) -> Record<'_> {
     }
 }
 
-/// A table that exists on no server.
+/// Describes a table that exists on no server.
 pub fn table(columns: &[(&str, &str)]) -> Table {
     let column = |(name, type_name): &(&str, &str)| Column {
         name: (*name).to_owned(),

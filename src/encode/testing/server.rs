@@ -1,3 +1,5 @@
+//! Gives each test a database of its own on the server at `WEIR_CLICKHOUSE_URL`.
+
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -5,7 +7,7 @@ use serde_json::Value;
 use crate::encode::{Block, Plan};
 use crate::sql::{Column, DefaultKind, Table, definition, quote_text};
 
-/// 2023-11-14 22:13:20.123 UTC.
+/// This is 2023-11-14 22:13:20.123 UTC.
 pub const BATCH_TIME_MS: i64 = 1_700_000_000_123;
 
 /// A database that lasts as long as one test.
@@ -31,7 +33,7 @@ impl Database {
         database
     }
 
-    /// The rows as lines of values between bars.
+    /// Returns the rows as lines of values between bars.
     pub fn lines(&self, select: &str) -> Vec<String> {
         let text = self.sql(&format!("{select} FORMAT TSVRaw"));
         text.lines().map(|line| line.replace('\t', "|")).collect()
@@ -110,7 +112,7 @@ impl Database {
             .unwrap_or_else(|error| panic!("{error}"));
     }
 
-    /// Sends what the sink sends, as a user whose profile has switched defaults off.
+    /// Inserts as weir does, for a user whose profile has switched defaults off.
     pub fn insert(&self, plan: &Plan, block: &Block, literal: &str) -> Result<(), String> {
         let statement = plan.insert_statement(BATCH_TIME_MS);
         let settings = [
@@ -154,9 +156,10 @@ impl Database {
             .limit(1 << 30)
             .read_to_vec();
         let bytes = bytes.map_err(|error| error.to_string())?;
-        match response.status().is_success() {
-            true => Ok(bytes),
-            false => Err(String::from_utf8_lossy(&bytes).into_owned()),
+        if response.status().is_success() {
+            Ok(bytes)
+        } else {
+            Err(String::from_utf8_lossy(&bytes).into_owned())
         }
     }
 }

@@ -53,8 +53,8 @@ impl<'j> Objects<'j> {
     }
 
     #[inline]
-    pub fn into_tape(self) -> ReaderScratch {
-        self.reader.into_tape()
+    pub fn into_scratch(self) -> ReaderScratch {
+        self.reader.into_scratch()
     }
 
     #[cold]

@@ -1,4 +1,4 @@
-//! Records that real connectors wrote.
+//! Tests with records that real connectors wrote.
 
 use crate::encode::testing::changelogs::*;
 use crate::encode::{Options, Truncate, UnknownFields};

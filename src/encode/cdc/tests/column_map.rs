@@ -1,4 +1,4 @@
-//! Columns that are filled from paths.
+//! Tests of columns that are filled from paths.
 
 use std::sync::Arc;
 

@@ -39,7 +39,7 @@ impl Corpus {
             .collect()
     }
 
-    /// Keys and values on alternate lines.
+    /// Reads keys and values from alternate lines.
     fn pairs(&self, file: &str) -> Vec<Message> {
         self.lines(file)
             .chunks(2)
@@ -47,7 +47,7 @@ impl Corpus {
             .collect()
     }
 
-    /// Lines of `key^value`, or of a value alone.
+    /// Reads lines of `key^value`, or of a value alone.
     fn carets(&self, file: &str) -> Vec<Message> {
         let split = |line: &String| match line.split_once('^') {
             Some((key, value)) => (

@@ -1,4 +1,4 @@
-//! What each engine makes of changes, and which tables are refused.
+//! Tests of what each engine makes of changes, and of which tables are refused.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! What is particular to each format, and records in another one.
+//! Tests of what is particular to each format, and of records in the wrong format.
 
 use clap::ValueEnum;
 

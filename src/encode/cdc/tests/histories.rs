@@ -1,4 +1,4 @@
-//! Random histories in each format, against a map in memory.
+//! Replays random changes in each format, and compares the table with a map in memory.
 
 use std::collections::BTreeMap;
 
@@ -91,7 +91,7 @@ fn random_step(source: &mut BTreeMap<u32, Row>, rng: &mut Rng) -> Step {
     (old, new)
 }
 
-/// The columns of the old row that differ from the new one's.
+/// Returns the columns of the old row that differ from the new one's.
 fn changed(format: Format, old: &Row, new: &Row) -> Value {
     let (mut old, new) = (old.json(format), new.json(format));
     old.as_object_mut()
@@ -108,7 +108,7 @@ fn kind<T>(step: &Step, [insert, update, delete]: [T; 3]) -> T {
     }
 }
 
-/// The records for some steps, each with its partition.
+/// Returns the records for some steps, each with its partition.
 fn write(format: Format, steps: &[Step], has_old_rows: bool, rng: &mut Rng) -> Vec<(i32, Message)> {
     let latest = |(old, new): &Step| new.as_ref().or(old.as_ref()).unwrap().json(format);
     let old_values = |(old, new): &Step| Some(changed(format, old.as_ref()?, new.as_ref()?));

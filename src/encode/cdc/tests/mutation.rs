@@ -1,4 +1,4 @@
-//! The fuzz target's checks on damaged records, and whether the server takes what passes them.
+//! Runs the fuzz target's checks on damaged records, and inserts the rows of those that pass.
 
 #[path = "../../../../tests/fuzz/checks.rs"]
 mod checks;
@@ -15,8 +15,8 @@ fn damaged_records_are_refused_or_give_sound_rows() {
     let marks = b"\"\\{}[],: -.019$entu=\xff";
     let mut rng = Rng::with_seed(4);
     let database = Database::new();
-    let mut bench = checks::Bench::new(Encoder::new);
-    let mut with_lookups = checks::Bench::new(Encoder::with_lookups);
+    let mut checker = checks::Checker::new(Encoder::new);
+    let mut with_lookups = checks::Checker::new(Encoder::with_lookups);
     let seeds =
         checks::seeds(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/changelogs").as_ref());
     let (mut taken, mut refused) = (0, 0);
@@ -31,16 +31,17 @@ fn damaged_records_are_refused_or_give_sound_rows() {
         if rng.u8(..4) == 0 {
             with_lookups.check(&input);
         }
-        match bench.check(&input) {
-            true => taken += 1,
-            false => refused += 1,
+        if checker.check(&input) {
+            taken += 1
+        } else {
+            refused += 1
         }
     }
     assert!(
         taken > 3000 && refused > 3000,
         "{taken} taken, {refused} refused"
     );
-    for (plan, rows) in bench.take_rows().filter(|(_, rows)| !rows.is_empty()) {
+    for (plan, rows) in checker.take_rows().filter(|(_, rows)| !rows.is_empty()) {
         let columns = plan
             .table()
             .columns

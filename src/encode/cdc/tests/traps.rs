@@ -1,4 +1,4 @@
-//! Ways in which changelog sinks are known to go wrong.
+//! Tests of the ways in which changelog sinks are known to go wrong.
 
 use serde_json::{Value, json};
 
@@ -133,7 +133,7 @@ fn a_truncate_between_two_inserts_leaves_the_second() {
         it.truncate = Truncate::Apply
     }));
     assert_eq!(pipe.try_send(&truncate()), Ok(0));
-    // Even if it comes late, it spares what follows it.
+    // A truncate that is applied late spares the rows that follow it.
     pipe.send(&[insert(row(2, 20))]).flush();
     let condition = pipe.encoder.truncated.take().unwrap();
     pipe.database.sql(&format!(
@@ -166,7 +166,7 @@ fn a_table_with_no_key_keeps_all_rows_or_is_refused() {
     assert_eq!(pipe.send(&rows).changes("note"), ["a", "b"]);
     let mut pipe = Pipe::new(&state(columns, "note"), keyed_by(Format::Debezium, "note"));
     assert_eq!(pipe.send(&rows).live("note"), ["a", "b"]);
-    // The same loss, from a key that the table is not sorted by.
+    // A key that the table is not sorted by would lose rows in the same way.
     things("account").refuse(
         &insert(row(1, 10)),
         "\"id\" is part of the source's primary key",
@@ -174,7 +174,7 @@ fn a_table_with_no_key_keeps_all_rows_or_is_refused() {
     );
 }
 
-/// What a column holds after one insert with this schema and value.
+/// Returns what a column holds after one insert with this schema and value.
 fn stored(column: &str, mut schema: Value, value: Value) -> String {
     schema["field"] = json!("v");
     let mut pipe = Pipe::new(
@@ -249,7 +249,7 @@ fn a_placeholder_never_replaces_the_old_value() {
         let bad = pipe.refuse(&update, "placeholder", "REPLICA IDENTITY FULL");
         assert_eq!(bad.field.as_deref(), Some("note"));
     }
-    // It does no harm in a field that is not stored.
+    // A placeholder does no harm in a field that is not stored.
     let unstored = json!({"id": 1, "account": 12, "note": "n", "other": TEXT});
     let update = debezium("u", Value::Null, unstored);
     assert_eq!(

@@ -1,4 +1,4 @@
-//! Encodings of single values.
+//! Tests of the encodings of single values.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! weir and the server's own JSONEachRow store the same values.
+//! Tests that weir stores the same values as the server's own JSONEachRow.
 
 use fastrand::Rng;
 
@@ -14,7 +14,7 @@ fn random_records_are_stored_as_by_json_each_row() {
         let rng = &mut Rng::with_seed(seed);
         let mut names = generate::type_names(rng);
         let parse = |name: &String| ColumnType::parse(name).unwrap();
-        // Every other table does without the types that ask for the select form.
+        // Every second table has none of the types that need the select form.
         names.retain(|name| seed % 2 == 0 || !(name.contains("Enum") || name.contains("Tuple(p")));
         let types: Vec<_> = names.iter().map(parse).collect();
         let columns: Vec<_> = names
@@ -34,7 +34,7 @@ fn random_records_are_stored_as_by_json_each_row() {
             .insert_json("reference", &values)
             .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
 
-        // In Unix time, so that the two instants of a repeated hour differ.
+        // Times are compared as Unix times, so that the two instants of a repeated hour differ.
         let select = |table| {
             database.sql(&format!("SELECT * FROM {table} SETTINGS max_threads = 1, date_time_output_format = 'unix_timestamp' FORMAT TSV"))
         };

@@ -1,4 +1,4 @@
-//! Random types, and random values for them in the spellings that JSONEachRow reads without damage.
+//! Generates random types, and values for them in the spellings that JSONEachRow reads exactly.
 
 use ethnum::U256;
 use fastrand::Rng;
@@ -27,7 +27,7 @@ pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
-/// Every scalar once, then composites.
+/// Returns every scalar type once, and then some composite types.
 pub fn type_names(rng: &mut Rng) -> Vec<String> {
     let mut names: Vec<String> = SCALARS.iter().map(|name| (*name).to_owned()).collect();
     names.extend((0..12).map(|_| type_name(rng, 3)));
@@ -55,7 +55,7 @@ fn type_name(rng: &mut Rng, depth: u8) -> String {
     }
 }
 
-/// An object with most of the columns `c0`, `c1`, … in any order.
+/// Returns an object with most of the columns `c0`, `c1`, … in any order.
 pub fn object(rng: &mut Rng, types: &[ColumnType]) -> String {
     let mut fields = vec![r#""unknown": [{}]"#.to_owned()];
     for (index, column_type) in types.iter().enumerate() {
@@ -194,7 +194,7 @@ fn integer(rng: &mut Rng, bits: u32, signed: bool) -> String {
 }
 
 fn instant(rng: &mut Rng, earliest: i64) -> String {
-    // Around the changes of the clocks in London and New York in 2024.
+    // These times lie around the clock changes of 2024 in London and New York.
     let change = pick(
         rng,
         &[1_711_846_800, 1_729_990_800, 1_710_036_000, 1_730_595_600],

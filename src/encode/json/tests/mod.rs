@@ -1,8 +1,8 @@
 //! Tests of JSON records. Most need the ClickHouse server at `WEIR_CLICKHOUSE_URL`.
 
 mod agreement;
+mod fast_path;
 mod generate;
 mod mutation;
 mod records;
-mod shortcuts;
 mod values;

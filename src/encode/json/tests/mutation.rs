@@ -1,4 +1,5 @@
-//! Damaged input never panics, and the server takes whatever the encoder lets through.
+//! Tests that damaged input never panics, and that the server takes whatever the encoder lets
+//! through.
 
 use std::sync::Arc;
 
@@ -31,7 +32,8 @@ fn mutate(rng: &mut Rng, text: &str) -> Vec<u8> {
     bytes
 }
 
-/// Also requires that both outcomes are common, or the test would show little.
+/// Stores the records that pass. It requires that both outcomes are common, or the test would show
+/// little.
 fn store_what_passes(database: &Database, plan: &Arc<Plan>, seed: u64, values: &[Vec<u8>]) {
     let (mut encoder, mut rows) = (TestEncoder::new(plan.clone()), Rows::new(plan));
     let mut refused = 0;
@@ -123,7 +125,7 @@ fn mutated_typed_paths_are_stored_or_refused() {
     }
 }
 
-/// So few keys that paths collide often.
+/// The object draws from so few keys that its paths often collide.
 fn colliding_object(rng: &mut Rng, depth: u8) -> String {
     let member = |rng: &mut Rng| {
         let key = pick(rng, &["a", "b", "a.b", "a.a", "b.a", "", ".", "A"]);

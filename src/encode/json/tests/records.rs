@@ -1,4 +1,4 @@
-//! Whole records: their framing, their fields, lineage, limits and the words of a refusal.
+//! Tests of whole records: their framing, fields, lineage, limits and error messages.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Single values: what each type stores and what it refuses.
+//! Tests of what each type stores and what it refuses.
 
 use crate::encode::testing::server::Database;
 use crate::encode::testing::{plan, refusal, table};

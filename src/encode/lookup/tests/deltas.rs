@@ -1,4 +1,4 @@
-//! MongoDB's updates that carry only what they changed.
+//! Tests of MongoDB updates that carry only what they changed.
 
 use fastrand::Rng;
 

@@ -1,4 +1,4 @@
-//! Changes that are completed from the stored rows. Each flush also rebuilds its batch.
+//! Tests of changes that are completed from the stored rows. Each flush also rebuilds its batch.
 
 use serde_json::{Value, json};
 
@@ -25,7 +25,7 @@ fn pipe(definition: &str) -> Pipe {
     Pipe::with_lookups(definition, options(Format::Debezium))
 }
 
-/// One of each meaning, with a query for what is alive in it.
+/// Returns a table of each mode, with a query for its live rows.
 fn tables(columns: &str) -> [(String, &'static str); 4] {
     let last = "(SELECT * FROM t ORDER BY _version DESC LIMIT 1 BY id) WHERE _op != '-D'";
     [
@@ -101,7 +101,7 @@ fn an_unchanged_value_is_kept_in_every_shape_and_type() {
         let whole = pipe.send(&[insert(row(3, true))]).lines(&select);
         assert_eq!(whole.len(), 1);
         let updates = [1, 2, 3].map(|account| debezium("u", Value::Null, row(account, false)));
-        // From a stored row, then from a row of the same batch.
+        // The value comes first from a stored row, and then from a row of the same batch.
         pipe.send(&updates[..1]).flush();
         assert_eq!(
             pipe.send(&updates[1..]).lines(&select),
@@ -147,7 +147,8 @@ fn a_filler_that_looks_real_is_corrected_by_the_stored_row() {
         let mut pipe = pipe(&definition);
         pipe.send(&[1, 2, 3].map(|id| insert(row(id, 10, "a"))))
             .flush();
-        // A column's default with no schema, and an index's columns with one.
+        // A filler may be a column's default with no schema, or lie outside an index's columns with
+        // one.
         let by_index = wrapped(
             delete(json!({"id": 2, "account": 0, "big": "a"})),
             json!([]),
@@ -246,9 +247,10 @@ fn a_key_change_keeps_its_large_value_across_partitions_or_waits() {
         pipe.database.sql("OPTIMIZE TABLE t FINAL");
         pipe.arrive(8)
             .refuse_batch("not the delete that goes with it");
-        match definition.contains("Collapsing") {
-            true => drop(pipe.arrive(7).refuse_batch("new key")),
-            false => assert_eq!(pipe.arrive(7).lines(&select), ["2|20|old"], "{definition}"),
+        if definition.contains("Collapsing") {
+            drop(pipe.arrive(7).refuse_batch("new key"))
+        } else {
+            assert_eq!(pipe.arrive(7).lines(&select), ["2|20|old"], "{definition}")
         }
     }
     let mut pipe = pipe(&state("id Int32, account Int32, big String", "id"));

@@ -1,4 +1,4 @@
-//! Sealing, and the two hashes that are stored in Kafka.
+//! Tests of sealing, and of the two hashes that are stored in Kafka.
 
 use std::sync::Arc;
 

@@ -1,10 +1,10 @@
-//! What the server makes of the INSERT and of the query for CHECK constraints.
+//! Tests of what the server makes of the INSERT and of the query for CHECK constraints.
 
 use crate::encode::testing::server::{BATCH_TIME_MS, Database};
 use crate::encode::testing::{block, plan, rows};
 use crate::sql::Check;
 
-/// Columns that ask for the plain form, and for the select form.
+/// The first column leads to the plain form, and the second to the select form.
 const BOTH_FORMS: [&str; 2] = ["z Int8", "z Enum8('z' = 0)"];
 
 #[test]

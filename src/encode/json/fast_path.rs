@@ -1,5 +1,6 @@
-//! The short way for a field whose key was guessed, whose column is a scalar, and whose value is
-//! spelled as usual. It writes what the long way would, or else nothing, and refuses nothing.
+//! The fast path for a field whose key was guessed, whose column is a scalar, and whose value has
+//! its usual spelling. It writes exactly what the general path would, or else nothing, and never
+//! fails.
 
 use std::cell::Cell;
 
@@ -14,9 +15,9 @@ use crate::encode::layout::{FieldTarget, Layout, Slot};
 use crate::format::{Encoding, Part, is_placeholder};
 use crate::json::{PlainKey, PlainNumber, plain_string};
 
-/// All that is needed of a field's slot, in one place.
+/// Everything that the fast path needs of one field's slot, kept together.
 #[derive(Debug)]
-pub struct Shortcut {
+pub struct FastField {
     key: PlainKey,
     slot: usize,
     scalar: Scalar,
@@ -25,7 +26,7 @@ pub struct Shortcut {
     missing: Option<usize>,
 }
 
-impl Shortcut {
+impl FastField {
     pub fn new(name: &str, target: FieldTarget, slots: &[Slot]) -> Option<Self> {
         let FieldTarget::Slot(slot) = target else {
             return None;
@@ -48,29 +49,34 @@ impl Shortcut {
     }
 }
 
-/// Each takes members for as long as they allow it, and tells whether it took any. They are not
-/// inlined, so that their loops have the registers to themselves.
+/// Each method takes members for as long as the fast path applies, and returns whether it took any.
+/// They are not inlined, so that their loops have the registers to themselves.
 impl RowWriter<'_> {
-    /// For the `json` format.
+    /// Takes fields of a record in the `json` format.
     #[inline(never)]
-    pub fn short_fields(&mut self, layout: &Layout, text: &str, cursor: &mut ObjectCursor) -> bool {
-        self.short_run(
+    pub fn write_fast_fields(
+        &mut self,
+        layout: &Layout,
+        text: &str,
+        cursor: &mut ObjectCursor,
+    ) -> bool {
+        self.take_fast_fields(
             layout,
             text.as_bytes(),
             None,
             cursor,
             #[inline(always)]
-            |_, way, rest, out| as_written(&way.scalar, text, rest, out),
+            |_, field, rest, out| as_written(&field.scalar, text, rest, out),
         )
     }
 
-    /// For a row of a changelog. `stated` is by slot, and `taken` is the frame of the fields that
-    /// any part of the row has had.
+    /// Takes fields of a changelog row. `configured` has each slot's encoding, and `taken` is the
+    /// frame of the fields that any part of the row has had.
     #[inline(never)]
-    pub fn short_changed_fields(
+    pub fn write_fast_change_fields(
         &mut self,
         layout: &Layout,
-        stated: &[Option<Encoding>],
+        configured: &[Option<Encoding>],
         part: Part,
         taken: usize,
         cursor: &mut ObjectCursor,
@@ -82,19 +88,21 @@ impl RowWriter<'_> {
             part.json.raw(),
             matches!(part.encoding, Encoding::Undeclared),
         );
-        let has_taken = self.short_run(
+        let has_taken = self.take_fast_fields(
             layout,
             text.as_bytes(),
             Some(taken),
             cursor,
             #[inline(always)]
-            |index, way, rest, out| {
-                let encoding = match &stated[way.slot] {
-                    Some(stated) => return encoded(&way.scalar, stated, rest, &mut room, out),
+            |index, field, rest, out| {
+                let encoding = match &configured[field.slot] {
+                    Some(configured) => {
+                        return encoded(&field.scalar, configured, rest, &mut room, out);
+                    }
                     None if is_undeclared => part.encoding,
                     None => part.encoding.member_at(index, layout.fields.text(index)),
                 };
-                let is_spent = match (&way.scalar, rest) {
+                let is_spent = match (&field.scalar, rest) {
                     _ if !matches!(encoding, Encoding::Plain | Encoding::Undeclared) => None,
                     (Scalar::String, _) => (!is_placeholder(rest)).then_some(false),
                     (Scalar::Bool, _) => Some(false),
@@ -105,9 +113,9 @@ impl RowWriter<'_> {
                     _ => None,
                 };
                 let Some(is_spent) = is_spent else {
-                    return encoded(&way.scalar, encoding, rest, &mut room, out);
+                    return encoded(&field.scalar, encoding, rest, &mut room, out);
                 };
-                let length = as_written(&way.scalar, text, rest, out)?;
+                let length = as_written(&field.scalar, text, rest, out)?;
                 room -= if is_spent { length } else { 0 };
                 Some(length)
             },
@@ -116,50 +124,51 @@ impl RowWriter<'_> {
         has_taken
     }
 
-    /// `write` gets the field's index and the text from its value on, and gives the value's length.
+    /// `write` gets the field's index and the text from its value on, and returns the value's
+    /// length.
     #[inline(always)]
-    fn short_run(
+    fn take_fast_fields(
         &mut self,
         layout: &Layout,
         text: &[u8],
         taken: Option<usize>,
         cursor: &mut ObjectCursor,
-        mut write: impl FnMut(usize, &Shortcut, &[u8], &mut Vec<u8>) -> Option<usize>,
+        mut write: impl FnMut(usize, &FastField, &[u8], &mut Vec<u8>) -> Option<usize>,
     ) -> bool {
         // As local slices of one length, these are neither loaded nor checked again for each field.
-        let (ways, buffers) = (&layout.shortcuts[..], &mut *self.buffers);
+        let (fields, buffers) = (&layout.fast_fields[..], &mut *self.buffers);
         let first_guess = layout.object_keys[layout.fields.id].first_guess;
-        let guesses = &self.scratch.guesses[first_guess..][..ways.len() + 1];
+        let guesses = &self.scratch.guesses[first_guess..][..fields.len() + 1];
         let filled = &mut self.scratch.filled[..];
         let frames = Cell::from_mut(&mut self.scratch.seen[..]).as_slice_of_cells();
-        let seen = &frames[cursor.frame..][..ways.len()];
+        let seen = &frames[cursor.frame..][..fields.len()];
         // A field that is seen is taken too.
-        let taken = taken.map_or(seen, |start| &frames[start..][..ways.len()]);
+        let taken = taken.map_or(seen, |start| &frames[start..][..fields.len()]);
 
         let (mut at, mut last, mut mark) = (cursor.at, cursor.last, cursor.mark());
         let mut index = guesses[last];
-        while let Some(Some(way)) = ways.get(index)
-            && let Some(value) = way.key.value_after(text, at, mark)
+        while let Some(Some(field)) = fields.get(index)
+            && let Some(value) = field.key.value_after(text, at, mark)
             && !taken[index].get()
-            && !filled[way.slot]
+            && !filled[field.slot]
         {
-            let (rest, out) = (&text[value..], &mut buffers[way.values].data);
-            let is_null = way.nulls.is_some() && rest.starts_with(b"null");
+            let (rest, out) = (&text[value..], &mut buffers[field.values].data);
+            let is_null = field.nulls.is_some() && rest.starts_with(b"null");
             let length = if is_null {
-                way.scalar.write_zero(out);
+                field.scalar.write_zero(out);
                 4
-            } else if let Some(length) = write(index, way, rest, out) {
+            } else if let Some(length) = write(index, field, rest, out) {
                 length
             } else {
                 break;
             };
-            if let Some(nulls) = way.nulls {
+            if let Some(nulls) = field.nulls {
                 buffers[nulls].data.push(is_null.into());
             }
-            if let Some(missing) = way.missing {
+            if let Some(missing) = field.missing {
                 buffers[missing].data.push(0);
             }
-            filled[way.slot] = true;
+            filled[field.slot] = true;
             seen[index].set(true);
             taken[index].set(true);
             (at, last, mark, index) = (value + length, index, b',', guesses[index]);
@@ -169,7 +178,7 @@ impl RowWriter<'_> {
     }
 }
 
-/// `rest` is the end of `text`.
+/// Writes the value at the front of `rest`, which is a suffix of `text`, and returns its length.
 #[inline(always)]
 fn as_written(scalar: &Scalar, text: &str, rest: &[u8], out: &mut Vec<u8>) -> Option<usize> {
     let (integer, bytes, length) = match scalar {
@@ -187,7 +196,7 @@ fn as_written(scalar: &Scalar, text: &str, rest: &[u8], out: &mut Vec<u8>) -> Op
             )
         }
         Scalar::Bool => {
-            // Which of the two comes cannot be predicted, so no branch asks.
+            // A branch on true or false could not be predicted, so both are tested without one.
             let word = u64::from_le_bytes(padded(rest.first_chunk::<5>()?));
             let is_true = word as u32 == u32::from_le_bytes(*b"true");
             let is_false = word == u64::from_le_bytes(padded(b"false"));
@@ -246,7 +255,7 @@ fn as_rarer_text(scalar: &Scalar, text: &str, out: &mut Vec<u8>) -> Option<usize
     Some(length)
 }
 
-/// `room` is what the record may still spend.
+/// Writes an encoded count or decimal. `room` is how many more bytes the record may produce.
 #[inline(always)]
 fn encoded(
     scalar: &Scalar,
@@ -261,7 +270,7 @@ fn encoded(
     Some(length)
 }
 
-/// A string that starts as a date does is no count and no stand-in.
+/// A string that starts like a date is neither a count nor a placeholder.
 #[inline]
 fn is_written_date(text: &[u8]) -> bool {
     matches!(
@@ -278,7 +287,7 @@ fn is_written_date(text: &[u8]) -> bool {
     )
 }
 
-/// The column's ticks or units, their size, and the length of their text.
+/// Returns the column's ticks or units, their size in bytes, and the length of their text.
 #[inline(always)]
 fn encoded_integer(
     scalar: &Scalar,
@@ -287,9 +296,9 @@ fn encoded_integer(
 ) -> Option<(i64, usize, usize)> {
     // Debezium's infinities are negative, or nearly as large as a count can be.
     #[inline(always)]
-    fn count(text: &[u8], most: u64) -> Option<(i64, usize)> {
+    fn count(text: &[u8], max: u64) -> Option<(i64, usize)> {
         let number = PlainNumber::likely_count(text)?;
-        let is_usual = !number.negative && number.decimals == 0 && number.digits < most;
+        let is_usual = !number.negative && number.decimals == 0 && number.digits < max;
         is_usual.then_some((number.digits as i64, number.length))
     }
     match (scalar, encoding) {

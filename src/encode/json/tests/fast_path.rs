@@ -1,4 +1,5 @@
-//! A key with an escape is never guessed, so its value takes the long way.
+//! Compares the fast path with the general one. A key with an escape is never guessed, so its value
+//! takes the general path.
 
 use std::sync::Arc;
 
