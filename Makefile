@@ -5,8 +5,10 @@ LINTERS := target/tools/linters/bin
 RUNS := --locked --bench runs
 # Tests mostly wait for the servers, so more of them run at once than there are cores.
 TEST_THREADS ?= 4
+# The release whose unfinished work `make test-upgrade` hands to this checkout's weir.
+RELEASE ?= 9b066a5
 
-.PHONY: help demo test test-cdc test-stores test-docker test-install up down bench chaos fuzz simulate dashboard lint tools
+.PHONY: help demo test test-cdc test-upgrade test-stores test-docker test-install up down bench chaos fuzz simulate dashboard lint tools
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -25,6 +27,11 @@ test-cdc: tools ## Compare ClickHouse with real PostgreSQL, MySQL and MongoDB be
 	@$(SOURCES) install
 	cargo test --locked --test cdc --no-run
 	$(STACK) with $(SOURCES) with cargo test --locked --test cdc -- --test-threads $(TEST_THREADS) --skip stores:: $(ARGS)
+
+test-upgrade: tools ## Build the commit RELEASE, and finish what it leaves half done
+	cargo test --locked --test upgrade --no-run
+	binary=$$(python3 tests/stack/release.py $(RELEASE)) && WEIR_TEST_RELEASE="$$binary" \
+	  $(STACK) with cargo test --locked --test upgrade -- --test-threads $(TEST_THREADS) $(ARGS)
 
 test-stores: tools ## Load history files from a real S3 server and a real HDFS
 	@python3 tests/stack/store_servers.py install

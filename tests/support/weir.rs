@@ -1,7 +1,7 @@
 //! Starting the `weir` binary, and watching it as an operator would.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::Command;
 
 use rustix::process::Signal;
@@ -15,6 +15,7 @@ use super::wait::{wait_for, wait_until};
 /// The whole environment and command line of a process that is yet to start.
 #[derive(Clone)]
 pub struct Launch {
+    program: PathBuf,
     variables: BTreeMap<String, String>,
     arguments: Vec<String>,
 }
@@ -23,6 +24,7 @@ impl Launch {
     /// No settings but a free HTTP port.
     pub fn bare() -> Self {
         Self {
+            program: env!("CARGO_BIN_EXE_weir").into(),
             variables: [("WEIR_HTTP_ADDR".into(), "127.0.0.1:0".into())].into(),
             arguments: Vec::new(),
         }
@@ -74,13 +76,16 @@ impl Launch {
             .unset("WEIR_KAFKA_OPT_HEARTBEAT_INTERVAL_MS")
     }
 
-    pub fn start(&self) -> Weir {
-        self.start_program(Path::new(env!("CARGO_BIN_EXE_weir")))
+    /// Uses another build of weir.
+    pub fn with_program(&self, program: impl Into<PathBuf>) -> Self {
+        Self {
+            program: program.into(),
+            ..self.clone()
+        }
     }
 
-    /// Starts another build of weir.
-    pub fn start_program(&self, program: &Path) -> Weir {
-        let mut command = Command::new(program);
+    pub fn start(&self) -> Weir {
+        let mut command = Command::new(&self.program);
         command
             .env_clear()
             .envs(&self.variables)
@@ -100,7 +105,7 @@ impl Launch {
         command
             .args(["-c", SPAWN, "env", "-i", "TERM=xterm"])
             .args(variables.map(|(name, value)| format!("{name}={value}")))
-            .arg(env!("CARGO_BIN_EXE_weir"))
+            .arg(&self.program)
             .args(&self.arguments);
         let process = Process::spawn("weir", &mut command);
         Weir { process }.wait_for_exit()

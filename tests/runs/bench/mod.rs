@@ -1,4 +1,4 @@
-//! The benchmark. docs/contribute/testing.md has the method.
+//! The benchmark. docs/evidence/benchmark.md has the method.
 
 mod backlog;
 mod crowd;

@@ -65,7 +65,7 @@ pub fn compare(
             (Contender::Kcat, _) => return pipe::drain(&trial),
             (Contender::Limit, _) => return limit.measure(&trial),
             (Contender::Crowd, _) => return crowd::drain(&trial),
-            (Contender::Baseline, Some(program)) => trial.launch().start_program(program),
+            (Contender::Baseline, Some(program)) => trial.launch().with_program(program).start(),
             (Contender::Dedup, _) => trial
                 .launch()
                 .set("WEIR_DEDUP_BY", "source-position")

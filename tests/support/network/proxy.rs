@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 use std::thread;
 use std::time::Duration;
 
-use crate::support::network::wire::Protocol;
+use crate::support::network::wire::{self, Protocol};
 use crate::support::sandbox::Sandbox;
 use crate::support::wait::{wait_until, within};
 
@@ -65,6 +65,8 @@ struct Armed {
     step: Step,
     side: Side,
     fault: Fault,
+    /// The deduplication token of the trapped request, if that is an insert.
+    token: OnceLock<String>,
     sprung: AtomicBool,
     answered: AtomicBool,
     pass_on: OnceLock<bool>,
@@ -86,6 +88,12 @@ impl Trap {
     pub fn wait(&self) {
         let what = format!("the {:?} of {:?}", self.0.side, self.0.step);
         wait_until(&what, || self.has_sprung());
+    }
+
+    /// The deduplication token of the insert that has sprung the trap.
+    #[track_caller]
+    pub fn token(&self) -> &str {
+        self.0.token.get().expect("an insert was trapped")
     }
 
     /// Lets a held message go on, even if its sender has died meanwhile.
@@ -199,6 +207,9 @@ impl Shared {
             }
             let step = self.protocol.step(&request, &mut announced);
             let trap = self.take_trap(step);
+            if let Some(trap) = trap.as_ref().filter(|_| step == Step::Insert) {
+                trap.token.get_or_init(|| wire::token_of(&request));
+            }
             asked.send((step, trap.clone())).map_err(io::Error::other)?;
             match trap.filter(|trap| trap.side == Side::Request) {
                 Some(trap) => trap.strike(&request, &mut to)?,
@@ -289,6 +300,7 @@ impl Proxy {
             step,
             side,
             fault,
+            token: OnceLock::new(),
             sprung: AtomicBool::new(false),
             answered: AtomicBool::new(false),
             pass_on: OnceLock::new(),

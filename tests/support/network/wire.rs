@@ -71,6 +71,14 @@ impl Protocol {
     }
 }
 
+/// The deduplication token in the URL of a request whose step is [`Step::Insert`].
+pub fn token_of(insert: &[u8]) -> String {
+    let url = insert.split(|&byte| byte == b' ').nth(1).expect("a URL");
+    let mut settings = url::form_urlencoded::parse(url);
+    let token = settings.find(|(name, _)| name.ends_with("insert_deduplication_token"));
+    token.expect("an insert has a token").1.into_owned()
+}
+
 fn append(from: &mut impl BufRead, size: u64, message: &mut Vec<u8>) -> io::Result<()> {
     if from.take(size).read_to_end(message)? as u64 == size {
         Ok(())
