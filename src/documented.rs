@@ -27,7 +27,11 @@ fn files_in(folder: &str) -> Vec<String> {
 }
 
 fn pages() -> Vec<String> {
-    [files_in("docs"), vec!["README.md".into()]].concat()
+    [
+        files_in("docs"),
+        vec!["README.md".into(), "CHANGELOG.md".into()],
+    ]
+    .concat()
 }
 
 fn matches(text: &str, pattern: &str) -> BTreeSet<String> {
@@ -83,6 +87,20 @@ fn every_relative_link_and_anchor_resolves() {
     assert!(broken.is_empty(), "{broken:#?}");
     assert!(!resolves(Path::new("docs"), "README.md"));
     assert!(!resolves(Path::new("docs"), "../README.md#no-such-heading"));
+}
+
+#[test]
+fn every_file_that_a_page_names_exists() {
+    let mut missing = Vec::new();
+    for page in pages() {
+        let named = matches(
+            &read(&page),
+            r"`((?:src|tests|sql|docker|grafana)/[\w./-]+)`",
+        );
+        let gone = named.iter().filter(|file| !root().join(file).exists());
+        missing.extend(gone.map(|file| format!("{page}: {file}")));
+    }
+    assert!(missing.is_empty(), "{missing:#?}");
 }
 
 #[test]
