@@ -12,8 +12,7 @@ fn hand_over_at(is_chosen: impl Fn(&Sandbox, &Attempt) -> bool) {
         let (_folder, path) = folder_of(&files(&sandbox));
         let history = format!("{path}/*.gz,rows:{path}/*.{{jsonl,zst,parquet}}");
         let (topic, launch) = overlapping(&sandbox, &history);
-        let launch = launch.set("WEIR_BATCH_MAX_ROWS", 400);
-        let handover = Handover::new(&sandbox, &topic, &launch);
+        let handover = Handover::new(&sandbox, &topic, &launch).in_batches_of(400);
         let intent = handover.at(side, |attempt| is_chosen(&sandbox, attempt));
         assert_format(&intent, "weir:3:");
         sandbox.assert_events(0..PRODUCED.end);

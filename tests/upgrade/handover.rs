@@ -58,7 +58,7 @@ pub struct Handover<'a> {
 }
 
 impl<'a> Handover<'a> {
-    /// All the records that are waiting go into one batch, unless `launch` limits its size.
+    /// All the records that are waiting go into one batch.
     pub fn new(sandbox: &'a Sandbox, topic: &'a Topic, launch: &Launch) -> Self {
         let launch = (launch.set("WEIR_STOP_AT_END", true)).set("WEIR_BATCH_MAX_WAIT", "20s");
         Self {
@@ -66,6 +66,13 @@ impl<'a> Handover<'a> {
             topic,
             launch,
         }
+    }
+
+    /// For work that takes many batches, each of which would otherwise wait to be filled.
+    pub fn in_batches_of(mut self, rows: u32) -> Self {
+        self.launch =
+            (self.launch.set("WEIR_BATCH_MAX_ROWS", rows)).set("WEIR_BATCH_MAX_WAIT", "200ms");
+        self
     }
 
     /// Hands over the first insert into `table`. See [`Self::at`].
