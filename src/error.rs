@@ -252,3 +252,120 @@ fn kind_of(error: &ClickHouseError) -> RetryKind {
         Some(_) => RetryKind::Other,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use anyhow::anyhow;
+
+    use super::*;
+    use crate::record::Partition;
+
+    fn table() -> TableName {
+        TableName::new("shop", "orders")
+    }
+
+    fn refusal(code: u32) -> ClickHouseError {
+        ClickHouseError::from_response(&format!("Code: {code}. DB::Exception: no"))
+    }
+
+    fn in_truncate(error: StepError) -> StepError {
+        StepError::Truncate {
+            place: RecordId {
+                partition: Partition::new("orders", 3),
+                offset: 7,
+            },
+            error: error.into(),
+        }
+    }
+
+    fn file(passes: bool) -> StepError {
+        StepError::File(Failure {
+            split: 0,
+            cause: "it is gone".into(),
+            passes,
+            tag: None,
+        })
+    }
+
+    #[test]
+    fn each_failure_has_its_label_and_blocks_only_if_it_lasts() {
+        let insert = |code| StepError::Insert {
+            table: table(),
+            error: refusal(code),
+        };
+        let missing = || StepError::from(TargetError::Missing(table()));
+        let cases = [
+            (refusal(159).into(), "clickhouse timeout", None),
+            (
+                refusal(497).into(),
+                "clickhouse denied",
+                Some(Reason::QueryRefused),
+            ),
+            (insert(252), "insert too_many_parts", None),
+            (insert(16), "insert table", Some(Reason::InsertRefused)),
+            (missing(), "clickhouse table", Some(Reason::MissingTable)),
+            (StepError::TableChanged(table()), "clickhouse table", None),
+            (StepError::Reread(anyhow!("away")), "kafka reread", None),
+            (file(true), "files unreachable", None),
+            (file(false), "files unreadable", Some(Reason::HistoryFile)),
+            (
+                in_truncate(StepError::Metadata(anyhow!("away"))),
+                "kafka survey",
+                None,
+            ),
+            (
+                in_truncate(missing()),
+                "clickhouse table",
+                Some(Reason::Truncate),
+            ),
+            (
+                StepError::Unlisted(missing().into()),
+                "clickhouse table",
+                Some(Reason::MissingTable),
+            ),
+        ];
+        for (error, names, reason) in cases {
+            let Triage { disposition, label } = error.triage();
+            assert_eq!(
+                format!("{} {}", label.system.name(), label.kind.name()),
+                names
+            );
+            assert!(RetryLabel::all().any(|known| known == label), "{names}");
+            assert_eq!(
+                disposition.into_block().map(|block| block.reason),
+                reason,
+                "{error}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_block_keeps_the_cause_and_the_hint_apart() {
+        let triage = StepError::from(TargetError::Missing(table())).triage();
+        let block = triage.disposition.into_block().unwrap();
+        assert_eq!(
+            block.cause,
+            "table shop.orders does not exist, or this user cannot see it"
+        );
+        assert_eq!(block.hint.unwrap(), "Create it and weir resumes by itself");
+    }
+
+    #[test]
+    fn the_caller_words_how_the_work_goes_on_and_a_statement_stays_as_it_is() {
+        let statement = "ALTER TABLE t MODIFY COMMENT 'weir resumes by itself'";
+        let diagnosis = Diagnosis::new("t is wrong", Hint::Run(statement.into()));
+        let expected = format!("t is wrong. Run this and redrive again: {statement}");
+        assert_eq!(diagnosis.text("redrive again"), expected);
+    }
+
+    #[test]
+    fn a_general_hint_gives_way_only_to_one_that_names_a_setting() {
+        let hint = |error: ClickHouseError| error.diagnosis_or("Check it").hint.unwrap().text("");
+        assert!(hint(refusal(516)).contains("WEIR_CLICKHOUSE_USER"));
+        assert!(hint(ClickHouseError::ClosedAtOnce).contains("WEIR_CLICKHOUSE_CERT_FILE"));
+        assert_eq!(
+            hint(ClickHouseError::Unreachable("no TLS here".into())),
+            "Check it"
+        );
+    }
+}

@@ -11,9 +11,10 @@ use crate::clickhouse::cluster::{ByNode, Cluster, join};
 use crate::clickhouse::{ClickHouseError, Client, TargetError};
 use crate::sql::{Column, DefaultKind, TableName, definition, is_replicated, quote_text};
 
-/// Of tables and views that one insert may reach.
+/// One insert may reach this many tables and views.
 pub const REACH_LIMIT: usize = 100;
 
+/// A row of `system.tables`, with what other system tables say of the same table.
 #[derive(Deserialize)]
 pub struct TableEntry {
     database: String,
@@ -32,10 +33,11 @@ pub struct TableEntry {
     pub columns: Vec<Column>,
     #[serde(skip)]
     pub parts: Parts,
-    /// Of a Replicated table, if this user may see it.
+    /// Only a Replicated table has it, and only if this user may see it.
     #[serde(skip)]
     pub replica: Option<Replica>,
-    /// Of a Distributed table on the server itself. A failure to read it is this table's alone.
+    /// Only a Distributed table on the server itself has it. A failure to read it affects no other
+    /// table.
     #[serde(skip)]
     pub distribution: Option<Result<Distribution, TargetError>>,
 }
@@ -71,11 +73,12 @@ struct ColumnRow {
     is_in_sorting_key: u8,
 }
 
-/// A table and all that an insert into it reaches. What the user cannot see is absent.
+/// Some tables, and all the views and tables that an insert into them reaches. What the user cannot
+/// see is absent.
 pub type Reach = BTreeMap<TableName, Arc<TableEntry>>;
 pub type TableEntries = BTreeMap<TableName, TableEntry>;
 
-/// The part of a catalog of several tables that belongs to one.
+/// Picks the reach of one table from that of several.
 pub fn reach_of(root: &TableName, all: &Reach) -> Reach {
     let (mut reach, mut pending) = (Reach::new(), vec![root.clone()]);
     while let Some(name) = pending.pop() {
@@ -105,7 +108,7 @@ impl TableEntry {
         self.distribution.as_ref()?.as_ref().ok()
     }
 
-    /// Here or on a shard.
+    /// Whether it has rows here or on a shard.
     pub fn has_rows(&self) -> Result<bool, ClickHouseError> {
         if let Some(Err(TargetError::ClickHouse(error))) = &self.distribution {
             return Err(error.clone());
@@ -132,16 +135,17 @@ impl TableEntry {
 
     fn view_target(&self) -> TableName {
         definition::view_target(&self.create_table_query).unwrap_or_else(|| {
-            let inner = match self.uuid.bytes().all(|byte| matches!(byte, b'0' | b'-')) {
-                true => format!(".inner.{}", self.name),
-                false => format!(".inner_id.{}", self.uuid),
+            let inner = if self.uuid.bytes().all(|byte| matches!(byte, b'0' | b'-')) {
+                format!(".inner.{}", self.name)
+            } else {
+                format!(".inner_id.{}", self.uuid)
             };
             TableName::new(&self.database, inner)
         })
     }
 }
 
-/// No shard is asked.
+/// Reads the reach of the tables on the server itself, and asks no shard.
 pub(super) async fn read_own_entries(
     client: &Client,
     roots: &[TableName],
@@ -150,7 +154,7 @@ pub(super) async fn read_own_entries(
     Ok(read.map(|it| it.1).unwrap_or_default())
 }
 
-/// Of each server that has answered every query.
+/// Reads the reach of the tables on each server. One that misses a query is left out.
 pub(super) async fn read_entries(
     cluster: Cluster<'_>,
     roots: &[TableName],

@@ -11,7 +11,7 @@ use crate::clickhouse::{ClickHouseError, Client};
 use crate::sql::{TableName, quote_text};
 
 const UNKNOWN_IDENTIFIER: u32 = 47;
-/// The only one that `system.zookeeper` shows in every version.
+/// This is the only Keeper that `system.zookeeper` shows in every version.
 const MAIN_KEEPER: &str = "default";
 
 pub struct Replica {
@@ -20,13 +20,13 @@ pub struct Replica {
     pub is_read_only: bool,
     /// When Keeper created the token log. It tells the table from an earlier one at its path, and
     /// from one in another Keeper. It is not read on shards.
-    pub birth: Option<String>,
+    pub created: Option<String>,
 }
 
 impl Replica {
     pub fn token_log(&self) -> String {
-        let birth = self.birth.as_deref().unwrap_or_default();
-        format!("{}:{} {birth}", self.keeper, self.path)
+        let created = self.created.as_deref().unwrap_or_default();
+        format!("{}:{} {created}", self.keeper, self.path)
     }
 }
 
@@ -59,21 +59,26 @@ pub(super) async fn add_replicas(
                 keeper: row.zookeeper_name,
                 path: row.zookeeper_path,
                 is_read_only: row.is_readonly != 0,
-                birth: None,
+                created: None,
             });
         }
     });
     match all.values_mut().next() {
-        Some(entries) if cluster.is_one_server() => add_births(cluster.client(), entries).await,
+        Some(entries) if cluster.is_one_server() => {
+            add_creation_stamps(cluster.client(), entries).await
+        }
         _ => Ok(()),
     }
 }
 
-async fn add_births(client: &Client, entries: &mut TableEntries) -> Result<(), ClickHouseError> {
+async fn add_creation_stamps(
+    client: &Client,
+    entries: &mut TableEntries,
+) -> Result<(), ClickHouseError> {
     #[derive(Deserialize)]
     struct Row {
         path: String,
-        birth: String,
+        created: String,
     }
     let replicas = entries.values_mut().filter_map(|it| it.replica.as_mut());
     let replicas: Vec<_> =
@@ -84,7 +89,7 @@ async fn add_births(client: &Client, entries: &mut TableEntries) -> Result<(), C
     }
     let paths: BTreeSet<_> = replicas.iter().map(|it| quote_text(&it.path)).collect();
     let sql = format!(
-        "SELECT path, concat(toString(czxid), ' ', toString(toUnixTimestamp(ctime))) AS birth \
+        "SELECT path, concat(toString(czxid), ' ', toString(toUnixTimestamp(ctime))) AS created \
          FROM system.zookeeper WHERE path IN ({}) AND name = 'blocks'",
         Vec::from_iter(paths).join(", ")
     );
@@ -94,7 +99,7 @@ async fn add_births(client: &Client, entries: &mut TableEntries) -> Result<(), C
     };
     for replica in replicas {
         let own = rows.iter().find(|row| row.path == replica.path);
-        replica.birth = own.map(|row| row.birth.clone());
+        replica.created = own.map(|row| row.created.clone());
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! What lies behind a Distributed table: its cluster, and the catalog of each server in it.
+//! What lies behind a Distributed table: its cluster, and the tables of each server in it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::sql::{TableName, definition, quote_text, unquote};
 pub struct Distribution {
     pub cluster: String,
     pub local: TableName,
-    /// As SQL. Empty if there is none.
+    /// The sharding key as SQL. It is empty if there is none.
     pub key: String,
     pub shards: Vec<ShardLayout>,
 }
@@ -23,11 +23,11 @@ pub struct Distribution {
 pub struct ShardLayout {
     pub number: u32,
     pub weight: u32,
-    /// An insert goes to one of its replicas, and not to each.
+    /// Whether an insert goes to one of its replicas, and not to each.
     pub replicates_itself: bool,
-    /// Of all its replicas.
+    /// The addresses of all its replicas.
     pub addresses: Vec<String>,
-    /// Those that answer.
+    /// The replicas that answer.
     pub nodes: Vec<Node>,
 }
 
@@ -239,7 +239,7 @@ async fn without_macros(client: &Client, mut text: String) -> Result<String, Cli
     Ok(text)
 }
 
-/// It has no scalar subquery, which the wrong server might evaluate.
+/// The query for [`ServerFacts`]. It has no scalar subquery, which the wrong server might evaluate.
 fn facts_query() -> String {
     let map = |table: &str| {
         let is_own = format!("source = '{table}'");

@@ -1,4 +1,5 @@
-//! The making of HTTP clients: credentials and TLS, which follow their files.
+//! Making HTTP clients with their credentials and TLS, and making them anew when those files
+//! change.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -43,7 +44,7 @@ pub enum Auth {
     Certificate,
 }
 
-/// What does not come from a file.
+/// The options that do not come from a file.
 #[derive(Clone, Copy)]
 pub struct ClientOptions {
     pub verify: Verify,
@@ -70,12 +71,13 @@ impl Access {
         Ok(access)
     }
 
-    /// At least one, without credentials.
+    /// There is at least one. They have no credentials.
     pub fn urls(&self) -> &[String] {
         &self.urls
     }
 
-    /// For one request to the URL with this index. The next one may have other secrets.
+    /// A client for one request to the URL with this index. The next request may have other
+    /// secrets.
     pub fn client(&self, index: usize) -> Client {
         self.clients.borrow()[index].clone()
     }
@@ -133,9 +135,10 @@ fn clients(contents: &Contents, options: ClientOptions) -> Result<Vec<Client>, S
         .build(connector);
     let base = Client::with_http_client(pool).with_product_info("weir", env!("CARGO_PKG_VERSION"));
     let client = |address: Address| {
-        let compression = match options.compresses.unwrap_or(!address.is_loopback()) {
-            true => Compression::Lz4,
-            false => Compression::None,
+        let compression = if options.compresses.unwrap_or(!address.is_loopback()) {
+            Compression::Lz4
+        } else {
+            Compression::None
         };
         let client = base.clone().with_url(address.url.as_str());
         log_in(

@@ -2,9 +2,9 @@
 
 use url::{Host, Url};
 
-/// Holds a password, so it has no `Debug`.
+/// It holds a password, so it has no `Debug`.
 pub(super) struct Address {
-    /// Without credentials, so it may be printed.
+    /// It has no credentials, so it may be printed.
     pub url: Url,
     pub user: Option<String>,
     pub password: Option<String>,

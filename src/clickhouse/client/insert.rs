@@ -8,9 +8,10 @@ use tokio::sync::watch;
 
 use crate::clickhouse::ClickHouseError;
 
-/// The most that is sent, or compressed, at a time.
+/// At most this much is sent, or compressed, at a time.
 const FRAME_SIZE: usize = 256 << 10;
-/// Escaping may triple it, and proxies commonly stop at 8 KiB.
+/// A longer statement goes into the body. Escaping may triple its size, and proxies commonly stop
+/// at 8 KiB.
 const URL_ROOM: usize = 2 << 10;
 const LEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -37,7 +38,7 @@ impl InsertFailure {
     }
 }
 
-/// For a step after the insert, which may well have written.
+/// This is for the failure of a step that follows the insert, which may well have written.
 impl From<ClickHouseError> for InsertFailure {
     fn from(error: ClickHouseError) -> Self {
         Self {

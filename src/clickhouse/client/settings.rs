@@ -21,13 +21,13 @@ impl SettingConflict {
 const TOKENS: SettingConflict = Refused("a resend must be recognized by its token");
 const ONE_BLOCK: SettingConflict = Refused("an insert must stay one block, or its token changes");
 const WAIT: SettingConflict = Refused("an acknowledged insert must be a written one");
-/// These settings do nothing with a local table, so a profile that sets them is no mistake.
+/// These settings do nothing with a local table, so setting them is not an error.
 const SHARDS: SettingConflict = Ignored("each row must reach the shard that its key names");
 const EXACT: SettingConflict = Refused("a value must be stored as it was sent, or not at all");
 
 pub const FOREGROUND: &str = "distributed_foreground_insert";
 
-/// Name, value and reason. Each is sent with every insert, if the server knows it.
+/// The name and value of each setting that is sent with every insert, if the server knows it.
 pub const FIXED: &[(&str, &str, SettingConflict)] = &[
     ("async_insert", "0", WAIT),
     (FOREGROUND, "1", WAIT),
@@ -77,14 +77,15 @@ const ON_SHARDS: [&str; 6] = [
     "deduplicate_blocks_in_dependent_materialized_views",
 ];
 
-/// A condition on `system.settings`, for those of [`ON_SHARDS`] that have another value than weir's.
+/// A condition on `system.settings`, for those of [`ON_SHARDS`] that have another value than
+/// weir's.
 pub fn contrary() -> String {
     let fixed = FIXED.iter().filter(|it| ON_SHARDS.contains(&it.0));
     let each = fixed.map(|(name, value, _)| format!("(name = '{name}' AND value != '{value}')"));
     Vec::from_iter(each).join(" OR ")
 }
 
-/// Names that no value suits, and the reason.
+/// A user may not set these to any value.
 const RESERVED: &[(&str, SettingConflict)] = &[
     ("insert_deduplication_token", TOKENS),
     ("query_id", TOKENS),

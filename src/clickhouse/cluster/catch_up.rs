@@ -17,7 +17,7 @@ use crate::clickhouse::{ClickHouseError, Client, TargetError};
 use crate::delivery::BatchId;
 use crate::sql::{Table, TableName};
 
-/// After it, the caller fails and backs off.
+/// After this long, the caller fails and backs off.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -28,7 +28,7 @@ struct Log {
     table: TableName,
     is_readonly: u8,
     log_max_index: u64,
-    /// The first entry that it has not copied to its queue.
+    /// The first entry that the replica has not copied to its queue.
     log_pointer: u64,
 }
 
@@ -47,7 +47,7 @@ struct Goals(Option<BTreeMap<(u32, TableName), u64>>);
 
 impl Goals {
     /// Takes each replica's present number and its last. The first call fixes the goals, so other
-    /// writers cannot prolong the wait. Gives a table that has not got there.
+    /// writers cannot prolong the wait. It gives a table that has not got there.
     fn lagging<'a>(
         &mut self,
         places: impl Iterator<Item = (u32, &'a TableName, u64, u64)> + Clone,
@@ -61,14 +61,14 @@ impl Goals {
     }
 }
 
-/// Call before the look that judges a resend of `batch` to these tables.
+/// Call before the inspection that judges a resend of `batch` to these tables.
 pub async fn await_earlier_attempts(
     client: &Client,
     tables: &[TableName],
     batch: BatchId,
 ) -> Result<(), ClickHouseError> {
     let mut stores = Vec::new();
-    // The look that follows reports any other fault.
+    // The inspection that follows reports any other fault.
     for found in client.catalog().inspect_all(tables).await? {
         if let Ok(found) = TargetError::of_table(found)? {
             stores.extend(found.state.stores);
@@ -80,7 +80,7 @@ pub async fn await_earlier_attempts(
         let tables = replicated.entry(cluster).or_default();
         tables.extend(store.window_seconds.map(|_| store.table.clone()));
     }
-    // The server before its shards, since an insert passes them in that order.
+    // The server is asked before its shards, since an insert passes them in that order.
     if stores.iter().any(|it| it.shard.is_some()) {
         replicated.entry(None).or_default();
         for name in replicated.keys() {
@@ -129,7 +129,8 @@ async fn require_idle(
     )))
 }
 
-/// What `SYSTEM SYNC REPLICA … LIGHTWEIGHT` does, but on shards too, and with no more than SELECT.
+/// Does what `SYSTEM SYNC REPLICA … LIGHTWEIGHT` does, but on shards too, and with no more than
+/// SELECT.
 async fn await_replicas(
     cluster: Cluster<'_>,
     tables: &BTreeSet<TableName>,

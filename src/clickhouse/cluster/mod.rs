@@ -18,7 +18,7 @@ pub struct Cluster<'a> {
     name: Option<&'a str>,
 }
 
-/// By a server's place in `system.clusters`, from 1. The server itself is 0.
+/// The key is a server's place in `system.clusters`, from 1. The server itself is 0.
 pub type ByNode<T> = BTreeMap<u32, T>;
 
 impl<'a> Cluster<'a> {

@@ -8,7 +8,7 @@ use crate::clickhouse::client::Defaults;
 use crate::error::{Diagnosis, Hint};
 use crate::sql::TableName;
 
-/// Gives the first thing that defeats the guarantee, here or on a shard, with its cure.
+/// Gives the first thing that defeats the guarantee, here or on a shard, with its hint.
 pub(super) fn check_reach(
     root: &TableName,
     reach: &Reach,
@@ -24,15 +24,16 @@ pub(super) fn check_reach(
         let distribution = distribution.as_ref().map_err(Clone::clone)?;
         let on_shards =
             || (distribution.shards.iter()).find_map(|it| shard_hazard(name, distribution, it));
-        if let Some(hazard) = second_way(name, reach).or_else(on_shards) {
+        if let Some(hazard) = second_route(name, reach).or_else(on_shards) {
             return Err(TargetError::Unusable(hazard));
         }
     }
     Ok(())
 }
 
-/// A shard gets the token without the views that the rows have passed.
-fn second_way(distributed: &TableName, reach: &Reach) -> Option<Diagnosis> {
+/// Finds two ways from the target to one Distributed table. A shard gets the token without the
+/// views that the rows have passed, so it could not tell them apart.
+fn second_route(distributed: &TableName, reach: &Reach) -> Option<Diagnosis> {
     let mut name = distributed;
     for _ in 0..reach.len() {
         let mut feeders = (reach.iter()).filter(|(_, it)| it.successors().contains(name));

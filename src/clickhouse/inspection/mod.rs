@@ -61,7 +61,7 @@ pub(super) fn assess(
         && sorted.all(|it| !varying.contains(&it.name));
     let has_views = (table.sharding.as_ref()).map_or(reach.len() > 1, |it| it.has_views);
     Ok(Inspection {
-        windowless: cures(&stores),
+        windowless: window_statements(&stores),
         token_logs: token_logs(&stores),
         state: TargetState {
             stores: stores.into_iter().map(|it| it.state).collect(),
@@ -98,16 +98,18 @@ fn describe(name: &TableName, entry: &TableEntry, reach: &Reach, defaults: &Defa
 }
 
 /// One statement for each table, however many shards lack the window. It lowers none of theirs.
-fn cures(stores: &[Store]) -> Vec<(TableName, String)> {
+fn window_statements(stores: &[Store]) -> Vec<(TableName, String)> {
     let each = stores.iter().filter_map(|store| {
         let table = &store.state.table;
         let namesakes = stores.iter().filter(|it| it.state.table == *table);
         let largest = namesakes.map(|it| it.state.mark.window).max()?;
-        Some((store.cure(largest)?, table.clone()))
+        Some((store.window_statement(largest)?, table.clone()))
     });
     let distinct: BTreeMap<_, _> = each.collect();
-    let cures = distinct.into_iter();
-    cures.map(|(statement, table)| (table, statement)).collect()
+    let window_statements = distinct.into_iter();
+    window_statements
+        .map(|(statement, table)| (table, statement))
+        .collect()
 }
 
 fn token_logs(stores: &[Store]) -> Result<Digest, TableName> {

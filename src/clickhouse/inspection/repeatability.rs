@@ -41,16 +41,15 @@ fn follow(reach: &Reach, mut pending: Vec<Step>) -> Option<String> {
         let Some(entry) = reach.get(&name).filter(|_| visited.insert(step)) else {
             continue;
         };
-        let (definitions, selected) = match entry.is_view() {
-            true => (definition::aliases(&entry.as_select), filled_by(entry)),
-            false => {
-                let left_to_table = entry
-                    .columns
-                    .iter()
-                    .filter(|it| !selected.contains(&it.name));
-                let defaults = left_to_table.map(|it| (it.name.clone(), &*it.default_expression));
-                (defaults.collect(), Names::new())
-            }
+        let (definitions, selected) = if entry.is_view() {
+            (definition::aliases(&entry.as_select), filled_by(entry))
+        } else {
+            let left_to_table = entry
+                .columns
+                .iter()
+                .filter(|it| !selected.contains(&it.name));
+            let defaults = left_to_table.map(|it| (it.name.clone(), &*it.default_expression));
+            (defaults.collect(), Names::new())
         };
         let varying = propagate(varying, &definitions);
         let mut key = entry

@@ -12,13 +12,15 @@ use crate::error::Diagnosis;
 use crate::sql::expression::names_read;
 use crate::sql::{TableName, definition, quote_name};
 
-/// Set where a table has none. Half of it must outlast a restart; see docs/start/delivery.md.
+/// weir sets this token window where a table has none. Half of it must outlast a restart; see
+/// docs/start/delivery.md.
 const WINDOW: u64 = 10_000;
 const WINDOW_SECONDS: u64 = 3_600;
-/// A token is trusted for half of it, and the other half must cover the 90 s of a resend.
+/// A token is trusted for half of the window, and the other half must cover the 90 s of a resend.
 const MIN_WINDOW_SECONDS: u64 = 180;
 const SECONDS_SETTING: &str = "replicated_deduplication_window_seconds";
 
+/// A MergeTree table on one shard, which keeps a log of the tokens that it has seen.
 pub struct Store {
     pub state: StoreState,
     /// Names the token log in the same way on every server. `None` if no other can reach it.
@@ -26,8 +28,8 @@ pub struct Store {
 }
 
 impl Store {
-    /// The ALTER that it needs, if it keeps tokens too briefly or not at all.
-    pub fn cure(&self, least_window: u64) -> Option<String> {
+    /// The ALTER that the store needs, if it keeps tokens too briefly or not at all.
+    pub fn window_statement(&self, min_window: u64) -> Option<String> {
         let StoreState {
             table,
             mark,
@@ -37,7 +39,7 @@ impl Store {
         } = &self.state;
         let blocks = window_setting(window_seconds.is_some());
         let changes = [
-            (mark.window == 0).then(|| format!("{blocks} = {}", least_window.max(WINDOW))),
+            (mark.window == 0).then(|| format!("{blocks} = {}", min_window.max(WINDOW))),
             (window_seconds.filter(|it| *it < MIN_WINDOW_SECONDS))
                 .map(|_| format!("{SECONDS_SETTING} = {WINDOW_SECONDS}")),
         ];
@@ -88,7 +90,7 @@ pub(super) fn stores_of(
         }
     }
     if stores.is_empty() {
-        return Err(TargetError::Unusable(vanishing(root)));
+        return Err(TargetError::Unusable(rows_vanish(root)));
     }
     if !logs.is_empty() && Metadata::room_for_ranges(&[(root, stores.len())]) == 0 {
         return Err(TargetError::unusable(
@@ -103,7 +105,8 @@ pub(super) fn stores_of(
     Ok(stores)
 }
 
-/// A value that the first server has anyway is not sent on, so there the shard's own counts.
+/// The first server does not pass on a setting whose value it has anyway, so for that one the
+/// shard's own counts.
 fn require_same_settings(
     name: &TableName,
     distribution: &Distribution,
@@ -135,7 +138,7 @@ fn require_same_settings(
     Ok(())
 }
 
-fn vanishing(table: &TableName) -> Diagnosis {
+fn rows_vanish(table: &TableName) -> Diagnosis {
     let cause = format!(
         "{table} is a Null table and no view leads from it to a MergeTree table, so its rows \
          would vanish"
@@ -153,13 +156,14 @@ fn read_only_table(reach: &Reach) -> Option<&TableName> {
 }
 
 fn window_setting(is_replicated: bool) -> &'static str {
-    match is_replicated {
-        true => "replicated_deduplication_window",
-        false => "non_replicated_deduplication_window",
+    if is_replicated {
+        "replicated_deduplication_window"
+    } else {
+        "non_replicated_deduplication_window"
     }
 }
 
-/// Those on the catalog's own server.
+/// The stores on the server that `reach` was read from.
 fn own_stores(reach: &Reach, defaults: &Defaults) -> Vec<Store> {
     let tables = (reach.iter()).filter(|(_, it)| it.engine.ends_with("MergeTree"));
     let store = |(table, entry): (&TableName, &std::sync::Arc<TableEntry>)| {
@@ -167,7 +171,10 @@ fn own_stores(reach: &Reach, defaults: &Defaults) -> Vec<Store> {
         let by_uuid = Digest::of(format!("{} {}", table.quoted(), entry.uuid));
         let log = entry.replica.as_ref().map(|it| it.token_log());
         // Unrelated clusters often have equal paths, so a path alone proves nothing.
-        let is_unique = entry.replica.as_ref().is_some_and(|it| it.birth.is_some());
+        let is_unique = entry
+            .replica
+            .as_ref()
+            .is_some_and(|it| it.created.is_some());
         let by_path = log.as_ref().filter(|_| is_unique).map(Digest::of);
         let state = StoreState {
             table: table.clone(),
@@ -175,9 +182,10 @@ fn own_stores(reach: &Reach, defaults: &Defaults) -> Vec<Store> {
                 identity: by_path.unwrap_or(by_uuid),
                 route: route_to(table, reach),
                 window: setting(entry, window_setting(is_replicated), defaults),
-                counter: match is_replicated {
-                    true => entry.parts.summed,
-                    false => entry.parts.highest,
+                counter: if is_replicated {
+                    entry.parts.summed
+                } else {
+                    entry.parts.highest
                 },
             },
             window_seconds: is_replicated.then(|| setting(entry, SECONDS_SETTING, defaults)),
@@ -190,7 +198,8 @@ fn own_stores(reach: &Reach, defaults: &Defaults) -> Vec<Store> {
     tables.map(store).collect()
 }
 
-/// Each with the name of its token log within the cluster. Replicas count as one, at their worst.
+/// The stores of a shard, each with the name of its token log within the cluster. Replicas count as
+/// one, at their worst.
 fn shard_stores(
     name: &TableName,
     distribution: &Distribution,
@@ -200,15 +209,16 @@ fn shard_stores(
     let addresses = shard.addresses.join(", ");
     let mut writable = (shard.nodes.iter()).filter(|it| read_only_table(&it.reach).is_none());
     let Some(first) = writable.next() else {
-        return Err(waiting(match shard.nodes.is_empty() {
-            true => format!("{place} ({addresses}) is down, or refuses the cluster's user"),
-            false => format!("{place} ({addresses}) has only read-only replicas"),
+        return Err(waiting(if shard.nodes.is_empty() {
+            format!("{place} ({addresses}) is down, or refuses the cluster's user")
+        } else {
+            format!("{place} ({addresses}) has only read-only replicas")
         }));
     };
     let mut stores = node_stores(first, distribution, shard)?;
     if stores.is_empty() {
         return Err(TargetError::Unusable(
-            vanishing(&distribution.local).on(&place),
+            rows_vanish(&distribution.local).on(&place),
         ));
     }
     let tokens = |stores: &[(String, Store)]| {
@@ -286,7 +296,8 @@ fn shard_choice(entry: &TableEntry, distribution: &Distribution, views: Digest) 
     let types: Vec<_> = columns.map(|it| it.type_name.as_str()).collect();
     let weights: Vec<_> = (distribution.shards.iter().map(|it| it.weight.to_string())).collect();
     let (key, types, weights) = (&distribution.key, types.join(","), weights.join(","));
-    // Its UUID tells a shard's only server from another with the same tables. Its name may change.
+    // A server's UUID tells a shard's only server from another with the same tables. The server's
+    // name may change.
     let sole = distribution
         .shards
         .iter()
@@ -299,9 +310,10 @@ fn shard_choice(entry: &TableEntry, distribution: &Distribution, views: Digest) 
 }
 
 pub(super) fn setting(entry: &TableEntry, name: &str, defaults: &Defaults) -> u64 {
-    let defaults = match entry.is_replicated() {
-        true => &defaults.replicated_merge_tree,
-        false => &defaults.merge_tree,
+    let defaults = if entry.is_replicated() {
+        &defaults.replicated_merge_tree
+    } else {
+        &defaults.merge_tree
     };
     let default = || defaults.get(name)?.parse().ok();
     (definition::engine_setting(&entry.engine_full, name).or_else(default)).unwrap_or(0)

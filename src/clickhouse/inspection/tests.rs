@@ -1,4 +1,5 @@
-//! The rules for Replicated tables, which no server here can run, on the catalogs that they show.
+//! The rules for Replicated tables, which no server here can run, on the system tables that they
+//! would show.
 
 use std::sync::Arc;
 
@@ -49,7 +50,7 @@ fn entry(table: &str, uuid: &str, engine_full: &str) -> TableEntry {
     entry
 }
 
-fn replica(uuid: &str, path: &str, birth: Option<&str>) -> TableEntry {
+fn replica(uuid: &str, path: &str, created: Option<&str>) -> TableEntry {
     let engine = "ReplicatedMergeTree('/clickhouse/tables/{shard}/orders', '{replica}') \
                   ORDER BY id SETTINGS index_granularity = 8192";
     let mut entry = entry("orders", uuid, engine);
@@ -57,7 +58,7 @@ fn replica(uuid: &str, path: &str, birth: Option<&str>) -> TableEntry {
         keeper: "default".into(),
         path: path.into(),
         is_read_only: false,
-        birth: birth.map(Into::into),
+        created: created.map(Into::into),
     });
     entry
 }
@@ -75,19 +76,19 @@ fn reach(table: &str, entry: TableEntry) -> Reach {
     [(name(table), Arc::new(entry))].into()
 }
 
-fn look(table: &str, entry: TableEntry) -> Result<Inspection, TargetError> {
+fn inspect(table: &str, entry: TableEntry) -> Result<Inspection, TargetError> {
     assess(&name(table), &reach(table, entry), &facts("").defaults)
 }
 
 /// Each server is its shard's number, and its table unless it is down.
-fn look_through(
+fn inspect_shards(
     internal_replication: u8,
     servers: impl IntoIterator<Item = (u32, Option<TableEntry>)>,
 ) -> Result<Inspection, TargetError> {
-    look_through_with(internal_replication, servers, facts)
+    inspect_shards_with(internal_replication, servers, facts)
 }
 
-fn look_through_with(
+fn inspect_shards_with(
     internal_replication: u8,
     servers: impl IntoIterator<Item = (u32, Option<TableEntry>)>,
     facts: impl Fn(&str) -> ServerFacts,
@@ -110,7 +111,7 @@ fn look_through_with(
     let mut all = entry("all", "0", "Distributed('main', 'shop', 'orders', id)");
     let declared = DistributedEngine::of(&name("all"), &all).unwrap();
     all.distribution = Some(declared.over(&name("all"), &cluster));
-    look("all", all)
+    inspect("all", all)
 }
 
 #[track_caller]
@@ -123,8 +124,8 @@ fn assert_refused(found: Result<Inspection, TargetError>, waits: bool, part: &st
 
 #[test]
 fn replicas_share_marks_only_with_one_token_log() {
-    let seen = |uuid, path, birth| {
-        let found = look("orders", replica(uuid, path, birth)).unwrap();
+    let seen = |uuid, path, created| {
+        let found = inspect("orders", replica(uuid, path, created)).unwrap();
         (found.state.stores[0].mark.identity, found.token_logs)
     };
     let first = seen("a", PATH, Some("7"));
@@ -139,10 +140,10 @@ fn replicas_share_marks_only_with_one_token_log() {
     assert_ne!(seen("a", PATH, None).1, seen("a", "/other", None).1);
 
     let released = Digest::of("`shop`.`orders` a");
-    let found = look("orders", replica("a", PATH, Some("7"))).unwrap();
+    let found = inspect("orders", replica("a", PATH, Some("7"))).unwrap();
     assert_eq!(found.state.stores[0].former_identity, Some(released));
     let hidden = changed(replica("a", PATH, None), |it| it.replica = None);
-    let found = look("orders", hidden).unwrap();
+    let found = inspect("orders", hidden).unwrap();
     assert_eq!(found.state.stores[0].mark.identity, released);
     assert_eq!(found.token_logs, Err(name("orders")));
 }
@@ -151,8 +152,8 @@ fn replicas_share_marks_only_with_one_token_log() {
 fn a_replica_needs_both_windows_and_must_be_writable() {
     let with = |settings: &str| {
         let table = changed(replica("a", PATH, None), |it| it.engine_full += settings);
-        let cures = look("orders", table).unwrap().windowless.into_iter();
-        cures.map(|it| it.1).collect::<String>()
+        let window_statements = inspect("orders", table).unwrap().windowless.into_iter();
+        window_statements.map(|it| it.1).collect::<String>()
     };
     assert_eq!(with(", replicated_deduplication_window_seconds = 180"), "");
     assert_eq!(
@@ -163,7 +164,7 @@ fn a_replica_needs_both_windows_and_must_be_writable() {
          replicated_deduplication_window_seconds = 3600"
     );
     let table = changed(replica("a", PATH, None), read_only);
-    assert_refused(look("orders", table), true, "read-only");
+    assert_refused(inspect("orders", table), true, "read-only");
 }
 
 #[test]
@@ -172,14 +173,14 @@ fn the_replicas_of_a_shard_are_one_store_at_their_worst() {
     let ahead = one("a").map(|it| changed(it, |it| it.parts.summed = 9));
     let narrow = ", replicated_deduplication_window = 50";
     let narrow = one("b").map(|it| changed(it, |it| it.engine_full += narrow));
-    let whole = look_through(1, [(1, narrow), (1, ahead), (2, two("c")), (2, two("d"))]).unwrap();
+    let whole = inspect_shards(1, [(1, narrow), (1, ahead), (2, two("c")), (2, two("d"))]).unwrap();
     let marks = Vec::from_iter(whole.state.stores.iter().map(|it| it.mark));
     let counts = Vec::from_iter(marks.iter().map(|it| (it.window, it.counter)));
     assert_eq!(counts, [(50, 9), (10_000, 0)]);
 
     let unwritable = two("c").map(|it| changed(it, read_only));
     let servers = [(1, None), (1, one("b")), (2, unwritable), (2, two("d"))];
-    let weakened = look_through(1, servers).unwrap();
+    let weakened = inspect_shards(1, servers).unwrap();
     assert_eq!(weakened.token_logs, whole.token_logs);
     assert_eq!(weakened.state.stores[1].mark, marks[1]);
     assert_eq!(weakened.table, whole.table);
@@ -190,20 +191,20 @@ fn shards_whose_tokens_would_miss_or_collide_are_refused() {
     let at = |path| Some(replica("a", path, None));
     let plain = || Some(entry("orders", "a", "MergeTree ORDER BY id"));
     let two_replicas = |first, second| [(1, first), (1, second)];
-    let found = look_through(0, two_replicas(at("/1"), at("/1")));
+    let found = inspect_shards(0, two_replicas(at("/1"), at("/1")));
     assert_refused(found, false, "no internal_replication");
-    let found = look_through(1, two_replicas(plain(), plain()));
+    let found = inspect_shards(1, two_replicas(plain(), plain()));
     assert_refused(found, false, "is not Replicated");
-    let found = look_through(1, two_replicas(at("/1"), at("/2")));
+    let found = inspect_shards(1, two_replicas(at("/1"), at("/2")));
     assert_refused(found, false, "do not share their tokens");
-    let found = look_through(1, [(1, at("/1")), (2, at("/1"))]);
+    let found = inspect_shards(1, [(1, at("/1")), (2, at("/1"))]);
     assert_refused(found, false, "both write to one shop.orders");
-    let found = look_through(1, [(1, at("/1")), (2, plain())]);
+    let found = inspect_shards(1, [(1, at("/1")), (2, plain())]);
     assert_refused(found, false, "differs in its engine");
-    let found = look_through(1, [(1, at("/1")), (2, None)]);
+    let found = inspect_shards(1, [(1, at("/1")), (2, None)]);
     assert_refused(found, true, "shard 2 of shop.all (ch2:9000) is down");
 
-    let shards = |count| look_through(0, (1..=count).map(|shard| (shard, plain())));
+    let shards = |count| inspect_shards(0, (1..=count).map(|shard| (shard, plain())));
     assert_eq!(shards(40).unwrap().state.stores.len(), 40);
     assert_refused(shards(44), false, "Use fewer shards");
 }
@@ -213,7 +214,10 @@ fn shards_that_swap_places_or_have_settings_of_their_own_are_noticed() {
     let shards =
         || [1, 2].map(|shard| (shard, Some(entry("orders", "a", "MergeTree ORDER BY id"))));
     let route = |facts: &dyn Fn(&str) -> ServerFacts| {
-        look_through_with(0, shards(), facts).unwrap().state.stores[0]
+        inspect_shards_with(0, shards(), facts)
+            .unwrap()
+            .state
+            .stores[0]
             .mark
             .route
     };
@@ -227,7 +231,7 @@ fn shards_that_swap_places_or_have_settings_of_their_own_are_noticed() {
         facts.defaults.contrary_settings = vec!["materialized_views_ignore_errors".into()];
         facts
     };
-    let found = look_through_with(0, shards(), lenient);
+    let found = inspect_shards_with(0, shards(), lenient);
     assert_refused(
         found,
         false,

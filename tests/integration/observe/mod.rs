@@ -2,5 +2,6 @@
 
 mod grafana;
 mod metrics;
+mod retries;
 mod routes;
 mod spans;
