@@ -5,7 +5,7 @@
 
 use std::fmt;
 
-use crate::backfill::Failure;
+use crate::backfill::SplitError;
 use crate::backfill::files::FileError;
 use crate::clickhouse::{ClickHouseError, TargetError};
 use crate::delivery::BatchId;
@@ -115,7 +115,7 @@ pub enum StepError {
     Listing(#[from] FileError),
     /// A file that the backfill lists cannot be read.
     #[error(transparent)]
-    File(#[from] Failure),
+    File(#[from] SplitError),
     #[error("{0} changed meanwhile")]
     TableChanged(TableName),
     /// A record of an announced batch does not fit its table any more.
@@ -279,7 +279,7 @@ mod tests {
     }
 
     fn file(passes: bool) -> StepError {
-        StepError::File(Failure {
+        StepError::File(SplitError {
             split: 0,
             cause: "it is gone".into(),
             passes,

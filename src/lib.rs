@@ -28,6 +28,7 @@ mod json;
 mod kafka;
 mod observe;
 mod pipeline;
+mod position;
 mod process;
 mod record;
 mod schema;
@@ -35,6 +36,7 @@ mod secrets;
 #[cfg(test)]
 mod simulator;
 mod sql;
+mod task;
 mod write;
 
 pub use cli::main;

@@ -19,13 +19,6 @@ pub struct Record<'a> {
     pub file_origin: Option<&'a FileOrigin>,
 }
 
-/// The lines of history files are numbered from here on, far above any offset of Kafka's.
-pub const FIRST_POSITION: i64 = 1 << 62;
-
-pub fn is_position(offset: i64) -> bool {
-    offset >= FIRST_POSITION
-}
-
 /// What a line of a history file has, beyond a record's parts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FileOrigin {

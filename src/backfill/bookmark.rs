@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::delivery::{Digest, Metadata};
 use crate::kafka::Commit;
-use crate::record::{Partition, is_position};
+use crate::position::FilePosition;
+use crate::record::Partition;
 
 const PREFIX: &str = "weir:3:";
 
@@ -24,19 +25,19 @@ pub struct Bookmark {
     /// All of this partition's lines before it are stored. Absent after the switch, for as long
     /// as the load decides which of the topic's records are passed over.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub at: Option<i64>,
+    pub at: Option<FilePosition>,
 }
 
 /// A partition's commit, taken apart.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stored {
+pub struct ParsedCommit {
     pub offset: i64,
     pub bookmark: Option<Bookmark>,
     pub metadata: Metadata,
 }
 
 impl Bookmark {
-    /// What it may take of the commit metadata.
+    /// The most that a bookmark takes of the commit metadata.
     pub const MAX_BYTES: usize = 60;
 
     pub fn before(self, note: &str) -> String {
@@ -49,11 +50,11 @@ impl Bookmark {
         let text = metadata.strip_prefix(PREFIX.as_bytes())?;
         let (json, note) = text.split_at(memchr::memchr(b' ', text).unwrap_or(text.len()));
         let bookmark: Self = serde_json::from_slice(json).ok()?;
-        (bookmark.at.is_none_or(is_position)).then_some((bookmark, note.trim_ascii_start()))
+        Some((bookmark, note.trim_ascii_start()))
     }
 }
 
-impl Stored {
+impl ParsedCommit {
     pub fn of(commit: &Commit) -> Self {
         let parts = Bookmark::split(&commit.metadata);
         Self {
@@ -65,14 +66,18 @@ impl Stored {
 
     /// Its position while it is in the files, and its offset afterwards.
     pub fn progress(&self) -> i64 {
-        self.bookmark.and_then(|it| it.at).unwrap_or(self.offset)
+        let position = self.bookmark.and_then(|bookmark| bookmark.at);
+        position.map_or(self.offset, FilePosition::offset)
     }
 }
 
-/// Those of one topic, by partition.
-pub fn stored_of(commits: &BTreeMap<Partition, Commit>, topic: &str) -> BTreeMap<i32, Stored> {
+/// The commits of one topic, by partition.
+pub fn parse_commits(
+    commits: &BTreeMap<Partition, Commit>,
+    topic: &str,
+) -> BTreeMap<i32, ParsedCommit> {
     let own = commits.iter().filter(|(it, _)| *it.topic == *topic);
-    own.map(|(it, commit)| (it.index, Stored::of(commit)))
+    own.map(|(it, commit)| (it.index, ParsedCommit::of(commit)))
         .collect()
 }
 
@@ -83,7 +88,7 @@ pub fn topic_with_history<'a>(
 ) -> Option<&'a str> {
     let mut marked = commits
         .iter()
-        .filter(|(_, it)| Stored::of(it).bookmark.is_some());
+        .filter(|(_, it)| ParsedCommit::of(it).bookmark.is_some());
     stated.or_else(|| Some(&marked.next()?.0.topic))
 }
 
@@ -91,10 +96,9 @@ pub fn topic_with_history<'a>(
 mod tests {
     use super::*;
     use crate::delivery::Note;
-    use crate::record::FIRST_POSITION;
 
-    fn read(metadata: &str) -> Stored {
-        Stored::of(&Commit {
+    fn read(metadata: &str) -> ParsedCommit {
+        ParsedCommit::of(&Commit {
             offset: 7,
             metadata: metadata.into(),
         })
@@ -103,12 +107,12 @@ mod tests {
     /// Released processes have written these lines: add to the file, and change nothing in it.
     #[test]
     fn the_stored_samples_of_format_3_open_whole() {
-        let at = FIRST_POSITION + (1 << 30) + 42;
+        let at = FilePosition::new(1, 42);
         let member = Note::Member {
             batch: Digest(0xfeed),
             anchor: 0,
-            start: at,
-            end: at + 500,
+            start: at.offset(),
+            end: at.offset() + 500,
         };
         let parts = [(Some(at), None), (Some(at), Some(member)), (None, None)];
         let samples: Vec<_> = include_str!("metadata_v3.txt").lines().collect();

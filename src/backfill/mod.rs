@@ -1,37 +1,36 @@
-//! Files that are loaded before a topic is read.
+//! The backfill: history files that are loaded before a topic is read.
 //!
 //! ```text
-//! files ──► listing ──► seam ──► Load ──► table          once, by the owner of partition 0
-//!                                 │
-//! files ──► Splits ──► Pieces ──► Feed ──► batcher          by each owner, for its partitions
-//!                                 │
-//! commits ◄──► Bookmark ◄──► Tracker ◄──► Delivery        how far each has come
+//! files ──► plan ──► Load ──► weir_history          once, by the owner of partition 0
+//!                     │
+//! files ──► read ─────┴─► records ──► Batcher       by each owner, for its partitions
+//!
+//! commits ◄──► Bookmark ◄──► Tracker ◄──► Delivery  how far each partition has come
 //! ```
+//!
+//! A *load* is the fixed list of files, cut into *splits*, and the *switch point* at which the
+//! topic takes over. [`Backfill`] owns all of this for the main loop.
 
 mod bookmark;
-mod ends;
-mod entry;
-mod feed;
 pub mod files;
-mod listing;
 mod load;
-mod piece;
-mod seam;
-mod shape;
-mod splits;
-mod status;
+mod obstacle;
+mod plan;
+mod planner;
+mod progress;
+mod read;
+mod state;
 mod table;
 mod tracker;
 
-pub use bookmark::{Bookmark, Stored, stored_of, topic_with_history};
-pub use ends::{Basis, Ends, ends_in_snapshot};
-pub use entry::{Content, Entries, Entry, SwitchAt};
-pub use feed::Feed;
-pub use listing::{Lister, PlanError};
-pub use load::{Listed, Load, position, split_and_line};
-pub use seam::{Destination, Draft, Probe, Topic, show_time};
-pub use splits::{Failure, Reading, Splits};
+pub use bookmark::{Bookmark, ParsedCommit, parse_commits, topic_with_history};
+pub use load::{ListedFile, Load};
+pub use plan::{Content, HistoryEntries, HistoryEntry, Lister, PlanError, SwitchAt, SwitchBasis};
+pub use planner::Planner;
+pub use progress::status_of;
+pub use read::{FileReader, ReadOptions, SplitError, Splits};
+pub use state::{Backfill, BackfillCommand, TopicState};
 pub use table::HistoryTable;
 #[cfg(test)]
-pub use tracker::Course;
+pub use tracker::LoadOutline;
 pub use tracker::{Need, Tracker};

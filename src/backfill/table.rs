@@ -93,7 +93,7 @@ impl<'a> HistoryTable<'a> {
         })
     }
 
-    /// Before the switch, and again once its duration is known.
+    /// This is stored before the switch, and again once its duration is known.
     pub async fn keep_switch(&self, id: LoadId, status: &HistoryStatus) -> Result<(), TargetError> {
         let detail = serde_json::to_string(status).expect("a status has no maps");
         let is_timed = status.switch.iter().any(|it| it.took_seconds.is_some());

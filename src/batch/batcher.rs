@@ -16,10 +16,11 @@ use crate::delivery::{Moment, Range};
 use crate::encode::{Options, Plan, Rows, UnknownFieldCounts};
 use crate::format::Passed;
 use crate::kafka::Item;
+use crate::position::Position;
 use crate::process::dedup::{DedupConfig, DedupMemory, Deduplicator};
 use crate::process::route::Route;
 use crate::process::{Evolver, Known, Outcome, Overlap, Processor, Rejected, Rejection};
-use crate::record::{Record, is_position};
+use crate::record::Record;
 use crate::sql::TableName;
 
 /// While a backlog is arriving, a batch with fewer rows than this waits beyond `Limits::wait`.
@@ -169,7 +170,10 @@ impl Batcher {
         }
         let old = self.cursors.remove(&partition);
         // A dedup window counts offsets, which the lines of files do not have.
-        let dedup = self.dedup.as_ref().filter(|_| !is_position(offset));
+        let dedup = self
+            .dedup
+            .as_ref()
+            .filter(|_| !Position::from_offset(offset).is_in_files());
         let deduplicator = dedup.map(|(config, memory)| {
             let kept = old.and_then(Cursor::into_deduplicator);
             kept.unwrap_or_else(|| Deduplicator::new(config, memory.clone(), offset).into())
@@ -189,7 +193,8 @@ impl Batcher {
     /// The partitions that are reading the backfill's files.
     pub fn in_history(&self) -> Vec<i32> {
         let cursors = self.cursors.iter();
-        let in_files = cursors.filter(|(_, cursor)| is_position(cursor.next()));
+        let in_files =
+            cursors.filter(|(_, cursor)| Position::from_offset(cursor.next()).is_in_files());
         in_files.map(|(partition, _)| *partition).collect()
     }
 
@@ -209,6 +214,10 @@ impl Batcher {
     pub fn stopped(&self) -> impl Iterator<Item = (i32, &Stopped)> {
         let cursors = self.cursors.iter();
         cursors.filter_map(|(partition, cursor)| Some((*partition, cursor.stopped()?)))
+    }
+
+    pub fn is_stopped(&self, partition: i32) -> bool {
+        (self.cursors.get(&partition)).is_some_and(|cursor| cursor.stopped().is_some())
     }
 
     /// The partitions that count as blocked by a missing row, each with the record's offset. They
@@ -518,7 +527,8 @@ impl Batcher {
         }
         let on_time = opened + self.fill.limits().wait;
         let is_behind = |(partition, cursor): (i32, &Cursor)| {
-            is_position(cursor.next()) || end_of(partition) > Some(cursor.next())
+            Position::from_offset(cursor.next()).is_in_files()
+                || end_of(partition) > Some(cursor.next())
         };
         if self.fill.size().rows < BACKLOG_ROWS && self.reading().any(is_behind) {
             let silent = self.last_record + BACKLOG_SILENCE;

@@ -4,7 +4,8 @@ use bytes::Bytes;
 
 use crate::columns::{push_string, push_varint};
 use crate::delivery::BatchId;
-use crate::record::{FileOrigin, Header, LineError, OwnedRecord, Record, is_position};
+use crate::position::Position;
+use crate::record::{FileOrigin, Header, LineError, OwnedRecord, Record};
 use crate::sql::TableName;
 
 pub const COLUMNS: &str = "topic, partition, offset, timestamp, key, value, headers, error, target, \
@@ -46,7 +47,7 @@ impl DeadLetter {
 
     /// For one that was read from the table: takes back what `stored_headers` has added.
     pub fn restored(mut self) -> Self {
-        if !is_position(self.record.offset) {
+        if !Position::from_offset(self.record.offset).is_in_files() {
             return self;
         }
         let own = self

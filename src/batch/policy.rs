@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Stop;
+use crate::position::Position;
 use crate::process::Rejection;
-use crate::record::is_position;
 
 /// The counts start afresh after this many records, or ten times the limit's count if that is more.
 const COUNTED_RECORDS: usize = 100_000;
@@ -80,7 +80,7 @@ impl DeadLetterPolicy {
         let Some(limit) = self.limit.filter(|_| !must_block) else {
             return Err(Stop::BadRecord(rejection.clone()));
         };
-        let log = (partition, is_position(offset));
+        let log = (partition, Position::from_offset(offset).is_in_files());
         let counted_below = self.counted_below.entry(log).or_default();
         if offset >= *counted_below {
             let bad = self.bad + 1;

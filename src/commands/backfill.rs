@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::GroupOffsets;
-use crate::backfill::{HistoryTable, Load, Need, Tracker, stored_of, topic_with_history};
+use crate::backfill::{
+    HistoryTable, Load, Need, Tracker, parse_commits, status_of, topic_with_history,
+};
 use crate::clickhouse::Client;
 use crate::config::Config;
 use crate::observe::{HistoryStatus, Phase};
@@ -32,7 +34,7 @@ pub async fn status(
     }
     let named = named_load(&table, tracker)
         .await?
-        .map(|it| it.status(topic, tracker));
+        .map(|it| status_of(&it, topic, tracker));
     if named.as_ref().is_some_and(|it| it.phase != Phase::Live) {
         return Ok(named);
     }
@@ -57,7 +59,10 @@ pub async fn own_starts(
     if let (None, Some(Ok(id))) = (&load, noted.and_then(|it| it.load).map(|id| id.parse())) {
         load = Some(table.fetch(id).await?);
     }
-    let starts = load.iter().flat_map(|it| it.seam.own_starts()).copied();
+    let starts = load
+        .iter()
+        .flat_map(|it| it.switch_point.own_starts())
+        .copied();
     // A row of a file that tells no offset has partition 0 and offset 0.
     let own = (0..).zip(starts);
     Ok(own
@@ -67,7 +72,7 @@ pub async fn own_starts(
 
 fn tracker(config: &Config, group_offsets: &GroupOffsets, topic: &str) -> Tracker {
     let mut tracker = Tracker::new(config.backfill.topic.is_some());
-    tracker.observe(&stored_of(&group_offsets.commits, topic));
+    tracker.observe(&parse_commits(&group_offsets.commits, topic));
     tracker
 }
 
@@ -76,6 +81,6 @@ async fn named_load(table: &HistoryTable<'_>, tracker: &mut Tracker) -> Result<O
         return Ok(None);
     };
     let load = table.fetch(id).await?;
-    tracker.adopt(load.course());
+    tracker.adopt(load.outline());
     Ok(Some(load))
 }

@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 use super::values::{self, List};
 use super::{Args, BadSetting, Config, Start};
 use crate::backfill::files::{Limits, Stores};
-use crate::backfill::{Entries, Entry, Reading, SwitchAt};
+use crate::backfill::{HistoryEntries, HistoryEntry, ReadOptions, SwitchAt};
 use crate::delivery::Digest;
 use crate::format::{Format, MAX_RECORD_BYTES, TimeField};
 use crate::kafka::Topics;
@@ -21,7 +21,7 @@ pub struct HistoryArgs {
     /// Files that a new group loads before it reads the topic: paths or globs in their order, with
     /// commas. rows: or records: in front of one says what its files hold
     #[arg(id = "history", long, help_heading = HISTORY, value_name = "LIST")]
-    pub entries: Option<Entries>,
+    pub entries: Option<HistoryEntries>,
 
     /// Where the topic takes over: auto, a time such as 2026-01-31T12:00:00Z, or PARTITION:OFFSET
     /// with commas
@@ -53,7 +53,7 @@ pub struct HistoryArgs {
 pub struct BackfillConfig {
     /// The topic that the files come before. It is `None` unless `WEIR_HISTORY` is set.
     pub topic: Option<String>,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<HistoryEntry>,
     pub switch_at: SwitchAt,
     pub time_field: Option<TimeField>,
     pub switch_tolerance: Option<Duration>,
@@ -85,11 +85,11 @@ impl Config {
         (self.workers + 3).min(affordable)
     }
 
-    pub fn backfill_reading(&self, topic: &str, runtime: &Handle) -> Reading {
+    pub fn backfill_reading(&self, topic: &str, runtime: &Handle) -> ReadOptions {
         let memory = self.memory.backfill / self.backfill_readers();
         // Each worker's share of a piece must be worth a thread.
         let chunk_bytes = (self.workers << 18).min(memory / 8);
-        Reading {
+        ReadOptions {
             topic: topic.into(),
             format: self.format,
             stores: Stores::new(runtime.clone()),

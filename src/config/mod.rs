@@ -183,6 +183,14 @@ impl Config {
         })
     }
 
+    /// The settings of a process that reads the topic `orders`, and never connects.
+    #[cfg(test)]
+    pub fn from_flags(flags: &[&str]) -> Self {
+        let required = ["weir", "--kafka-brokers=localhost:9092", "--topics=orders"];
+        let args = clap::Parser::parse_from(required.iter().chain(flags));
+        Self::new(args, &BTreeMap::new()).unwrap()
+    }
+
     pub fn route_of(&self, topic: &str) -> Route {
         self.routing.route_of(topic)
     }

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::position::{FilePosition, Position};
 use crate::sql::TableName;
 
 /// Sixty-four bits, written as hex.
@@ -62,6 +63,27 @@ pub struct Range {
     /// The offsets of the dead letters, ascending. A rebuild sets the same records aside, even
     /// after a schema change.
     pub dead_letters: Vec<i64>,
+}
+
+impl Range {
+    pub fn new(partition: i32, start: i64, end: i64) -> Self {
+        Self {
+            partition,
+            start,
+            end,
+            dead_letters: Vec::new(),
+        }
+    }
+
+    /// Whether the range starts in history files. It ends there too, unless it is the switch.
+    pub fn is_from_files(&self) -> bool {
+        Position::from_offset(self.start).is_in_files()
+    }
+
+    /// The lines of history files that the range covers, if it lies wholly in them.
+    pub fn file_positions(&self) -> Option<std::ops::Range<FilePosition>> {
+        Some(FilePosition::from_offset(self.start)?..FilePosition::from_offset(self.end)?)
+    }
 }
 
 /// The partition, the start, the length, and then each dead letter's distance from the one before.

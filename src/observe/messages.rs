@@ -1,7 +1,7 @@
 //! The words for each kind of block, written for someone woken at night.
 
 use super::{Blocked, Reason};
-use crate::backfill::Failure;
+use crate::backfill::SplitError;
 use crate::clickhouse::ClickHouseError;
 use crate::delivery::{BatchId, BlockCause, Doubt, Insert, Range};
 use crate::process::Rejection;
@@ -124,7 +124,7 @@ pub fn unreadable_partition(error: &str) -> Blocked {
 }
 
 /// `place` is where its partition stands, unless a batch in flight needs the file.
-pub fn unreadable_file(failure: &Failure, place: Option<&RecordId>) -> Blocked {
+pub fn unreadable_file(failure: &SplitError, place: Option<&RecordId>) -> Blocked {
     let accept = failure.tag.map(|tag| format!("WEIR_HISTORY_ACCEPT={tag}"));
     let pass = place.map(|place| format!("WEIR_ACCEPT_GAP={place}"));
     let mut hint = "weir resumes by itself once it can read the listed file".to_owned();

@@ -1,9 +1,11 @@
-//! What an operator sees: the log, the metrics, the spans and the status.
+//! What an operator sees: the log, the metrics, the spans, the status, and why a partition is blocked.
 
 mod blocked;
+mod blocks;
 mod gauges;
 mod history;
 mod http;
+pub mod lag;
 mod logging;
 pub mod messages;
 mod metrics;
@@ -11,13 +13,15 @@ mod progress;
 mod retry_label;
 mod spans;
 mod status;
+mod telemetry;
 
 pub use blocked::Blocked;
+pub use blocks::{BlockSource, Blocks};
 pub use history::{HistoryStatus, Phase, Switch};
 pub use http::{Shared, serve};
 pub use logging::start_logging;
 pub use metrics::Metrics;
 pub use progress::Progress;
 pub use retry_label::{RetryKind, RetryLabel, System};
-pub use spans::{Span, Spans};
 pub use status::{BlockedStatus, Freshness, Memory, PartitionStatus, Reason, Status};
+pub use telemetry::BatchTelemetry;

@@ -1,27 +1,38 @@
-//! Between the consumer group and [`Delivery`](crate::delivery::Delivery).
+//! This process's place in the consumer group, and the orderly handover of its partitions.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::driver::Pipeline;
-use super::topic::Topic;
-use crate::delivery::{Checkpoint, CommitResult, CommittedOffset, Event, Metadata, Moment, Note};
-use crate::kafka::{Commit, CommitError, Kafka, Member, Rebalance};
-use crate::observe::RetryKind;
+use super::offsets::Commits;
+use crate::delivery::Moment;
+use crate::kafka::{CommitError, Kafka, Member, Rebalance};
+use crate::observe::Metrics;
 use crate::record::Partition;
 
-/// How long the group is kept waiting, so that a batch need not be finished by the next owner.
-pub(super) const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a batch in flight is waited for, to spare the partition's next owner a rebuild.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
 
+pub enum GroupEvent {
+    Assigned(Vec<Partition>),
+    /// Stop working on these partitions before the next poll, which may give them to another process.
+    Revoked(Vec<Partition>),
+    /// Others may own the partitions already. Stop working on all of them, then rejoin.
+    Lost,
+}
+
 pub struct Group {
+    kafka: Kafka,
+    metrics: Arc<Metrics>,
     member: Member,
     topics: BTreeSet<Arc<str>>,
     has_assignment: bool,
+    /// Those that the member has reported, and that have not been polled yet.
+    rebalances: std::vec::IntoIter<Rebalance>,
     handover: Option<Handover>,
 }
 
@@ -33,29 +44,51 @@ struct Handover {
     deadline: Moment,
 }
 
+/// Says when to replace the Kafka clients, after their certificates have been rotated.
+///
+/// The replacement takes the path of a member that the group has lost, which is safe at any moment.
+/// Batches in flight get time to end first, only to spare them a rebuild.
+pub struct Renewal {
+    tls_generation: u64,
+    deadline: Option<Moment>,
+}
+
 impl Group {
-    pub fn join(kafka: &Kafka, topics: BTreeSet<Arc<str>>) -> Result<Self> {
+    pub fn join(kafka: &Kafka, topics: BTreeSet<Arc<str>>, metrics: Arc<Metrics>) -> Result<Self> {
         let mut group = Self {
+            kafka: kafka.clone(),
+            metrics,
             member: Member::new(kafka)?,
             topics: BTreeSet::new(),
             has_assignment: false,
+            rebalances: Default::default(),
             handover: None,
         };
         group.subscribe(topics)?;
         Ok(group)
     }
 
-    pub fn subscribe(&mut self, topics: BTreeSet<Arc<str>>) -> Result<()> {
-        if topics != self.topics {
-            self.member
-                .subscribe(&Vec::from_iter(topics.iter().map(|topic| &**topic)))?;
-            self.topics = topics;
-        }
+    /// Becomes a new member. Call it once every partition is revoked.
+    pub fn rejoin(&mut self) -> Result<()> {
+        let new = Self::join(&self.kafka, self.topics.clone(), self.metrics.clone())?;
+        std::mem::replace(self, new).member.leave();
         Ok(())
     }
 
-    pub fn committed(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, Commit>> {
-        self.member.committed(partitions)
+    pub fn leave(self) {
+        let (leaving, asked) = (self.member.leave(), Instant::now());
+        while !leaving.is_finished() && asked.elapsed() < LEAVE_TIMEOUT {
+            thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    pub fn subscribe(&mut self, topics: BTreeSet<Arc<str>>) -> Result<()> {
+        if topics != self.topics {
+            let names = Vec::from_iter(topics.iter().map(|topic| &**topic));
+            self.member.subscribe(&names)?;
+            self.topics = topics;
+        }
+        Ok(())
     }
 
     pub fn is_joined(&self) -> bool {
@@ -68,185 +101,171 @@ impl Group {
         partitions.any(|partition| *partition.topic == *topic)
     }
 
-    pub fn leave(self) {
-        let (leaving, asked) = (self.member.leave(), Instant::now());
-        while !leaving.is_finished() && asked.elapsed() < LEAVE_TIMEOUT {
-            thread::sleep(Duration::from_millis(5));
+    /// Call until it gives `None`, and act on each event before the next call.
+    pub fn poll(
+        &mut self,
+        is_in_flight: impl Fn(&Partition) -> bool,
+        now: Moment,
+    ) -> Result<Option<GroupEvent>> {
+        if self.rebalances.len() == 0 {
+            self.rebalances = self.member.poll()?.into_iter();
         }
-    }
-}
-
-impl Pipeline {
-    pub(super) fn follow_group(&mut self) -> Result<()> {
-        for rebalance in self.group.member.poll()? {
-            self.context.shared.metrics.rebalances.inc();
+        for rebalance in self.rebalances.by_ref() {
+            self.metrics.rebalances.inc();
             match rebalance {
-                Rebalance::Assigned(partitions) => self.take_on(partitions),
+                Rebalance::Assigned(partitions) => {
+                    self.has_assignment = true;
+                    if !partitions.is_empty() {
+                        tracing::info!("taking on {}", list(&partitions));
+                    }
+                    return Ok(Some(GroupEvent::Assigned(partitions)));
+                }
                 Rebalance::Revoking(partitions) => {
-                    self.group.handover = Some(Handover {
-                        awaited: partitions.clone(),
-                        partitions,
-                        deadline: self.context.now() + HANDOVER_TIMEOUT,
-                    });
+                    self.handover = Some(Handover::new(partitions, now));
                 }
                 Rebalance::Lost => {
                     tracing::warn!("the group has replaced this process, which joins it again");
-                    return self.give_up_all();
+                    return Ok(Some(GroupEvent::Lost));
                 }
             }
         }
-        self.hand_over()
-    }
 
-    /// Stops reading each partition as soon as it can, so that the rest of its topic goes on.
-    fn hand_over(&mut self) -> Result<()> {
-        let Some(handover) = &mut self.group.handover else {
-            return Ok(());
+        let Some(handover) = &mut self.handover else {
+            return Ok(None);
         };
-        let is_late = self.context.now() >= handover.deadline;
-        let may_go = |it: &mut Partition| is_late || !self.delivery.is_in_flight(it);
-        let idle: Vec<_> = handover.awaited.extract_if(.., may_go).collect();
+        let idle = handover.take_idle(is_in_flight, now);
         if !idle.is_empty() {
             tracing::info!("giving up {}", list(&idle));
-            self.tell(Event::Revoked(idle));
-            self.obey()?;
-            self.forget_what_is_not_owned();
+            return Ok(Some(GroupEvent::Revoked(idle)));
         }
-        let is_over = |it: &mut Handover| it.awaited.is_empty();
-        if let Some(Handover { partitions, .. }) = self.group.handover.take_if(is_over)
-            && let Err(error) = self.group.member.release(&partitions)
+        if let Some(handover) = self.handover.take_if(|it| it.awaited.is_empty())
+            && let Err(error) = self.member.release(&handover.partitions)
         {
             tracing::warn!("{error:#}; joining the group again");
-            return self.give_up_all();
+            return Ok(Some(GroupEvent::Lost));
         }
-        Ok(())
+        Ok(None)
     }
 
-    fn take_on(&mut self, partitions: Vec<Partition>) {
-        self.group.has_assignment = true;
-        if !partitions.is_empty() {
-            tracing::info!("taking on {}", list(&partitions));
-        }
-        for Partition { topic, .. } in &partitions {
-            let new = || Topic::new(&self.context.config, topic, &self.context.dedup_memory);
-            self.topics.entry(topic.clone()).or_insert_with(new);
-        }
-        self.ledger.follow_topics(&self.topics);
-        self.tell(Event::Assigned(partitions));
+    pub fn committed(&self, partitions: &[Partition]) -> Result<Commits> {
+        self.timed("confirm", || self.member.committed(partitions))
     }
 
-    pub(super) fn give_up_all(&mut self) -> Result<()> {
-        let owned = self
-            .delivery
-            .partitions()
-            .map(|it| it.partition.clone())
-            .collect();
-        self.tell(Event::Revoked(owned));
-        self.obey()?;
-        self.rejoin()
-    }
-
-    /// Call once every partition is revoked.
-    pub(super) fn rejoin(&mut self) -> Result<()> {
-        self.forget_what_is_not_owned();
-        let new = Group::join(&self.context.config.kafka, self.group.topics.clone())?;
-        std::mem::replace(&mut self.group, new).member.leave();
-        Ok(())
-    }
-
-    fn forget_what_is_not_owned(&mut self) {
-        let owned: BTreeSet<_> = self.delivery.partitions().map(|it| it.partition).collect();
-        let topics: BTreeSet<_> = owned.iter().map(|partition| &partition.topic).collect();
-        self.holds.retain(|partition, _| owned.contains(partition));
-        self.topics.retain(|topic, _| topics.contains(topic));
-        (self.reporter.lags).retain(|partition| owned.contains(partition));
-    }
-
-    pub(super) fn fetch(&mut self, partitions: &[Partition]) {
-        let commits = self.timed("confirm", || self.group.committed(partitions));
-        let positions = commits.and_then(|commits| {
-            let mut positions = self.positions(partitions, &commits)?;
-            self.add_history_positions(&commits, &mut positions)?;
-            Ok(positions)
-        });
-        if let Err(error) = &positions {
-            self.kafka_failed(RetryKind::Offsets, format!("{error:#}"));
-        }
-        self.tell(Event::Fetched(positions.ok()));
+    /// `announces` says that one of the commits holds a batch's intent.
+    pub fn commit(
+        &self,
+        offsets: &[(Partition, i64, String)],
+        announces: bool,
+    ) -> Result<(), CommitError> {
+        let step = if announces { "announce" } else { "settle" };
+        self.timed(step, || self.member.commit(offsets))
     }
 
     fn timed<T>(&self, step: &str, request: impl FnOnce() -> T) -> T {
-        let asked = self.context.now();
+        let asked = Instant::now();
         let answer = request();
-        let seconds = self.context.now().saturating_sub(asked).as_secs_f64();
-        let metrics = &self.context.shared.metrics;
-        (metrics.commit_seconds.with_label_values(&[step])).inc_by(seconds);
-        (metrics.commit_duration.with_label_values(&[step])).observe(seconds);
+        let seconds = asked.elapsed().as_secs_f64();
+        (self.metrics.commit_seconds.with_label_values(&[step])).inc_by(seconds);
+        (self.metrics.commit_duration.with_label_values(&[step])).observe(seconds);
         answer
     }
+}
 
-    fn positions(
-        &self,
-        partitions: &[Partition],
-        commits: &BTreeMap<Partition, Commit>,
-    ) -> Result<BTreeMap<Partition, CommittedOffset>> {
-        let unset: Vec<_> = partitions
-            .iter()
-            // One with no leader would fail the question for all. Left out, it backs off alone.
-            .filter(|it| !commits.contains_key(it) && !self.survey.lacks_leader(it))
-            .cloned()
-            .collect();
-        let starts =
-            self.context
-                .metadata
-                .beginnings(&unset)?
-                .into_iter()
-                .map(|(partition, first)| {
-                    let start = self.starts.get(&partition).copied().unwrap_or(first);
-                    (partition, CommittedOffset::Unset { start })
-                });
-        let set = commits.iter().map(|(partition, commit)| {
-            let (offset, metadata) = (commit.offset, Metadata::decode(&commit.metadata));
-            (partition.clone(), CommittedOffset::Set { offset, metadata })
-        });
-        Ok(set.chain(starts).collect())
+impl Handover {
+    fn new(partitions: Vec<Partition>, now: Moment) -> Self {
+        Self {
+            awaited: partitions.clone(),
+            partitions,
+            deadline: now + HANDOVER_TIMEOUT,
+        }
     }
 
-    pub(super) fn commit(&mut self, checkpoints: Vec<Checkpoint>) {
-        let announces = |it: &Checkpoint| matches!(it.note, Some(Note::Anchor(_)));
-        let step = match checkpoints.iter().any(announces) {
-            true => "announce",
-            false => "settle",
+    /// Each partition goes as soon as it can, so that the rest of its topic goes on.
+    fn take_idle(
+        &mut self,
+        is_in_flight: impl Fn(&Partition) -> bool,
+        now: Moment,
+    ) -> Vec<Partition> {
+        let may_go = |partition: &mut Partition| now >= self.deadline || !is_in_flight(partition);
+        self.awaited.extract_if(.., may_go).collect()
+    }
+}
+
+impl Renewal {
+    /// Read the generation before the clients are made, so that no rotation is missed.
+    pub fn new(tls_generation: u64) -> Self {
+        Self {
+            tls_generation,
+            deadline: None,
+        }
+    }
+
+    /// No batch is sealed while the renewal waits.
+    pub fn is_waiting(&self) -> bool {
+        self.deadline.is_some()
+    }
+
+    /// Says whether to replace the clients now. A process that is stopping gives no generation.
+    pub fn poll(
+        &mut self,
+        tls_generation: Option<u64>,
+        is_in_flight: impl FnOnce() -> bool,
+        now: Moment,
+    ) -> bool {
+        let Some(rotated) = tls_generation.filter(|it| *it != self.tls_generation) else {
+            self.deadline = None;
+            return false;
         };
-        let offsets = Vec::from_iter(checkpoints.into_iter().map(|it| self.commit_for(it)));
-        let result = match self.timed(step, || self.group.member.commit(&offsets)) {
-            Ok(()) => CommitResult::Confirmed,
-            Err(error @ CommitError::Failed(_)) => {
-                self.kafka_failed(RetryKind::Commit, format!("a commit failed: {error}"));
-                CommitResult::Failed
-            }
-            Err(error @ CommitError::Unsettled(_)) => {
-                self.kafka_failed(
-                    RetryKind::Commit,
-                    format!("joining the group again after a commit failed: {error}"),
-                );
-                CommitResult::Unsettled
-            }
-        };
-        self.tell(Event::Committed(result));
+        if now < *self.deadline.get_or_insert(now + HANDOVER_TIMEOUT) && is_in_flight() {
+            return false;
+        }
+        *self = Self::new(rotated);
+        true
     }
 }
 
 fn list(partitions: &[Partition]) -> String {
     const SHOWN: usize = 12;
-    let names: Vec<_> = partitions
-        .iter()
-        .take(SHOWN)
-        .map(ToString::to_string)
-        .collect();
-    match partitions.len() {
-        0 => "no partitions".into(),
-        count if count > SHOWN => format!("{} and {} more", names.join(", "), count - SHOWN),
-        _ => names.join(", "),
+    let shown = Vec::from_iter(partitions.iter().take(SHOWN).map(ToString::to_string));
+    match partitions.len().saturating_sub(SHOWN) {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pipeline::offsets::tests::orders;
+
+    #[test]
+    fn a_partition_in_flight_is_handed_over_last_but_in_time() {
+        let mut handover = Handover::new(vec![orders(0), orders(1)], Moment::ZERO);
+        let is_in_flight = |partition: &Partition| partition.index == 1;
+        assert_eq!(handover.take_idle(is_in_flight, Moment::ZERO), [orders(0)]);
+        assert_eq!(handover.take_idle(is_in_flight, HANDOVER_TIMEOUT / 2), []);
+        assert_eq!(
+            handover.take_idle(is_in_flight, HANDOVER_TIMEOUT),
+            [orders(1)]
+        );
+    }
+
+    #[test]
+    fn a_renewal_waits_for_batches_in_flight_but_not_for_ever() {
+        let mut renewal = Renewal::new(1);
+        assert!(!renewal.poll(Some(1), || false, Moment::ZERO));
+        assert!(!renewal.poll(Some(2), || true, Moment::ZERO));
+        assert!(renewal.is_waiting());
+        assert!(renewal.poll(Some(2), || true, HANDOVER_TIMEOUT));
+        assert!(!renewal.poll(Some(2), || false, HANDOVER_TIMEOUT));
+        assert!(renewal.poll(Some(3), || false, HANDOVER_TIMEOUT));
+    }
+
+    #[test]
+    fn a_process_that_stops_seals_its_batches_and_renews_nothing() {
+        let mut renewal = Renewal::new(1);
+        renewal.poll(Some(2), || true, Moment::ZERO);
+        assert!(!renewal.poll(None, || false, HANDOVER_TIMEOUT));
+        assert!(!renewal.is_waiting());
     }
 }

@@ -1,30 +1,25 @@
-//! `weir run`: the real clients around the pure parts.
+//! `weir run`: the main loop, which joins the real clients to the parts that do no IO.
 //!
 //! ```text
-//!                  main thread                          tokio and helper threads
-//! Member ◄──► Delivery ◄──► Pipeline ◄──► Batchers ◄── Reader
-//!                             │ ▲
-//!                        jobs ▼ │ reports        look, prepare, insert, rebuild, survey
+//!  Intake ──► Topics ──► InFlight ◄──► Delivery ◄──► Group        the main thread
+//!    ▲          │ ▲        │ ▲
+//!  records      ▼ │        ▼ │
+//!          inspect, prepare    send, rebuild                      tasks, through TableWriter
 //! ```
 //!
-//! All state lives on the main thread, which parks when there is nothing to do.
+//! All state lives on the main thread, which parks when there is nothing to do. Each part owns its
+//! state and its tasks, and [`Pipeline`] only carries events and commands between the parts.
 
-mod batches;
-mod driver;
-mod gaps;
-mod goal;
 mod group;
-mod history;
+mod in_flight;
 mod intake;
-mod jobs;
-mod lag;
-mod ledger;
-mod renewal;
+mod main_loop;
+mod offsets;
 mod report;
 mod start;
-mod survey;
+mod stop_at_end;
 mod topic;
-mod truncate;
+mod topics;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -36,36 +31,36 @@ use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 
+use self::main_loop::Pipeline;
 use crate::backfill::Splits;
 use crate::clickhouse::Client;
 use crate::clickhouse::FailoverMonitor;
 use crate::config::{BadSetting, Config, Listen};
 use crate::delivery::Moment;
 use crate::kafka::MetadataClient;
-use crate::observe::{self, Memory, Metrics, RetryLabel, Shared, Status};
-use crate::process::dedup::DedupMemory;
+use crate::observe::{self, Memory, Metrics, Shared, Status};
+use crate::task::Task;
 use crate::write::TableWriter;
 
+#[derive(Debug, PartialEq, Eq)]
 pub enum Ending {
     Done,
     /// `WEIR_STOP_AT_END` could not reach the end.
     Blocked,
 }
 
-/// What the main thread and its jobs have in common.
+/// The settings and the clients, which last as long as the process.
 struct Context {
     config: Arc<Config>,
     clickhouse: Client,
-    metadata: Arc<MetadataClient>,
-    /// What the dedup windows of all topics have taken.
-    dedup_memory: Arc<DedupMemory>,
+    kafka: Arc<MetadataClient>,
+    writer: TableWriter,
     shared: Arc<Shared>,
     runtime: Handle,
     epoch: Instant,
     stopping: AtomicBool,
-    writer: TableWriter,
-    /// The group's history load, once it is known.
-    history: Arc<OnceLock<Arc<Splits>>>,
+    /// The backfill sets this once the group's load is known, and the writer reads it.
+    splits: Arc<OnceLock<Arc<Splits>>>,
 }
 
 impl Context {
@@ -77,8 +72,12 @@ impl Context {
         self.stopping.load(Ordering::Relaxed)
     }
 
-    fn count_retry(&self, label: RetryLabel) {
-        self.shared.metrics.count_retries(label, 1);
+    /// Runs one of the writer's methods as a task.
+    fn write<Work>(&self, work: impl FnOnce(TableWriter) -> Work) -> Task<Work::Output>
+    where
+        Work: Future<Output: Send + 'static> + Send + 'static,
+    {
+        Task::spawn(&self.runtime, work(self.writer.clone()))
     }
 
     fn blank_status(&self) -> Status {
@@ -97,27 +96,26 @@ impl Context {
 
 pub fn run(config: Config, runtime: &Handle) -> Result<Ending> {
     let clickhouse = Client::new(config.clickhouse.clone());
-    let metadata = Arc::new(MetadataClient::new(&config.kafka)?);
+    let kafka = Arc::new(MetadataClient::new(&config.kafka)?);
     let shared = Arc::new(Shared::new(Metrics::new()?, clickhouse.clone()));
-    let (config, epoch, history) = (Arc::new(config), Instant::now(), Arc::new(OnceLock::new()));
+    let (config, epoch, splits) = (Arc::new(config), Instant::now(), Arc::new(OnceLock::new()));
     let context = Arc::new(Context {
         writer: TableWriter::new(
             config.clone(),
             clickhouse.clone(),
-            metadata.clone(),
+            kafka.clone(),
             shared.metrics.clone(),
             epoch,
-            history.clone(),
+            splits.clone(),
         ),
-        dedup_memory: DedupMemory::new(config.memory.dedup),
-        metadata,
+        kafka,
         shared,
         clickhouse,
         config,
         runtime: runtime.clone(),
         epoch,
         stopping: AtomicBool::new(false),
-        history,
+        splits,
     });
     context.shared.publish(context.blank_status());
     runtime.block_on(async {
@@ -133,8 +131,8 @@ pub fn run(config: Config, runtime: &Handle) -> Result<Ending> {
         kafka.group,
         context.clickhouse.url()
     );
-    match start::survey_and_check(&context)? {
-        Some(beginning) => driver::Pipeline::new(context, beginning)?.run(),
+    match start::start_up(&context)? {
+        Some(startup) => Pipeline::new(context, startup)?.run(),
         None => Ok(Ending::Done),
     }
 }

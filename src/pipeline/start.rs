@@ -6,27 +6,27 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::Context;
-use super::history::History;
-use super::survey::Survey;
+use super::offsets::OffsetsSnapshot;
+use crate::backfill::{Backfill, Planner, topic_with_history};
 use crate::clickhouse::ClickHouseError;
 use crate::config::{BadSetting, Start};
 use crate::error::StepError;
 use crate::kafka::Offsets;
 use crate::observe::Status;
 
-pub struct Beginning {
-    pub survey: Survey,
+pub struct Startup {
+    pub offsets: OffsetsSnapshot,
     /// Where `WEIR_START` points. Any other partition with no offset is new, and read whole.
     pub starts: Offsets,
-    pub history: Option<History>,
+    pub backfill: Option<Backfill>,
 }
 
-/// Waits for the servers for as long as it takes. `None` if weir is told to stop meanwhile.
-pub fn survey_and_check(context: &Context) -> Result<Option<Beginning>> {
+/// Waits for the servers for as long as it takes. Gives `None` if weir is told to stop meanwhile.
+pub(super) fn start_up(context: &Context) -> Result<Option<Startup>> {
     let mut last_message = String::new();
     while !context.is_stopping() {
         let error = match attempt(context) {
-            Ok(beginning) => return Ok(Some(beginning)),
+            Ok(startup) => return Ok(Some(startup)),
             Err(error) if error.is::<BadSetting>() => return Err(error),
             Err(error) => error,
         };
@@ -37,7 +37,10 @@ pub fn survey_and_check(context: &Context) -> Result<Option<Beginning>> {
         let error = error
             .downcast::<ClickHouseError>()
             .map_or_else(StepError::Metadata, StepError::from);
-        context.count_retry(error.triage().label);
+        context
+            .shared
+            .metrics
+            .count_retries(error.triage().label, 1);
         context.shared.publish(Status {
             retrying: Some(message.clone()),
             ..context.blank_status()
@@ -48,23 +51,24 @@ pub fn survey_and_check(context: &Context) -> Result<Option<Beginning>> {
     Ok(None)
 }
 
-fn attempt(context: &Context) -> Result<Beginning> {
-    let (config, metadata) = (&context.config, &context.metadata);
-    let (survey, commits, wholeness) = Survey::first(context)?;
+fn attempt(context: &Context) -> Result<Startup> {
+    let (config, kafka) = (&context.config, &context.kafka);
+    let (offsets, commits, completeness) = OffsetsSnapshot::first(context)?;
     let (partitions, topics) = (
-        Vec::from_iter(survey.partitions.keys().cloned()),
-        survey.topics(),
+        Vec::from_iter(offsets.leaders.keys().cloned()),
+        offsets.topics(),
     );
-    let is_new_group = survey.committed.is_empty();
-    // Otherwise a partition with no leader holds up no other.
+    let is_new_group = offsets.committed.is_empty();
+    // Only these two need every end. Otherwise a partition with no leader holds up no other.
     if is_new_group || config.stop_at_end {
-        wholeness?;
+        completeness?;
     }
     let routes: Vec<_> = topics.iter().map(|topic| config.route_of(topic)).collect();
     let guards_rows = is_new_group && config.start.is_none();
-    if let Some(table) = context.runtime.block_on(context.writer.check_targets( &routes, guards_rows))?
+    let checked = context.writer.check_targets(&routes, guards_rows);
+    if let Some(table) = context.runtime.block_on(checked)?
         // Another process may have begun meanwhile, and written those rows.
-        && metadata.committed(&partitions)?.is_empty()
+        && kafka.committed(&partitions)?.is_empty()
     {
         return Err(BadSetting(format!(
             "WEIR_START is required: group {:?} has no offsets and {table} already has rows, so \
@@ -76,8 +80,8 @@ fn attempt(context: &Context) -> Result<Beginning> {
     }
     let starts = match config.start.filter(|_| is_new_group) {
         None | Some(Start::Earliest) => Offsets::new(),
-        Some(Start::Latest) => survey.ends.clone(),
-        Some(Start::Time(time_ms)) => metadata.offsets_at(&partitions, time_ms)?,
+        Some(Start::Latest) => offsets.ends.clone(),
+        Some(Start::Time(time_ms)) => kafka.offsets_at(&partitions, time_ms)?,
     };
     for name in config
         .topics
@@ -94,10 +98,19 @@ fn attempt(context: &Context) -> Result<Beginning> {
     if topics.is_empty() && config.topics.names.is_empty() {
         tracing::warn!("no topic matches WEIR_TOPICS yet");
     }
-    let history = History::of(context, &commits);
-    Ok(Beginning {
-        survey,
+    let backfill = topic_with_history(config.backfill.topic.as_deref(), &commits).map(|topic| {
+        let planner = Planner {
+            config: config.clone(),
+            clickhouse: context.clickhouse.clone(),
+            kafka: kafka.clone(),
+            runtime: context.runtime.clone(),
+            reading: config.backfill_reading(topic, &context.runtime),
+        };
+        Backfill::new(planner, &commits, context.splits.clone())
+    });
+    Ok(Startup {
+        offsets,
         starts,
-        history,
+        backfill,
     })
 }

@@ -11,7 +11,7 @@ use crate::delivery::{
     Answer, BatchId, Built, Digest, Event, Fingerprint, Insert, Intent, Moment, Offer, Range,
     Rebuilt, Remainder, Resolution, TargetState,
 };
-use crate::record::is_position;
+use crate::position::Position;
 
 #[derive(Debug)]
 pub struct Block {
@@ -101,7 +101,10 @@ impl World {
                 end: start + self.rng.i64(1..=6),
                 dead_letters: Vec::new(),
             };
-            let tracker = process.tracker.as_ref().filter(|_| is_position(start));
+            let tracker = process
+                .tracker
+                .as_ref()
+                .filter(|_| Position::from_offset(start).is_in_files());
             match tracker.map(|it| next_move(it, range.partition, start, self.plan.removal)) {
                 None => range.end = range.end.min(log.end()),
                 Some(Move::ReadBefore(limit)) => range.end = range.end.min(limit),

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 
 use super::files::index_of;
-use crate::backfill::{Bookmark, Stored};
+use crate::backfill::{Bookmark, ParsedCommit};
 use crate::delivery::{CommittedOffset, Metadata, Note};
 use crate::kafka::Commit;
 
@@ -49,9 +49,9 @@ pub struct Coordinator {
     pub slots: Vec<Slot>,
 }
 
-pub fn read(offset: i64, metadata: &str) -> Stored {
+pub fn read(offset: i64, metadata: &str) -> ParsedCommit {
     let metadata = metadata.into();
-    Stored::of(&Commit { offset, metadata })
+    ParsedCommit::of(&Commit { offset, metadata })
 }
 
 impl Coordinator {

@@ -9,15 +9,16 @@ use super::coverage::Reached;
 use super::plan::Removal;
 use super::process::Pid;
 use super::world::World;
-use crate::backfill::{Course, Need, Stored, Tracker};
+use crate::backfill::{LoadOutline, Need, ParsedCommit, Tracker};
 use crate::delivery::{CommittedOffset, Digest, OwnedPartition};
-use crate::record::{FIRST_POSITION, Partition, is_position};
+use crate::position::{FilePosition, Position};
+use crate::record::Partition;
 
 pub const TOPIC: &str = "a";
 
 /// The index in a log of an offset or a position.
 pub fn index_of(offset: i64) -> i64 {
-    offset & !FIRST_POSITION
+    FilePosition::from_offset(offset).map_or(offset, |position| position.ordinal() as i64)
 }
 
 impl World {
@@ -33,10 +34,10 @@ impl World {
         self.seam_of(log).is_some() && (is_marked || slot.metadata.is_none())
     }
 
-    fn commits_of_topic(&self) -> BTreeMap<i32, Stored> {
+    fn commits_of_topic(&self) -> BTreeMap<i32, ParsedCommit> {
         let stored = |log: usize| {
             let (slot, seam) = (&self.coordinator.slots[log], self.seam_of(log)?);
-            let stored = Stored {
+            let stored = ParsedCommit {
                 offset: slot.offset.max(seam),
                 bookmark: slot.bookmark,
                 metadata: slot.metadata.clone()?,
@@ -61,7 +62,7 @@ impl World {
         };
         let of_topic = positions.keys().filter(|it| *it.topic == *TOPIC);
         let asked = Vec::from_iter(of_topic.map(|it| it.index));
-        for (index, position) in tracker.positions(&asked, &commits) {
+        for (index, position) in tracker.committed_offsets(&asked, &commits) {
             if position == CommittedOffset::Pending {
                 self.coverage.hit(Reached::WaitedForLoad);
             }
@@ -87,7 +88,9 @@ impl World {
         {
             if *partition.topic == *TOPIC {
                 owns_first |= partition.index == 0;
-                (committed.iter()).for_each(|it| tracker.observe_own(partition.index, *it));
+                (committed.iter()).for_each(|it| {
+                    tracker.observe_own(partition.index, Position::from_offset(*it))
+                });
             }
         }
         let load = match tracker.need().filter(|_| is_ready) {
@@ -100,16 +103,19 @@ impl World {
         }
         let (stages, partitions) = (&self.plan.stages, self.plan.topics[0] as usize);
         let seam = stages[stages.len() - 1];
-        tracker.adopt(Course {
+        tracker.adopt(LoadOutline {
             load,
-            stage_ends: stages.iter().map(|end| FIRST_POSITION + end).collect(),
+            stage_ends: stages
+                .iter()
+                .map(|end| FilePosition::new(0, *end as u64))
+                .collect(),
             starts: vec![seam; partitions],
             overlap_ends: vec![seam + 3; partitions],
         });
     }
 
     /// Call this before the coordinator stores a commit.
-    pub fn check_load(&mut self, stored: &Stored) -> Checked {
+    pub fn check_load(&mut self, stored: &ParsedCommit) -> Checked {
         let load = stored.bookmark.map(|it| it.load);
         match load.filter(|it| *self.evidence.load.get_or_insert(*it) != *it) {
             Some(_) => Err(Violation::TwoLoads),
@@ -139,18 +145,21 @@ pub enum Move {
 }
 
 pub fn next_move(tracker: &Tracker, partition: i32, at: i64, removal: Option<Removal>) -> Move {
-    assert!(is_position(at));
-    let course = tracker
-        .course()
+    let at = FilePosition::from_offset(at).expect("a position in the files");
+    let outline = tracker
+        .outline()
         .expect("a position is read only in a known load");
     let (limit, is_complete) = match removal {
-        Some(Removal::Barrier) => (course.end(), tracker.reached(partition) >= course.end()),
+        Some(Removal::Barrier) => (
+            outline.end(),
+            tracker.reached(partition) >= Position::Files(outline.end()),
+        ),
         _ => (tracker.limit(), tracker.is_complete()),
     };
     if at < limit {
-        Move::ReadBefore(limit)
+        Move::ReadBefore(limit.offset())
     } else if is_complete {
-        Move::SwitchTo(course.start_of(partition))
+        Move::SwitchTo(outline.start_of(partition))
     } else {
         Move::Wait
     }

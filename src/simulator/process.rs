@@ -13,7 +13,8 @@ use crate::backfill::Tracker;
 use crate::delivery::{
     BatchId, BatchOutcome, Checkpoint, Command, Delivery, Event, Intent, Moment, Notice, Settings,
 };
-use crate::record::{Partition, is_position};
+use crate::position::Position;
+use crate::record::Partition;
 
 /// A pid is never used twice, so that nothing meant for a dead process reaches its successor.
 pub type Pid = u64;
@@ -266,8 +267,12 @@ impl World {
                 let index = self.index_of(&partition.topic, partition.index);
                 let process = self.process(pid);
                 process.slices.insert(index, offset);
-                if let Some(tracker) = process.tracker.as_mut().filter(|_| is_position(offset)) {
-                    tracker.observe_own(partition.index, offset);
+                if let Some(tracker) = process
+                    .tracker
+                    .as_mut()
+                    .filter(|_| Position::from_offset(offset).is_in_files())
+                {
+                    tracker.observe_own(partition.index, Position::from_offset(offset));
                 }
                 self.operator.blocked.remove(&index);
             }
@@ -322,13 +327,14 @@ impl World {
                         (BatchOutcome::Done, false) => Reached::RollingBatchDone,
                     });
                 }
-                if let Some(range) = intent.ranges.iter().find(|it| is_position(it.start)) {
-                    self.coverage
-                        .hit(match (is_position(range.end), recovered) {
+                if let Some(range) = intent.ranges.iter().find(|it| it.is_from_files()) {
+                    self.coverage.hit(
+                        match (Position::from_offset(range.end).is_in_files(), recovered) {
                             (false, _) => Reached::Switched,
                             (true, true) => Reached::FileBatchRecovered,
                             (true, false) => Reached::FileBatchDone,
-                        });
+                        },
+                    );
                 }
                 self.operator.forget(intent.batch);
             }

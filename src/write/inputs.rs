@@ -12,7 +12,8 @@ use crate::clickhouse::Inspection;
 use crate::config::Config;
 use crate::delivery::Intent;
 use crate::kafka::MetadataClient;
-use crate::record::{Partition, is_position};
+use crate::position::FilePosition;
+use crate::record::Partition;
 
 #[derive(Clone)]
 pub struct Inputs {
@@ -47,7 +48,8 @@ impl Inputs {
             return;
         };
         let offsets: Vec<_> = letters.iter().map(|letter| letter.record.offset).collect();
-        let name = move |offset| is_position(offset).then(|| splits.name_exactly(offset));
+        let name =
+            move |offset| FilePosition::from_offset(offset).map(|at| splits.name_exactly(at));
         let names = spawn_blocking(|| Vec::from_iter(offsets.into_iter().map(name))).await;
         for (letter, name) in letters.iter_mut().zip(names.unwrap_or_default()) {
             if let Some(name) = name {

@@ -9,6 +9,7 @@
 //! The pipeline calls [`TableWriter`]. `weir redrive` has no Kafka client, so it calls the two parts
 //! that the writer prepares and sends with: [`Inspector`] and [`PreparedInsert`].
 
+mod contents;
 mod crash_check;
 mod ddl;
 mod inputs;
@@ -20,6 +21,7 @@ mod rebuild;
 mod truncate;
 mod writer;
 
+pub use contents::BatchContents;
 pub use ddl::Refusals;
 pub use insert::{InsertError, InsertOutcome, PreparedInsert};
 pub use inspector::{Inspector, Rejections, Target, Targets, tables_in_reach};

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::Report;
-use crate::backfill::Stored;
+use crate::backfill::ParsedCommit;
 use crate::commands::GroupOffsets;
 use crate::commands::output::counted;
 use crate::config::Config;
@@ -36,7 +36,7 @@ pub fn check(report: &mut Report, config: &Config, group_offsets: &GroupOffsets)
         counted(group_offsets.partitions.len(), "partition")
     ))?;
     for (partition, commit) in &group_offsets.commits {
-        match Stored::of(commit).metadata {
+        match ParsedCommit::of(commit).metadata {
             Metadata::Note(Note::Anchor(intent)) => report.warn(format!(
                 "batch {} of {} is in flight. weir finishes it, or blocks if it is in doubt",
                 intent.batch, partition.topic

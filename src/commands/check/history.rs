@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use tokio::runtime::Handle;
 
 use super::Report;
-use crate::backfill::{Basis, Content, Listed, Lister, PlanError};
+use crate::backfill::{Content, ListedFile, Lister, PlanError, SwitchBasis};
 use crate::commands::GroupOffsets;
 use crate::commands::output::counted;
 use crate::config::Config;
@@ -29,7 +29,7 @@ pub fn check(
         reading: &config.backfill_reading(topic, &Handle::current()),
         is_cancelled: &AtomicBool::new(false),
     };
-    let describe = || -> Result<Vec<Listed>, PlanError> {
+    let describe = || -> Result<Vec<ListedFile>, PlanError> {
         let lists = lister.list(&settings.entries)?;
         lister.describe(&settings.entries, &lists, settings.split_bytes, false)
     };
@@ -43,11 +43,14 @@ pub fn check(
         .iter()
         .zip(files.chunk_by(|one, next| one.entry == next.entry))
     {
-        let content = match files.iter().any(|it| it.shape.content == Content::Records) {
+        let content = match files
+            .iter()
+            .any(|it| it.line_format.content == Content::Records)
+        {
             true => "archived records",
             false => "plain rows",
         };
-        let offsets = if files.iter().any(|it| it.shape.has_offsets) {
+        let offsets = if files.iter().any(|it| it.line_format.has_offsets) {
             "with"
         } else {
             "without"
@@ -63,7 +66,7 @@ pub fn check(
         settings.time_field.as_ref(),
         group_offsets.map(|it| it.partitions.len()),
     );
-    match count.map(|count| Basis::of(&settings.switch_at, field, &files, count)) {
+    match count.map(|count| SwitchBasis::of(&settings.switch_at, field, &files, count)) {
         Some(Err(error)) => report.fail(error.to_string()),
         _ => Ok(()),
     }

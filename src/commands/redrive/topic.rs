@@ -19,7 +19,7 @@ use crate::commands::dead_letters::{
 use crate::commands::output::{counted, escape, say};
 use crate::config::Config;
 use crate::delivery::{Answer, Digest, Resolution, VERDICT_LIFE, Verdict};
-use crate::record::is_position;
+use crate::position::Position;
 use crate::write::{InsertError, InsertOutcome, Inspector, Lineage, PreparedInsert};
 
 const MAX_DEAD_LETTERS: usize = 10_000;
@@ -280,7 +280,9 @@ impl<'a> Redrive<'a> {
         }
         // The rows of backfill files do not tell their positions.
         let records: Vec<_> = letters.iter().map(StoredDeadLetter::position).collect();
-        let is_from_files = records.iter().any(|(_, offset)| is_position(*offset));
+        let is_from_files = records
+            .iter()
+            .any(|(_, offset)| Position::from_offset(*offset).is_in_files());
         let lineage = Lineage::of(&target.table).filter(|_| !is_from_files);
         let condition = lineage.map(|lineage| lineage.among_records(self.topic, &records));
         prepared.mark_as_resend(insert, *time_ms, condition);

@@ -13,12 +13,13 @@ pub use self::idle::idle;
 pub use self::running::health;
 use super::output::{counted, print, say, say_table};
 use super::{Exit, GroupOffsets};
-use crate::backfill::Stored;
+use crate::backfill::ParsedCommit;
 use crate::config::Config;
 use crate::delivery::{self, BatchId, Intent, Metadata, Note};
 use crate::kafka::MetadataClient;
 use crate::observe::{BlockedStatus, HistoryStatus, Phase, Status};
-use crate::record::{Partition, is_position};
+use crate::position::Position;
+use crate::record::Partition;
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -140,7 +141,7 @@ impl<'a> Report<'a> {
             group_offsets.beginnings[partition],
             group_offsets.ends[partition],
         );
-        let metadata = commit.map_or(Metadata::Empty, |it| Stored::of(it).metadata);
+        let metadata = commit.map_or(Metadata::Empty, |it| ParsedCommit::of(it).metadata);
         let (kind, batch, said) = match &metadata {
             Metadata::Empty => ("none", None, None),
             Metadata::Foreign => ("foreign", None, Some("committed by another tool".into())),
@@ -277,7 +278,7 @@ impl<'a> Report<'a> {
 
 fn describe(note: &Note) -> String {
     let in_flight = |start: i64, end: i64| {
-        if is_position(start) {
+        if Position::from_offset(start).is_in_files() {
             "lines of history files in flight".into()
         } else {
             format!("{start}-{} in flight", end.saturating_sub(1))

@@ -15,7 +15,7 @@ use self::stored::Stored;
 use self::targets::Targets;
 use super::output::say;
 use super::{Exit, GroupOffsets};
-use crate::backfill::Stored as Commit;
+use crate::backfill::ParsedCommit;
 use crate::clickhouse::Client;
 use crate::config::{AuditStart, BadSetting, Config};
 use crate::delivery::Metadata;
@@ -155,7 +155,7 @@ impl Audit<'_> {
                 ));
                 continue;
             };
-            if let Metadata::Unreadable(why) = Commit::of(commit).metadata {
+            if let Metadata::Unreadable(why) = ParsedCommit::of(commit).metadata {
                 bail!("the commit metadata of {partition} {why}");
             }
             let (committed, end) = (commit.offset, self.group_offsets.ends[partition]);

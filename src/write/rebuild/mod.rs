@@ -13,28 +13,24 @@ use super::inputs::Inputs;
 use super::lineage::evidence;
 use super::lookup::{LookupError, Lookups};
 use super::{Inspector, Lineage, PreparedInsert};
-use crate::batch::{Head, Sealed, TableRows};
+use crate::batch::{Sealed, TableRows};
 use crate::clickhouse::await_earlier_attempts;
 use crate::clickhouse::{Client, TargetError};
 use crate::config::Config;
 use crate::delivery::{Answer, Insert, Intent, Rebuilt, Resolution, Verdict};
 use crate::encode::Plan;
 use crate::error::{Diagnosis, StepError};
-use crate::record::{Partition, RecordId, is_position};
+use crate::record::{Partition, RecordId};
 use crate::schema::as_announced;
 use crate::sql::TableName;
+use crate::write::BatchContents;
 
 pub struct RebuiltBatch {
     /// What `delivery` judges the resend by.
     pub rebuilt: Rebuilt,
-    pub inserts: Vec<PreparedInsert>,
+    pub contents: BatchContents,
     /// What the lineage columns show, for each table that is in doubt.
     pub evidence: BTreeMap<TableName, String>,
-    /// These four are the counts and the heads of the batch as it was sealed again.
-    pub records: usize,
-    pub duplicates: usize,
-    pub bytes: usize,
-    pub heads: Vec<Head>,
 }
 
 pub struct Rebuild<'a> {
@@ -129,12 +125,11 @@ impl<'a> Rebuild<'a> {
                 records_gone,
                 seen,
             },
-            inserts,
+            contents: BatchContents {
+                inserts,
+                ..BatchContents::of(&sealed)
+            },
             evidence: shown,
-            records: sealed.records,
-            duplicates: sealed.duplicates,
-            bytes: sealed.bytes,
-            heads: sealed.heads,
         })
     }
 
@@ -194,7 +189,10 @@ impl<'a> Rebuild<'a> {
         await_earlier_attempts(self.clickhouse, &unsettled, intent.batch).await?;
 
         // The rows of backfill files do not tell their positions.
-        let is_from_files = intent.ranges.iter().any(|range| is_position(range.start));
+        let is_from_files = intent
+            .ranges
+            .iter()
+            .any(crate::delivery::Range::is_from_files);
         let known = (plans.iter()).map(|(table, it)| (table.clone(), Some(it.current.clone())));
         let targets = self.inspector.inspect_all(known.collect());
         let mut prepared = Vec::new();

@@ -16,7 +16,7 @@ use crate::kafka::Reader;
 use crate::process::dedup::Duplicates;
 use crate::process::route::Destination;
 use crate::process::{Evolver, Known, Outcome, Processor, Rejected, Rejection};
-use crate::record::{Partition, Record, RecordId, is_position};
+use crate::record::{Partition, Record, RecordId};
 use crate::sql::TableName;
 use crate::write::inputs::Inputs;
 
@@ -41,7 +41,7 @@ impl Reading {
                     it.start..it.end,
                 )
             };
-            let of_kafka = self.ranges.iter().filter(|it| !is_position(it.start));
+            let of_kafka = self.ranges.iter().filter(|it| !it.is_from_files());
             let ranges = of_kafka.map(offsets).collect();
             let duplicates = Duplicates::read(&self.inputs.config, &self.inputs.kafka, &ranges);
             let duplicates = Arc::new(duplicates.map_err(StepError::Reread)?);
@@ -192,14 +192,17 @@ impl Reading {
     ) -> Result<bool, StepError> {
         let config = &self.inputs.config;
         let (of_files, ranges): (Vec<_>, Vec<_>) =
-            (self.ranges.iter().cloned()).partition(|it| is_position(it.start));
+            (self.ranges.iter().cloned()).partition(|it| it.file_positions().is_some());
         for range in &of_files {
             let splits = self
                 .inputs
                 .splits
                 .get()
                 .context("its history load is not known");
-            let (splits, positions) = (splits.map_err(StepError::Reread)?, range.start..range.end);
+            let positions = range
+                .file_positions()
+                .expect("the ranges were just sorted by this");
+            let splits = splits.map_err(StepError::Reread)?;
             splits.read_range(range.partition, positions, |record| visitor(range, record))?;
         }
         if ranges.is_empty() {

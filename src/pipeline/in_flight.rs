@@ -1,0 +1,357 @@
+//! The batches in flight: their inserts, their leases, and the tasks that rebuild and send them.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::sync::watch;
+
+use crate::clickhouse::Lease;
+use crate::delivery::{
+    BatchId, BatchOutcome, BlockCause, Delivery, Event, InsertResult, Intent, Moment,
+};
+use crate::error::StepError;
+use crate::observe::{BatchTelemetry, Blocked, messages};
+use crate::sql::TableName;
+use crate::task::Task;
+use crate::write::{BatchContents, InsertError, InsertOutcome, PreparedInsert, RebuiltBatch};
+
+type RebuildResult = Result<RebuiltBatch, StepError>;
+type SendResult = Result<InsertOutcome, InsertError>;
+
+pub struct InFlight {
+    /// The start of the clock that leases are given in.
+    epoch: Instant,
+    batches: BTreeMap<BatchId, Batch>,
+    failures: BTreeMap<Arc<str>, TopicFailures>,
+    /// The records of the batch that was released last. The notice of its outcome comes next.
+    released_records: usize,
+    telemetry: BatchTelemetry,
+}
+
+/// Dropping it ends its lease and cancels its task.
+struct Batch {
+    topic: Arc<str>,
+    contents: BatchContents,
+    /// For a recovered batch, the insert that is to be sent next, as `WEIR_RESOLVE` names it.
+    next_insert: Option<String>,
+    lease: watch::Sender<Instant>,
+    step: Option<Step>,
+}
+
+enum Step {
+    Rebuilding(Task<RebuildResult>),
+    Sending(Task<SendResult>, Attempt),
+}
+
+struct Attempt {
+    table: TableName,
+    rows: u64,
+    started: Instant,
+}
+
+/// What the failed attempts at a topic's batches leave behind, until one of them is stored.
+#[derive(Default)]
+struct TopicFailures {
+    /// Why the last attempt failed, if that passes by itself.
+    retrying: Option<String>,
+    refusals_in_a_row: u32,
+    /// What the lineage columns showed of an insert in doubt.
+    evidence: BTreeMap<(BatchId, TableName), String>,
+}
+
+/// A rebuild or an insert that has ended.
+pub struct FinishedStep {
+    pub batch: BatchId,
+    /// What `Delivery` is to be told.
+    pub event: Event,
+    /// Why the batch's partitions are blocked, if the step needs an operator.
+    pub blocked: Option<Blocked>,
+}
+
+impl InFlight {
+    pub fn new(epoch: Instant, telemetry: BatchTelemetry) -> Self {
+        Self {
+            epoch,
+            batches: BTreeMap::new(),
+            failures: BTreeMap::new(),
+            released_records: 0,
+            telemetry,
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.batches.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.batches.values().map(|it| it.contents.bytes).sum()
+    }
+
+    pub fn retrying(&self) -> Option<&String> {
+        self.failures.values().find_map(|it| it.retrying.as_ref())
+    }
+
+    pub fn telemetry(&mut self) -> &mut BatchTelemetry {
+        &mut self.telemetry
+    }
+
+    pub fn close_lost_telemetry(&mut self, delivery: &Delivery) {
+        (self.telemetry).close_lost(delivery, |batch| self.batches.contains_key(batch));
+    }
+
+    pub fn retain_topics(&mut self, is_owned: impl Fn(&str) -> bool) {
+        self.failures.retain(|topic, _| is_owned(topic));
+    }
+
+    /// Ends every lease.
+    pub fn clear(&mut self) {
+        self.batches.clear();
+    }
+
+    /// Keeps a new batch, which is about to be offered.
+    pub fn add(&mut self, topic: &Arc<str>, intent: &Intent, contents: BatchContents) {
+        self.telemetry.offered(topic, intent, &contents);
+        self.insert(topic, intent.batch).contents = contents;
+    }
+
+    fn insert(&mut self, topic: &Arc<str>, id: BatchId) -> &mut Batch {
+        let batch = Batch {
+            topic: topic.clone(),
+            contents: BatchContents::default(),
+            next_insert: None,
+            lease: watch::Sender::new(self.epoch),
+            step: None,
+        };
+        self.batches.entry(id).insert_entry(batch).into_mut()
+    }
+
+    /// `spawn` runs the rebuild, and is told whether to gather evidence.
+    pub fn rebuild(
+        &mut self,
+        topic: &Arc<str>,
+        intent: &Intent,
+        spawn: impl FnOnce(bool) -> Task<RebuildResult>,
+    ) {
+        let id = intent.batch;
+        self.telemetry.rebuilding(topic, intent);
+        // Counting rows by their lineage scans the table, so it is done once.
+        let mut evidence = self
+            .failures
+            .get(topic)
+            .into_iter()
+            .flat_map(|it| it.evidence.keys());
+        let wants_evidence = evidence.all(|(batch, _)| *batch != id);
+        if wants_evidence {
+            tracing::info!("rebuilding batch {id} of {topic}, whose outcome is unknown");
+        }
+        let batch = self.insert(topic, id);
+        batch.next_insert = intent
+            .inserts
+            .iter()
+            .find(|it| !it.stored)
+            .map(|it| it.name(id));
+        batch.step = Some(Step::Rebuilding(spawn(wants_evidence)));
+    }
+
+    pub fn lease(&mut self, id: BatchId, until: Moment) {
+        if let Some(batch) = self.batches.get(&id) {
+            batch.lease.send_replace(self.epoch + until);
+        }
+    }
+
+    /// Starts the batch's insert into a table, which `WEIR_RESOLVE` knows as `name`. Gives `None`
+    /// if there is no such insert.
+    pub fn send(
+        &mut self,
+        id: BatchId,
+        table: TableName,
+        name: String,
+        spawn: impl FnOnce(PreparedInsert, Lease) -> Task<SendResult>,
+    ) -> Option<()> {
+        let batch = self.batches.get_mut(&id)?;
+        let insert = batch
+            .contents
+            .inserts
+            .iter()
+            .find(|it| *it.table() == table)?;
+        if let Some(next_insert) = &mut batch.next_insert {
+            *next_insert = name;
+        }
+        let attempt = Attempt {
+            table,
+            rows: insert.fingerprint().rows,
+            started: Instant::now(),
+        };
+        let task = spawn(insert.clone(), batch.lease.subscribe());
+        batch.step = Some(Step::Sending(task, attempt));
+        Some(())
+    }
+
+    pub fn release(&mut self, id: BatchId) {
+        self.released_records = self.batches.remove(&id).map_or(0, |it| it.contents.records);
+    }
+
+    /// Takes in one step that has ended.
+    pub fn poll(&mut self) -> Option<FinishedStep> {
+        for (&id, batch) in &mut self.batches {
+            if let Some(Step::Rebuilding(task)) = &mut batch.step
+                && let Some(result) = task.poll()
+            {
+                batch.step = None;
+                return Some(self.rebuilt(id, result));
+            }
+            if let Some(Step::Sending(task, _)) = &mut batch.step
+                && let Some(result) = task.poll()
+                && let Some(Step::Sending(_, attempt)) = batch.step.take()
+            {
+                return Some(self.sent(id, &attempt, result));
+            }
+        }
+        None
+    }
+
+    fn rebuilt(&mut self, id: BatchId, result: RebuildResult) -> FinishedStep {
+        let found = match result {
+            Ok(found) => found,
+            Err(error) => return self.failed(id, Event::Rebuilt(id, None), &error),
+        };
+        self.telemetry.rebuilt(id, &found.contents);
+        let evidence = found
+            .evidence
+            .into_iter()
+            .map(|(table, text)| ((id, table), text));
+        self.failures_of(id).evidence.extend(evidence);
+        (self.batches.entry(id)).and_modify(|batch| batch.contents = found.contents);
+        self.finished(id, Event::Rebuilt(id, Some(found.rebuilt)), None, false)
+    }
+
+    fn sent(&mut self, id: BatchId, attempt: &Attempt, result: SendResult) -> FinishedStep {
+        let event = |result| Event::Inserted(id, result);
+        match result {
+            Ok(outcome @ (InsertOutcome::Stored | InsertOutcome::Repaired)) => {
+                let (took, is_repaired) = (
+                    attempt.started.elapsed(),
+                    outcome == InsertOutcome::Repaired,
+                );
+                self.telemetry
+                    .inserted(id, &attempt.table, took, is_repaired);
+                self.finished(id, event(InsertResult::Stored), None, false)
+            }
+            Ok(InsertOutcome::Short(found)) => {
+                let blocked = messages::swallowed(&attempt.table, found, attempt.rows);
+                self.finished(id, event(InsertResult::Unknown), Some(blocked), true)
+            }
+            Err(error) if error.wrote_nothing => {
+                self.failed(id, event(InsertResult::NotWritten), &error.into())
+            }
+            Err(error) => self.failed(id, event(InsertResult::Unknown), &error.into()),
+        }
+    }
+
+    fn failed(&mut self, id: BatchId, event: Event, error: &StepError) -> FinishedStep {
+        let triage = error.triage();
+        self.telemetry.failed(id, triage.label);
+        let mut blocked = triage.disposition.into_block();
+        let topic = self.batches[&id].topic.clone();
+        let failures = self.failures_of(id);
+        if matches!(error, StepError::Insert { .. }) {
+            let one_more = failures.refusals_in_a_row.saturating_add(1);
+            failures.refusals_in_a_row = blocked.as_ref().map_or(0, |_| one_more);
+            // One refusal may only mean that the table changed a moment ago.
+            blocked.take_if(|_| failures.refusals_in_a_row == 1);
+        }
+        if blocked.is_none() {
+            tracing::warn!("{topic} waits, and weir keeps trying: {error}");
+            failures.retrying = Some(error.to_string());
+        }
+        self.finished(id, event, blocked, error.is_resolvable())
+    }
+
+    /// `is_resolvable` says that `WEIR_RESOLVE` can end the block, if the batch is a recovered one.
+    fn finished(
+        &mut self,
+        id: BatchId,
+        event: Event,
+        blocked: Option<Blocked>,
+        is_resolvable: bool,
+    ) -> FinishedStep {
+        let blocked = blocked.map(|blocked| {
+            self.failures_of(id).retrying = None;
+            match &self.batches[&id].next_insert {
+                Some(insert) if is_resolvable => messages::holding(insert, blocked),
+                _ => blocked,
+            }
+        });
+        FinishedStep {
+            batch: id,
+            event,
+            blocked,
+        }
+    }
+
+    fn failures_of(&mut self, id: BatchId) -> &mut TopicFailures {
+        self.failures
+            .entry(self.batches[&id].topic.clone())
+            .or_default()
+    }
+
+    /// Explains why `Delivery` has blocked a partition of the topic that ends at `end`.
+    pub fn explain_block(
+        &mut self,
+        topic: &Arc<str>,
+        cause: &BlockCause,
+        end: Option<i64>,
+    ) -> Blocked {
+        let failures = self.failures.entry(topic.clone()).or_default();
+        failures.retrying = None;
+        messages::held(cause, end, |id, table| {
+            failures.evidence.get(&(id, table.clone())).cloned()
+        })
+    }
+
+    /// Takes the outcome of the batch that was released last. If it is stored, gives how many of
+    /// its records were not dead letters.
+    pub fn settled(
+        &mut self,
+        topic: &Arc<str>,
+        intent: &Intent,
+        outcome: BatchOutcome,
+        is_recovered: bool,
+    ) -> Option<usize> {
+        let id = intent.batch;
+        if outcome != BatchOutcome::Done {
+            self.telemetry.withdrawn(id);
+            tracing::info!("batch {id} of {topic} is withdrawn, and its records are read again");
+            return None;
+        }
+        self.telemetry.stored(topic, intent, is_recovered);
+        for insert in &intent.inserts {
+            let (table, rows, partitions) =
+                (&insert.table, insert.fingerprint.rows, intent.ranges.len());
+            tracing::debug!(
+                "batch {id} stored {rows} rows in {table}, from {partitions} partitions"
+            );
+        }
+        let dead_letters = intent.ranges.iter().map(|it| it.dead_letters.len()).sum();
+        if let Some(insert) = intent.inserts.last().filter(|_| dead_letters > 0) {
+            tracing::warn!(
+                "set {dead_letters} records of {topic} aside in {}",
+                insert.table
+            );
+        }
+        if is_recovered {
+            tracing::info!("batch {id} of {topic} is finished");
+        }
+        if let Some(failures) = self.failures.get_mut(topic) {
+            failures.evidence.retain(|(batch, _), _| *batch != id);
+            if !intent.inserts.is_empty() {
+                (failures.retrying, failures.refusals_in_a_row) = (None, 0);
+            }
+        }
+        Some(self.released_records.saturating_sub(dead_letters))
+    }
+}

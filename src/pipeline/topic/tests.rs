@@ -1,0 +1,217 @@
+//! A topic between a reader and a writer that the tests play by hand.
+
+use super::schedule::WATCH_INTERVAL;
+use super::*;
+use crate::batch::Workers;
+use crate::delivery::TargetState;
+use crate::encode::testing::{plan, record, table};
+use crate::kafka::Item;
+use crate::pipeline::offsets::tests::{orders, snapshot};
+use crate::record::Record;
+use crate::write::Target;
+
+struct Scene {
+    topic: Topic,
+    blocks: Blocks,
+    now: Moment,
+}
+
+fn target(column_type: &str) -> Result<Target, TargetError> {
+    let plan = plan(table(&[("id", column_type)]));
+    Ok(Target {
+        table: plan.table().clone(),
+        plan,
+        state: TargetState {
+            stores: Vec::new(),
+            idempotent: false,
+            unrepeatable: None,
+            time: 0,
+        },
+        has_views: false,
+    })
+}
+
+fn shop_orders() -> TableName {
+    TableName::new("shop", "orders")
+}
+
+impl Scene {
+    /// Partition 0 is to be read from offset 0.
+    fn new(flags: &[&str]) -> Self {
+        let config = Config::from_flags(&[&["--table=shop.orders"], flags].concat());
+        let metrics = Arc::new(Metrics::new().unwrap());
+        let mut topic = Topic::new(
+            "orders".into(),
+            config.into(),
+            metrics,
+            &DedupMemory::new(0),
+        );
+        topic.read(0, 0, None);
+        Self {
+            topic,
+            blocks: Blocks::default(),
+            now: Moment::from_secs(1),
+        }
+    }
+
+    fn start_inspection(&mut self, sealed: Option<Sealed>, result: InspectionResult) {
+        self.now += Duration::from_millis(1);
+        let spawn = |_| Task::finished(result);
+        (self.topic).inspect(sealed, &OffsetsSnapshot::default(), self.now, spawn);
+    }
+
+    fn finish_inspection(&mut self) -> Option<InspectionOutcome> {
+        self.topic.poll_inspection(&mut self.blocks, self.now)
+    }
+
+    fn inspect(&mut self, target: &Result<Target, TargetError>) {
+        self.start_inspection(None, found(target));
+        self.finish_inspection().unwrap();
+    }
+
+    fn seeks(&mut self) -> Vec<Option<i64>> {
+        let seeks = self.topic.take_seeks(false, &mut self.blocks, self.now);
+        seeks.into_iter().map(|(_, offset)| offset).collect()
+    }
+
+    fn deliver<'a>(&mut self, item: impl Fn() -> Item<'a>) {
+        self.now += Duration::from_millis(1);
+        let (items, batcher) = ((0..1).map(|_| item()), self.topic.batcher_mut());
+        assert_eq!(
+            batcher.accept_with(&mut Workers::new(1), 0, items, self.now),
+            1
+        );
+    }
+
+    fn deliver_record(&mut self, value: &str) {
+        self.deliver(|| {
+            Item::Record(Record {
+                partition: 0,
+                offset: 0,
+                ..record(value)
+            })
+        });
+    }
+
+    fn reason(&self) -> Option<Reason> {
+        self.blocks.get(&orders(0)).map(|blocked| blocked.reason)
+    }
+}
+
+fn found(target: &Result<Target, TargetError>) -> InspectionResult {
+    Ok(Inspected {
+        targets: [(shop_orders(), target.clone())].into(),
+        refusals: Refusals::new(),
+        prepared: None,
+    })
+}
+
+#[test]
+fn nothing_is_read_until_an_inspection_succeeds() {
+    let mut scene = Scene::new(&[]);
+    assert!(scene.topic.needs_inspection(scene.now));
+    assert!(scene.seeks().iter().all(Option::is_none));
+
+    let new_retries = [0, 1].map(|_| {
+        scene.start_inspection(None, Err(ClickHouseError::Unreachable("no route".into())));
+        scene.finish_inspection().unwrap().new_retry.is_some()
+    });
+    assert_eq!(new_retries, [true, false]);
+    assert_eq!(scene.reason(), None, "an outage needs no operator");
+    let is_due_after = |ms| {
+        scene
+            .topic
+            .needs_inspection(scene.now + Duration::from_millis(ms))
+    };
+    assert_eq!([199, 200].map(is_due_after), [false, true]);
+
+    scene.inspect(&target("UInt8"));
+    assert_eq!(scene.seeks(), [Some(0)]);
+    assert_eq!(scene.topic.retrying(), None);
+}
+
+#[test]
+fn a_missing_table_blocks_the_topic_and_is_watched() {
+    let mut scene = Scene::new(&[]);
+    scene.inspect(&Err(TargetError::Missing(shop_orders())));
+    assert_eq!(scene.reason(), Some(Reason::MissingTable));
+    assert!(!scene.topic.needs_inspection(scene.now));
+    assert!(scene.topic.needs_inspection(scene.now + WATCH_INTERVAL));
+
+    scene.inspect(&target("UInt8"));
+    assert_eq!(scene.reason(), None);
+    assert!(!scene.topic.needs_inspection(scene.now + WATCH_INTERVAL));
+}
+
+#[test]
+fn a_record_is_bad_only_by_an_inspection_that_began_after_it_was_read() {
+    let (mut scene, narrow) = (Scene::new(&[]), target("UInt8"));
+    scene.inspect(&narrow);
+    scene.seeks();
+    scene.start_inspection(None, found(&narrow));
+    scene.deliver_record(r#"{"id":300}"#);
+    scene.finish_inspection().unwrap();
+    assert_eq!(scene.reason(), None);
+
+    assert!(scene.topic.needs_inspection(scene.now));
+    scene.inspect(&narrow);
+    scene.seeks();
+    assert_eq!(scene.reason(), Some(Reason::BadRecord));
+
+    scene.inspect(&target("UInt16"));
+    assert_eq!(scene.seeks(), [Some(0)]);
+    assert_eq!(scene.reason(), None);
+}
+
+#[test]
+fn a_batch_that_cannot_be_prepared_blocks_until_its_table_changes() {
+    let (mut scene, unchanged) = (Scene::new(&[]), target("UInt8"));
+    scene.inspect(&unchanged);
+    scene.seeks();
+    scene.deliver_record(r#"{"id":1}"#);
+    let mut result = found(&unchanged).unwrap();
+    result.prepared = Some(Err(TargetError::unusable("the cause", "The hint")));
+    let sealed = scene.topic.seal();
+    scene.start_inspection(sealed, Ok(result));
+    assert!(scene.finish_inspection().unwrap().ready.is_none());
+
+    scene.inspect(&unchanged);
+    assert_eq!(scene.seeks(), [Some(0)], "its records are read again");
+    assert_eq!(scene.reason(), Some(Reason::UnusableTable));
+    scene.inspect(&target("UInt16"));
+    assert_eq!(scene.reason(), None);
+}
+
+#[test]
+fn a_waiting_batch_is_never_offered_once_its_partition_is_halted() {
+    let (mut scene, unchanged) = (Scene::new(&[]), target("UInt8"));
+    scene.inspect(&unchanged);
+    scene.seeks();
+    scene.deliver_record(r#"{"id":1}"#);
+    let sealed = scene.topic.seal();
+    scene.start_inspection(sealed, found(&unchanged));
+    scene.topic.halt(1);
+    assert_eq!(scene.topic.waiting_batch().unwrap().records, 1);
+
+    scene.topic.halt(0);
+    assert!(scene.topic.waiting_batch().is_none());
+    assert!(scene.finish_inspection().is_none());
+}
+
+#[test]
+fn a_gap_blocks_unless_it_is_accepted() {
+    let meet_gap = |flags| {
+        let mut scene = Scene::new(flags);
+        scene.inspect(&target("UInt8"));
+        scene.seeks();
+        scene.deliver(|| Item::OutOfRange);
+        let offsets = snapshot(50..90, 0, 2);
+        scene.topic.check_gaps(&offsets, &mut scene.blocks);
+        assert!(scene.topic.pass_gap(&offsets, |_| false).is_none());
+        let jump = scene.topic.pass_gap(&offsets, |_| true);
+        (scene.reason(), jump.map(|jump| jump.range))
+    };
+    assert_eq!(meet_gap(&[]), (Some(Reason::Gap), None));
+    let accepted = meet_gap(&["--accept-gap=orders/0/0"]);
+    assert_eq!(accepted, (None, Some(Range::new(0, 0, 50))));
+}
