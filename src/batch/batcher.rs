@@ -19,7 +19,7 @@ use crate::kafka::Item;
 use crate::position::Position;
 use crate::process::dedup::{DedupConfig, DedupMemory, Deduplicator};
 use crate::process::route::Route;
-use crate::process::{Evolver, Known, Outcome, Overlap, Processor, Rejected, Rejection};
+use crate::process::{Evolver, Outcome, Overlap, Processor, RecordContext, Rejected, Rejection};
 use crate::record::Record;
 use crate::sql::TableName;
 
@@ -360,13 +360,13 @@ impl Batcher {
 
     #[inline]
     fn add(&mut self, cursor: &mut Cursor, record: &Record, now: Moment) {
-        let known = Known {
+        let context = RecordContext {
             is_skipped: self.policy.skips(record.partition, record.offset),
             violation: self.violations.get(&(record.partition, record.offset)),
-            ..Known::default()
+            ..RecordContext::default()
         };
         let before = cursor.slice().size();
-        match cursor.add(&mut self.processor, record, known) {
+        match cursor.add(&mut self.processor, record, context) {
             Outcome::Rows(_) | Outcome::Duplicate => {}
             Outcome::Passed(kind) => *self.passed.entry(kind).or_default() += 1,
             other => self.handle_obstacle(other, cursor, record, now),

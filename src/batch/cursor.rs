@@ -7,7 +7,7 @@ use super::{Slice, Waiter};
 use crate::delivery::{Moment, Range};
 use crate::kafka::{BEGINNING, Item};
 use crate::process::dedup::Deduplicator;
-use crate::process::{Known, Outcome, Processor, Rejection};
+use crate::process::{Outcome, Processor, RecordContext, Rejection};
 use crate::record::Record;
 use crate::sql::TableName;
 
@@ -177,12 +177,17 @@ impl Cursor {
 
     /// Like [`Slice::add`], with the partition's deduplicator.
     #[inline]
-    pub fn add(&mut self, processor: &mut Processor, record: &Record, known: Known) -> Outcome {
-        let known = Known {
+    pub fn add(
+        &mut self,
+        processor: &mut Processor,
+        record: &Record,
+        context: RecordContext,
+    ) -> Outcome {
+        let context = RecordContext {
             deduplicator: self.deduplicator.as_deref_mut(),
-            ..known
+            ..context
         };
-        self.slice.add(processor, record, known)
+        self.slice.add(processor, record, context)
     }
 
     /// Notes the time, if the slice has just stopped being empty.

@@ -1,4 +1,4 @@
-//! Rows of the table in sql/dead_letters.sql.
+//! Encodes dead letters as rows of the table in sql/dead_letters.sql.
 
 use bytes::Bytes;
 
@@ -32,7 +32,8 @@ impl DeadLetter {
         }
     }
 
-    /// With what a line of a file needs to give the same rows later, unless it never can.
+    /// Adds the header that a line of a file needs to give the same rows later, unless it never
+    /// can.
     fn stored_headers(&self) -> Vec<Header> {
         let own = self
             .record
@@ -45,7 +46,7 @@ impl DeadLetter {
         self.record.headers.iter().cloned().chain(own).collect()
     }
 
-    /// For one that was read from the table: takes back what `stored_headers` has added.
+    /// Takes the header that `stored_headers` added off a dead letter that was read from the table.
     pub fn restored(mut self) -> Self {
         if !Position::from_offset(self.record.offset).is_in_files() {
             return self;
@@ -74,7 +75,7 @@ pub fn dead_letter_statement(table: &TableName) -> String {
     format!("INSERT INTO {} ({COLUMNS}) FORMAT Native", table.quoted())
 }
 
-/// One Native block. `names` are the topic and the group.
+/// Encodes the dead letters as one Native block.
 pub fn dead_letter_block(
     letters: &[DeadLetter],
     [topic, group]: [&str; 2],

@@ -17,14 +17,14 @@ use crate::sql::TableName;
 pub struct Sealed {
     pub ranges: Vec<Range>,
     pub records: usize,
-    /// Those of them that were dropped as resent.
+    /// How many of the records were dropped as duplicates.
     pub duplicates: usize,
     pub bytes: usize,
     /// Each table that a record was encoded for, even if that gave no row.
     pub tables: BTreeMap<TableName, TableRows>,
-    /// One for each range.
+    /// There is one head for each range.
     pub heads: Vec<Head>,
-    /// `None` unless a batcher has sealed it.
+    /// This is `None` for a batch that no batcher has sealed, such as a rebuilt one.
     pub sealing: Option<Sealing>,
     pub letters: Vec<DeadLetter>,
 }
@@ -49,7 +49,7 @@ pub enum SealReason {
 }
 
 impl SealReason {
-    /// A metric's label.
+    /// Its label in the metrics.
     pub fn name(self) -> &'static str {
         match self {
             Self::Rows => "rows",
@@ -66,9 +66,9 @@ impl SealReason {
 /// What a batch has for one table, while that can still be changed.
 pub struct TableRows {
     pub plan: Arc<Plan>,
-    /// By partition.
+    /// These are in partition order.
     pub shares: Vec<Share>,
-    /// For the fingerprint, if old rows were looked up.
+    /// A digest of the old rows, if a lookup was made. It is part of the fingerprint.
     pub old_rows: Option<Digest>,
 }
 
@@ -79,7 +79,7 @@ pub struct TableBlock {
     old_rows: Option<Digest>,
     /// Per partition, the record of each of its rows.
     row_offsets: Vec<(i32, Vec<i64>)>,
-    /// One for each partition.
+    /// There is one tally for each partition.
     pub tallies: Vec<Tally>,
 }
 

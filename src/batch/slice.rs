@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{DeadLetter, Sealed, TableRows};
 use crate::delivery::{Metadata, Range};
 use crate::encode::{Plan, Rows};
-use crate::process::{Known, Outcome, Processor};
+use crate::process::{Outcome, Processor, RecordContext};
 use crate::record::Record;
 use crate::sql::TableName;
 
@@ -107,10 +107,15 @@ impl Slice {
     /// Processes the record. The slice goes past it if it gives rows, is passed or is a duplicate.
     /// Any other outcome is for the caller to deal with.
     #[inline]
-    pub fn add(&mut self, processor: &mut Processor, record: &Record, known: Known) -> Outcome {
+    pub fn add(
+        &mut self,
+        processor: &mut Processor,
+        record: &Record,
+        context: RecordContext,
+    ) -> Outcome {
         let mut reached = None;
         let (slice, noted) = (&mut *self, &mut reached);
-        let outcome = processor.process(record, known, move |plan| {
+        let outcome = processor.process(record, context, move |plan| {
             let index = slice.share_of(plan);
             let share = &mut slice.shares[index].1;
             *noted = Some((index, share.bytes()));

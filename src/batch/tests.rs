@@ -198,11 +198,11 @@ fn story(seed: u64, workers: &mut Workers) -> String {
     let (mut rest, table) = (&messages[..], TableName::new("d", "t"));
     while !rest.is_empty() {
         let run = &rest[..rng.usize(1..300).min(rest.len())];
-        let items = run
-            .iter()
-            .map(|(offset, is_end, value, headers)| match is_end {
-                true => Item::End(*offset),
-                false => Item::Record(Record {
+        let items = run.iter().map(|(offset, is_end, value, headers)| {
+            if *is_end {
+                Item::End(*offset)
+            } else {
+                Item::Record(Record {
                     topic: "shop.a",
                     partition: 0,
                     offset: *offset,
@@ -211,8 +211,9 @@ fn story(seed: u64, workers: &mut Workers) -> String {
                     value: value.as_deref().map(str::as_bytes),
                     headers,
                     file_origin: None,
-                }),
-            });
+                })
+            }
+        });
         let now = Duration::from_secs((messages.len() - rest.len()) as u64);
         let taken = batcher.accept_with(workers, 0, items, now);
         rest = &rest[taken..];

@@ -12,7 +12,7 @@ use std::thread;
 
 use crate::encode::{Encoder, Plan, Rows, UnknownFieldLog};
 use crate::format::Passed;
-use crate::process::{Known, Outcome, Overlap, Processor};
+use crate::process::{Outcome, Overlap, Processor, RecordContext};
 use crate::record::{FileOrigin, Header, HeaderVisitor, Headers, Record};
 
 /// With fewer bytes of records, starting a thread takes much of the time that it saves.
@@ -188,7 +188,7 @@ fn encode_chunk<'a>(
     let (mut rows, mut passed) = (None::<Rows>, BTreeMap::new());
     let encode = |record| {
         let slot = &mut rows;
-        let outcome = processor.process(&record, Known::default(), move |plan| {
+        let outcome = processor.process(&record, RecordContext::default(), move |plan| {
             Option::get_or_insert_with(slot, || Rows::new(plan))
         });
         match outcome {

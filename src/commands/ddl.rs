@@ -13,16 +13,16 @@ use crate::kafka::{MetadataClient, Reader};
 use crate::process::Processor;
 use crate::process::route::Destination;
 use crate::record::{Partition, Record};
-use crate::schema::{CreateTable, Settings, Shape};
+use crate::schema::{CreateTable, RowShape, Settings};
 use crate::sql::TableName;
 
-/// Of each table, from each end of each topic.
+/// Each table is designed from this many records at each end of each topic.
 const RECORDS: usize = 500;
-/// Read from each end of a topic whose records choose their tables.
+/// This many offsets are read at each end of a topic whose records choose their tables.
 const SEARCHED_OFFSETS: usize = 50_000;
 
 struct Sample {
-    shape: Shape,
+    shape: RowShape,
     settings: Settings,
     records: usize,
 }
@@ -89,13 +89,14 @@ pub fn ddl(config: &Config) -> Result<Exit> {
     for fault in &faults {
         tracing::error!("{fault}");
     }
-    Ok(match faults.is_empty() {
-        true => Exit::Success,
-        false => Exit::Failure,
+    Ok(if faults.is_empty() {
+        Exit::Success
+    } else {
+        Exit::Failure
     })
 }
 
-/// The oldest records and the newest, since a table must hold both.
+/// Chooses the oldest records and the newest, because a table must hold both.
 fn both_ends(
     group_offsets: &GroupOffsets,
     partitions: &[Partition],
@@ -120,7 +121,7 @@ struct Sampling<'a> {
     settings: Settings,
     samples: &'a mut BTreeMap<TableName, Sample>,
     taken: BTreeMap<TableName, usize>,
-    /// The first.
+    /// The first record that gives no table, with the reason.
     fault: Option<String>,
 }
 
@@ -149,7 +150,7 @@ impl Sampling<'_> {
         if *taken < RECORDS {
             *taken += 1;
             let sample = self.samples.entry(table.clone()).or_insert_with(|| Sample {
-                shape: Shape::default(),
+                shape: RowShape::default(),
                 settings: self.settings.clone(),
                 records: 0,
             });

@@ -1,4 +1,4 @@
-//! Tells a format from a record alone.
+//! Guesses a record's format, to explain a wrong `WEIR_FORMAT`.
 
 use jiter::Peek;
 use memchr::memmem;

@@ -1,3 +1,5 @@
+//! Why a record cannot be decoded.
+
 use jiter::JiterError;
 
 use super::MAX_RECORD_BYTES;

@@ -103,7 +103,7 @@ impl FromStr for TimeField {
     }
 }
 
-/// As a setting spells it.
+/// Spells it as a setting does.
 impl fmt::Display for TimeField {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&Vec::from_iter(self.0.iter().map(Path::to_string)).join(","))

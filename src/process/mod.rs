@@ -20,4 +20,4 @@ mod tests;
 pub use evolver::Evolver;
 pub use outcome::{Outcome, Rejected, Rejection};
 pub use overlap::Overlap;
-pub use processor::{Known, Processor};
+pub use processor::{Processor, RecordContext};

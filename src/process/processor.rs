@@ -28,7 +28,7 @@ struct Steps {
 
 /// What the caller knows of a record that the record itself does not say.
 #[derive(Default)]
-pub struct Known<'a> {
+pub struct RecordContext<'a> {
     /// The partition's deduplicator, for a caller that reads every record in order.
     pub deduplicator: Option<&'a mut Deduplicator>,
     /// An earlier reading has found it to be a duplicate.
@@ -111,10 +111,10 @@ impl Processor {
     pub fn process<'r>(
         &mut self,
         record: &Record,
-        known: Known,
+        context: RecordContext,
         rows_for: impl FnOnce(&Arc<Plan>) -> &'r mut Rows,
     ) -> Outcome {
-        let outcome = (self.steps).run(&self.decoder.decode(record), known, rows_for);
+        let outcome = (self.steps).run(&self.decoder.decode(record), context, rows_for);
         self.decoder.release(record);
         outcome
     }
@@ -167,16 +167,16 @@ impl Steps {
     fn run<'r>(
         &mut self,
         decoded: &Decoded,
-        mut known: Known,
+        mut context: RecordContext,
         rows_for: impl FnOnce(&Arc<Plan>) -> &'r mut Rows,
     ) -> Outcome {
         // The deduplicator comes first, because it must see every record.
-        let verdict = match &mut known.deduplicator {
+        let verdict = match &mut context.deduplicator {
             Some(deduplicator) => match deduplicator.judge(decoded, &mut self.identifier) {
                 Ok(verdict) => verdict,
                 Err(NoRoom) => return Outcome::NeedsMemory,
             },
-            None if known.is_duplicate => DedupVerdict::Duplicate,
+            None if context.is_duplicate => DedupVerdict::Duplicate,
             None => DedupVerdict::Keep,
         };
         if self.is_backfilled(decoded) {
@@ -187,7 +187,7 @@ impl Steps {
         }
         let index = match self.tables.find(decoded) {
             Ok(Destination::Known(index)) => index,
-            other if known.is_skipped => {
+            other if context.is_skipped => {
                 return Outcome::Rejected(self.explain(decoded, other).into());
             }
             Ok(Destination::New(table)) => return self.without_plan(decoded, table),
@@ -196,12 +196,12 @@ impl Steps {
         };
         let encoder = self.tables.encoder(index);
         let rows = rows_for(encoder.plan());
-        let rejection = if let Some(violation) = known.violation {
+        let rejection = if let Some(violation) = context.violation {
             violation.clone()
-        } else if known.is_skipped {
+        } else if context.is_skipped {
             dry_run(encoder, decoded).unwrap_or(Rejection::Skipped)
         } else if verdict == DedupVerdict::NoIdentity
-            && let Some(deduplicator) = known.deduplicator
+            && let Some(deduplicator) = context.deduplicator
         {
             without_identity(encoder, decoded, deduplicator)
         } else {

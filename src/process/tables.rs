@@ -76,7 +76,7 @@ impl Tables {
     }
 
     /// Counts a table that has no plan against the cap, if there is one.
-    pub fn admit(&self, table: &TableName) -> Result<(), BadRoute> {
+    pub(super) fn admit(&self, table: &TableName) -> Result<(), BadRoute> {
         match &self.router {
             Some(router) if self.is_capped => router.route().admit(table),
             _ => Ok(()),

@@ -64,13 +64,13 @@ impl Steps {
             offset: self.offset,
             ..record_of(message)
         };
-        let known = Known {
+        let context = RecordContext {
             deduplicator: Some(&mut self.deduplicator),
-            ..Known::default()
+            ..RecordContext::default()
         };
         let (processor, slot, mut outcome) = (&mut self.processor, &mut self.rows, None);
         let reads = count_reads(record.value.unwrap(), || {
-            outcome = Some(processor.process(&record, known, move |plan| {
+            outcome = Some(processor.process(&record, context, move |plan| {
                 Option::get_or_insert_with(slot, || Rows::new(plan))
             }));
         });

@@ -1,16 +1,17 @@
-//! What a table needs before it can hold a record whole. A function of the two alone.
+//! Works out what a table needs before it can hold all of a record. Only those two decide that.
 
 use std::sync::Arc;
 
-use super::cells::{Cells, is_mongodb};
-use super::column::{column_for, plain_column, with_lasting_default};
-use super::loss::{NULL, loss};
-use super::names::{Place, Places, unusable};
-use super::shape::Field;
-use super::widening::{
-    against_silent_loss, in_place_of, is_scalar, join, ladder, nullable, with_labels, without_null,
+use super::ddl::column::{column_for, plain_column, with_lasting_default};
+use super::infer::fields::{FieldReader, is_mongodb};
+use super::infer::shape::Field;
+use super::names::{ColumnFinder, FieldMatch, unusable};
+use super::types::loss::{NULL, loss};
+use super::types::widening::{
+    against_silent_loss, in_place_of, is_scalar, join, nullable, wider_types, with_labels,
+    without_null,
 };
-use super::{Alteration, MAX_COLUMNS, Mismatch, Settings, Shape};
+use super::{Alteration, MAX_COLUMNS, Mismatch, RowShape, Settings};
 use crate::encode::{BadRecord, Encoded, Encoder, Options, Plan, Rows, UnknownFields};
 use crate::format::{Decoded, Format, ValueScratch};
 use crate::json::Json;
@@ -19,23 +20,23 @@ use crate::sql::{Column, ColumnType, DefaultKind, Table, TableName, definition, 
 /// A table and one record that it may not hold.
 pub struct Evolution<'a, 'd> {
     table: &'a Arc<Table>,
-    places: &'a Places,
+    finder: &'a ColumnFinder,
     settings: &'a Settings,
     decoded: &'a Decoded<'d>,
-    shape: Shape,
+    shape: RowShape,
 }
 
 impl<'a, 'd> Evolution<'a, 'd> {
     pub fn new(
         table: &'a Arc<Table>,
-        places: &'a Places,
+        finder: &'a ColumnFinder,
         settings: &'a Settings,
         decoded: &'a Decoded<'d>,
     ) -> Self {
-        let shape = Shape::of(decoded, &table.name, &settings.options);
+        let shape = RowShape::of(decoded, &table.name, &settings.options);
         Self {
             table,
-            places,
+            finder,
             settings,
             decoded,
             shape,
@@ -46,7 +47,7 @@ impl<'a, 'd> Evolution<'a, 'd> {
         self.shape.key.is_some()
     }
 
-    /// For what the encoder would take without an error. `None` if nothing is needed.
+    /// Finds what the encoder would drop or change without an error.
     pub fn before_encoding(&self) -> Option<Mismatch> {
         let alteration = match self.by_fields() {
             Ok(alteration) => alteration,
@@ -56,10 +57,10 @@ impl<'a, 'd> Evolution<'a, 'd> {
             return Some(automatic(alteration));
         }
         let (index, bad) = self.first_loss(self.table)?;
-        Some(self.cure(index, bad))
+        Some(self.widen(index, bad))
     }
 
-    /// For a record that the encoder has refused.
+    /// Finds the alteration or the hint for a record that the encoder has refused.
     pub fn after_refusal(&self, bad: Box<BadRecord>) -> Mismatch {
         if !bad.may_be_about_columns() {
             return Mismatch::Bad(bad);
@@ -69,10 +70,10 @@ impl<'a, 'd> Evolution<'a, 'd> {
         }
         let mut columns = self.table.columns.iter();
         match columns.position(|it| Some(&it.name) == bad.column.as_ref()) {
-            Some(index) => self.cure(index, bad),
+            Some(index) => self.widen(index, bad),
             // All its fields are null, and a row needs one column.
             None => match &self.shape.fields[..] {
-                [first, ..] if self.placed().next().is_none() && self.has_room(1) => {
+                [first, ..] if self.matched().next().is_none() && self.has_room(1) => {
                     let column = plain_column(&first.name, nullable(ColumnType::String));
                     match self.check_new_name(first) {
                         Ok(()) => automatic(self.alteration(vec![column], Vec::new())),
@@ -87,7 +88,7 @@ impl<'a, 'd> Evolution<'a, 'd> {
     /// Whether a column could change a value of this schema without an error, and cannot be widened.
     pub fn may_lose_values(&self) -> bool {
         use ColumnType::{Decimal, Float32, Float64, Integer, String};
-        self.placed().any(|(field, column)| {
+        self.matched().any(|(field, column)| {
             let (Some(source), Some(own)) = (self.declared_type(field), type_of(column)) else {
                 return false;
             };
@@ -105,18 +106,18 @@ impl<'a, 'd> Evolution<'a, 'd> {
         })
     }
 
-    fn place_of(&self, field: &Field) -> Place {
-        (self.places).find(&field.name, |name| self.shape.get(name).is_some())
+    fn match_of(&self, field: &Field) -> FieldMatch {
+        (self.finder).find(&field.name, |name| self.shape.get(name).is_some())
     }
 
-    fn placed(&self) -> impl Iterator<Item = (&Field, &Column)> {
-        (self.shape.fields.iter()).filter_map(|field| match self.place_of(field) {
-            Place::Column(index) => Some((field, &self.table.columns[index])),
+    fn matched(&self) -> impl Iterator<Item = (&Field, &Column)> {
+        (self.shape.fields.iter()).filter_map(|field| match self.match_of(field) {
+            FieldMatch::Column(index) => Some((field, &self.table.columns[index])),
             _ => None,
         })
     }
 
-    /// Nullable only if the schema says that it is optional.
+    /// The type is Nullable only if the schema says that the field is optional.
     fn declared_type(&self, field: &Field) -> Option<ColumnType> {
         let is_optional = field.declared.as_ref()?.is_optional == Some(true);
         let bare = field.bare_type(&self.table.name, &self.settings.options)?;
@@ -147,7 +148,7 @@ impl<'a, 'd> Evolution<'a, 'd> {
         let (name, options) = (&self.table.name, &self.settings.options);
         let mut added = Vec::new();
         let fields = self.shape.fields.iter();
-        for field in fields.filter(|it| self.place_of(it) == Place::Nowhere) {
+        for field in fields.filter(|it| self.match_of(it) == FieldMatch::NoColumn) {
             let Some(column) = column_for(field, name, options) else {
                 continue;
             };
@@ -157,7 +158,7 @@ impl<'a, 'd> Evolution<'a, 'd> {
                 return Err(over_the_limit(name, field));
             }
         }
-        let widened = self.placed().filter_map(|(field, column)| {
+        let widened = self.matched().filter_map(|(field, column)| {
             let own = type_of(column).filter(|_| self.can_change(column))?;
             let wider = against_silent_loss(&own, &self.declared_type(field)?);
             (wider != own).then(|| retyped(column, &wider))
@@ -169,30 +170,31 @@ impl<'a, 'd> Evolution<'a, 'd> {
     fn first_loss(&self, table: &Table) -> Option<(usize, Box<BadRecord>)> {
         let options = &self.settings.options;
         let (mut found, mut scratch) = (None, ValueScratch::default());
-        let cells = Cells::new(&table.name, options);
-        let visited = cells.visit(self.decoded, &mut |cell| {
-            let field = self.shape.get(cell.name);
+        let reader = FieldReader::new(&table.name, options);
+        let visited = reader.visit(self.decoded, &mut |value| {
+            let field = self.shape.get(value.name);
             // Plain JSON is written for its table, whose types say how to read it.
             let has_type = is_mongodb(options.format) || field.is_some_and(|it| it.declared.is_some());
-            if let (None, true, Some(Place::Column(index))) =
-                (&found, cell.is_new && has_type, field.map(|it| self.place_of(it)))
+            if let (None, true, Some(FieldMatch::Column(index))) =
+                (&found, value.is_new && has_type, field.map(|it| self.match_of(it)))
                 && let column = &table.columns[index]
                 && options.changelog.encoding_of(&table.name, &column.name).is_none()
-                && let Some(why) = type_of(column).and_then(|it| loss(&it, cell.encoding, cell.json, &mut scratch))
-                // Such a schema does not say where NULL can come, so no record's is judged.
+                && let Some(why) = type_of(column).and_then(|it| loss(&it, value.encoding, value.json, &mut scratch))
+                // Canal's schema does not say which columns can be NULL, so its NULLs are not
+                // judged.
                 && (why != NULL || options.format != Format::Canal)
             {
-                let bad = BadRecord::of_loss(&table.name, column, cell.json.raw(), why);
+                let bad = BadRecord::of_loss(&table.name, column, value.json.raw(), why);
                 found = Some((index, bad));
             }
         });
         visited.ok().and(found)
     }
 
-    /// The least change to one column with which the record passes it.
-    fn cure(&self, index: usize, bad: Box<BadRecord>) -> Mismatch {
+    /// Finds the smallest change to one column that lets the record's value in.
+    fn widen(&self, index: usize, bad: Box<BadRecord>) -> Mismatch {
         let (column, options) = (&self.table.columns[index], &self.settings.options);
-        let field = self.placed().find(|(_, it)| it.name == column.name);
+        let field = self.matched().find(|(_, it)| it.name == column.name);
         let (Some((field, _)), Some(own)) = (field, type_of(column)) else {
             return Mismatch::Bad(bad);
         };
@@ -206,7 +208,7 @@ impl<'a, 'd> Evolution<'a, 'd> {
             (Some(stated), Some(source)) => {
                 Vec::from_iter(join(&own, source).or_else(|| with_labels(&own, &stated.labels)))
             }
-            _ => ladder(&own),
+            _ => wider_types(&own),
         };
         if is_mongodb(options.format) && is_scalar(without_null(&own)) {
             // In a collection, a field of mixed types is usual and no mistake.
@@ -244,7 +246,7 @@ impl<'a, 'd> Evolution<'a, 'd> {
             return false;
         }
         let name = table.columns[index].name.clone();
-        let outcome = trial(table, &self.settings.options, self.decoded);
+        let outcome = try_encode(table, &self.settings.options, self.decoded);
         outcome.is_some_and(|it| it.err().is_none_or(|bad| bad.column != Some(name)))
     }
 
@@ -285,7 +287,7 @@ fn is_time(column_type: &ColumnType) -> bool {
     )
 }
 
-/// `None` for a column that no field fills.
+/// Gives `None` for a column that no field fills.
 pub fn type_of(column: &Column) -> Option<ColumnType> {
     let is_computed = matches!(
         column.default_kind,
@@ -299,14 +301,15 @@ fn retyped(column: &Column, wider: &ColumnType) -> Column {
         without_null(wider),
         ColumnType::String | ColumnType::FixedString(_)
     );
-    match is_text && column.type_name.starts_with("LowCardinality") {
-        true => plain_column(&column.name, format!("LowCardinality({wider})")),
-        false => plain_column(&column.name, wider),
+    if is_text && column.type_name.starts_with("LowCardinality") {
+        plain_column(&column.name, format!("LowCardinality({wider})"))
+    } else {
+        plain_column(&column.name, wider)
     }
 }
 
-/// How the record fares in a table that exists on no server. `None` if the table is unusable.
-pub fn trial(
+/// Encodes the record for a table that exists on no server. Gives `None` if the table is unusable.
+pub fn try_encode(
     table: Table,
     options: &Options,
     decoded: &Decoded,
@@ -325,9 +328,9 @@ pub fn unusable_name(
             "WEIR_COLUMN_MAP fills a column {:?} of {table} from elsewhere, so the field of that name would be lost",
             field.name
         );
-        let cure =
+        let hint =
             "Name the entry's table, as in table.column=path, or give its column another name";
-        return Some(BadRecord::of_setting(cause, cure, &field.name));
+        return Some(BadRecord::of_setting(cause, hint, &field.name));
     }
     let why = unusable(&field.name, options.format != Format::Json)?;
     Some(nameless(table, field, why, options))
@@ -336,17 +339,17 @@ pub fn unusable_name(
 fn nameless(table: &TableName, field: &Field, why: &str, options: &Options) -> Box<BadRecord> {
     let name = crate::encode::excerpt(field.name.as_bytes());
     let cause = format!("field \"{name}\" cannot have a column in {table}: {why}");
-    let mut cure = format!("Give it another name, as with WEIR_COLUMN_MAP=source{name}={name}");
+    let mut hint = format!("Give it another name, as with WEIR_COLUMN_MAP=source{name}={name}");
     if options.unknown_fields == UnknownFields::Add {
-        cure += ", or create the table yourself and drop the field with WEIR_UNKNOWN_FIELDS=ignore";
+        hint += ", or create the table yourself and drop the field with WEIR_UNKNOWN_FIELDS=ignore";
     }
-    BadRecord::of_setting(cause, &cure, &field.name)
+    BadRecord::of_setting(cause, &hint, &field.name)
 }
 
 pub fn over_the_limit(table: &TableName, field: &Field) -> Box<BadRecord> {
     let name = crate::encode::excerpt(field.name.as_bytes());
     let cause =
         format!("with field \"{name}\", {table} would have more than {MAX_COLUMNS} columns");
-    let cure = "Make the columns yourself, or drop such fields with WEIR_UNKNOWN_FIELDS=ignore";
-    BadRecord::of_setting(cause, cure, &field.name)
+    let hint = "Make the columns yourself, or drop such fields with WEIR_UNKNOWN_FIELDS=ignore";
+    BadRecord::of_setting(cause, hint, &field.name)
 }

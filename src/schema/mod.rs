@@ -1,41 +1,35 @@
-//! From records to the tables that hold them. No IO and no clock.
+//! Works out the table that records need. It does no IO and reads no clock.
 //!
 //! ```text
-//! Record ──► Shape ──► Blueprint ──► CREATE TABLE
-//!              └─────► Alteration ──► ALTER TABLE, or a bad record that names its cure
+//! Decoded ──► RowShape ──► CreateTable ──► CREATE TABLE
+//!                 └──────► Alteration ──► ALTER TABLE, or a bad record with a hint
 //! ```
 //!
 //! A type comes from a schema (`declared`) or else from a value (`sampled`). A [`Watcher`] decides
 //! which records are worth that work.
 
-mod alteration;
-mod cells;
-mod column;
-mod create_table;
-mod declared;
+mod ddl;
 mod evolution;
-mod live_view;
-mod loss;
+mod infer;
 mod names;
-mod sampled;
-mod shape;
 #[cfg(test)]
 mod tests;
+mod types;
 mod watcher;
-mod widening;
 
 use std::sync::Arc;
 
-pub use alteration::{Alteration, GUARD_PREFIX, as_announced};
-pub use create_table::CreateTable;
-pub use live_view::{FOR_TOPIC, LiveView, OWN_COMMENT, VIEW_COMMENT};
-pub use shape::Shape;
+pub use ddl::alteration::{Alteration, GUARD_PREFIX, as_announced};
+pub use ddl::create_table::CreateTable;
+pub use ddl::live_view::{FOR_TOPIC, LiveView, OWN_COMMENT, VIEW_COMMENT};
+pub use infer::shape::RowShape;
 pub use watcher::Watcher;
 
 use crate::encode::{BadRecord, Options};
 use crate::sql::quote_name;
 
-/// A table gets no column beyond this many. Keys that are data, such as ids, would never end.
+/// A table gets at most this many columns, or field names that are data, such as ids, would add
+/// them for ever.
 pub const MAX_COLUMNS: usize = 1000;
 
 #[derive(Clone, Debug)]
@@ -53,12 +47,12 @@ pub struct Settings {
 /// What must happen before a record can be stored.
 #[derive(Clone, Debug)]
 pub enum Mismatch {
-    /// weir runs it by itself.
+    /// weir can run this alteration by itself.
     Alter(Arc<Alteration>),
     Bad(Box<BadRecord>),
 }
 
-/// What follows the name in each statement.
+/// Gives the `ON CLUSTER` clause, or nothing.
 pub fn on_cluster(cluster: Option<&str>) -> String {
     cluster.map_or_else(String::new, |it| format!(" ON CLUSTER {}", quote_name(it)))
 }

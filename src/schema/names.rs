@@ -23,37 +23,39 @@ pub fn unusable(name: &str, is_changelog: bool) -> Option<&'static str> {
 
 /// Where a field goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum FieldMatch {
     Column(usize),
-    /// Into the arrays of a Nested column.
+    /// The field fills the arrays of a Nested column.
     Nested,
-    Nowhere,
+    NoColumn,
 }
 
-/// The encoder's rules for matching, by name alone.
-pub struct Places {
-    exact: FxHashMap<String, Place>,
+/// Matches fields to columns by name, as the encoder does.
+pub struct ColumnFinder {
+    exact: FxHashMap<String, FieldMatch>,
     /// `None` where two columns differ only in letter case.
-    folded: FxHashMap<String, Option<(String, Place)>>,
+    folded: FxHashMap<String, Option<(String, FieldMatch)>>,
 }
 
-impl Places {
+impl ColumnFinder {
     pub fn new(table: &Table, is_changelog: bool) -> Self {
         let mut exact = FxHashMap::default();
         let columns = table.columns.iter().enumerate();
         for (index, column) in columns {
             if is_own_column(&column.name, is_changelog) {
-                exact.insert(column.name.clone(), Place::Nowhere);
+                exact.insert(column.name.clone(), FieldMatch::NoColumn);
                 continue;
             }
-            exact.insert(column.name.clone(), Place::Column(index));
+            exact.insert(column.name.clone(), FieldMatch::Column(index));
             let group = column.name.split_once('.').map(|(group, _)| group);
             if let Some(group) = group.filter(|_| column.type_name.starts_with("Array(")) {
-                exact.entry(group.to_owned()).or_insert(Place::Nested);
+                exact.entry(group.to_owned()).or_insert(FieldMatch::Nested);
             }
             if let Some(members) = column.type_name.strip_prefix("Nested") {
                 let members = definition::names_in(members).into_iter();
-                exact.extend(members.map(|it| (format!("{}.{it}", column.name), Place::Nested)));
+                exact.extend(
+                    members.map(|it| (format!("{}.{it}", column.name), FieldMatch::Nested)),
+                );
             }
         }
         let mut folded = FxHashMap::default();
@@ -67,11 +69,11 @@ impl Places {
     }
 
     /// `has_field` tells whether the same row has a field of exactly that name.
-    pub fn find(&self, name: &str, has_field: impl FnOnce(&str) -> bool) -> Place {
+    pub fn find(&self, name: &str, has_field: impl FnOnce(&str) -> bool) -> FieldMatch {
         let similar = || {
             let (column, place) = self.folded.get(&name.to_lowercase())?.as_ref()?;
             (!has_field(column)).then_some(place)
         };
-        *(self.exact.get(name).or_else(similar)).unwrap_or(&Place::Nowhere)
+        *(self.exact.get(name).or_else(similar)).unwrap_or(&FieldMatch::NoColumn)
     }
 }

@@ -5,35 +5,35 @@ use std::sync::{Arc, LazyLock};
 use memchr::memmem::{self, Finder};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::cells::{Cells, is_mongodb};
-use super::declared::schema_of;
 use super::evolution::{Evolution, type_of};
-use super::loss::loss;
-use super::names::{Place, Places};
+use super::infer::declared::schema_of;
+use super::infer::fields::{FieldReader, is_mongodb};
+use super::names::{ColumnFinder, FieldMatch};
+use super::types::loss::loss;
 use super::{Mismatch, Settings};
 use crate::encode::{BadRecord, Encoded, Encoder, Rows, is_own_column};
 use crate::format::{Decoded, Format, LARGE_RECORD_BYTES, ValueScratch};
 use crate::sql::{ColumnType, Table};
 
-/// Partitions may be on both sides of a few migrations. Beyond this, the oldest is judged again.
+/// Partitions may be a few migrations apart, so a watcher remembers this many schemas.
 const MAX_SCHEMAS: usize = 8;
 
 const MAX_OWN_NAME: usize = 20;
 
-/// Belongs to one version of one table.
+/// Watches the records for one version of one table.
 pub struct Watcher {
     table: Arc<Table>,
     settings: Arc<Settings>,
-    places: Places,
-    cells: Cells,
+    finder: ColumnFinder,
+    reader: FieldReader,
     types: Vec<Option<ColumnType>>,
-    /// Those that need no change to the table, newest last.
+    /// The schemas that need no change to the table, newest last.
     schemas: Vec<KnownSchema>,
 }
 
 struct KnownSchema {
     digest: u128,
-    /// Where it stood in its record.
+    /// Where the schema's text started in its record.
     start: usize,
     length: usize,
     may_lose_values: bool,
@@ -54,9 +54,9 @@ impl Watcher {
             .iter()
             .map(|it| type_of(it).filter(|_| !stated(&it.name)));
         Self {
-            places: Places::new(&table, settings.options.format != Format::Json),
+            finder: ColumnFinder::new(&table, settings.options.format != Format::Json),
             types: types.collect(),
-            cells: Cells::new(&table.name, &settings.options),
+            reader: FieldReader::new(&table.name, &settings.options),
             table,
             settings,
             schemas: Vec::new(),
@@ -103,7 +103,7 @@ impl Watcher {
         {
             return None;
         }
-        let evolution = Evolution::new(&self.table, &self.places, &self.settings, decoded);
+        let evolution = Evolution::new(&self.table, &self.finder, &self.settings, decoded);
         let mismatch = evolution.before_encoding();
         if let Some(text) = schema.map(|it| it.raw())
             && mismatch.is_none()
@@ -124,19 +124,22 @@ impl Watcher {
 
     #[cold]
     fn after_refusal(&self, decoded: &Decoded, bad: Box<BadRecord>) -> Mismatch {
-        Evolution::new(&self.table, &self.places, &self.settings, decoded).after_refusal(bad)
+        Evolution::new(&self.table, &self.finder, &self.settings, decoded).after_refusal(bad)
     }
 
     /// Whether a value has no column, or one that might change it.
     fn is_suspect(&self, decoded: &Decoded, scratch: &mut ValueScratch) -> bool {
         let mut is_suspect = false;
-        let visited = self.cells.visit(decoded, &mut |cell| {
-            is_suspect |= match self.places.find(cell.name, |name| cell.row.json.has(name)) {
-                Place::Column(index) => (self.types[index].as_ref())
-                    .filter(|_| cell.is_new)
-                    .is_some_and(|it| loss(it, cell.encoding, cell.json, scratch).is_some()),
-                Place::Nested => false,
-                Place::Nowhere => !cell.json.is_null(),
+        let visited = self.reader.visit(decoded, &mut |value| {
+            is_suspect |= match self
+                .finder
+                .find(value.name, |name| value.row.json.has(name))
+            {
+                FieldMatch::Column(index) => (self.types[index].as_ref())
+                    .filter(|_| value.is_new)
+                    .is_some_and(|it| loss(it, value.encoding, value.json, scratch).is_some()),
+                FieldMatch::Nested => false,
+                FieldMatch::NoColumn => !value.json.is_null(),
             };
         });
         if decoded.record().value.map_or(0, <[u8]>::len) > LARGE_RECORD_BYTES {
@@ -161,7 +164,7 @@ impl KnownSchema {
     }
 }
 
-/// Without parsing the record.
+/// Guesses from the first bytes, without parsing the record.
 fn may_have_schema(value: &[u8], format: Format) -> bool {
     let first_key = value.trim_ascii_start().get(1..).unwrap_or_default();
     let starts_with = |key: &[u8]| first_key.trim_ascii_start().starts_with(key);

@@ -1,12 +1,16 @@
-//! What shards and further URLs need, beyond what one server does.
+//! Checks what shards and fallback URLs need beyond what one server does.
 
 use anyhow::Result;
 
 use super::Report;
-use super::tables::Tables;
+use super::tables::TableChecker;
 use crate::clickhouse::{FailoverMonitor, Inspection};
 
-pub async fn grants(report: &mut Report, tables: &Tables<'_>, found: &Inspection) -> Result<()> {
+pub async fn grants(
+    report: &mut Report,
+    tables: &TableChecker<'_>,
+    found: &Inspection,
+) -> Result<()> {
     if let Some(sharding) = &found.table.sharding {
         let (local, cluster) = (&sharding.local, &sharding.cluster);
         report.ok(format!(
@@ -20,8 +24,8 @@ pub async fn grants(report: &mut Report, tables: &Tables<'_>, found: &Inspection
     Ok(())
 }
 
-/// Call once the tables have been looked at.
-pub async fn fallback_urls(report: &mut Report, tables: &Tables<'_>) -> Result<()> {
+/// Call this once the tables have been inspected.
+pub async fn fallback_urls(report: &mut Report, tables: &TableChecker<'_>) -> Result<()> {
     let monitor = FailoverMonitor::new(tables.clickhouse().clone());
     for (url, verdict) in monitor.fallback_urls().await {
         report.heading(format!("Server {url}"))?;

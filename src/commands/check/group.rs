@@ -1,4 +1,4 @@
-//! The topics, and what the group has committed on them.
+//! Checks the topics, and what the group has committed on them.
 
 use anyhow::Result;
 
@@ -64,9 +64,10 @@ pub fn check(report: &mut Report, config: &Config, group_offsets: &GroupOffsets)
                  at {end}",
                 place.offset
             );
-            match config.accepted_gaps.contains(&place) {
-                true => report.warn(format!("{gap}, which WEIR_ACCEPT_GAP accepts"))?,
-                false => report.fail(format!("{gap}. Go on with WEIR_ACCEPT_GAP={place}"))?,
+            if config.accepted_gaps.contains(&place) {
+                report.warn(format!("{gap}, which WEIR_ACCEPT_GAP accepts"))?
+            } else {
+                report.fail(format!("{gap}. Go on with WEIR_ACCEPT_GAP={place}"))?
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Whether a table's old rows can be looked up cheaply, and kept for a rebuild.
+//! Checks that a table's old rows can be looked up cheaply, and kept for a rebuild.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Deserialize;
 
 use super::Report;
-use super::tables::Tables;
+use super::tables::TableChecker;
 use crate::clickhouse::OLD_ROWS;
 use crate::sql::{Table, definition, quote_name, quote_text};
 
@@ -19,11 +19,11 @@ struct Index {
 /// `key` names the columns by which the sample's changes find their old rows.
 pub async fn judge(
     report: &mut Report,
-    tables: &Tables<'_>,
+    tables: &TableChecker<'_>,
     table: &Table,
     key: &[String],
 ) -> Result<()> {
-    let Tables { config, clickhouse } = tables;
+    let TableChecker { config, clickhouse } = tables;
     let (name, columns) = (&table.name, key.join(", "));
     let local = table.local_name();
     let (database, quoted) = (quote_text(&local.database), quote_text(&local.name));
@@ -33,7 +33,7 @@ pub async fn judge(
          SELECT expr, 0 FROM system.data_skipping_indices \
          WHERE database = {database} AND table = {quoted}"
     );
-    // These only tell source tables apart.
+    // These columns only tell source tables apart, so an index on them narrows little.
     let is_scope = |column: &String| ["_topic", "_source_db", "_source_table"].contains(&&**column);
     let own: Vec<_> = key.iter().filter(|column| !is_scope(column)).collect();
     let narrows = |index: &Index| {

@@ -1,17 +1,17 @@
 //! `weir check`: whether `weir run` would work. It writes nothing, and goes on after a failure.
 
+mod backfill;
 mod clusters;
 mod group;
-mod history;
 mod lookups;
 mod sample;
-mod shape;
+mod schema;
 mod tables;
 mod topics;
 
 use anyhow::Result;
 
-use self::tables::Tables;
+use self::tables::TableChecker;
 use self::topics::check_topics;
 use super::output::{counted, say};
 use super::{Exit, GroupOffsets};
@@ -62,7 +62,7 @@ pub async fn check(config: &Config) -> Result<Exit> {
         }
     };
     report.heading("ClickHouse")?;
-    if let Some(tables) = Tables::connect(&mut report, config).await? {
+    if let Some(tables) = TableChecker::connect(&mut report, config).await? {
         check_topics(
             &mut report,
             config,
@@ -73,7 +73,7 @@ pub async fn check(config: &Config) -> Result<Exit> {
         .await?;
         clusters::fallback_urls(&mut report, &tables).await?;
     }
-    history::check(&mut report, config, group_offsets.as_ref())?;
+    backfill::check(&mut report, config, group_offsets.as_ref())?;
     let warnings = counted(report.warnings, "warning");
     if report.failures > 0 {
         let failures = counted(report.failures, "failure");

@@ -1,4 +1,4 @@
-//! Decoding some of a topic's records as `weir run` would.
+//! Processes some of a topic's records as `weir run` would.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use crate::format::{Format, looks_like};
 use crate::kafka::{MetadataClient, Offsets, Reader};
 use crate::process::dedup::{DedupMemory, Deduplicator};
 use crate::process::route::{BadRoute, Destination, Route};
-use crate::process::{Known, Outcome, Processor, Rejection};
+use crate::process::{Outcome, Processor, RecordContext, Rejection};
 use crate::record::{OwnedRecord, Partition, RecordId};
 use crate::sql::{DefaultKind, TableName};
 use crate::write::Inspector;
@@ -34,7 +34,7 @@ pub struct Sample {
     rows: usize,
     /// The columns by which old rows are looked up, if any record needs that.
     pub lookup_key: Vec<String>,
-    /// Each with the column that it fills.
+    /// Each field, with the column that it fills.
     fields: BTreeSet<(String, Option<String>)>,
     /// The first other format than the configured one that a record looked like.
     other_format: Option<Format>,
@@ -80,9 +80,10 @@ pub fn read(
         .collect();
     let share = OFFSETS / ranges.len().max(1) as i64;
     for range in ranges.values_mut() {
-        match is_past {
-            true => range.start = range.start.max(range.end - share),
-            false => range.end = range.end.min(range.start + share),
+        if is_past {
+            range.start = range.start.max(range.end - share)
+        } else {
+            range.end = range.end.min(range.start + share)
         }
     }
 
@@ -127,7 +128,7 @@ impl Records {
         routed + self.passed.values().sum::<usize>() + self.unroutable.len()
     }
 
-    /// Reports those that go to no table.
+    /// Reports the records that go to no table.
     pub fn judge_routes(&self, report: &mut Report, config: &Config) -> Result<()> {
         if self.len() == 0 {
             return report.warn("there is no record to decode yet");
@@ -147,7 +148,7 @@ impl Records {
         sample.show_rejections(report, config)
     }
 
-    /// Encodes those of the plan's table.
+    /// Encodes the records of the plan's table.
     pub async fn sample(
         &self,
         config: &Config,
@@ -178,15 +179,15 @@ impl Records {
             // The sample has gaps, so a fresh deduplicator only checks that there is an identity.
             let mut deduplicator =
                 dedup.map(|dedup| Deduplicator::new(dedup, memory.clone(), offset));
-            let known = Known {
+            let context = RecordContext {
                 deduplicator: deduplicator.as_mut(),
-                ..Known::default()
+                ..RecordContext::default()
             };
             let slice = slices
                 .entry(index)
                 .or_insert_with(|| Slice::new(index, offset));
             let id = place(topic, at);
-            match slice.add(&mut processor, record, known) {
+            match slice.add(&mut processor, record, context) {
                 Outcome::Rows(rows) => sample.rows += rows,
                 Outcome::Truncate { .. } if !config.bad_records.skip.contains(&id) => {
                     sample.truncates.push(id);

@@ -1,4 +1,4 @@
-//! The connection to ClickHouse, the user's privileges, and the tables.
+//! Checks the connection to ClickHouse, the user's privileges, and the tables.
 
 use anyhow::Result;
 use serde::Deserialize;
@@ -23,7 +23,7 @@ const SYSTEM_TABLES: [&str; 6] = [
     "replicated_merge_tree_settings",
 ];
 
-pub struct Tables<'a> {
+pub struct TableChecker<'a> {
     pub config: &'a Config,
     pub clickhouse: Client,
 }
@@ -40,7 +40,7 @@ pub fn start_required(table: &TableName) -> String {
     )
 }
 
-impl<'a> Tables<'a> {
+impl<'a> TableChecker<'a> {
     pub async fn connect(report: &mut Report, config: &'a Config) -> Result<Option<Self>> {
         let clickhouse = Client::new(config.clickhouse.clone());
         let url = clickhouse.url();
@@ -54,8 +54,8 @@ impl<'a> Tables<'a> {
                 report.ok(format!("connected to {url}, version {version}"))?;
             }
             Err(error) => {
-                let cure = "Check WEIR_CLICKHOUSE_URL, the user and its password";
-                report.fail(format!("{url}: {}", error.diagnosis_or(cure)))?;
+                let hint = "Check WEIR_CLICKHOUSE_URL, the user and its password";
+                report.fail(format!("{url}: {}", error.diagnosis_or(hint)))?;
                 return Ok(None);
             }
         }
@@ -77,9 +77,10 @@ impl<'a> Tables<'a> {
                 report.fail(format!("{error}. GRANT SELECT ON system.{table}"))?;
             }
         }
-        match report.failures == failures {
-            true => report.ok("the user may read the system tables"),
-            false => Ok(()),
+        if report.failures == failures {
+            report.ok("the user may read the system tables")
+        } else {
+            Ok(())
         }
     }
 
@@ -184,8 +185,8 @@ impl<'a> Tables<'a> {
         target: &TableName,
     ) -> Result<()> {
         if name == target {
-            let cure = "Set WEIR_DEAD_LETTER_TABLE to another table";
-            return report.fail(format!("{name} is the target itself. {cure}"));
+            let hint = "Set WEIR_DEAD_LETTER_TABLE to another table";
+            return report.fail(format!("{name} is the target itself. {hint}"));
         }
         match self.clickhouse.catalog().inspect(name).await {
             Ok(inspection) => {
@@ -226,9 +227,10 @@ impl<'a> Tables<'a> {
             let (table, window) = (&store.table, store.mark.window);
             let shard = (store.shard.as_ref()).map(|it| format!(" on shard {}", it.number));
             let shard = shard.unwrap_or_default();
-            let subject = match table == inspection.table.local_name() {
-                true => format!("{table}{shard}"),
-                false => format!("{table}{shard}, which a view feeds,"),
+            let subject = if table == inspection.table.local_name() {
+                format!("{table}{shard}")
+            } else {
+                format!("{table}{shard}, which a view feeds,")
             };
             let has = format!("{subject} has a deduplication window of {window}");
             match inspection.windowless.iter().find(|(name, _)| name == table) {
@@ -287,7 +289,7 @@ impl<'a> Tables<'a> {
         }
     }
 
-    /// For one that only an insert could show to be needed.
+    /// Warns about a privilege that only an insert could show to be needed.
     async fn likely_privilege(&self, report: &mut Report, grant: &str, need: &str) -> Result<()> {
         match self.has(grant).await {
             Ok(false) => report.warn(format!("the user lacks what {grant} gives. {need}")),

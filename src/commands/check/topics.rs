@@ -1,12 +1,12 @@
-//! Each topic's route, the tables that its records lead to, and those records.
+//! Checks each topic's route, the tables that its records lead to, and those records.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::shape::Forecast;
-use super::tables::Tables;
+use super::schema::SchemaForecast;
+use super::tables::TableChecker;
 use super::{Report, sample};
 use crate::clickhouse::{ClickHouseError, Client, TargetError};
 use crate::commands::GroupOffsets;
@@ -18,21 +18,21 @@ use crate::record::Partition;
 use crate::sql::TableName;
 use crate::write::tables_in_reach;
 
-struct Checker<'a> {
+struct TopicChecker<'a> {
     report: &'a mut Report,
     config: &'a Config,
-    tables: &'a Tables<'a>,
+    tables: &'a TableChecker<'a>,
     /// The group has no offsets and `WEIR_START` is not set.
     needs_start: bool,
     /// The tables checked so far, with the plans of those that can be written.
     plans: BTreeMap<TableName, Option<Arc<Plan>>>,
-    letter_tables: BTreeSet<TableName>,
+    dead_letter_tables: BTreeSet<TableName>,
 }
 
 pub async fn check_topics(
     report: &mut Report,
     config: &Config,
-    tables: &Tables<'_>,
+    tables: &TableChecker<'_>,
     metadata: &MetadataClient,
     group_offsets: Option<&GroupOffsets>,
 ) -> Result<()> {
@@ -50,13 +50,13 @@ pub async fn check_topics(
             Err(error) => report.fail(error.to_string())?,
         }
     }
-    let mut checker = Checker {
+    let mut checker = TopicChecker {
         report,
         config,
         tables,
         needs_start,
         plans: BTreeMap::new(),
-        letter_tables: BTreeSet::new(),
+        dead_letter_tables: BTreeSet::new(),
     };
     for topic in topics {
         let kafka = group_offsets.zip(existing.get(topic));
@@ -74,7 +74,7 @@ async fn table_with_rows(
     Ok(clickhouse.catalog().preflight(&tables).await?.with_rows)
 }
 
-impl Checker<'_> {
+impl TopicChecker<'_> {
     async fn topic(
         &mut self,
         topic: &str,
@@ -108,7 +108,7 @@ impl Checker<'_> {
         };
         records.judge_routes(self.report, config)?;
         for (table, copies) in &records.by_table {
-            let forecast = Forecast {
+            let forecast = SchemaForecast {
                 config,
                 tables: self.tables,
                 topic,
@@ -121,9 +121,10 @@ impl Checker<'_> {
                     Err(TargetError::Missing(_))
                 )
             };
-            let plan = match creates_tables && is_missing().await {
-                true => forecast.creation(self.report).await?,
-                false => self.plan(table, false).await?,
+            let plan = if creates_tables && is_missing().await {
+                forecast.creation(self.report).await?
+            } else {
+                self.plan(table, false).await?
             };
             let Some(plan) = plan else {
                 continue;
@@ -163,7 +164,7 @@ impl Checker<'_> {
         let letters = self.config.dead_letter_table_of(topic);
         if (policy.on_error == OnError::DeadLetter
             || skipped.any(|place| *place.partition.topic == *topic))
-            && (self.letter_tables.insert(letters.clone()) || letters == *target)
+            && (self.dead_letter_tables.insert(letters.clone()) || letters == *target)
         {
             self.report.heading(format!("Dead letters in {letters}"))?;
             (self.tables.dead_letters(self.report, &letters, target)).await?;

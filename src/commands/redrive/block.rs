@@ -10,7 +10,7 @@ use crate::clickhouse::Client;
 use crate::commands::dead_letters::{PartitionOffset, StoredDeadLetter};
 use crate::config::Config;
 use crate::encode::{Encoder, Plan, Rows};
-use crate::process::{Known, Processor, Rejection};
+use crate::process::{Processor, RecordContext, Rejection};
 use crate::write::{Inspector, PreparedInsert, Target};
 
 /// What the next batch takes of the dead letters that it was offered, and what it leaves.
@@ -97,7 +97,7 @@ fn sort_out(
         }
         last = Some(letter.position());
         let record = letter.content.record.as_record(topic);
-        let outcome = processor.process(&record, Known::default(), |_| &mut rows);
+        let outcome = processor.process(&record, RecordContext::default(), |_| &mut rows);
         match outcome.into_rejection() {
             None => fitting.push(letter),
             Some(rejection) => refused.push((letter.position(), rejection)),
@@ -125,7 +125,7 @@ pub fn seal(plan: &Arc<Plan>, topic: &str, letters: &[StoredDeadLetter]) -> Resu
             slices.push(std::mem::replace(&mut slice, Slice::new(number, 0)));
         }
         let record = letter.content.record.as_record(topic);
-        let outcome = slice.add(&mut processor, &record, Known::default());
+        let outcome = slice.add(&mut processor, &record, RecordContext::default());
         if let Some(rejection) = outcome.into_rejection() {
             return Err(Misfit {
                 position,

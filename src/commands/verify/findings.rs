@@ -1,16 +1,16 @@
-//! The verdict on each offset, and the report.
+//! Compares each offset's record with what is stored of it, and reports the differences.
 
 use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::scope::{Kept, Scope};
-use super::stored::{Found, Letter};
+use super::scope::{AuditScope, Kept};
+use super::stored::{DeadLetterState, StoredOffset};
 use crate::commands::Exit;
 use crate::commands::output::{counted, say};
 use crate::sql::TableName;
 
-/// For each kind of fault and each topic.
+/// The report lists this many ranges for each kind of fault and each topic.
 const RANGES_SHOWN: usize = 50;
 
 /// What Kafka has at an offset.
@@ -22,7 +22,8 @@ pub enum Expected {
     NoRecord,
     /// A record, with the index of its table if it has one, and the rows that it gives.
     Rows(Option<u32>, u32),
-    /// Or none, if the record repeats one that retention has removed.
+    /// Like `Rows`, but no rows are right too, as the record may repeat one that retention has
+    /// removed.
     RowsUnlessDuplicate(Option<u32>, u32),
     /// A record that does not fit its table as that is now, or has none.
     Misfit(Option<u32>),
@@ -42,7 +43,7 @@ impl Expected {
 }
 
 pub struct Findings {
-    scopes: Vec<Scope>,
+    scopes: Vec<AuditScope>,
     /// The least that any of the tables keeps.
     least_kept: Kept,
     compacted: bool,
@@ -52,12 +53,12 @@ pub struct Findings {
     records: u64,
     rows: u64,
     letters: u64,
-    missing: Faults,
-    doubled: Faults,
-    stray: Faults,
-    /// Records that have rows, but whose rows the encoder can no longer count.
+    missing: FaultyOffsets,
+    doubled: FaultyOffsets,
+    stray: FaultyOffsets,
+    /// Stored records that do not fit the table as it is, so that their rows cannot be counted.
     misfits: u64,
-    /// Rows whose records Kafka no longer has, and their offsets that have more than one.
+    /// The rows whose records Kafka has deleted, and how many of their offsets have several rows.
     orphans: (u64, u64),
     in_flight: u64,
     starts_with_missing: bool,
@@ -67,7 +68,7 @@ pub struct Findings {
 }
 
 #[derive(Default)]
-struct Faults {
+struct FaultyOffsets {
     offsets: u64,
     ranges: u64,
     shown: Vec<Span>,
@@ -81,7 +82,7 @@ struct Span {
 }
 
 impl Findings {
-    pub fn new(scopes: Vec<Scope>, compacted: bool) -> Self {
+    pub fn new(scopes: Vec<AuditScope>, compacted: bool) -> Self {
         let limits: BTreeSet<_> = scopes.iter().filter_map(|it| it.limit.clone()).collect();
         Self {
             notes: Vec::from_iter(limits),
@@ -93,9 +94,9 @@ impl Findings {
             records: 0,
             rows: 0,
             letters: 0,
-            missing: Faults::default(),
-            doubled: Faults::default(),
-            stray: Faults::default(),
+            missing: FaultyOffsets::default(),
+            doubled: FaultyOffsets::default(),
+            stray: FaultyOffsets::default(),
             misfits: 0,
             orphans: (0, 0),
             in_flight: 0,
@@ -109,8 +110,19 @@ impl Findings {
     }
 
     /// Call in order of partition and offset.
-    pub fn compare(&mut self, partition: i32, offset: i64, expected: Expected, found: Found) {
-        let (Found { rows, letter, .. }, compacted) = (found, self.compacted);
+    pub fn compare(
+        &mut self,
+        partition: i32,
+        offset: i64,
+        expected: Expected,
+        found: StoredOffset,
+    ) {
+        let (
+            StoredOffset {
+                rows, dead_letter, ..
+            },
+            compacted,
+        ) = (found, self.compacted);
         let (kept, idempotent) = match (expected, expected.table()) {
             (_, Some(table)) => {
                 let scope = &self.scopes[table as usize];
@@ -121,22 +133,22 @@ impl Findings {
         };
         self.records += u64::from(!matches!(expected, Expected::Removed | Expected::NoRecord));
         self.rows += u64::from(rows);
-        self.letters += u64::from(letter == Some(Letter::Waiting));
+        self.letters += u64::from(dead_letter == Some(DeadLetterState::Waiting));
         let lacks = |wanted: u32| match kept {
             Kept::All => rows < wanted,
             Kept::AtLeastOne => rows == 0 && wanted > 0,
             Kept::PerhapsNone => false,
         };
         let mut is_missing = false;
-        match (expected, letter) {
-            (_, Some(Letter::InFlight)) => self.in_flight += 1,
+        match (expected, dead_letter) {
+            (_, Some(DeadLetterState::InFlight)) => self.in_flight += 1,
             _ if found.is_misplaced => self.stray.add(partition, offset),
-            (Expected::NoRecord, _) if !compacted && (rows > 0 || letter.is_some()) => {
+            (Expected::NoRecord, _) if !compacted && (rows > 0 || dead_letter.is_some()) => {
                 self.stray.add(partition, offset);
             }
             // It is in two places, and a redrive would add its rows again.
-            (_, Some(Letter::Waiting)) if rows > 0 => self.doubled.add(partition, offset),
-            (_, Some(Letter::Waiting)) => {}
+            (_, Some(DeadLetterState::Waiting)) if rows > 0 => self.doubled.add(partition, offset),
+            (_, Some(DeadLetterState::Waiting)) => {}
             (Expected::RowsUnlessDuplicate(..), _) if rows == 0 => {}
             (Expected::Rows(_, 0) | Expected::Unaudited, _) if rows > 0 => {
                 self.stray.add(partition, offset)
@@ -153,12 +165,12 @@ impl Findings {
             (Expected::Misfit(_), _) => is_missing = lacks(1),
             (Expected::Unaudited, _) => self.unaudited += 1,
             (Expected::Removed | Expected::NoRecord, _) => {
-                is_missing = letter == Some(Letter::Redriven) && lacks(1);
+                is_missing = dead_letter == Some(DeadLetterState::Redriven) && lacks(1);
                 self.orphans.0 += u64::from(rows);
                 self.orphans.1 += u64::from(rows > 1);
             }
         }
-        if rows > 0 || letter.is_some() {
+        if rows > 0 || dead_letter.is_some() {
             self.begun = Some(partition);
         }
         if is_missing {
@@ -168,7 +180,7 @@ impl Findings {
     }
 
     pub fn say(mut self, topic: &str, table: &TableName) -> Result<Exit> {
-        let keeps_none = |scope: &Scope| scope.kept == Kept::PerhapsNone;
+        let keeps_none = |scope: &AuditScope| scope.kept == Kept::PerhapsNone;
         let missing = match self.missing.offsets {
             0 if !self.scopes.is_empty() && self.scopes.iter().all(keeps_none) => {
                 "missing not audited".to_owned()
@@ -253,7 +265,7 @@ impl Findings {
     }
 }
 
-impl Faults {
+impl FaultyOffsets {
     fn add(&mut self, partition: i32, offset: i64) {
         self.offsets += 1;
         if self.next.replace((partition, offset + 1)) != Some((partition, offset)) {
@@ -277,9 +289,10 @@ impl Faults {
             last,
         } in &self.shown
         {
-            say(match first == last {
-                true => format!("  {kind} {topic}/{partition} offset {first}"),
-                false => format!("  {kind} {topic}/{partition} offsets {first}-{last}"),
+            say(if first == last {
+                format!("  {kind} {topic}/{partition} offset {first}")
+            } else {
+                format!("  {kind} {topic}/{partition} offsets {first}-{last}")
             })?;
         }
         match self.ranges - self.shown.len() as u64 {

@@ -11,8 +11,8 @@ use std::ops::Range;
 use anyhow::{Context, Result, bail, ensure};
 
 use self::findings::{Expected, Findings};
-use self::stored::Stored;
-use self::targets::Targets;
+use self::stored::StoredOffsets;
+use self::targets::AuditedTables;
 use super::output::say;
 use super::{Exit, GroupOffsets};
 use crate::backfill::ParsedCommit;
@@ -24,7 +24,7 @@ use crate::observe::Progress;
 use crate::process::dedup::Duplicates;
 use crate::record::Partition;
 
-/// What is compared at a time, which bounds the memory here and in ClickHouse.
+/// This much is compared at a time, which bounds the memory here and in ClickHouse.
 const CHUNK_OFFSETS: i64 = 1_000_000;
 const CHUNK_PARTITIONS: usize = 256;
 
@@ -91,7 +91,7 @@ pub async fn verify(config: &Config, from: &AuditStart) -> Result<Exit> {
 impl Audit<'_> {
     async fn topic(&self, topic: &str, partitions: &[Partition]) -> Result<Findings> {
         let config = self.config;
-        let (mut targets, scopes) = Targets::find(&self.clickhouse, config, topic).await?;
+        let (mut targets, scopes) = AuditedTables::find(&self.clickhouse, config, topic).await?;
         let compacted = is_compacted(&config.kafka, topic)
             .await
             .unwrap_or_else(|error| {
@@ -101,7 +101,7 @@ impl Audit<'_> {
                 true
             });
         let mut findings = Findings::new(scopes, compacted);
-        let stored = Stored::new(&self.clickhouse, config, topic, &targets.tables);
+        let stored = StoredOffsets::new(&self.clickhouse, config, topic, &targets.tables);
         let mut ranges = self.ranges(partitions, &stored, &mut findings).await?;
 
         let remaining =
@@ -128,7 +128,7 @@ impl Audit<'_> {
     async fn ranges(
         &self,
         partitions: &[Partition],
-        stored: &Stored<'_>,
+        stored: &StoredOffsets<'_>,
         findings: &mut Findings,
     ) -> Result<Ranges> {
         let first_rows = stored.first_offsets().await?;
@@ -193,7 +193,7 @@ impl Audit<'_> {
     fn expect(
         &self,
         reader: &mut Reader,
-        targets: &mut Targets,
+        targets: &mut AuditedTables,
         chunk: &Ranges,
     ) -> Result<BTreeMap<i32, Vec<Expected>>> {
         let partitions: Vec<_> = chunk.keys().cloned().collect();

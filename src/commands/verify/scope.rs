@@ -1,4 +1,4 @@
-//! What a table's engine leaves to audit.
+//! Says how much of a table can be audited, given how its engine merges rows.
 
 use anyhow::{Result, ensure};
 
@@ -6,7 +6,7 @@ use crate::write::Target;
 
 const LINEAGE: [&str; 3] = ["_topic", "_partition", "_offset"];
 
-pub struct Scope {
+pub struct AuditScope {
     pub kept: Kept,
     /// A row stored twice changes nothing, so weir may have sent it twice on purpose.
     pub idempotent: bool,
@@ -22,7 +22,7 @@ pub enum Kept {
     PerhapsNone,
 }
 
-impl Scope {
+impl AuditScope {
     pub fn of(target: &Target) -> Result<Self> {
         let table = target.plan.table();
         let (name, engine) = (&table.name, &table.engine);
@@ -67,9 +67,10 @@ impl Scope {
                 Kept::PerhapsNone
             }
         };
-        let doubled = match target.state.idempotent {
-            true => "a doubled row changes nothing",
-            false => "a doubled row shows only until it is merged",
+        let doubled = if target.state.idempotent {
+            "a doubled row changes nothing"
+        } else {
+            "a doubled row shows only until it is merged"
         };
         let missing = match kept {
             Kept::All => None,

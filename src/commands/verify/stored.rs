@@ -15,34 +15,34 @@ use crate::commands::dead_letters::journal::Journal;
 use crate::config::Config;
 use crate::sql::{Table, quote_text};
 
-/// Of reading one chunk while a redrive keeps moving letters.
+/// A chunk is read this many times at most while a redrive keeps moving dead letters.
 const ATTEMPTS: usize = 20;
 
 #[derive(Clone, Copy, Default)]
-pub struct Found {
+pub struct StoredOffset {
     pub rows: u32,
     /// A table that the record does not go to has rows of it.
     pub is_misplaced: bool,
-    pub letter: Option<Letter>,
+    pub dead_letter: Option<DeadLetterState>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Letter {
+pub enum DeadLetterState {
     Waiting,
     /// A redrive has announced it, so the table may have any part of its rows.
     InFlight,
     Redriven,
 }
 
-pub struct Stored<'a> {
+pub struct StoredOffsets<'a> {
     clickhouse: &'a Client,
     config: &'a Config,
     topic: &'a str,
-    sources: Vec<Source>,
+    queries: Vec<TableQuery>,
 }
 
-/// One table.
-struct Source {
+/// The parts of the queries on one table.
+struct TableQuery {
     /// A FROM and a WHERE for the topic's rows.
     rows: String,
     /// The partition and the offset of a row, as numbers.
@@ -56,14 +56,15 @@ struct Counts {
     counts: Vec<u64>,
 }
 
-impl Source {
+impl TableQuery {
     fn new(table: &Table, topic: &str) -> Self {
         // A bare column lets ClickHouse use the primary key.
         let number = |name: &str| {
             let mut columns = table.columns.iter();
-            match columns.any(|it| it.name == name && it.type_name.contains("String")) {
-                true => format!("toInt64OrNull({name})"),
-                false => name.to_owned(),
+            if columns.any(|it| it.name == name && it.type_name.contains("String")) {
+                format!("toInt64OrNull({name})")
+            } else {
+                name.to_owned()
             }
         };
         Self {
@@ -77,7 +78,7 @@ impl Source {
     }
 }
 
-impl<'a> Stored<'a> {
+impl<'a> StoredOffsets<'a> {
     pub fn new(
         clickhouse: &'a Client,
         config: &'a Config,
@@ -88,7 +89,7 @@ impl<'a> Stored<'a> {
             clickhouse,
             config,
             topic,
-            sources: tables.iter().map(|it| Source::new(it, topic)).collect(),
+            queries: tables.iter().map(|it| TableQuery::new(it, topic)).collect(),
         }
     }
 
@@ -100,7 +101,7 @@ impl<'a> Stored<'a> {
             weir_first: Option<i64>,
         }
         let mut firsts = BTreeMap::new();
-        for Source { rows, lineage } in &self.sources {
+        for TableQuery { rows, lineage } in &self.queries {
             let [partition, offset] = lineage;
             let sql = format!(
                 "SELECT toInt32({partition}) AS weir_partition, toInt64(min({offset})) \
@@ -120,16 +121,16 @@ impl<'a> Stored<'a> {
         &self,
         chunk: &Ranges,
         expected: &BTreeMap<i32, Vec<Expected>>,
-    ) -> Result<BTreeMap<i32, Vec<Found>>> {
+    ) -> Result<BTreeMap<i32, Vec<StoredOffset>>> {
         let open_journal = || Journal::open(self.clickhouse, self.config, self.topic);
         for _ in 0..ATTEMPTS {
             let journal = open_journal().await?;
             let head = journal.head().await?;
-            let mut sheet = Sheet::new(chunk);
-            for (index, Source { rows, lineage }) in (0..).zip(&self.sources) {
+            let mut grid = OffsetGrid::new(chunk);
+            for (index, TableQuery { rows, lineage }) in (0..).zip(&self.queries) {
                 let [partition, offset] = lineage;
                 let counts = self.count(rows, [partition, offset], chunk).await?;
-                sheet.fill(counts, |found, count, (partition, cell)| {
+                grid.fill(counts, |found, count, (partition, cell)| {
                     let table = expected[&partition][cell].table();
                     if table.is_some_and(|table| table != index) {
                         found.is_misplaced = true;
@@ -143,24 +144,23 @@ impl<'a> Stored<'a> {
             let letters = DeadLetterTable::open(self.clickhouse, self.config, self.topic).await?;
             let redriven = journal.applied().map(|it| format!("FROM ({it}) WHERE 1"));
             let waiting = letters.map(|letters| letters.waiting(&journal));
-            for (source, letter) in [(redriven, Letter::Redriven), (waiting, Letter::Waiting)] {
+            for (source, dead_letter) in [
+                (redriven, DeadLetterState::Redriven),
+                (waiting, DeadLetterState::Waiting),
+            ] {
                 if let Some(source) = source {
                     let counts = self.count(&source, ["partition", "offset"], chunk).await?;
-                    sheet.fill(counts, |found, _, _| found.letter = Some(letter));
+                    grid.fill(counts, |found, _, _| found.dead_letter = Some(dead_letter));
                 }
             }
             for (partition, offset, _) in head.unfinished().iter().flat_map(|it| &it.letters) {
-                if let Some((found, _)) = sheet.at(*partition, *offset) {
-                    found.letter = Some(Letter::InFlight);
+                if let Some((found, _)) = grid.at(*partition, *offset) {
+                    found.dead_letter = Some(DeadLetterState::InFlight);
                 }
             }
             // The queries agree with each other only if no redrive has moved on between them.
             if open_journal().await?.head().await?.number == head.number {
-                return Ok(sheet
-                    .0
-                    .into_iter()
-                    .map(|(key, (_, it))| (key, it))
-                    .collect());
+                return Ok(grid.0.into_iter().map(|(key, (_, it))| (key, it)).collect());
             }
         }
         bail!("a redrive keeps moving its dead letters. Verify once that has ended")
@@ -195,25 +195,25 @@ impl<'a> Stored<'a> {
 }
 
 /// For each partition, its first offset and a cell for each.
-struct Sheet(BTreeMap<i32, (i64, Vec<Found>)>);
+struct OffsetGrid(BTreeMap<i32, (i64, Vec<StoredOffset>)>);
 
-impl Sheet {
+impl OffsetGrid {
     fn new(chunk: &Ranges) -> Self {
         let blank = chunk.iter().map(|(partition, range)| {
-            let cells = vec![Found::default(); (range.end - range.start) as usize];
+            let cells = vec![StoredOffset::default(); (range.end - range.start) as usize];
             (partition.index, (range.start, cells))
         });
         Self(blank.collect())
     }
 
-    /// With the cell's index in its partition.
-    fn at(&mut self, partition: i32, offset: i64) -> Option<(&mut Found, usize)> {
+    /// Gives the offset's cell, with its index in the partition.
+    fn at(&mut self, partition: i32, offset: i64) -> Option<(&mut StoredOffset, usize)> {
         let (start, cells) = self.0.get_mut(&partition)?;
         let index = usize::try_from(offset.checked_sub(*start)?).ok()?;
         Some((cells.get_mut(index)?, index))
     }
 
-    fn fill(&mut self, counts: Vec<Counts>, set: impl Fn(&mut Found, u64, (i32, usize))) {
+    fn fill(&mut self, counts: Vec<Counts>, set: impl Fn(&mut StoredOffset, u64, (i32, usize))) {
         for row in counts {
             for (offset, count) in row.offsets.into_iter().zip(row.counts) {
                 if let Some((found, index)) = self.at(row.weir_partition, offset) {

@@ -6,39 +6,39 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 
 use super::findings::Expected;
-use super::scope::Scope;
+use super::scope::AuditScope;
 use crate::clickhouse::{Client, Inspection, TargetError};
 use crate::config::Config;
 use crate::encode::Rows;
 use crate::process::dedup::Duplicates;
-use crate::process::{Known, Outcome, Processor};
+use crate::process::{Outcome, Processor, RecordContext};
 use crate::record::Record;
 use crate::sql::{Table, TableName};
 use crate::write::{Target, tables_in_reach};
 
 const SCRATCH_BYTES: usize = 1 << 20;
 
-pub struct Targets {
+pub struct AuditedTables {
     processor: Processor,
     /// Each table's rows, which are only counted and then dropped.
     scratch: Vec<Rows>,
-    /// Those that can be audited. Everything else names them by their index.
+    /// The tables that can be audited. Everything else names them by their index.
     pub tables: Vec<Arc<Table>>,
     indexes: BTreeMap<TableName, u32>,
-    /// Why each of the others cannot.
+    /// Why each of the other tables cannot be audited.
     obstacles: BTreeMap<TableName, String>,
     /// The tables that records have led to, and that cannot be audited, with the reason.
     pub unaudited: BTreeMap<TableName, String>,
     max_unaudited: usize,
 }
 
-impl Targets {
-    /// With the scope of each table. It fails if a topic's only table cannot be audited.
+impl AuditedTables {
+    /// Also gives the scope of each table. It fails if a topic's only table cannot be audited.
     pub async fn find(
         clickhouse: &Client,
         config: &Config,
         topic: &str,
-    ) -> Result<(Self, Vec<Scope>)> {
+    ) -> Result<(Self, Vec<AuditScope>)> {
         let route = config.route_of(topic);
         let is_sole = route.table().is_some();
         let names = match route.table() {
@@ -66,7 +66,7 @@ impl Targets {
                 Ok(_) if fed.contains(&name) => Err(anyhow!(
                     "a view feeds {name}, whose rows cannot be told from those that weir wrote"
                 )),
-                Ok(target) => Scope::of(&target).map(|scope| (target.plan, scope)),
+                Ok(target) => AuditScope::of(&target).map(|scope| (target.plan, scope)),
                 Err(TargetError::Missing(_)) if config.may_be_side_topic(topic) => continue,
                 Err(TargetError::Missing(table)) => Err(anyhow!(missing(&table))),
                 Err(error) => Err(error.into()),
@@ -88,13 +88,13 @@ impl Targets {
 
     /// Says what the record should have left in its table.
     pub fn expect(&mut self, record: &Record, duplicates: &Duplicates) -> Result<Expected> {
-        let known = Known {
+        let context = RecordContext {
             is_duplicate: duplicates.is_duplicate(record),
-            ..Known::default()
+            ..RecordContext::default()
         };
         let mut table = None;
         let (scratch, indexes, reached) = (&mut self.scratch, &self.indexes, &mut table);
-        let outcome = self.processor.process(record, known, move |plan| {
+        let outcome = self.processor.process(record, context, move |plan| {
             let index = *reached.insert(indexes[&plan.table().name]);
             let max_bytes = SCRATCH_BYTES / scratch.len();
             let rows = &mut scratch[index as usize];

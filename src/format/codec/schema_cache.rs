@@ -7,7 +7,7 @@ use jiter::Peek;
 use crate::format::{Encoding, Malformed};
 use crate::json::{Json, JsonReader};
 
-/// When either is reached, the cache starts again from nothing.
+/// When either limit is reached, the cache is emptied.
 const MAX_SCHEMAS: usize = 1000;
 const MAX_TEXT_BYTES: usize = 4 << 20;
 
@@ -16,7 +16,7 @@ pub struct SchemaCache {
     parsed: Vec<Encoding>,
     by_text: HashMap<Box<str>, usize>,
     text_bytes: usize,
-    /// The one that was asked for last, which the next record most likely repeats.
+    /// The schema that was asked for last, which the next record most likely repeats.
     last: Option<(String, usize)>,
 }
 

@@ -58,9 +58,10 @@ pub fn decode<'a>(
         _ => return Err(Malformed::Envelope("its \"type\" is not one of Canal's")),
     };
     let Some(rows) = rows else {
-        return match message.has("data") {
-            true => Ok(Event::Passed(Passed::Empty)),
-            false => Err(Malformed::Envelope("it has no \"data\"")),
+        return if message.has("data") {
+            Ok(Event::Passed(Passed::Empty))
+        } else {
+            Err(Malformed::Envelope("it has no \"data\""))
         };
     };
     let encoding = match types.filter(|types| types.peek() == Peek::Object) {
@@ -111,7 +112,7 @@ fn encoding_of(mysql_type: &str) -> Encoding {
     }
 }
 
-/// From `'a','b''s')`.
+/// Reads the labels from a list such as `'a','b''s')`.
 pub fn labels(mut list: &str) -> Vec<String> {
     let mut labels = Vec::new();
     while let Some(start) = list.find(['\'', '"'])

@@ -2,8 +2,8 @@
 
 use jiter::Peek;
 
-use super::outline::Outline;
-use super::{KeySource, Texts};
+use super::debezium_members::EnvelopeMembers;
+use super::{KeySource, TextBuffers};
 use crate::columns::Unit;
 use crate::format::LogPosition;
 use crate::format::{
@@ -24,14 +24,14 @@ struct Envelope<'a> {
 #[inline]
 pub fn relational<'a>(
     value: Option<Part<'a>>,
-    outline: &Outline<'a>,
+    members: &EnvelopeMembers<'a>,
     key: KeySource<'a>,
 ) -> Result<Event<'a>, Malformed> {
     let Some(value) = value else {
         let key = Key::of_object(key.read(&Encoding::Undeclared)?, KeyNames::Untold);
         return Ok(tombstone(key));
     };
-    let envelope = match Envelope::open(value.json, outline)? {
+    let envelope = match Envelope::open(value.json, members)? {
         Ok(envelope) => envelope,
         Err(event) => return Ok(event),
     };
@@ -64,19 +64,19 @@ pub fn relational<'a>(
         .connector
         .map_or(KeyNames::Untold, |_| KeyNames::Keyless);
     let key = Key::of_object(key.read(&Encoding::Undeclared)?, if_none);
-    Ok(Event::one(change, key, outline.source_of(envelope.op)))
+    Ok(Event::one(change, key, members.source_of(envelope.op)))
 }
 
 pub fn mongodb<'a>(
     value: Option<Part<'a>>,
-    outline: &Outline<'a>,
+    members: &EnvelopeMembers<'a>,
     key: KeySource<'a>,
-    texts: &mut Texts<'a>,
+    texts: &mut TextBuffers<'a>,
 ) -> Result<Event<'a>, Malformed> {
     let Some(value) = value else {
         return Ok(tombstone(document_key(key, texts)?));
     };
-    let envelope = match Envelope::open(value.json, outline)? {
+    let envelope = match Envelope::open(value.json, members)? {
         Ok(envelope) => envelope,
         Err(event) => return Ok(event),
     };
@@ -100,12 +100,12 @@ pub fn mongodb<'a>(
     Ok(Event::one(
         change,
         document_key(key, texts)?,
-        outline.source_of(envelope.op),
+        members.source_of(envelope.op),
     ))
 }
 
 /// The Kafka key has the JSON of `_id` as a string.
-fn document_key<'a>(key: KeySource<'a>, texts: &mut Texts<'a>) -> Result<Key<'a>, Malformed> {
+fn document_key<'a>(key: KeySource<'a>, texts: &mut TextBuffers<'a>) -> Result<Key<'a>, Malformed> {
     let Some(key) = key.read(&Encoding::Plain)? else {
         return Ok(Key::new(None, KeyNames::Id));
     };
@@ -129,19 +129,22 @@ fn tombstone(key: Key) -> Event {
 impl<'a> Envelope<'a> {
     /// The envelope of a row's change, or else the event that the record is.
     #[inline(always)]
-    fn open(value: Json<'a>, outline: &Outline<'a>) -> Result<Result<Self, Event<'a>>, Malformed> {
-        let Some(op) = outline.op.and_then(Json::word) else {
+    fn open(
+        value: Json<'a>,
+        members: &EnvelopeMembers<'a>,
+    ) -> Result<Result<Self, Event<'a>>, Malformed> {
+        let Some(op) = members.op.and_then(Json::word) else {
             let passed = side_record(value).ok_or(Malformed::NoEnvelope)?;
             return Ok(Err(Event::Passed(passed)));
         };
         Ok(match op {
             "c" | "r" | "u" | "d" => Ok(Self {
                 op,
-                before: outline.before,
-                after: outline.after,
-                connector: outline.source.as_ref().and_then(|it| it.connector),
+                before: members.before,
+                after: members.after,
+                connector: members.source.as_ref().and_then(|it| it.connector),
             }),
-            "t" => Err(Event::Truncate(outline.source_of(op))),
+            "t" => Err(Event::Truncate(members.source_of(op))),
             "m" => Err(Event::Passed(Passed::Message)),
             _ => {
                 return Err(Malformed::Envelope(
@@ -152,7 +155,7 @@ impl<'a> Envelope<'a> {
     }
 }
 
-/// The records of Debezium's side topics, which a pattern of topics easily takes in.
+/// Recognizes the records of Debezium's side topics, which a topic regex easily takes in.
 #[cold]
 pub fn side_record(value: Json) -> Option<Passed> {
     let has = |name| value.has(name);
@@ -220,7 +223,7 @@ impl SourceField {
 }
 
 impl<'a> SourceFields<'a> {
-    /// `add`, for a field that is in the block itself.
+    /// Like `add`, for a field that is in the `source` block itself.
     #[inline]
     pub fn add_to_block(&mut self, name: &[u8], value: Json<'a>) {
         if let Some(field) = SourceField::named(name) {

@@ -2,9 +2,9 @@
 
 pub(super) mod canal;
 mod debezium;
+mod debezium_members;
 mod maxwell;
 mod mongodb;
-mod outline;
 pub(super) mod placeholders;
 mod snapshot;
 mod source_block;
@@ -14,7 +14,7 @@ use std::cell::Cell;
 
 use jiter::Peek;
 
-use self::outline::Outline;
+use self::debezium_members::EnvelopeMembers;
 use self::source_block::SourceBlockCache;
 use super::codec::{Codec, SchemaCache, bare_json};
 use super::value::render::push_quoted;
@@ -42,7 +42,7 @@ pub struct KeySource<'a> {
 }
 
 /// Buffers for JSON that has to be unescaped or put together.
-pub struct Texts<'a>(std::slice::IterMut<'a, String>);
+pub struct TextBuffers<'a>(std::slice::IterMut<'a, String>);
 
 impl EnvelopeReader {
     /// `key_field` is the field that an `upsert` key fills if it is not an object. `payload` gets
@@ -62,7 +62,7 @@ impl EnvelopeReader {
             bytes: record.key,
             codec: &mut self.keys,
         };
-        let texts = &mut Texts(self.texts.iter_mut());
+        let texts = &mut TextBuffers(self.texts.iter_mut());
         let undeclared = match format {
             Format::Debezium | Format::DebeziumFlat => &Encoding::Undeclared,
             _ => &Encoding::Plain,
@@ -71,16 +71,16 @@ impl EnvelopeReader {
             Format::Canal => canal::decode(bare_json(record.value)?, &mut self.canal_types),
             Format::Maxwell => maxwell::decode(bare_json(record.value)?, record.key),
             Format::Debezium | Format::DebeziumMongodb => {
-                let outline = &mut Outline::default();
-                let skim = |text| outline.skim(text, &mut self.source_blocks);
+                let members = &mut EnvelopeMembers::default();
+                let skim = |text| members.skim(text, &mut self.source_blocks);
                 let value = self.values.read_skimming(record.value, undeclared, skim)?;
                 payload.set(value);
                 if let Some(value) = value {
-                    outline.read(value.json, &mut self.source_blocks)?;
+                    members.read(value.json, &mut self.source_blocks)?;
                 }
                 match format {
-                    Format::Debezium => debezium::relational(value, outline, key),
-                    _ => debezium::mongodb(value, outline, key, texts),
+                    Format::Debezium => debezium::relational(value, members, key),
+                    _ => debezium::mongodb(value, members, key, texts),
                 }
             }
             Format::DebeziumFlat | Format::Mongodb | Format::Upsert | Format::Json => {
@@ -104,7 +104,7 @@ impl<'a> KeySource<'a> {
     }
 }
 
-impl<'a> Texts<'a> {
+impl<'a> TextBuffers<'a> {
     /// The JSON that a string holds, or the value itself if it is no string.
     pub fn inside(&mut self, json: Json<'a>) -> Result<Json<'a>, Malformed> {
         match json.peek() {

@@ -3,7 +3,7 @@
 use jiter::Peek;
 use memchr::memmem;
 
-use super::{KeySource, Texts};
+use super::{KeySource, TextBuffers};
 use crate::columns::Unit;
 use crate::format::LogPosition;
 use crate::format::value::extended_json::timestamp;
@@ -16,7 +16,7 @@ use crate::json::Json;
 pub fn decode<'a>(
     value: Option<Part<'a>>,
     key: KeySource<'a>,
-    texts: &mut Texts<'a>,
+    texts: &mut TextBuffers<'a>,
 ) -> Result<Event<'a>, Malformed> {
     let is_scattered = key.bytes.is_some_and(has_resume_token);
     let Some(value) = value else {
@@ -124,7 +124,7 @@ pub fn decode<'a>(
 /// A document as an object, or as a string that holds one.
 pub fn document<'a>(
     json: Option<Json<'a>>,
-    texts: &mut Texts<'a>,
+    texts: &mut TextBuffers<'a>,
 ) -> Result<Option<Part<'a>>, Malformed> {
     let json = json.map(|json| texts.inside(json)).transpose()?;
     let encoding = &Encoding::ExtendedJson;
@@ -149,7 +149,7 @@ fn whole_document<'a>(value: Part<'a>, json: Json<'a>) -> Part<'a> {
 }
 
 /// A heartbeat, or a delete where only documents are published.
-fn tombstone<'a>(key: KeySource<'a>, texts: &mut Texts<'a>) -> Result<Event<'a>, Malformed> {
+fn tombstone<'a>(key: KeySource<'a>, texts: &mut TextBuffers<'a>) -> Result<Event<'a>, Malformed> {
     let names_document = key.bytes.is_some_and(|key| !has_resume_token(key));
     let Some(key) = key.read(&Encoding::Plain)? else {
         return Ok(Event::Passed(Passed::Heartbeat));
@@ -169,7 +169,7 @@ fn tombstone<'a>(key: KeySource<'a>, texts: &mut Texts<'a>) -> Result<Event<'a>,
     ))
 }
 
-/// At any depth of strings in strings.
+/// Finds the token however deeply its JSON is nested in strings.
 fn has_resume_token(text: &[u8]) -> bool {
     memmem::find_iter(text, b"\"_data").any(|at| {
         let mut after = text[at + 6..].iter().filter(|byte| !b"\\ ".contains(byte));

@@ -1,4 +1,4 @@
-//! Values that Debezium writes in place of those that it does not have, or that seem what they are not.
+//! Recognizes the placeholders that Debezium writes for values that it does not have.
 
 use jiter::Peek;
 
@@ -17,7 +17,7 @@ const PLACEHOLDERS: [&str; 9] = [
     "[95,95,100,101,98,101,122,105,117,109,95,117,110,97,118,97,105,108,97,98,108,101,95,118,97,108,117,101]",
 ];
 
-/// Whether the text starts with the stand-in for a large value that an update left unchanged.
+/// Whether the text starts with the placeholder for a large value that an update left unchanged.
 #[inline(always)]
 pub fn is_placeholder(text: &[u8]) -> bool {
     matches!(

@@ -1,4 +1,4 @@
-//! A plain row of a history file, which stands for an insert in any changelog format.
+//! Reads a plain row of a backfill file, which is an insert in any changelog format.
 
 use crate::format::codec::Codec;
 use crate::format::{

@@ -3,7 +3,7 @@
 use jiter::Peek;
 
 use super::debezium::{SourceFields, side_record};
-use super::{KeySource, Texts};
+use super::{KeySource, TextBuffers};
 use crate::format::{
     Change, Encoding, Event, Image, Key, KeyNames, Malformed, Old, Part, Passed, Source,
 };
@@ -39,7 +39,7 @@ pub fn decode<'a>(
     value: Option<Part<'a>>,
     key: KeySource<'a>,
     key_field: Option<&str>,
-    texts: &mut Texts<'a>,
+    texts: &mut TextBuffers<'a>,
 ) -> Result<Event<'a>, Malformed> {
     let key = any_key(key, key_field, texts)?;
     let change = match value {
@@ -63,7 +63,7 @@ pub fn decode<'a>(
 fn any_key<'a>(
     key: KeySource<'a>,
     field: Option<&str>,
-    texts: &mut Texts<'a>,
+    texts: &mut TextBuffers<'a>,
 ) -> Result<Key<'a>, Malformed> {
     let (json, encoding) = match (key.bytes, field) {
         (None, _) => return Ok(Key::new(None, KeyNames::Keyless)),
@@ -109,7 +109,7 @@ pub fn flat<'a>(value: Option<Part<'a>>, key: KeySource<'a>) -> Result<Event<'a>
         match name.strip_prefix("__") {
             Some("op") => op = value.word().unwrap_or_default(),
             Some("deleted") => is_deleted = value.is_true(),
-            // This one is the connector's own clock.
+            // This time is the connector's own clock, and not the source's.
             Some("ts_ms" | "ts_us") => {}
             Some(name) => {
                 source.add(

@@ -4,7 +4,7 @@ use jiter::Peek;
 
 use crate::format::value::extended_json;
 
-use crate::format::envelope::Texts;
+use crate::format::envelope::TextBuffers;
 use crate::format::value::render::push_quoted;
 use crate::format::{Encoding, Malformed, Part};
 use crate::json::{Json, JsonError, MAX_NESTING};
@@ -37,10 +37,10 @@ pub struct Edit {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum EditKind {
-    /// To this Extended JSON.
+    /// Sets the field to this Extended JSON.
     Set(String),
     Remove,
-    /// An array, to this length.
+    /// Cuts an array to this length.
     Truncate(usize),
 }
 
@@ -57,7 +57,7 @@ impl Edit {
 impl<'a> Delta<'a> {
     pub(in crate::format) fn of(
         event: Json<'a>,
-        texts: &mut Texts<'a>,
+        texts: &mut TextBuffers<'a>,
     ) -> Result<Option<Self>, Malformed> {
         let [Some(description)] = event.pick(["updateDescription"])? else {
             return Ok(None);
@@ -89,7 +89,7 @@ impl<'a> Delta<'a> {
         Ok(Some(Self { fields, lists }))
     }
 
-    /// In the order in which they apply. No path is empty.
+    /// Lists the edits in the order in which they apply. No path is empty.
     pub fn edits(self) -> Result<Vec<Edit>, Malformed> {
         let (lists, mut edits) = (self.lists, Vec::new());
         let mut add = |name: &str, kind| {

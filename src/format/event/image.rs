@@ -1,3 +1,5 @@
+//! A row as it lies in a record, with its fields' encodings.
+
 use crate::format::{Encoding, Malformed};
 use crate::json::Json;
 
@@ -29,16 +31,17 @@ impl<'a> Part<'a> {
             if key == column {
                 return Ok(Some(value));
             }
-            let is_similar = match key.is_ascii() && column.is_ascii() {
-                true => key.eq_ignore_ascii_case(column),
-                false => lower(&key) == lower(column),
+            let is_similar = if key.is_ascii() && column.is_ascii() {
+                key.eq_ignore_ascii_case(column)
+            } else {
+                lower(&key) == lower(column)
             };
             similar = similar.or(is_similar.then_some(value));
         }
         Ok(similar)
     }
 
-    /// The same with its encoding.
+    /// Like `get`, with the field's encoding.
     pub fn member(self, name: &str) -> Result<Option<Self>, Malformed> {
         Ok(self.get(name)?.map(|json| Self {
             json,
@@ -55,13 +58,13 @@ impl<'a> Image<'a> {
         }
     }
 
-    /// Of an object whose values are what they seem.
+    /// Makes the image of an object whose values need no decoding.
     pub fn plain(json: Json<'a>) -> Self {
         let encoding = &Encoding::Plain;
         Self::of(Part { json, encoding })
     }
 
-    /// In the order in which they win.
+    /// Gives the overlay first, because its fields win.
     pub fn parts(self) -> impl Iterator<Item = Part<'a>> {
         self.overlay.into_iter().chain(self.base)
     }

@@ -43,7 +43,7 @@ pub enum Passed {
 }
 
 impl Passed {
-    /// A metric's label.
+    /// Its label in the metrics.
     pub fn name(self) -> &'static str {
         match self {
             Self::Tombstone => "tombstone",
@@ -64,13 +64,13 @@ impl Passed {
 #[derive(Clone, Copy)]
 pub enum Change<'a> {
     Insert(Image<'a>),
-    /// With an unknown old row, this may be the first row of its key.
+    /// If the old row is unknown, this may be the first row of its key.
     Update {
         old: Old<'a>,
         new: Image<'a>,
     },
     Delete(Old<'a>),
-    /// It repeats the delete before it, unless compaction has removed that.
+    /// Debezium's tombstone repeats the delete before it, unless compaction has removed that.
     Tombstone,
     /// An update without its new document.
     Delta {
@@ -99,7 +99,7 @@ impl<'a> Change<'a> {
 #[derive(Clone, Copy)]
 pub enum Old<'a> {
     Row(Image<'a>),
-    /// PostgreSQL's, where all columns but the key's may be fillers.
+    /// PostgreSQL's old row, in which all columns but the key's may be fillers.
     Doubtful(Image<'a>),
     /// Only the key tells which row is meant.
     Unknown,
@@ -140,7 +140,7 @@ pub enum KeyNames<'a> {
     Id,
     /// The record has a Kafka key that names no field.
     Opaque,
-    /// The source table has none.
+    /// The source table has no primary key.
     Keyless,
     /// The format does not say.
     Untold,
@@ -155,7 +155,7 @@ impl<'a> Key<'a> {
         }
     }
 
-    /// From a Kafka key that is an object of the key's columns.
+    /// Reads a Kafka key that should be an object of the key's columns.
     pub fn of_object(part: Option<Part<'a>>, if_none: KeyNames<'a>) -> Self {
         match part {
             Some(it) if it.json.peek() == Peek::Object => {

@@ -26,7 +26,7 @@ pub enum Snapshot {
     #[default]
     No,
     Initial,
-    /// Taken while changes stream, so its row may be known already.
+    /// This snapshot is taken while changes stream, so its row may be known already.
     Incremental,
 }
 
@@ -48,7 +48,7 @@ pub enum LogPosition<'a> {
         seconds: u32,
         increment: u32,
     },
-    /// One that weir shows but cannot put in order.
+    /// A position that weir can show but cannot put in order.
     Other(Json<'a>),
 }
 

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::columns::Unit;
 
-/// Keeps the text of one decimal short.
+/// This limit keeps the text of one decimal short.
 pub const MAX_SCALE: i32 = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,9 +17,9 @@ pub enum Encoding {
     /// Kafka Connect wrote it and left out the schema, so a string may be a decimal's bytes.
     Undeclared,
     Days,
-    /// Since 1970.
+    /// A count of this unit since 1970.
     Instant(Unit),
-    /// Since midnight, or a length of time.
+    /// A count of this unit since midnight, or a length of time.
     Duration(Unit),
     /// An instant or a duration, whichever the column holds.
     Count(Unit),
@@ -39,10 +39,10 @@ pub enum Encoding {
     Enum(Vec<String>),
     /// A bit for each label.
     Set(Vec<String>),
-    /// MongoDB's, in any dialect and at any depth.
+    /// MongoDB's Extended JSON, in any dialect and at any depth.
     ExtendedJson,
     Array(Box<Encoding>),
-    /// By its values.
+    /// A map whose values have this encoding.
     Map(Box<Encoding>),
     Struct(Fields),
 }
@@ -50,7 +50,7 @@ pub enum Encoding {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Fields {
     list: Vec<Field>,
-    /// Has each name in lower case too, for a column that matches only so.
+    /// This has each name in lower case too, for a column that differs from its field in case.
     by_name: FxHashMap<String, usize>,
     repeats_a_name: bool,
 }
@@ -59,7 +59,7 @@ pub struct Fields {
 pub struct Field {
     pub name: String,
     pub encoding: Encoding,
-    /// As JSON.
+    /// The schema's default, as JSON text.
     pub default: Option<String>,
 }
 
@@ -88,7 +88,7 @@ impl Fields {
 }
 
 impl Encoding {
-    /// That of an object's member. Any but a struct or a map holds for all members alike.
+    /// Gives the encoding of an object's member. Only a struct or a map gives its members another.
     #[inline]
     pub fn member(&self, name: &str) -> &Self {
         match self {
@@ -107,7 +107,7 @@ impl Encoding {
         }
     }
 
-    /// `member`, for a caller that can guess its place in a struct.
+    /// Like `member`, for a caller that can guess the member's index in a struct.
     #[inline(always)]
     pub fn member_at(&self, guess: usize, name: &str) -> &Self {
         match self {
@@ -157,7 +157,7 @@ impl FromStr for Encoding {
     }
 }
 
-/// As a setting spells it.
+/// Spells it as a setting does.
 impl fmt::Display for Encoding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self, NAMED.iter().find(|(_, encoding)| encoding == self)) {

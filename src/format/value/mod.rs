@@ -188,10 +188,11 @@ fn instant(count: i64, unit: Unit) -> Value<'static> {
         Unit::Millis => 9_223_372_036_825_200,
         Unit::Micros | Unit::Nanos => 9_223_372_036_825_200_000,
     };
-    match count.unsigned_abs() >= least_infinite {
-        true => Value::Infinity {
+    if count.unsigned_abs() >= least_infinite {
+        Value::Infinity {
             negative: count < 0,
-        },
-        false => Value::Instant(count, unit),
+        }
+    } else {
+        Value::Instant(count, unit)
     }
 }

@@ -21,7 +21,7 @@ pub struct Path {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
     Member(String),
-    /// From 0.
+    /// An array's element, counted from 0.
     Element(usize),
 }
 
@@ -60,7 +60,7 @@ pub fn follow<'a>(value: Part<'a>, steps: &[Step]) -> Result<Option<Cow<'a, str>
 }
 
 impl Step {
-    /// Nothing if the value is of another kind.
+    /// Gives `None` if the value is not the object or array that the step needs.
     pub fn take<'a>(&self, value: Part<'a>) -> Result<Option<Part<'a>>, Malformed> {
         match (self, value.json.peek()) {
             (Self::Member(name), Peek::Object) => value.member(name),
@@ -134,7 +134,7 @@ fn name(text: &str) -> Option<(&str, &str)> {
     (end > 0).then(|| text.split_at(end))
 }
 
-/// As a setting spells it.
+/// Spells it as a setting does.
 impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let write_name = |f: &mut fmt::Formatter<'_>, text: &str| match name(text) {

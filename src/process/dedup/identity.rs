@@ -15,7 +15,7 @@ const RUN_HEADER: &[u8] = b"__debezium.context.runId";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Identity {
-    /// No other event has it.
+    /// No other event has this identity.
     Unique(u128),
     /// Equal changes may share one place in the source's log, and only their count tells them apart.
     Shared {
@@ -24,9 +24,9 @@ pub enum Identity {
         run: u128,
         ends_run: bool,
     },
-    /// It is never dropped: a snapshot's row, or a record that gives no row or cannot be read.
+    /// The record is never dropped: it is a snapshot's row, gives no row or cannot be read.
     Exempt,
-    /// It has a change, but not what the setting names.
+    /// The record has a change, but not what the setting names.
     Missing,
 }
 
@@ -138,7 +138,7 @@ fn by_position(decoded: &Decoded, facts: &mut Facts) -> Result<Identity, Malform
     let id = facts.hash();
     facts.0.truncate(place);
     let tells_runs_apart = facts.add_header(record, RUN_HEADER);
-    // Counting would keep a resent change that directly follows its first copy.
+    // Counting would keep a duplicate that directly follows its first copy.
     let numbers_rows =
         format == Format::Debezium && matches!(source.position, LogPosition::Binlog { .. });
     if !tells_runs_apart
@@ -210,7 +210,8 @@ impl Facts {
                 self.add(part.json.raw());
                 continue;
             }
-            // What flattening adds has the connector's clock.
+            // The fields that flattening adds include the connector's clock, which differs in a
+            // duplicate.
             for member in part.json.members() {
                 let (name, value) = member?;
                 if !name.starts_with("__") {

@@ -1,3 +1,5 @@
+//! Identities in each format, and verdicts that do not depend on where reading starts.
+
 use std::collections::BTreeSet;
 
 use fastrand::Rng;

@@ -30,7 +30,7 @@ impl DedupMemory {
     }
 }
 
-/// A window cannot grow.
+/// A dedup window cannot grow, because the shared memory is used up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NoRoom;
 

@@ -1,4 +1,4 @@
-//! Which source tables are wanted.
+//! Selects source tables by `WEIR_INCLUDE` and `WEIR_EXCLUDE`.
 
 use std::fmt;
 use std::str::FromStr;
@@ -81,9 +81,10 @@ impl FromStr for SourceNames {
                 return Err(EXPECTED.into());
             }
         }
-        match found.names.is_empty() && found.patterns.is_empty() {
-            true => Err(EXPECTED.into()),
-            false => Ok(found),
+        if found.names.is_empty() && found.patterns.is_empty() {
+            Err(EXPECTED.into())
+        } else {
+            Ok(found)
         }
     }
 }

@@ -1,7 +1,7 @@
-//! Which table a record goes to, if any. No IO and no clock.
+//! Decides which table a record goes to, if any.
 //!
 //! ```text
-//! settings ──► Routing, one a process ──► Route, one a topic ──► Router, one a reader
+//! settings ──► Routing (per process) ──► Route (per topic) ──► Router (per processor)
 //! ```
 //!
 //! A route that the topic alone decides has one table, and costs nothing for each record.

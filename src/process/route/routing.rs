@@ -15,10 +15,11 @@ use crate::kafka::Topics;
 use crate::sql::TableName;
 
 const SYSTEM_DATABASES: [&str; 3] = ["system", "information_schema", "INFORMATION_SCHEMA"];
-/// Of the 255 bytes of a file's name, ClickHouse keeps the rest for a UUID and an ending.
+/// A table's file name may take this many of 255 bytes. ClickHouse needs the rest for a UUID and a
+/// suffix.
 const NAME_ROOM: usize = 213;
 
-/// For a compacted topic whose route [drops tombstones](Route::drops_tombstones).
+/// The warning for a compacted topic whose route [drops tombstones](Route::drops_tombstones).
 pub const LOST_TOMBSTONES: &str = "the topic is compacted, and its tombstones name no source table, \
     so they are passed over. A delete that compaction has removed before weir reads it is lost. \
     Route by {topic} or a regex group with no WEIR_INCLUDE or WEIR_EXCLUDE, or keep \
@@ -108,12 +109,13 @@ impl Routing {
         (own == topic).then_some(template)
     }
 
-    /// Zero, unless a filter leaves records out.
+    /// This is zero unless a filter leaves records out.
     pub fn filter_digest(&self) -> u64 {
         let filter = &self.rules.filter;
-        match filter.is_set() {
-            true => Digest::of(filter.to_string()).0,
-            false => 0,
+        if filter.is_set() {
+            Digest::of(filter.to_string()).0
+        } else {
+            0
         }
     }
 
@@ -207,7 +209,7 @@ impl Route {
         self.template.spelled()
     }
 
-    /// The same filter, with one table for all that passes it.
+    /// Keeps the filter, and sends all that passes it to one table.
     pub fn fixed_to(&self, table: &TableName) -> Self {
         Self {
             template: Template::of(table),
@@ -223,14 +225,14 @@ impl Route {
         }
     }
 
-    /// Whether it has `{db}`.
+    /// Whether the template has `{db}`.
     pub fn names_source_database(&self) -> bool {
         self.template
             .pieces()
             .any(|it| matches!(it, Piece::Database))
     }
 
-    /// Whether it has `{table}`.
+    /// Whether the template has `{table}`.
     pub fn names_source_table(&self) -> bool {
         self.template.pieces().any(|it| matches!(it, Piece::Table))
     }
@@ -241,19 +243,19 @@ impl Route {
             || (self.routing.rules.filter.is_set() && !self.is_of_transactions())
     }
 
-    /// Whether its records are rows of the transaction table, and no envelopes.
+    /// Whether the topic's records are plain rows of the transaction table.
     pub fn is_of_transactions(&self) -> bool {
         self.routing.transactions_in(&self.topic).is_some()
     }
 
-    /// Debezium's repeat the delete before them, and say nothing of their table.
+    /// Whether tombstones are passed over. Debezium's name no table, and only repeat a delete.
     pub fn drops_tombstones(&self) -> bool {
         let format = self.routing.rules.format;
         (self.table.is_none() || self.reads_source())
             && matches!(format, Format::Debezium | Format::DebeziumMongodb)
     }
 
-    /// Of all that decides each record's table, unless there is only one. Intents store it, so
+    /// Digests the settings that choose tables, unless the topic has only one. Intents store it, so
     /// the same settings must always give the same digest.
     pub fn digest(&self) -> Option<Digest> {
         let rules = &self.routing.rules;
@@ -283,7 +285,7 @@ impl Route {
         Ok(())
     }
 
-    /// Whether data may choose this name.
+    /// Checks that a record may choose this name.
     pub(super) fn check_name(&self, table: &TableName) -> Result<(), BadRoute> {
         let TableName { database, name } = table;
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';

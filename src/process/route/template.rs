@@ -14,17 +14,17 @@ const EXPECTED: &str = "expected name or db.name, unquoted, with any of {topic},
 pub enum Piece {
     Text(String),
     Topic,
-    /// By its number or its name.
+    /// A group of the topic's regex, by its number or its name.
     Group(String),
     Database,
     Table,
     Header(String),
 }
 
-/// It is split at its own first dot, so a dot in what fills it stays in the name.
+/// A template is split at its own first dot, so a dot in a placeholder's value stays in the name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Template {
-    /// Empty for the default one.
+    /// This is empty for the default database.
     pub(super) database: Vec<Piece>,
     pub(super) name: Vec<Piece>,
 }
@@ -84,7 +84,7 @@ impl Template {
         }
     }
 
-    /// With the placeholders that are left written out.
+    /// Spells the template as a name, with its remaining placeholders written out.
     pub(super) fn spelled(&self) -> TableName {
         let spell = |pieces: &[Piece]| pieces.iter().map(Piece::to_string).collect::<String>();
         TableName::new(spell(&self.database), spell(&self.name))
@@ -160,9 +160,10 @@ impl FromStr for Template {
                 rest
             };
         }
-        match name.is_empty() {
-            true => Err(EXPECTED),
-            false => Ok(Self { database, name }),
+        if name.is_empty() {
+            Err(EXPECTED)
+        } else {
+            Ok(Self { database, name })
         }
     }
 }

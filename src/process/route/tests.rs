@@ -1,3 +1,5 @@
+//! Templates, filters and the names that records may choose.
+
 use std::sync::Arc;
 
 use super::*;

@@ -1,3 +1,5 @@
+//! The tables that records create.
+
 use super::*;
 use crate::encode::Truncate;
 
@@ -237,10 +239,9 @@ fn statements_for_a_cluster_parse() {
         insert(json!({"id": 1, "a": 1})),
         insert(json!({"id": 1, "b": 1})),
     );
-    let blueprint =
-        CreateTable::for_record(&TableName::new("d", "t"), &record_of(&first), &settings);
-    let blueprint = blueprint.unwrap().unwrap();
-    let table = Arc::new(blueprint.table.clone());
+    let create = CreateTable::for_record(&TableName::new("d", "t"), &record_of(&first), &settings);
+    let create = create.unwrap().unwrap();
+    let table = Arc::new(create.table.clone());
     let plan = Arc::new(Plan::new(table.clone(), &settings.options).unwrap());
     let encoded = Watcher::new(table, Arc::new(settings.clone())).encode(
         &mut Encoder::new(plan.clone()),
@@ -251,15 +252,15 @@ fn statements_for_a_cluster_parse() {
     let Err(Mismatch::Alter(alteration)) = encoded else {
         panic!("no alteration");
     };
-    let table = blueprint.create_table();
+    let table = create.create_table();
     assert!(table.contains("ENGINE = ReplicatedReplacingMergeTree(_version, _deleted)\n"));
     assert!(table.contains("SETTINGS replicated_deduplication_window = 10000"));
     let database = Database::new();
-    let view = LiveView::of(&blueprint.table).unwrap();
+    let view = LiveView::of(&create.table).unwrap();
     for statement in [
-        blueprint.create_database(),
+        create.create_database(),
         table,
-        blueprint.create_view().unwrap(),
+        create.create_view().unwrap(),
         view.replace(settings.cluster.as_deref()),
         alteration.guarded(0),
     ] {

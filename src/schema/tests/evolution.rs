@@ -1,5 +1,7 @@
+//! The alterations that records cause.
+
 use super::*;
-use crate::schema::widening::join;
+use crate::schema::types::widening::join;
 use crate::sql::ColumnType;
 
 fn field(name: &str, kind: &str, more: Value) -> Value {
@@ -109,7 +111,7 @@ fn a_change_of_kind_blocks_with_the_alter_that_cures_it() {
     let nanos = logical("v", "int64", "time.NanoTimestamp");
     let mut numeric = decimal(30, 0);
     numeric["field"] = "v".into();
-    for (column, message, cure, stored) in [
+    for (column, message, hint, stored) in [
         (
             "Int32",
             of_kind("abc".into(), "string"),
@@ -156,7 +158,7 @@ fn a_change_of_kind_blocks_with_the_alter_that_cures_it() {
     ] {
         let definition = state(&format!("id Int32, v {column}"), "id");
         let mut mirror = Mirror::of_table(&definition, options(Format::Debezium));
-        mirror.cure(&message, &format!("MODIFY COLUMN {cure}"));
+        mirror.follow_hint(&message, &format!("MODIFY COLUMN {hint}"));
         assert_eq!(mirror.lines("SELECT v FROM t"), [stored]);
     }
     let mut mirror = Mirror::of_table(
@@ -176,8 +178,8 @@ fn a_key_column_blocks_only_at_a_value_that_it_would_change() {
     };
     assert_eq!(mirror.send(&[owned(1.into()), owned(2.into())]), [""; 0]);
     for value in [Value::Null, (1_u64 << 40).into()] {
-        let cure = mirror.refuse(&owned(value), "No ALTER can change a key column");
-        assert!(cure.contains("`owner` Nullable(Int64)"), "{cure}");
+        let hint = mirror.refuse(&owned(value), "No ALTER can change a key column");
+        assert!(hint.contains("`owner` Nullable(Int64)"), "{hint}");
     }
 }
 
@@ -220,7 +222,7 @@ fn numbers_without_a_schema_keep_every_digit() {
             "MODIFY COLUMN `n` Nullable(Decimal(76, 38))"
         ]
     );
-    mirror.cure(
+    mirror.follow_hint(
         &plain(r#"{"n":"many"}"#),
         "MODIFY COLUMN `n` Nullable(String)",
     );

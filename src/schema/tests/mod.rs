@@ -96,8 +96,8 @@ impl Mirror {
         for _ in 0..10 {
             let mismatch = match &mut self.open {
                 None => match CreateTable::for_record(&name, &record, &self.settings)? {
-                    Some(blueprint) => {
-                        self.run(&blueprint.create_table());
+                    Some(create) => {
+                        self.run(&create.create_table());
                         continue;
                     }
                     None => None,
@@ -144,7 +144,7 @@ impl Mirror {
 
     /// Runs the ALTER that the refusal names, after which the message must pass as it is.
     #[track_caller]
-    fn cure(&mut self, message: &Message, clause: &str) {
+    fn follow_hint(&mut self, message: &Message, clause: &str) {
         let hint = self.refuse(message, clause);
         self.run(hint.strip_prefix("Run ").unwrap());
         assert_eq!(self.send(std::slice::from_ref(message)), [""; 0]);
@@ -160,7 +160,7 @@ impl Mirror {
         let columns = self.database.describe().columns;
         let own = |name: &str| crate::encode::is_own_column(name, true);
         let columns = columns.iter().filter(|it| !own(&it.name));
-        let definitions: Vec<_> = columns.map(column::definition).collect();
+        let definitions: Vec<_> = columns.map(ddl::column::definition).collect();
         definitions.join(", ").replace('`', "")
     }
 

@@ -15,7 +15,7 @@ use crate::error::StepError;
 use crate::kafka::Reader;
 use crate::process::dedup::Duplicates;
 use crate::process::route::Destination;
-use crate::process::{Evolver, Known, Outcome, Processor, Rejected, Rejection};
+use crate::process::{Evolver, Outcome, Processor, RecordContext, Rejected, Rejection};
 use crate::record::{Partition, Record, RecordId};
 use crate::sql::TableName;
 use crate::write::inputs::Inputs;
@@ -128,11 +128,11 @@ impl Reading {
         record: &Record,
     ) -> Result<(), StepError> {
         let (scope, may_create) = (&self.scope, self.inputs.config.tables.may_create);
-        let known = Known {
+        let context = RecordContext {
             is_duplicate: self.duplicates.is_duplicate(record),
-            ..Known::default()
+            ..RecordContext::default()
         };
-        let (table, rejection) = match slice.add(processor, record, known) {
+        let (table, rejection) = match slice.add(processor, record, context) {
             Outcome::Rows(_) | Outcome::Passed(_) | Outcome::Duplicate => return Ok(()),
             Outcome::NeedsAlter(_) | Outcome::NeedsMemory => {
                 unreachable!("a rebuild watches no fields and has no dedup window")

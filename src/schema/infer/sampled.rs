@@ -3,14 +3,14 @@
 use jiter::Peek;
 
 use super::declared::fixed_point;
-use super::loss::survives_as_double;
-use super::widening::{WIDE_DECIMAL, instant, integer, join, nullable};
 use crate::columns::Value;
 use crate::format::{Encoding, ValueScratch};
 use crate::json::Json;
+use crate::schema::types::loss::survives_as_double;
+use crate::schema::types::widening::{WIDE_DECIMAL, instant, integer, join, nullable};
 use crate::sql::ColumnType;
 
-/// `None` for a null. Text is never taken for a time or a number, nor a number for a time.
+/// A null has no type. Text is never taken for a time or a number, nor a number for a time.
 pub fn of_value(encoding: &Encoding, json: Json) -> Option<ColumnType> {
     let mut scratch = ValueScratch::default();
     let decoded = scratch.decode(encoding, json).ok().flatten();
@@ -37,9 +37,10 @@ pub fn of_value(encoding: &Encoding, json: Json) -> Option<ColumnType> {
 fn of_number(text: &str) -> ColumnType {
     let digits = text.strip_prefix('-').unwrap_or(text);
     if !digits.bytes().all(|byte| byte.is_ascii_digit()) {
-        return match survives_as_double(text) {
-            true => ColumnType::Float64,
-            false => ColumnType::String,
+        return if survives_as_double(text) {
+            ColumnType::Float64
+        } else {
+            ColumnType::String
         };
     }
     match (text.parse::<i64>(), text.parse::<i128>()) {
@@ -49,7 +50,7 @@ fn of_number(text: &str) -> ColumnType {
     }
 }
 
-/// For a field that has had values of both types, before any is stored.
+/// Gives the type for a field that has had values of both types, before any is stored.
 pub fn either(one: ColumnType, other: ColumnType) -> ColumnType {
     match (&one, &other) {
         // Most writers drop the point from a whole double.

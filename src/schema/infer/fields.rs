@@ -1,4 +1,4 @@
-//! The values in a record's rows, each under the name of the column that it is meant for.
+//! Visits the values in a record's rows, each under the name of the column that it is meant for.
 
 use jiter::Peek;
 
@@ -12,21 +12,21 @@ use crate::format::{
 use crate::json::{Json, ReaderScratch};
 use crate::sql::TableName;
 
-pub struct Cell<'a> {
+pub struct FieldValue<'a> {
     pub name: &'a str,
     pub json: Json<'a>,
     pub encoding: &'a Encoding,
     pub row: Part<'a>,
-    /// An old row may have fillers in place of its values.
+    /// The value is of a new row. An old row may have fillers in place of its values.
     pub is_new: bool,
 }
 
-type Visitor<'v> = dyn FnMut(Cell) + 'v;
+type Visitor<'v> = dyn FnMut(FieldValue) + 'v;
 
-/// How the records of one table are read.
-pub struct Cells {
+/// Reads the fields of the records for one table.
+pub struct FieldReader {
     format: Format,
-    /// The entries of `WEIR_COLUMN_MAP` that hold for it.
+    /// The entries of `WEIR_COLUMN_MAP` that apply to the table.
     mapped: Vec<(String, Path)>,
 }
 
@@ -34,7 +34,7 @@ pub fn is_mongodb(format: Format) -> bool {
     matches!(format, Format::Mongodb | Format::DebeziumMongodb)
 }
 
-impl Cells {
+impl FieldReader {
     pub fn new(table: &TableName, options: &Options) -> Self {
         let map = &options.column_map;
         let mapped = map.iter().filter_map(|entry| {
@@ -47,7 +47,8 @@ impl Cells {
         }
     }
 
-    /// A path of one step renames its field. `None` for a field of the envelope.
+    /// Names the field's column, which a path of one step renames. An envelope's own field has
+    /// none.
     pub fn column_of<'a>(&'a self, field: &'a str) -> Option<&'a str> {
         let mut renamed = self.mapped.iter();
         match renamed.find(|(_, path)| path.steps.is_empty() && path.root == field) {
@@ -70,7 +71,7 @@ impl Cells {
         nested.filter_map(|(column, path)| Some((&**column, self.column_of(&path.root)?)))
     }
 
-    /// Gives the key, or `None` if the record has no row.
+    /// Calls `visitor` with each value. Returns the key, or `None` if the record has no row.
     pub fn visit(
         &self,
         decoded: &Decoded,
@@ -79,7 +80,7 @@ impl Cells {
         let mut has_row = false;
         if self.format == Format::Json {
             let value = decoded.objects();
-            // Columns for the parts of a wrapper that only a changelog can open would hide that.
+            // Only a changelog format can open this wrapper. Columns for its parts would hide that.
             if value.starts_with(b"{\"schema\":{")
                 && schema_of(Some(value), Format::Upsert).is_some()
             {
@@ -133,7 +134,7 @@ impl Cells {
 
     fn visit_row(&self, row: Part, is_new: bool, visitor: &mut Visitor) -> Result<(), Malformed> {
         let mut give = |name: &str, Part { json, encoding }: Part| {
-            visitor(Cell {
+            visitor(FieldValue {
                 name,
                 json,
                 encoding,

@@ -1,4 +1,4 @@
-//! Values that the encoder takes without an error, though the column changes them.
+//! Finds the values that the encoder takes without an error, though their column changes them.
 
 use jiter::Peek;
 
@@ -11,10 +11,10 @@ use crate::sql::ColumnType;
 pub const NULL: &str = "NULL would be stored as the column's default";
 const DIGITS: &str = "some of its digits would be lost";
 const KIND: &str = "it would be stored as another kind of value";
-/// Of a date. Shorter text in a time column is a year or a count.
+/// A date is this long. Shorter text in a time column is a year or a count.
 const MIN_TIME_TEXT: usize = 10;
 
-/// What would become of the value, if it would change.
+/// Says how the column would change the value, if it would.
 pub fn loss(
     column: &ColumnType,
     encoding: &Encoding,
@@ -33,7 +33,8 @@ pub fn loss(
         let mut elements = json.elements().flatten();
         return elements.find_map(|it| loss(element, encoding.element(), it, scratch));
     }
-    // With a schema, a column of another kind is its owner's choice. A document's field has no such promise.
+    // With a schema, a column of another kind is its owner's choice. A MongoDB field can change its
+    // kind from one document to the next.
     let has_own_kind = *encoding == Encoding::ExtendedJson;
     let is_boolean = matches!(json.peek(), Peek::True | Peek::False);
     let value = match (scratch.decode(encoding, json).ok()?, json.peek()) {
@@ -54,7 +55,7 @@ pub fn loss(
         {
             Some(KIND)
         }
-        // The count would stand beside numbers that mean something else.
+        // A time would be stored as a count, among numbers that mean something else.
         (
             Integer { .. } | Decimal { .. } | Float32 | Float64,
             Value::Instant(..) | Value::Days(_),

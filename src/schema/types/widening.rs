@@ -1,4 +1,4 @@
-//! Which type holds every value of which.
+//! Finds the column types that hold every value of others.
 
 use crate::sql::ColumnType::{self, *};
 
@@ -18,7 +18,7 @@ pub fn instant(scale: u32) -> ColumnType {
     DateTime64 { scale, zone }
 }
 
-/// By its digits before and after the point.
+/// Makes a decimal with this many digits before and after the point.
 pub fn decimal(whole: u32, scale: u32) -> Option<ColumnType> {
     let precision = whole.saturating_add(scale).max(1);
     (precision <= 76).then_some(Decimal { precision, scale })
@@ -26,9 +26,10 @@ pub fn decimal(whole: u32, scale: u32) -> Option<ColumnType> {
 
 /// ClickHouse has no NULL for an array or a map.
 pub fn nullable(column_type: ColumnType) -> ColumnType {
-    match is_scalar(&column_type) {
-        true => Nullable(column_type.into()),
-        false => column_type,
+    if is_scalar(&column_type) {
+        Nullable(column_type.into())
+    } else {
+        column_type
     }
 }
 
@@ -46,7 +47,7 @@ pub fn without_null(column_type: &ColumnType) -> &ColumnType {
     }
 }
 
-/// `inner`, Nullable if `column` is.
+/// Gives `inner`, made Nullable if `column` is.
 pub fn in_place_of(column: &ColumnType, inner: ColumnType) -> ColumnType {
     match column {
         Nullable(_) => nullable(inner),
@@ -104,7 +105,7 @@ pub fn join(column: &ColumnType, other: &ColumnType) -> Option<ColumnType> {
     })
 }
 
-/// Before and after the point.
+/// Counts the digits before and after the point.
 fn digits(number: &ColumnType) -> Option<(u32, u32)> {
     match *number {
         Integer { bytes, signed } => {
@@ -140,15 +141,15 @@ pub fn against_silent_loss(column: &ColumnType, source: &ColumnType) -> ColumnTy
     }
 }
 
-/// Ever wider types to try where no schema names one.
-pub fn ladder(column: &ColumnType) -> Vec<ColumnType> {
-    let rungs = match column {
-        Nullable(inner) => return ladder(inner).into_iter().map(nullable).collect(),
+/// Lists ever wider types, to try where no schema names one.
+pub fn wider_types(column: &ColumnType) -> Vec<ColumnType> {
+    let steps = match column {
+        Nullable(inner) => return wider_types(inner).into_iter().map(nullable).collect(),
         Array(inner) => {
-            return Vec::from_iter(ladder(inner).into_iter().map(|it| Array(it.into())));
+            return Vec::from_iter(wider_types(inner).into_iter().map(|it| Array(it.into())));
         }
         Map(key, inner) => {
-            let wider = ladder(inner).into_iter();
+            let wider = wider_types(inner).into_iter();
             return wider.map(|it| Map(key.clone(), it.into())).collect();
         }
         Integer { .. } | Decimal { .. } => {
@@ -164,7 +165,7 @@ pub fn ladder(column: &ColumnType) -> Vec<ColumnType> {
         DateTime { .. } => vec![instant(0)],
         _ => Vec::new(),
     };
-    rungs.iter().filter_map(|it| join(column, it)).collect()
+    steps.iter().filter_map(|it| join(column, it)).collect()
 }
 
 /// The enum with the labels that it lacks, after its own, which keep their numbers.

@@ -4,24 +4,24 @@ use std::collections::BTreeMap;
 
 use jiter::Peek;
 
-use super::MAX_COLUMNS;
-use super::cells::{Cell, Cells, is_mongodb};
 use super::declared::{Declared, key_fields, row_fields, schema_of};
+use super::fields::{FieldReader, FieldValue, is_mongodb};
 use super::sampled::{either, of_stated, of_value};
-use super::widening::{join, nullable};
 use crate::columns::Value;
 use crate::encode::Options;
 use crate::format::{Decoded, Encoding, ValueScratch};
 use crate::json::Json;
+use crate::schema::MAX_COLUMNS;
+use crate::schema::types::widening::{join, nullable};
 use crate::sql::{ColumnType, TableName};
 
 #[derive(Clone, Debug, Default)]
-pub struct Shape {
-    /// In the order in which they were first seen. There is at most one more than a table may have.
-    pub(super) fields: Vec<Field>,
+pub struct RowShape {
+    /// The fields in the order of first sight. There is at most one more than a table may have.
+    pub(in crate::schema) fields: Vec<Field>,
     by_name: BTreeMap<String, usize>,
     /// `None` until a record has had a row.
-    pub(super) key: Option<KeyShape>,
+    pub(in crate::schema) key: Option<KeyShape>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,25 +36,25 @@ pub enum KeyShape {
 pub struct Field {
     pub name: String,
     pub declared: Option<Declared>,
-    /// `None` while all its values are null.
+    /// The type that its values suggest, or `None` while all of them are null.
     sampled: Option<ColumnType>,
     is_list: bool,
-    /// `WEIR_COLUMN_MAP` has taken its name.
+    /// `WEIR_COLUMN_MAP` fills the column of its name from elsewhere.
     pub is_shadowed: bool,
     /// It gets a column even if nothing tells its type.
     is_needed: bool,
-    /// The source's, decoded.
+    /// The source column's default, decoded.
     pub default: Option<Vec<u8>>,
 }
 
-impl Shape {
-    /// A record that cannot be read adds nothing. The encoder is the one to tell what is wrong.
+impl RowShape {
+    /// A record that cannot be read adds nothing. The encoder reports what is wrong with it.
     pub fn add(&mut self, decoded: &Decoded, table: &TableName, options: &Options) {
-        let (format, cells) = (options.format, Cells::new(table, options));
+        let (format, reader) = (options.format, FieldReader::new(table, options));
         let mut seen = Self::default();
-        let key = cells.visit(decoded, &mut |cell| {
-            let is_shadowed = cells.is_shadowed(cell.name) && cell.row.json.has(cell.name);
-            seen.sample(&cell, is_shadowed);
+        let key = reader.visit(decoded, &mut |value| {
+            let is_shadowed = reader.is_shadowed(value.name) && value.row.json.has(value.name);
+            seen.sample(&value, is_shadowed);
         });
         let Ok(Some(key)) = key else { return };
         let record = decoded.record();
@@ -63,13 +63,13 @@ impl Shape {
         // A key may have a field that no row has, and that would fill no column.
         let in_key = in_key.map(key_fields).into_iter().flatten();
         let in_key = in_key.filter(|(name, _)| {
-            cells
+            reader
                 .column_of(name)
                 .is_some_and(|it| seen.get(it).is_some())
         });
         let declared = in_key.chain(in_row.into_iter().flatten());
         for (name, declared) in declared {
-            if let Some(field) = cells.column_of(&name).and_then(|it| self.field(it)) {
+            if let Some(field) = reader.column_of(&name).and_then(|it| self.field(it)) {
                 field.declare(declared);
             }
         }
@@ -81,7 +81,7 @@ impl Shape {
             }
         }
         // A path that leads nowhere yet gets its column with its root, since no later record would ask.
-        for (column, root) in cells.nested() {
+        for (column, root) in reader.nested() {
             let is_typed = |it: &Field| it.declared.is_some() || it.sampled.is_some();
             if self.get(root).is_some_and(is_typed)
                 && let Some(field) = self.field(column)
@@ -90,9 +90,10 @@ impl Shape {
             }
         }
         let stated = &options.changelog.primary_key;
-        self.key.get_or_insert(match stated.is_empty() {
-            true => key,
-            false => KeyShape::Fields(stated.clone()),
+        self.key.get_or_insert(if stated.is_empty() {
+            key
+        } else {
+            KeyShape::Fields(stated.clone())
         });
     }
 
@@ -102,7 +103,7 @@ impl Shape {
         shape
     }
 
-    pub(super) fn get(&self, name: &str) -> Option<&Field> {
+    pub(in crate::schema) fn get(&self, name: &str) -> Option<&Field> {
         Some(&self.fields[*self.by_name.get(name)?])
     }
 
@@ -117,16 +118,16 @@ impl Shape {
         Some(&mut self.fields[*self.by_name.get(name)?])
     }
 
-    fn sample(&mut self, cell: &Cell, is_shadowed: bool) {
-        let Some(field) = self.field(cell.name) else {
+    fn sample(&mut self, value: &FieldValue, is_shadowed: bool) {
+        let Some(field) = self.field(value.name) else {
             return;
         };
         field.is_shadowed |= is_shadowed;
-        let sampled = of_value(cell.encoding, cell.json);
-        field.take_sample(sampled, cell.json.peek() == Peek::Array);
-        if let (None, Encoding::Struct(fields)) = (&field.default, cell.row.encoding) {
-            let default = fields.get(cell.name).and_then(|it| it.default.as_deref());
-            field.default = default.and_then(|it| default_of(cell.encoding, Json::new(it)));
+        let sampled = of_value(value.encoding, value.json);
+        field.take_sample(sampled, value.json.peek() == Peek::Array);
+        if let (None, Encoding::Struct(fields)) = (&field.default, value.row.encoding) {
+            let default = fields.get(value.name).and_then(|it| it.default.as_deref());
+            field.default = default.and_then(|it| default_of(value.encoding, Json::new(it)));
         }
     }
 }
@@ -150,7 +151,7 @@ impl Field {
         };
     }
 
-    /// For a column of its own, without its NULL. `None` while nothing tells.
+    /// Gives the type of its column without Nullable, or `None` while that is unknown.
     pub fn bare_type(&self, table: &TableName, options: &Options) -> Option<ColumnType> {
         let declared = self.declared.as_ref().map(|it| &it.column_type);
         let fallback = self.is_needed.then_some(&ColumnType::String);

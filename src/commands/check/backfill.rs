@@ -1,4 +1,4 @@
-//! The files that a new group would load.
+//! Checks the files that a new group would backfill.
 
 use std::sync::atomic::AtomicBool;
 
@@ -43,12 +43,13 @@ pub fn check(
         .iter()
         .zip(files.chunk_by(|one, next| one.entry == next.entry))
     {
-        let content = match files
+        let content = if files
             .iter()
             .any(|it| it.line_format.content == Content::Records)
         {
-            true => "archived records",
-            false => "plain rows",
+            "archived records"
+        } else {
+            "plain rows"
         };
         let offsets = if files.iter().any(|it| it.line_format.has_offsets) {
             "with"

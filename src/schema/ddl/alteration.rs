@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::column::definition;
-use super::on_cluster;
 use crate::encode::Plan;
+use crate::schema::on_cluster;
 use crate::sql::{Column, Table, quote_name};
 
-/// Begins the names of the guards, which end in 1, 2 and so on. Existing tables carry them.
+/// The guards are named this, followed by 1, 2 and so on. Existing tables carry these names.
 pub const GUARD_PREFIX: &str = "weir_widening_";
 
-/// Of the columns that may have been added while a batch was in flight.
+/// A rebuild allows for this many columns that were added while its batch was in flight.
 const MAX_ADDED: usize = 100;
 
 #[derive(Clone, Debug)]
@@ -18,13 +18,13 @@ pub struct Alteration {
     /// The table that it was worked out for. It may be wrong for any other.
     pub table: Arc<Table>,
     pub added: Vec<Column>,
-    /// Each with its new type.
+    /// These columns have their new types.
     pub widened: Vec<Column>,
-    pub(super) cluster: Option<String>,
+    pub(in crate::schema) cluster: Option<String>,
 }
 
 impl Alteration {
-    pub(super) fn is_empty(&self) -> bool {
+    pub(in crate::schema) fn is_empty(&self) -> bool {
         self.added.is_empty() && self.widened.is_empty()
     }
 
@@ -40,7 +40,7 @@ impl Alteration {
         table
     }
 
-    /// For an operator to run.
+    /// Gives the statement for an operator to run.
     pub fn statement(&self) -> String {
         let added =
             (self.added.iter()).map(|it| format!("ADD COLUMN IF NOT EXISTS {}", definition(it)));
@@ -55,7 +55,8 @@ impl Alteration {
         )
     }
 
-    /// For weir to run. `last_guard` must have been read before the table was last seen unchanged.
+    /// Gives the statement that weir runs. `last_guard` must have been read before the table was
+    /// last seen unchanged.
     ///
     /// ClickHouse has no "MODIFY COLUMN if its type is still T", but it applies an ALTER whole or
     /// not at all, and refuses a constraint whose name is taken. So each widening adds the next
@@ -63,9 +64,10 @@ impl Alteration {
     /// fails, however late it arrives.
     pub fn guarded(&self, last_guard: u64) -> String {
         let (statement, next) = (self.statement(), last_guard.saturating_add(1));
-        match self.widened.is_empty() {
-            true => statement,
-            false => format!("{statement}, ADD CONSTRAINT {GUARD_PREFIX}{next} ASSUME 1"),
+        if self.widened.is_empty() {
+            statement
+        } else {
+            format!("{statement}, ADD CONSTRAINT {GUARD_PREFIX}{next} ASSUME 1")
         }
     }
 }

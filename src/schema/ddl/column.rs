@@ -1,8 +1,8 @@
-//! The column that a field gets.
+//! Designs the column for a field.
 
-use super::shape::Field;
-use super::widening::{is_scalar, without_null};
 use crate::encode::Options;
+use crate::schema::infer::shape::Field;
+use crate::schema::types::widening::{is_scalar, without_null};
 use crate::sql::{Column, ColumnType, DefaultKind, TableName, quote_name, quote_text};
 
 pub fn plain_column(name: &str, type_name: impl ToString) -> Column {
@@ -16,7 +16,7 @@ pub fn plain_column(name: &str, type_name: impl ToString) -> Column {
     }
 }
 
-/// `None` while nothing tells the field's type.
+/// Gives `None` while the field's type is unknown.
 pub fn column_for(field: &Field, table: &TableName, options: &Options) -> Option<Column> {
     let column_type = field.column_type(table, options)?;
     let mut column = plain_column(&field.name, &column_type);
@@ -44,7 +44,7 @@ pub fn with_lasting_default(mut column: Column) -> Column {
     column
 }
 
-/// As CREATE TABLE and ADD COLUMN take it.
+/// Spells the column as CREATE TABLE and ADD COLUMN take it.
 pub fn definition(column: &Column) -> String {
     let head = format!("{} {}", quote_name(&column.name), column.type_name);
     match column.default_expression.as_str() {
@@ -53,7 +53,7 @@ pub fn definition(column: &Column) -> String {
     }
 }
 
-/// `None` if the default is the type's own, or one that the server might fail to read.
+/// Spells a default as SQL, unless it is the type's own or the server might fail to read it.
 fn literal(column_type: &ColumnType, default: &[u8]) -> Option<String> {
     use ColumnType::*;
     let Ok(text) = str::from_utf8(default) else {

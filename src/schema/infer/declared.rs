@@ -2,9 +2,9 @@
 
 use jiter::Peek;
 
-use super::widening::{decimal, instant, integer, nullable};
 use crate::format::Format;
 use crate::json::Json;
+use crate::schema::types::widening::{decimal, instant, integer, nullable};
 use crate::sql::ColumnType;
 
 /// Deeper arrays and maps are kept as JSON text.
@@ -12,7 +12,7 @@ const MAX_DEPTH: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Declared {
-    /// Holds every value of the source's type, apart from NULL.
+    /// This type holds every value of the source's type, apart from NULL.
     pub column_type: ColumnType,
     /// `None` if the format does not tell.
     pub is_optional: Option<bool>,
@@ -138,7 +138,7 @@ fn connect(schema: Json, zoned: &ColumnType, depth: usize) -> Option<Declared> {
     })
 }
 
-/// With no precision, the widest that has this scale.
+/// Without a precision, this gives the widest decimal of the scale.
 pub fn fixed_point(precision: Option<i32>, scale: i32) -> ColumnType {
     let places = scale.max(0);
     let whole = precision.map_or(76 - places, |it| it.saturating_sub(scale));

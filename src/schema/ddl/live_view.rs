@@ -2,15 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use super::on_cluster;
 use crate::encode::is_own_column;
+use crate::schema::on_cluster;
 use crate::sql::{Table, TableName, quote_name, quote_text};
 
-/// Marks the tables whose view weir looks after. Existing tables carry it, so it must not change.
+/// This comment marks the tables whose view weir maintains. Existing tables carry it, so it must
+/// not change.
 pub const OWN_COMMENT: &str = "Created by weir";
-/// Follows it, before the one topic whose keys tell the table's rows apart.
+/// This joins `OWN_COMMENT` to the name of the one topic whose keys tell the table's rows apart.
 pub const FOR_TOPIC: &str = " for ";
-/// Marks a view that weir may replace. It must not change either.
+/// This comment marks a view that weir may replace. It must not change either.
 pub const VIEW_COMMENT: &str = "Live rows, kept by weir";
 
 pub struct LiveView<'a> {
@@ -19,7 +20,7 @@ pub struct LiveView<'a> {
 }
 
 impl<'a> LiveView<'a> {
-    /// Only a table of current state has one.
+    /// Only a Replacing table has a live view.
     pub fn of(table: &'a Table) -> Option<Self> {
         let name = TableName::new(&table.name.database, format!("{}_live", table.name.name));
         (table.engine.ends_with("ReplacingMergeTree")).then_some(Self { name, table })

@@ -1,14 +1,14 @@
-//! What `weir run` would create and alter for the sampled records.
+//! Shows what `weir run` would create and alter for the sampled records.
 
 use std::sync::Arc;
 
 use anyhow::Result;
 
 use super::Report;
-use super::tables::Tables;
+use super::tables::TableChecker;
 use crate::config::Config;
 use crate::encode::{Encoder, Plan, Rows, UnknownFields};
-use crate::process::{Evolver, Known, Outcome, Processor, Rejection};
+use crate::process::{Evolver, Outcome, Processor, RecordContext, Rejection};
 use crate::record::{OwnedRecord, Record};
 use crate::schema::{CreateTable, Settings};
 use crate::sql::TableName;
@@ -16,15 +16,15 @@ use crate::sql::TableName;
 const BAD_RECORDS_SHOWN: usize = 5;
 
 /// The sampled records of one topic for one table.
-pub struct Forecast<'a> {
+pub struct SchemaForecast<'a> {
     pub config: &'a Config,
-    pub tables: &'a Tables<'a>,
+    pub tables: &'a TableChecker<'a>,
     pub topic: &'a str,
     pub table: &'a TableName,
     pub records: &'a [OwnedRecord],
 }
 
-impl Forecast<'_> {
+impl SchemaForecast<'_> {
     /// The plan of the table that the first usable record would create.
     pub async fn creation(&self, report: &mut Report) -> Result<Option<Arc<Plan>>> {
         let (table, settings) = (self.table, self.config.schema_settings(self.topic));
@@ -78,9 +78,10 @@ impl Forecast<'_> {
             report.warn(fault)?;
         }
         for statement in &rehearsal.statements {
-            match self.config.tables.may_alter {
-                true => report.ok(format!("weir would run {statement}"))?,
-                false => report.fail(format!("WEIR_ALTER_TABLES is false. Run {statement}"))?,
+            if self.config.tables.may_alter {
+                report.ok(format!("weir would run {statement}"))?
+            } else {
+                report.fail(format!("WEIR_ALTER_TABLES is false. Run {statement}"))?
             }
         }
         if self.config.tables.may_alter {
@@ -127,7 +128,7 @@ impl Rehearsal {
     fn take(&mut self, record: &Record) -> Option<Rejection> {
         loop {
             let mut rows = Rows::new(&self.plan);
-            let outcome = (self.processor).process(record, Known::default(), |_| &mut rows);
+            let outcome = (self.processor).process(record, RecordContext::default(), |_| &mut rows);
             let Outcome::NeedsAlter(alteration) = outcome else {
                 return outcome.into_rejection();
             };

@@ -5,9 +5,9 @@ use super::source_block::SourceBlockCache;
 use crate::format::{Malformed, Source};
 use crate::json::{Json, skim};
 
-/// Of each name, the first member that is not null.
+/// Holds, for each name, the first member that is not null.
 #[derive(Default)]
-pub struct Outline<'a> {
+pub struct EnvelopeMembers<'a> {
     pub before: Option<Json<'a>>,
     pub after: Option<Json<'a>>,
     pub op: Option<Json<'a>>,
@@ -17,8 +17,8 @@ pub struct Outline<'a> {
     skimmed: Option<&'a str>,
 }
 
-impl<'a> Outline<'a> {
-    /// Makes this the outline of `envelope`, which it may be already.
+impl<'a> EnvelopeMembers<'a> {
+    /// Finds the members of `envelope`, unless the codec has had it skimmed already.
     #[inline]
     pub fn read(
         &mut self,
@@ -62,7 +62,7 @@ impl<'a> Outline<'a> {
         Some(length)
     }
 
-    /// Made only where it is used, because it is large enough for each move to be a call.
+    /// This is inlined because a `Source` is so large that each move of it is a call to `memcpy`.
     #[inline(always)]
     pub fn source_of(&self, op: &str) -> Source<'a> {
         let block = self.source.as_ref();
@@ -116,16 +116,16 @@ impl<'a> Outline<'a> {
 mod tests {
     use super::*;
 
-    fn summary(outline: &Outline) -> String {
-        let source = outline.source.map(|it| it.finish("u")).unwrap_or_default();
+    fn summary(members: &EnvelopeMembers) -> String {
+        let source = members.source.map(|it| it.finish("u")).unwrap_or_default();
         let rows = (
-            outline.before,
-            outline.after,
-            outline.op,
-            outline.transaction,
+            members.before,
+            members.after,
+            members.op,
+            members.transaction,
         );
         let names = (
-            outline.source.and_then(|it| it.connector),
+            members.source.and_then(|it| it.connector),
             source.database,
             source.table,
         );
@@ -158,7 +158,8 @@ mod tests {
         for _ in 0..5000 {
             let chosen = (0..rng.usize(..8)).map(|_| members[rng.usize(..members.len())]);
             let text = format!(r#"{{{},"op":"d"}}"#, Vec::from_iter(chosen).join(","));
-            let (mut skimmed, mut parsed) = (Outline::default(), Outline::default());
+            let (mut skimmed, mut parsed) =
+                (EnvelopeMembers::default(), EnvelopeMembers::default());
             if skimmed.skim(&text, &mut cache).is_some() {
                 parsed.parse(Json::new(&text)).unwrap();
                 assert_eq!(summary(&skimmed), summary(&parsed), "{text}");

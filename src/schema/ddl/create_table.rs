@@ -1,24 +1,26 @@
-//! The table for a shape, and the statements that create it.
+//! Designs the table for a shape, and spells the statements that create it.
 
-use super::cells::is_mongodb;
 use super::column::{column_for, definition, plain_column};
-use super::evolution::{over_the_limit, trial, unusable_name};
-use super::shape::{Field, KeyShape};
-use super::widening::{integer, join, nullable};
-use super::{FOR_TOPIC, LiveView, MAX_COLUMNS, OWN_COMMENT, Settings, Shape, on_cluster};
 use crate::encode::{BadRecord, Options, UnknownFields, VersionSource};
 use crate::format::{Decoded, Format, looks_like};
 use crate::record::Record;
+use crate::schema::evolution::{over_the_limit, try_encode, unusable_name};
+use crate::schema::infer::fields::is_mongodb;
+use crate::schema::infer::shape::{Field, KeyShape};
+use crate::schema::types::widening::{integer, join, nullable};
+use crate::schema::{
+    FOR_TOPIC, LiveView, MAX_COLUMNS, OWN_COMMENT, RowShape, Settings, on_cluster,
+};
 use crate::sql::{Column, ColumnType, Table, TableName, quote_name, quote_text};
 
-const WINDOW: u32 = 10_000;
+const TOKEN_WINDOW: u32 = 10_000;
 /// A lookup of an old row reads one granule, so smaller ones than the usual 8,192 make it cheaper.
 const KEYED_GRANULARITY: u32 = 1024;
 const NAME: &str = "LowCardinality(String)";
 
 #[derive(Clone, Debug)]
 pub struct CreateTable {
-    /// As the server will describe it, but for the spelling of defaults and the zone.
+    /// The table as the server will describe it, apart from the spelling of defaults and the zone.
     pub table: Table,
     sorting_key: Vec<String>,
     comment: String,
@@ -26,14 +28,15 @@ pub struct CreateTable {
     cluster: Option<String>,
 }
 
-/// The encoder's words for a record that gives no column, unless it is one that rightly gives no row.
+/// Asks the encoder what is wrong with a record that gives no column. `None` if it rightly has no
+/// row.
 fn why_no_row(name: &TableName, decoded: &Decoded, options: &Options) -> Option<Box<BadRecord>> {
     let columns = [plain_column(" ", "String"), plain_column("_op", "String")];
     let options = Options {
         unknown_fields: UnknownFields::Ignore,
         ..options.clone()
     };
-    trial(bare_table(name, columns.into()), &options, decoded)?.err()
+    try_encode(bare_table(name, columns.into()), &options, decoded)?.err()
 }
 
 fn bare_table(name: &TableName, columns: Vec<Column>) -> Table {
@@ -52,7 +55,8 @@ fn bare_table(name: &TableName, columns: Vec<Column>) -> Table {
 }
 
 impl CreateTable {
-    /// For a record whose table does not exist. `None` if it needs none. Whether it fits is judged
+    /// Designs a missing table for the record, or gives `None` if it needs none. Whether it fits is
+    /// judged
     /// once the table is there.
     pub fn for_record(
         name: &TableName,
@@ -70,9 +74,10 @@ impl CreateTable {
     ) -> Result<Option<Self>, Box<BadRecord>> {
         let (options, record) = (&settings.options, decoded.record());
         let is_foreign = looks_like(record).is_some_and(|found| found != options.format);
-        let shape = match is_foreign {
-            true => Shape::default(),
-            false => Shape::of(decoded, name, options),
+        let shape = if is_foreign {
+            RowShape::default()
+        } else {
+            RowShape::of(decoded, name, options)
         };
         match Self::new(name, &shape, settings)? {
             // No row was ever stored under this key.
@@ -82,10 +87,10 @@ impl CreateTable {
         }
     }
 
-    /// `None` if the records had no field.
+    /// Gives `None` if the records had no field.
     pub fn new(
         name: &TableName,
-        shape: &Shape,
+        shape: &RowShape,
         settings: &Settings,
     ) -> Result<Option<Self>, Box<BadRecord>> {
         let options = &settings.options;
@@ -104,8 +109,8 @@ impl CreateTable {
             && let Some(absent) = sorting_key.iter().find(|it| shape.get(it).is_none())
         {
             let cause = format!("the primary key of {name} has {absent:?}, and the row does not");
-            let cure = "Have the connector put it in the row, or set WEIR_PRIMARY_KEY to other fields that tell all rows apart";
-            return Err(BadRecord::of_setting(cause, cure, absent));
+            let hint = "Have the connector put it in the row, or set WEIR_PRIMARY_KEY to other fields that tell all rows apart";
+            return Err(BadRecord::of_setting(cause, hint, absent));
         }
         if sorting_key == ["_key"] {
             columns.push(plain_column("_key", "String"));
@@ -146,9 +151,10 @@ impl CreateTable {
         Ok(Some(Self {
             table,
             sorting_key,
-            comment: match is_keyed && !mixes_tables {
-                true => format!("{OWN_COMMENT}{FOR_TOPIC}{}", settings.topic),
-                false => OWN_COMMENT.to_owned(),
+            comment: if is_keyed && !mixes_tables {
+                format!("{OWN_COMMENT}{FOR_TOPIC}{}", settings.topic)
+            } else {
+                OWN_COMMENT.to_owned()
             },
             is_replicated: settings.is_replicated,
             cluster: settings.cluster.clone(),
@@ -170,7 +176,7 @@ impl CreateTable {
             _ => format!("({})", key.join(", ")),
         };
         let kind = if self.is_replicated { "" } else { "non_" };
-        let mut settings = format!("{kind}replicated_deduplication_window = {WINDOW}");
+        let mut settings = format!("{kind}replicated_deduplication_window = {TOKEN_WINDOW}");
         let mut engine = table.engine.clone();
         if !table.engine_arguments.is_empty() {
             engine += &format!("({})", table.engine_arguments.join(", "));
@@ -193,7 +199,7 @@ impl CreateTable {
 
 fn data_columns(
     table: &TableName,
-    shape: &Shape,
+    shape: &RowShape,
     key: &[String],
     options: &Options,
 ) -> Result<Vec<Column>, Box<BadRecord>> {
@@ -202,9 +208,10 @@ fn data_columns(
         if let Some(bad) = unusable_name(table, field, options) {
             return Err(bad);
         }
-        columns.extend(match key.contains(&field.name) {
-            true => Some(plain_column(&field.name, key_type(field, table, options))),
-            false => column_for(field, table, options),
+        columns.extend(if key.contains(&field.name) {
+            Some(plain_column(&field.name, key_type(field, table, options)))
+        } else {
+            column_for(field, table, options)
         });
     }
     if columns.is_empty() {

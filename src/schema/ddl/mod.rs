@@ -1,0 +1,6 @@
+//! Designs the statements that create and alter tables.
+
+pub mod alteration;
+pub mod column;
+pub mod create_table;
+pub mod live_view;
