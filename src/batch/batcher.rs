@@ -191,7 +191,7 @@ impl Batcher {
     }
 
     /// The partitions that are reading the backfill's files.
-    pub fn in_history(&self) -> Vec<i32> {
+    pub fn reading_files(&self) -> Vec<i32> {
         let cursors = self.cursors.iter();
         let in_files =
             cursors.filter(|(_, cursor)| Position::from_offset(cursor.next()).is_in_files());
@@ -295,7 +295,7 @@ impl Batcher {
 
     /// Takes one partition's messages until the batcher is full or a record needs a table that is
     /// not inspected yet, and says how many it took. The workers help where that pays.
-    pub fn accept_with<'a>(
+    pub fn accept<'a>(
         &mut self,
         workers: &mut Workers,
         partition: i32,
@@ -304,7 +304,7 @@ impl Batcher {
     ) -> usize {
         let plan = self.plan_for_workers(partition);
         let Some(plan) = plan.filter(|_| workers.has_helpers()).cloned() else {
-            return self.accept(partition, items, now);
+            return self.accept_serially(partition, items, now);
         };
         let records = self.share_ordinary_records(workers, partition, items.clone());
         let (overlap, max_bytes) = (self.processor.overlap(), self.fill.limits().bytes);
@@ -313,18 +313,18 @@ impl Batcher {
             let count = if chunk.is_some_and(|chunk| self.append(partition, piece, chunk, now)) {
                 piece.len()
             } else {
-                self.accept(partition, items.clone().skip(taken).take(piece.len()), now)
+                self.accept_serially(partition, items.clone().skip(taken).take(piece.len()), now)
             };
             taken += count;
             if count < piece.len() {
                 return taken;
             }
         }
-        taken + self.accept(partition, items.skip(taken), now)
+        taken + self.accept_serially(partition, items.skip(taken), now)
     }
 
-    /// Like `accept_with`, on this thread alone.
-    fn accept<'a>(
+    /// Like `accept`, on this thread alone.
+    fn accept_serially<'a>(
         &mut self,
         partition: i32,
         mut items: impl ExactSizeIterator<Item = Item<'a>>,
@@ -387,7 +387,7 @@ impl Batcher {
         let waiter = |table| Waiter::new(table, record);
         let (stop, waiter) = match outcome {
             Outcome::Rows(_) | Outcome::Passed(_) | Outcome::Duplicate => return,
-            Outcome::NeedsMemory => return cursor.stop(Stop::WindowsFull, None, now),
+            Outcome::NeedsMemory => return cursor.stop(Stop::DedupMemoryFull, None, now),
             Outcome::Truncate { table, condition } => {
                 (Stop::Truncate(condition), Some(waiter(table)))
             }

@@ -29,7 +29,7 @@ pub enum Stop {
     /// The record's table cannot be written, or must be altered first.
     NoTable,
     /// The partition's dedup window cannot grow.
-    WindowsFull,
+    DedupMemoryFull,
     /// Kafka does not have the next offset.
     OutOfRange,
     /// The error may pass, so reading starts again after a while.
@@ -265,7 +265,7 @@ impl Cursor {
     pub fn take_seek(&mut self, may_read: bool, now: Moment) -> Option<Option<i64>> {
         self.stopped.take_if(|stopped| match stopped.stop {
             Stop::FetchError(_) => now > stopped.since + FETCH_RETRY_DELAY,
-            Stop::WindowsFull => self.deduplicator.as_mut().is_some_and(|it| it.has_room()),
+            Stop::DedupMemoryFull => self.deduplicator.as_mut().is_some_and(|it| it.has_room()),
             _ => false,
         });
         let reads = may_read && now >= self.rests_until && self.wants_records();
@@ -297,7 +297,7 @@ impl Cursor {
                 if let Some(deduplicator) = &mut self.deduplicator
                     && processor.remember(&record, deduplicator).is_err()
                 {
-                    self.stop(Stop::WindowsFull, None, now);
+                    self.stop(Stop::DedupMemoryFull, None, now);
                 }
             }
             // A seek to the next offset shows whether Kafka still has it.

@@ -77,7 +77,7 @@ pub fn dead_letter_statement(table: &TableName) -> String {
 
 /// Encodes the dead letters as one Native block.
 pub fn dead_letter_block(
-    letters: &[DeadLetter],
+    dead_letters: &[DeadLetter],
     [topic, group]: [&str; 2],
     batch: BatchId,
     time_ms: i64,
@@ -85,8 +85,8 @@ pub fn dead_letter_block(
     const TIME: &str = "DateTime64(3, 'UTC')";
     let mut block = Block(Vec::new());
     push_varint(&mut block.0, COLUMNS.split(',').count());
-    push_varint(&mut block.0, letters.len());
-    let each = || letters.iter();
+    push_varint(&mut block.0, dead_letters.len());
+    let each = || dead_letters.iter();
 
     block
         .column("topic", "String")

@@ -26,7 +26,7 @@ pub struct Sealed {
     pub heads: Vec<Head>,
     /// This is `None` for a batch that no batcher has sealed, such as a rebuilt one.
     pub sealing: Option<Sealing>,
-    pub letters: Vec<DeadLetter>,
+    pub dead_letters: Vec<DeadLetter>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -104,24 +104,24 @@ impl Sealed {
         self.tables.values().map(TableRows::row_count).sum()
     }
 
-    pub fn has_letters(&self) -> bool {
-        !self.letters.is_empty()
+    pub fn has_dead_letters(&self) -> bool {
+        !self.dead_letters.is_empty()
     }
 
     pub fn dead_letter_fingerprint(&self) -> Fingerprint {
-        let records = self.letters.iter().fold(0, |digest, letter| {
+        let records = self.dead_letters.iter().fold(0, |digest, dead_letter| {
             digest_with(
                 digest,
-                letter.record.offset,
-                letter.record.timestamp_ms,
-                letter.record.partition as usize,
+                dead_letter.record.offset,
+                dead_letter.record.timestamp_ms,
+                dead_letter.record.partition as usize,
             )
         });
         Fingerprint {
             plan: Digest::default(),
             records: Digest(records),
             placement: Digest::default(),
-            rows: self.letters.len() as u64,
+            rows: self.dead_letters.len() as u64,
             old_rows: None,
         }
     }

@@ -241,7 +241,7 @@ impl Slice {
         batch.records += self.records;
         batch.duplicates += self.duplicates;
         batch.bytes += self.bytes;
-        batch.letters.extend(self.dead_letters);
+        batch.dead_letters.extend(self.dead_letters);
         for (plan, share) in self.shares {
             let table = batch.tables.entry(plan.table().name.clone());
             let rows = table.or_insert_with(|| TableRows::empty(plan));

@@ -50,7 +50,7 @@ fn feed(batcher: &mut Batcher, values: &[&str]) {
             ..record(value)
         })
     });
-    batcher.accept_with(&mut Workers::new(1), 0, items, Moment::ZERO);
+    batcher.accept(&mut Workers::new(1), 0, items, Moment::ZERO);
 }
 
 #[test]
@@ -110,7 +110,7 @@ fn a_truncate_stops_its_partition_unless_it_is_skipped() {
 
     let sealed = fed(&[(0, 1)]).seal(usize::MAX).unwrap();
     assert_eq!(sealed.ranges[0].dead_letters, [1]);
-    assert_eq!(sealed.letters[0].error, TRUNCATED);
+    assert_eq!(sealed.dead_letters[0].error, TRUNCATED);
 }
 
 #[test]
@@ -215,7 +215,7 @@ fn story(seed: u64, workers: &mut Workers) -> String {
             }
         });
         let now = Duration::from_secs((messages.len() - rest.len()) as u64);
-        let taken = batcher.accept_with(workers, 0, items, now);
+        let taken = batcher.accept(workers, 0, items, now);
         rest = &rest[taken..];
         let stops = Vec::from_iter(batcher.stopped().map(|(_, it)| (&it.stop, it.offset)));
         writeln!(

@@ -167,7 +167,7 @@ fn fill(
         let taken = match topics.get_mut(name).map(|topic| topic.batcher_mut()) {
             Some(batcher) => {
                 let (bytes, was_waiting) = (batcher.bytes(), batcher.awaits_tables());
-                let taken = batcher.accept_with(workers, partition, items, now);
+                let taken = batcher.accept(workers, partition, items, now);
                 turn.has_news |= !was_waiting && batcher.awaits_tables();
                 *room = room.saturating_sub(batcher.bytes().saturating_sub(bytes));
                 taken

@@ -451,7 +451,7 @@ impl Pipeline {
                 .partitions()
                 .filter(|it| it.partition.topic == name)
                 .collect(),
-            reading_files: topic.map_or_else(Vec::new, |it| it.batcher().in_history()),
+            reading_files: topic.map_or_else(Vec::new, |it| it.batcher().reading_files()),
             is_free: topic.is_some_and(|it| it.waiting_batch().is_none())
                 && !self.delivery.is_busy(&name),
             beginnings: &self.offsets.beginnings,
@@ -535,7 +535,7 @@ impl Pipeline {
             {
                 sealing.reason = hurry.unwrap_or(SealReason::Wait);
             }
-            if sealed.row_count() > 0 || sealed.has_letters() {
+            if sealed.row_count() > 0 || sealed.has_dead_letters() {
                 self.inspect(&name, Some(sealed));
             } else {
                 let contents = BatchContents::of(&sealed);

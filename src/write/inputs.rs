@@ -38,7 +38,7 @@ impl Inputs {
         topic: &str,
         intent: &Intent,
     ) -> PreparedInsert {
-        self.name_lines(&mut sealed.letters).await;
+        self.name_lines(&mut sealed.dead_letters).await;
         PreparedInsert::of_dead_letters(sealed, table, [topic, &self.config.kafka.group], intent)
     }
 

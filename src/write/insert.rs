@@ -77,7 +77,7 @@ impl PreparedInsert {
         names: [&str; 2],
         intent: &Intent,
     ) -> Self {
-        let block = dead_letter_block(&sealed.letters, names, intent.batch, intent.time_ms);
+        let block = dead_letter_block(&sealed.dead_letters, names, intent.batch, intent.time_ms);
         Self {
             statement: dead_letter_statement(&found.table.name),
             table: found.table,

@@ -173,7 +173,7 @@ impl TableWriter {
         if !rejections.is_empty() {
             return Ok(Prepared::Rejected(rejections));
         }
-        if sealed.has_letters() {
+        if sealed.has_dead_letters() {
             let table = config.dead_letter_table_of(topic);
             if route.table() == Some(&table) {
                 return Err(TargetError::unusable(

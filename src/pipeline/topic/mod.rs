@@ -213,7 +213,7 @@ impl Topic {
         }
         for (index, stopped) in self.batcher.stopped() {
             match &stopped.stop {
-                Stop::WindowsFull => {
+                Stop::DedupMemoryFull => {
                     block(
                         index,
                         messages::windows_full(stopped.offset, self.config.memory.dedup),

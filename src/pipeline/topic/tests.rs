@@ -77,10 +77,7 @@ impl Scene {
     fn deliver<'a>(&mut self, item: impl Fn() -> Item<'a>) {
         self.now += Duration::from_millis(1);
         let (items, batcher) = ((0..1).map(|_| item()), self.topic.batcher_mut());
-        assert_eq!(
-            batcher.accept_with(&mut Workers::new(1), 0, items, self.now),
-            1
-        );
+        assert_eq!(batcher.accept(&mut Workers::new(1), 0, items, self.now), 1);
     }
 
     fn deliver_record(&mut self, value: &str) {
