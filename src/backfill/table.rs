@@ -128,7 +128,7 @@ impl<'a> HistoryTable<'a> {
         let statement = format!("INSERT INTO {} FORMAT JSONEachRow", self.name.quoted());
         HISTORY
             .write(
-                &self.clickhouse,
+                self.clickhouse,
                 &self.name,
                 &statement,
                 rows.into(),
