@@ -137,8 +137,7 @@ impl RowWriter<'_> {
     ) -> bool {
         // As local slices of one length, these are neither loaded nor checked again for each field.
         let (fields, buffers) = (&layout.fast_fields[..], &mut *self.buffers);
-        let first_guess = layout.object_keys[layout.fields.id].first_guess;
-        let guesses = &self.scratch.guesses[first_guess..][..fields.len() + 1];
+        let guesses = &self.scratch.guesses[cursor.first_guess..][..fields.len() + 1];
         let filled = &mut self.scratch.filled[..];
         let frames = Cell::from_mut(&mut self.scratch.seen[..]).as_slice_of_cells();
         let seen = &frames[cursor.frame..][..fields.len()];

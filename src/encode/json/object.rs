@@ -18,7 +18,7 @@ pub struct ObjectKeys {
     spellings: Vec<PlainKey>,
     /// Where this object's entries start in `Scratch::guesses`. It has one for each name, and one
     /// more for its first key.
-    pub first_guess: usize,
+    first_guess: usize,
 }
 
 impl ObjectKeys {
@@ -53,6 +53,8 @@ pub struct ObjectCursor {
     pub last: usize,
     /// Where the object's frame starts on the stack `seen`.
     pub frame: usize,
+    /// Where the object's entries start in `Scratch::guesses`.
+    pub first_guess: usize,
     start: usize,
 }
 
@@ -90,7 +92,9 @@ impl RowWriter<'_> {
         self.scratch.seen.resize(frame + names.len(), false);
         let first_postponed = self.scratch.postponed.len();
         let (start, text) = (reader.position(), reader.text.as_bytes());
+        let keys = &self.object_keys[names.id];
         let mut cursor = ObjectCursor {
+            first_guess: keys.first_guess,
             at: start,
             last: names.len(),
             frame,
@@ -103,7 +107,6 @@ impl RowWriter<'_> {
                 reader.pass_valid(cursor.at + 1 - reader.position());
                 break;
             }
-            let keys = &self.object_keys[names.id];
             let (before_key, guess_at) = (cursor.at, keys.first_guess + cursor.last);
             let mut index = self.scratch.guesses[guess_at];
             let guessed_value = (keys.spellings.get(index))

@@ -27,7 +27,10 @@ pub fn write_scalar(
             }
         }
         (Scalar::Float64, _) => {
-            match reader.try_plain_number(|number| ShortDecimal::from(number).to_float()) {
+            match reader.try_plain_number(
+                #[inline(always)]
+                |number| ShortDecimal::from(number).to_float(),
+            ) {
                 Some(value) => out.extend_from_slice(&value.to_le_bytes()),
                 None => return write_any_spelling(scalar, reader, peek, out),
             }
