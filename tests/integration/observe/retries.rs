@@ -63,18 +63,22 @@ fn kafka_failing_during_a_truncate_is_not_blamed_on_clickhouse() {
          ENGINE = ReplacingMergeTree(v, gone) ORDER BY id",
     );
     let topic = sandbox.topic("t", 1);
+    let source = r#""source":{"db":"d","table":"t"}"#;
+    let insert = format!(r#"{{"after":{{"id":1}},"op":"c",{source}}}"#);
+    topic.send(0, &[insert, format!(r#"{{"op":"t",{source}}}"#)]);
+    topic.commit_everywhere(0);
     let network = Network::new(&sandbox);
+    let advance = network.hold(Step::Advance, Side::Answer);
     let mut weir = (sandbox.weir(&topic, "t").through(&network))
         .set("WEIR_FORMAT", "debezium")
         .set("WEIR_PRIMARY_KEY", "id")
         .set("WEIR_TRUNCATE", "apply")
         .start();
-    let source = r#""source":{"db":"d","table":"t"}"#;
-    topic.send(0, &[format!(r#"{{"after":{{"id":1}},"op":"c",{source}}}"#)]);
-    topic.wait_until_drained();
 
+    // Both records are fetched by now, and the truncate begins once the row is committed.
+    advance.wait();
     let outage = [(); 32].map(|()| network.hold(Step::Discover, Side::Request));
-    topic.send(0, &[format!(r#"{{"op":"t",{source}}}"#)]);
+    advance.release();
     weir.wait_for_log(&format!("the truncate at {}/0/1 waits", topic.name));
     wait_for_retry(&mut weir, "kafka", "survey");
     assert_not_blamed(&mut weir, "clickhouse");
