@@ -183,7 +183,7 @@ fn metrics() {
 /// The words that look like one of weir's metrics, and are neither that nor one of its tables.
 fn unknown_names(texts: &[String]) -> BTreeSet<String> {
     let mut known = in_observe(METRIC);
-    for histogram in in_observe(r#"histogram\(\s*"(weir_[a-z_]+)""#) {
+    for histogram in in_observe(r#"HistogramVec = "(weir_[a-z_]+)""#) {
         known.extend(["bucket", "sum", "count"].map(|it| format!("{histogram}_{it}")));
     }
     const NAME: &str = r"\b(weir_\w+)";

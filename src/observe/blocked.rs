@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{BlockedStatus, Reason};
+use super::{BlockedStatus, FieldDetails, Reason};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Blocked {
@@ -12,10 +12,7 @@ pub struct Blocked {
     pub cause: String,
     /// What ends the block. It is `None` if the cause already says so.
     pub hint: Option<String>,
-    pub field: Option<String>,
-    pub value: Option<String>,
-    pub column: Option<String>,
-    pub column_type: Option<String>,
+    pub details: FieldDetails,
     /// Assignments that would end the block, ready to copy.
     pub settings: Vec<String>,
 }
@@ -27,10 +24,7 @@ impl Blocked {
             offset: None,
             cause: cause.to_string(),
             hint: None,
-            field: None,
-            value: None,
-            column: None,
-            column_type: None,
+            details: FieldDetails::default(),
             settings: Vec::new(),
         }
     }
@@ -56,10 +50,7 @@ impl Blocked {
             reason: self.reason,
             offset: self.offset.or(committed),
             message: format!("{heading}: {}.", self.to_string().trim_end_matches('.')),
-            field: self.field.clone(),
-            value: self.value.clone(),
-            column: self.column.clone(),
-            column_type: self.column_type.clone(),
+            details: self.details.clone(),
             settings: self.settings.clone(),
         }
     }

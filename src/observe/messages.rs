@@ -1,6 +1,6 @@
 //! The words for each kind of block, written for someone woken at night.
 
-use super::{Blocked, Reason};
+use super::{Blocked, FieldDetails, Reason};
 use crate::backfill::SplitError;
 use crate::clickhouse::ClickHouseError;
 use crate::delivery::{BatchId, BlockCause, Doubt, Insert, Range};
@@ -62,13 +62,13 @@ pub fn with_field(rejection: &Rejection, blocked: Blocked) -> Blocked {
     let Rejection::Misfit(bad) = rejection else {
         return blocked;
     };
-    Blocked {
+    let details = FieldDetails {
         field: bad.field.clone(),
         value: bad.value.clone(),
         column: bad.column.clone(),
         column_type: bad.column_type.clone(),
-        ..blocked
-    }
+    };
+    Blocked { details, ..blocked }
 }
 
 pub fn gap(partition: &Partition, offset: i64, beginning: i64, end: i64) -> Blocked {

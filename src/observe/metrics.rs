@@ -1,4 +1,4 @@
-//! The counters and histograms. Their names are a promise to users; docs/operate/monitoring.md lists them.
+//! The counters and histograms. Their names are a promise to users, and the monitoring page lists them.
 
 use std::collections::HashMap;
 
@@ -10,223 +10,111 @@ use prometheus::{
 
 use super::{RetryLabel, Status, gauges};
 
-const TOPIC: &[&str] = &["topic"];
-const TABLE: &[&str] = &["table"];
-const OPERATION: &[&str] = &["table", "operation"];
-
 const DELAYS: &[f64] = &[
     0.1, 0.25, 0.5, 1., 1.5, 2.5, 5., 10., 30., 60., 300., 900., 3600., 21600., 86400.,
 ];
 const INSERT_TIMES: &[f64] = &[0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1., 2.5, 10., 30., 120.];
 const COMMIT_TIMES: &[f64] = &[0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1., 5.];
+const BATCH_ROWS: &[f64] = &[1., 10., 100., 1e3, 1e4, 5e4, 1e5, 25e4, 5e5, 1e6];
+const BATCH_BYTES: &[f64] = &[
+    1024., 4096., 16384., 65536., 262144., 1048576., 4194304., 16777216., 67108864., 268435456.,
+];
 
-/// Removes the series in which a label has a value.
-type Eraser = Box<dyn Fn(&str, &str) + Send + Sync>;
+/// Declares [`Metrics`], with a field for each `field: Type = "name" [labels] in buckets, "help";`.
+macro_rules! metrics {
+    ($($field:ident: $type:ty = $name:literal [$($label:ident),+] $(in $buckets:ident)?, $help:literal;)+) => {
+        pub struct Metrics {
+            $(pub $field: $type,)+
+            pub rebalances: IntCounter,
+            registry: Registry,
+        }
 
-pub struct Metrics {
-    families: Families,
-    pub records: IntCounterVec,
-    pub rows: IntCounterVec,
-    pub stored_records: IntCounterVec,
-    pub stored_rows: IntCounterVec,
-    pub stored_bytes: IntCounterVec,
-    pub insert_bytes: IntCounterVec,
-    pub kafka_delay: HistogramVec,
-    pub source_delay: HistogramVec,
-    pub batches: IntCounterVec,
-    pub sealed: IntCounterVec,
-    pub batch_rows: HistogramVec,
-    pub batch_bytes: HistogramVec,
-    pub resent: IntCounterVec,
-    pub repaired: IntCounterVec,
-    pub duplicates: IntCounterVec,
-    pub dead_letters: IntCounterVec,
-    pub unknown_fields: IntCounterVec,
-    pub passed: IntCounterVec,
-    pub schema_changes: IntCounterVec,
-    pub lookups: IntCounterVec,
-    pub lookup_keys: IntCounterVec,
-    pub lookup_seconds: CounterVec,
-    pub rebalances: IntCounter,
-    pub insert_duration: HistogramVec,
-    pub commit_duration: HistogramVec,
-    pub commit_seconds: CounterVec,
-    retries: IntCounterVec,
-    retry_errors: IntCounterVec,
-}
-
-#[derive(Default)]
-struct Families {
-    registry: Registry,
-    erasers: Vec<Eraser>,
-}
-
-impl Families {
-    fn add<T: MetricVecBuilder + 'static>(&mut self, family: MetricVec<T>) -> Result<MetricVec<T>> {
-        self.registry.register(Box::new(family.clone()))?;
-        let own = family.clone();
-        self.erasers.push(Box::new(move |label, value| {
-            for series in own.collect().iter().flat_map(|it| it.get_metric()) {
-                let pairs = series.get_label().iter().map(|it| (it.name(), it.value()));
-                let labels: HashMap<_, _> = pairs.collect();
-                if labels.get(label) == Some(&value) {
-                    own.remove(&labels).ok();
-                }
+        impl Metrics {
+            fn register(registry: Registry, rebalances: IntCounter) -> Result<Self> {
+                $(
+                    let options = Opts::new($name, $help);
+                    $(let options = HistogramOpts::from(options).buckets($buckets.into());)?
+                    let $field = <$type>::new(options, &[$(stringify!($label)),+])?;
+                    registry.register(Box::new($field.clone()))?;
+                )+
+                Ok(Self { $($field,)+ rebalances, registry })
             }
-        }));
-        Ok(family)
-    }
 
-    fn counter(&mut self, name: &str, labels: &[&str], help: &str) -> Result<IntCounterVec> {
-        self.add(IntCounterVec::new(Opts::new(name, help), labels)?)
-    }
+            /// Removes every series in which the label has this value.
+            pub fn forget(&self, label: &str, value: &str) {
+                $(remove_series(&self.$field, label, value);)+
+            }
+        }
+    };
+}
 
-    fn seconds(&mut self, name: &str, labels: &[&str], help: &str) -> Result<CounterVec> {
-        self.add(CounterVec::new(Opts::new(name, help), labels)?)
-    }
+metrics! {
+    records: IntCounterVec = "weir_records_total" [topic], "Records committed";
+    rows: IntCounterVec = "weir_rows_total" [table], "Rows stored and committed";
+    stored_records: IntCounterVec = "weir_stored_records_total" [table, operation],
+        "Committed records that gave rows";
+    stored_rows: IntCounterVec = "weir_stored_rows_total" [table, operation],
+        "The rows that those records gave";
+    stored_bytes: IntCounterVec = "weir_stored_bytes_total" [table, operation],
+        "The size of those records' keys and values";
+    insert_bytes: IntCounterVec = "weir_insert_bytes_total" [table],
+        "The size of the stored blocks, before compression";
+    kafka_delay: HistogramVec = "weir_kafka_delay_seconds" [topic] in DELAYS,
+        "From the timestamp of each partition's first record in a batch to the commit";
+    source_delay: HistogramVec = "weir_source_delay_seconds" [topic] in DELAYS,
+        "From the source's time of each partition's first change in an insert to the commit";
+    batches: IntCounterVec = "weir_batches_total" [topic], "Batches stored and committed";
+    sealed: IntCounterVec = "weir_batches_sealed_total" [topic, reason],
+        "Stored batches, by why they were sealed";
+    batch_rows: HistogramVec = "weir_batch_rows" [topic] in BATCH_ROWS, "Rows in a stored batch";
+    batch_bytes: HistogramVec = "weir_batch_bytes" [topic] in BATCH_BYTES,
+        "The size of a stored batch's blocks";
+    resent: IntCounterVec = "weir_batches_resent_total" [topic],
+        "Batches finished from their intent";
+    repaired: IntCounterVec = "weir_batches_repaired_total" [topic],
+        "Batches of which an insert was written again under a new token";
+    duplicates: IntCounterVec = "weir_duplicates_dropped_total" [topic],
+        "Records dropped as resent events";
+    dead_letters: IntCounterVec = "weir_dead_letters_total" [topic], "Records set aside";
+    unknown_fields: IntCounterVec = "weir_unknown_fields_total" [topic],
+        "Fields that match no column";
+    passed: IntCounterVec = "weir_passed_records_total" [topic, kind], "Records that gave no row";
+    schema_changes: IntCounterVec = "weir_schema_changes_total" [table, kind],
+        "Changes that weir made to tables";
+    lookups: IntCounterVec = "weir_lookups_total" [table], "Queries for old rows";
+    lookup_keys: IntCounterVec = "weir_lookup_keys_total" [table], "Keys looked up";
+    lookup_seconds: CounterVec = "weir_lookup_seconds_total" [table], "Time that lookups took";
+    insert_duration: HistogramVec = "weir_insert_duration_seconds" [table] in INSERT_TIMES,
+        "How long an acknowledged insert took";
+    commit_duration: HistogramVec = "weir_commit_duration_seconds" [step] in COMMIT_TIMES,
+        "How long a request about the group's offsets took";
+    commit_seconds: CounterVec = "weir_commit_seconds_total" [step],
+        "Waits for the group's offsets";
+    retries: IntCounterVec = "weir_retries_total" [cause], "Failed steps, each tried again";
+    retry_errors: IntCounterVec = "weir_retry_errors_total" [cause, error],
+        "Failed steps, by what went wrong";
+}
 
-    fn histogram(
-        &mut self,
-        name: &str,
-        labels: &[&str],
-        buckets: &[f64],
-        help: &str,
-    ) -> Result<HistogramVec> {
-        let options = HistogramOpts::new(name, help).buckets(buckets.into());
-        self.add(HistogramVec::new(options, labels)?)
+fn remove_series<T: MetricVecBuilder>(family: &MetricVec<T>, label: &str, value: &str) {
+    for series in family.collect().iter().flat_map(|it| it.get_metric()) {
+        let pairs = series.get_label().iter().map(|it| (it.name(), it.value()));
+        let labels: HashMap<_, _> = pairs.collect();
+        if labels.get(label) == Some(&value) {
+            family.remove(&labels).ok();
+        }
     }
 }
 
 impl Metrics {
     pub fn new() -> Result<Self> {
-        let mut all = Families::default();
+        let registry = Registry::new();
         let rebalances = IntCounter::new("weir_rebalances_total", "Changes of assignment")?;
-        all.registry.register(Box::new(rebalances.clone()))?;
+        registry.register(Box::new(rebalances.clone()))?;
         #[cfg(target_os = "linux")]
-        all.registry.register(Box::new(
+        registry.register(Box::new(
             prometheus::process_collector::ProcessCollector::for_self(),
         ))?;
-        let metrics = Self {
-            records: all.counter("weir_records_total", TOPIC, "Records committed")?,
-            rows: all.counter("weir_rows_total", TABLE, "Rows stored and committed")?,
-            stored_records: all.counter(
-                "weir_stored_records_total",
-                OPERATION,
-                "Committed records that gave rows",
-            )?,
-            stored_rows: all.counter(
-                "weir_stored_rows_total",
-                OPERATION,
-                "The rows that those records gave",
-            )?,
-            stored_bytes: all.counter(
-                "weir_stored_bytes_total",
-                OPERATION,
-                "The size of those records' keys and values",
-            )?,
-            insert_bytes: all.counter(
-                "weir_insert_bytes_total",
-                TABLE,
-                "The size of the stored blocks, before compression",
-            )?,
-            kafka_delay: all.histogram(
-                "weir_kafka_delay_seconds",
-                TOPIC,
-                DELAYS,
-                "From the timestamp of each partition's first record in a batch to the commit",
-            )?,
-            source_delay: all.histogram(
-                "weir_source_delay_seconds",
-                TOPIC,
-                DELAYS,
-                "From the source's time of each partition's first change in an insert to the commit",
-            )?,
-            batches: all.counter("weir_batches_total", TOPIC, "Batches stored and committed")?,
-            sealed: all.counter(
-                "weir_batches_sealed_total",
-                &["topic", "reason"],
-                "Stored batches, by why they were sealed",
-            )?,
-            batch_rows: all.histogram(
-                "weir_batch_rows",
-                TOPIC,
-                &[1., 10., 100., 1e3, 1e4, 5e4, 1e5, 25e4, 5e5, 1e6],
-                "Rows in a stored batch",
-            )?,
-            batch_bytes: all.histogram(
-                "weir_batch_bytes",
-                TOPIC,
-                &prometheus::exponential_buckets(1024., 4., 10)?,
-                "The size of a stored batch's blocks",
-            )?,
-            resent: all.counter(
-                "weir_batches_resent_total",
-                TOPIC,
-                "Batches finished from their intent",
-            )?,
-            repaired: all.counter(
-                "weir_batches_repaired_total",
-                TOPIC,
-                "Batches of which an insert was written again under a new token",
-            )?,
-            duplicates: all.counter(
-                "weir_duplicates_dropped_total",
-                TOPIC,
-                "Records dropped as resent events",
-            )?,
-            dead_letters: all.counter("weir_dead_letters_total", TOPIC, "Records set aside")?,
-            unknown_fields: all.counter(
-                "weir_unknown_fields_total",
-                TOPIC,
-                "Fields that match no column",
-            )?,
-            passed: all.counter(
-                "weir_passed_records_total",
-                &["topic", "kind"],
-                "Records that gave no row",
-            )?,
-            schema_changes: all.counter(
-                "weir_schema_changes_total",
-                &["table", "kind"],
-                "Changes that weir made to tables",
-            )?,
-            lookups: all.counter("weir_lookups_total", TABLE, "Queries for old rows")?,
-            lookup_keys: all.counter("weir_lookup_keys_total", TABLE, "Keys looked up")?,
-            lookup_seconds: all.seconds(
-                "weir_lookup_seconds_total",
-                TABLE,
-                "Time that lookups took",
-            )?,
-            insert_duration: all.histogram(
-                "weir_insert_duration_seconds",
-                TABLE,
-                INSERT_TIMES,
-                "How long an acknowledged insert took",
-            )?,
-            commit_duration: all.histogram(
-                "weir_commit_duration_seconds",
-                &["step"],
-                COMMIT_TIMES,
-                "How long a request about the group's offsets took",
-            )?,
-            commit_seconds: all.seconds(
-                "weir_commit_seconds_total",
-                &["step"],
-                "Waits for the group's offsets",
-            )?,
-            retries: all.counter(
-                "weir_retries_total",
-                &["cause"],
-                "Failed steps, each tried again",
-            )?,
-            retry_errors: all.counter(
-                "weir_retry_errors_total",
-                &["cause", "error"],
-                "Failed steps, by what went wrong",
-            )?,
-            rebalances,
-            families: all,
-        };
+        let metrics = Self::register(registry, rebalances)?;
         RetryLabel::all().for_each(|label| metrics.count_retries(label, 0));
         Ok(metrics)
     }
@@ -253,13 +141,8 @@ impl Metrics {
         }
     }
 
-    /// Removes every series in which the label has this value.
-    pub fn forget(&self, label: &str, value: &str) {
-        (self.families.erasers.iter()).for_each(|erase| erase(label, value));
-    }
-
     pub fn render(&self, status: &Status) -> Result<String> {
-        let families = [gauges::of(status)?, self.families.registry.gather()];
+        let families = [gauges::of(status)?, self.registry.gather()];
         TextEncoder::new().encode_to_string(&families.concat())
     }
 }

@@ -23,5 +23,5 @@ pub use logging::start_logging;
 pub use metrics::Metrics;
 pub use progress::Progress;
 pub use retry_label::{RetryKind, RetryLabel, System};
-pub use status::{BlockedStatus, Freshness, Memory, PartitionStatus, Reason, Status};
+pub use status::{BlockedStatus, FieldDetails, Freshness, Memory, PartitionStatus, Reason, Status};
 pub use telemetry::BatchTelemetry;

@@ -14,7 +14,7 @@ pub struct Status {
     /// The last error that should pass by itself, until it has.
     pub retrying: Option<String>,
     pub memory: Memory,
-    /// Those that this process owns.
+    /// The partitions that this process owns.
     pub partitions: Vec<PartitionStatus>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub history: Option<HistoryStatus>,
@@ -22,7 +22,7 @@ pub struct Status {
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Memory {
-    /// By batches, open and in flight, and by the windows of resent events.
+    /// What batches take, open and in flight, and what the dedup windows take.
     pub used_bytes: usize,
     pub limit_bytes: usize,
 }
@@ -44,9 +44,9 @@ pub struct PartitionStatus {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Freshness {
     pub lag_seconds: Option<f64>,
-    /// Since `end` was read.
+    /// The time since `end` was read.
     pub staleness_seconds: f64,
-    /// By an open Kafka transaction.
+    /// The offsets that an open Kafka transaction holds back, and for how long it has.
     pub held_back_offsets: i64,
     pub held_back_seconds: f64,
 }
@@ -57,12 +57,19 @@ pub struct BlockedStatus {
     pub offset: Option<i64>,
     /// The place, the cause and the hint.
     pub message: String,
+    #[serde(flatten)]
+    pub details: FieldDetails,
+    /// Assignments that would end the block, ready to copy.
+    pub settings: Vec<String>,
+}
+
+/// The field and the column that a record does not fit, as far as these are known.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FieldDetails {
     pub field: Option<String>,
     pub value: Option<String>,
     pub column: Option<String>,
     pub column_type: Option<String>,
-    /// Assignments that would end the block, ready to copy.
-    pub settings: Vec<String>,
 }
 
 /// Each has an entry in docs/operate/runbook.md.

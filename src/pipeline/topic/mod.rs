@@ -6,6 +6,7 @@ mod intent_room;
 mod schedule;
 #[cfg(test)]
 mod tests;
+mod truncate;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use self::fetch_errors::FetchErrors;
 use self::intent_room::IntentRoom;
 use self::schedule::InspectionSchedule;
+use self::truncate::{PendingTruncate, TruncateTask};
 use super::offsets::{Gap, OffsetsSnapshot};
 use crate::backfill::Splits;
 use crate::batch::{Batcher, Sealed, Stop};
@@ -34,7 +36,6 @@ use crate::write::{BatchContents, InspectRequest, Inspected, Prepared, Refusals,
 
 /// How long a full batcher may hold up the reader's queue, which all topics share.
 const QUEUE_TIMEOUT: Duration = Duration::from_millis(500);
-const TRUNCATE_RETRY_INTERVAL: Duration = Duration::from_secs(3);
 
 pub type InspectionResult = Result<Inspected, ClickHouseError>;
 
@@ -51,7 +52,7 @@ pub struct Topic {
     /// The error that passes by itself, for which the topic is paused.
     retrying: Option<String>,
     intent_room: IntentRoom,
-    truncate: Option<Truncate>,
+    truncate: PendingTruncate,
     fetch_errors: FetchErrors,
     /// Since when its records have stood in the way of other topics'.
     full_since: Option<Moment>,
@@ -64,13 +65,6 @@ struct RunningInspection {
     started_at: Moment,
     /// The sealed batch that is offered if its tables are unchanged.
     batch: Option<(Vec<Range>, BatchContents)>,
-}
-
-/// The truncate at which the topic stands.
-struct Truncate {
-    place: RecordId,
-    task: Option<Task<Result<(), StepError>>>,
-    retry_at: Moment,
 }
 
 /// What an inspection means for the rest of the pipeline.
@@ -111,7 +105,7 @@ impl Topic {
             schedule: InspectionSchedule::default(),
             last_table: None,
             retrying: None,
-            truncate: None,
+            truncate: PendingTruncate::default(),
             fetch_errors: FetchErrors::default(),
             full_since: None,
             has_dropped_tombstones: false,
@@ -558,33 +552,22 @@ impl Topic {
         stands_at: impl Fn(&RecordId) -> bool,
         blocks: &mut Blocks,
         now: Moment,
-        spawn: impl FnOnce(RecordId, Arc<Plan>, String) -> Task<Result<(), StepError>>,
+        spawn: impl FnOnce(RecordId, Arc<Plan>, String) -> TruncateTask,
     ) -> Option<Jump> {
-        let (name, batcher) = (&self.name, &self.batcher);
-        let found = batcher.stopped().find_map(|(index, stopped)| {
+        let found = self.batcher.stopped().find_map(|(index, stopped)| {
             let Stop::Truncate(condition) = &stopped.stop else {
                 return None;
             };
-            let plan = batcher.plan(&stopped.waiter.as_ref()?.table)?;
-            let (partition, offset) = (Partition::new(name.clone(), index), stopped.offset);
+            let plan = self.batcher.plan(&stopped.waiter.as_ref()?.table)?;
+            let (partition, offset) = (Partition::new(self.name.clone(), index), stopped.offset);
             Some((RecordId { partition, offset }, plan, condition))
         });
         self.truncate
-            .take_if(|old| found.as_ref().is_none_or(|(place, ..)| *place != old.place));
+            .stand_at(found.as_ref().map(|(place, ..)| place));
         let (place, plan, condition) = found?;
-        let truncate = self.truncate.get_or_insert_with(|| Truncate {
-            place: place.clone(),
-            task: None,
-            retry_at: now,
-        });
-        let Some(task) = &mut truncate.task else {
-            if now >= truncate.retry_at && stands_at(&place) {
-                truncate.task = Some(spawn(place, plan.clone(), condition.to_owned()));
-            }
-            return None;
-        };
-        let result = task.poll()?;
-        (truncate.task, truncate.retry_at) = (None, now + TRUNCATE_RETRY_INTERVAL);
+        let start =
+            || stands_at(&place).then(|| spawn(place.clone(), plan.clone(), condition.clone()));
+        let result = self.truncate.poll(now, start)?;
         let mut blocked = None;
         if let Err(error) = &result {
             blocked = self.triage(error);

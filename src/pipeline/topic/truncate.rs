@@ -1,0 +1,63 @@
+//! The attempts to apply the truncate at which a topic stands.
+
+use std::time::Duration;
+
+use crate::delivery::Moment;
+use crate::error::StepError;
+use crate::record::RecordId;
+use crate::task::Task;
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(3);
+
+pub type TruncateTask = Task<Result<(), StepError>>;
+
+#[derive(Default)]
+pub struct PendingTruncate {
+    place: Option<RecordId>,
+    task: Option<TruncateTask>,
+    retry_at: Moment,
+}
+
+impl PendingTruncate {
+    /// Cancels the attempt at any other place.
+    pub fn stand_at(&mut self, place: Option<&RecordId>) {
+        if self.place.as_ref() != place {
+            (self.place, self.task, self.retry_at) = (place.cloned(), None, Moment::ZERO);
+        }
+    }
+
+    /// Gives the result of an attempt that has ended. `start` begins one, if the topic is ready.
+    pub fn poll(
+        &mut self,
+        now: Moment,
+        start: impl FnOnce() -> Option<TruncateTask>,
+    ) -> Option<Result<(), StepError>> {
+        if self.task.is_none() && now >= self.retry_at {
+            self.task = start();
+        }
+        let result = self.task.as_mut()?.poll()?;
+        (self.task, self.retry_at) = (None, now + RETRY_INTERVAL);
+        Some(result)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pipeline::offsets::tests::orders;
+
+    #[test]
+    fn only_the_same_truncate_waits_between_attempts() {
+        let mut truncate = PendingTruncate::default();
+        let mut is_tried = |offset, now| {
+            let partition = orders(0);
+            truncate.stand_at(Some(&RecordId { partition, offset }));
+            let start = || Some(Task::finished(Ok(())));
+            truncate.poll(now, start).is_some()
+        };
+        assert!(is_tried(7, Moment::ZERO));
+        assert!(!is_tried(7, RETRY_INTERVAL / 2));
+        assert!(is_tried(7, RETRY_INTERVAL));
+        assert!(is_tried(9, RETRY_INTERVAL));
+    }
+}
