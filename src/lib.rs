@@ -1,11 +1,21 @@
 //! Moves JSON topics from Kafka into ClickHouse exactly once.
 //!
 //! ```text
-//! source ──► route ──► changelog ──► encode ──► batch ──► delivery ──► sink
+//! kafka ────┐             ┌─────── process ───────┐
+//!           ├─► Record ─► format ─► route ─► encode ─► batch ─► write ─► clickhouse
+//! backfill ─┘             Decoded            Rows      Sealed   PreparedInsert
+//!
+//! pipeline runs the loop, delivery decides each commit and send, observe reports
 //! ```
 //!
-//! The five in the middle do no IO and read no clock. `run` joins them to the two at the ends.
-//! The product is the `weir` command, and [`main`] is all that the library offers.
+//! The steps from `format` to `batch`, and `delivery`, do no IO and read no clock.
+//!
+//! - A new changelog format goes into `format/envelope`, and a new encoding into `format/codec`.
+//! - A new column type is parsed in `sql` and written in `columns`.
+//! - A new command goes into `commands`, with its `Action` in `config/args.rs`.
+//!
+//! docs/contribute/architecture.md has the steps for each. The product is the `weir` command, and
+//! [`main`] is all that the library offers.
 
 // Readings of the clock are handed around, so a later call may bring an earlier one.
 #![deny(clippy::unchecked_time_subtraction)]

@@ -12,7 +12,7 @@ use super::{Bench, crowd, engine, name_of, pipe};
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Contender {
     Weir,
-    /// The weir that --baseline names, on flat and debezium; on all if weir is left out
+    /// The weir that --baseline names
     Baseline,
     /// weir with WEIR_DEDUP_BY=source-position, on debezium
     Dedup,
@@ -30,11 +30,7 @@ impl Contender {
     fn runs_on(self, name: Name, bench: &Bench) -> bool {
         match self {
             Self::Weir | Self::Engine => true,
-            Self::Baseline => {
-                let stands_in = !bench.options.contenders.contains(&Self::Weir);
-                bench.options.baseline.is_some()
-                    && (stands_in || [Name::Flat, Name::Debezium].contains(&name))
-            }
+            Self::Baseline => bench.options.baseline.is_some(),
             Self::Dedup => name == Name::Debezium,
             Self::Crowd | Self::Kcat | Self::Limit => name == Name::Flat,
         }
