@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use crate::commands::{self, Exit};
-use crate::config::{self, Action, Args, BadSetting, Config};
+use crate::config::{self, Args, BadSetting, CliCommand, Config};
 use crate::kafka::BadOptions;
 use crate::observe::start_logging;
 use crate::pipeline::{self, Ending};
@@ -52,23 +52,25 @@ fn act(args: Args, environment: &BTreeMap<String, String>) -> Result<ExitCode> {
         .enable_all()
         .build()?;
     let config = |args| Config::new(args, environment);
-    let outcome = match args.action.clone().unwrap_or(Action::Run) {
-        Action::Run => pipeline::run(config(args)?, runtime.handle()).map(|ending| match ending {
-            Ending::Done => Exit::Success,
-            Ending::Blocked => Exit::Blocked,
-        }),
-        Action::Status { idle: true, .. } => commands::idle(&config(args)?),
-        Action::Status { json, .. } => commands::status(&config(args)?, json, runtime.handle()),
-        Action::Verify { from } => runtime.block_on(commands::verify(&config(args)?, &from)),
-        Action::Check => runtime.block_on(commands::check(&config(args)?)),
-        Action::Ddl => commands::ddl(&config(args)?),
-        Action::Redrive => runtime.block_on(commands::redrive(&config(args)?)),
-        Action::Import(request) => {
+    let outcome = match args.action.clone().unwrap_or(CliCommand::Run) {
+        CliCommand::Run => {
+            pipeline::run(config(args)?, runtime.handle()).map(|ending| match ending {
+                Ending::Done => Exit::Success,
+                Ending::Blocked => Exit::Blocked,
+            })
+        }
+        CliCommand::Status { idle: true, .. } => commands::idle(&config(args)?),
+        CliCommand::Status { json, .. } => commands::status(&config(args)?, json, runtime.handle()),
+        CliCommand::Verify { from } => runtime.block_on(commands::verify(&config(args)?, &from)),
+        CliCommand::Check => runtime.block_on(commands::check(&config(args)?)),
+        CliCommand::Ddl => commands::ddl(&config(args)?),
+        CliCommand::Redrive => runtime.block_on(commands::redrive(&config(args)?)),
+        CliCommand::Import(request) => {
             let connection = config::connection(&args, environment)?;
             runtime.block_on(commands::import(&args, connection, &request))
         }
-        Action::Health => commands::health(args.http_addr),
-        Action::Completions { shell } => commands::completions(shell),
+        CliCommand::Health => commands::health(args.http_addr),
+        CliCommand::Completions { shell } => commands::completions(shell),
     };
     runtime.shutdown_background();
     outcome.map(code_of)

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::bookmark::LoadId;
-use super::files::{File, Kind, Span};
+use super::files::{File, FileKind, FileSpan};
 use super::plan::LineFormat;
 use super::tracker::LoadOutline;
 use crate::delivery::Digest;
@@ -27,10 +27,10 @@ pub struct ListedFile {
     /// The splits of its entry are stored one after the other.
     pub in_order: bool,
     pub file: File,
-    pub kind: Kind,
+    pub kind: FileKind,
     #[serde(rename = "shape")]
     pub line_format: LineFormat,
-    pub spans: Vec<Span>,
+    pub spans: Vec<FileSpan>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -66,7 +66,7 @@ pub struct Cut {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Heading {
+struct LoadHeader {
     format: u32,
     /// It also makes the id differ from that of an earlier load of the same files.
     listed_at_ms: i64,
@@ -101,7 +101,7 @@ impl Load {
         split_bytes: u64,
         listed_at_ms: i64,
     ) -> Result<Vec<String>> {
-        let heading = serde_json::to_string(&Heading {
+        let heading = serde_json::to_string(&LoadHeader {
             format: FORMAT,
             listed_at_ms,
             split_bytes,
@@ -119,7 +119,7 @@ impl Load {
         let (heading, files) = details.split_first().context("it has no rows")?;
         let format = serde_json::from_str::<serde_json::Value>(heading)?["format"].as_u64();
         ensure!(format == Some(FORMAT.into()), "a newer weir has written it");
-        let heading: Heading = serde_json::from_str(heading)?;
+        let heading: LoadHeader = serde_json::from_str(heading)?;
         ensure!(heading.files == files.len(), "some of its rows are missing");
         let files = files.iter().map(|file| serde_json::from_str(file));
         let files: Vec<ListedFile> = files.collect::<Result<_, _>>()?;
@@ -193,7 +193,7 @@ impl Load {
         !listed.in_order && listed.spans.len() > 1 && self.switch_point.starts.len() > 1
     }
 
-    pub fn span(&self, split: usize) -> Span {
+    pub fn span(&self, split: usize) -> FileSpan {
         self.listed(split).spans[self.splits[split].span]
     }
 

@@ -49,7 +49,7 @@ pub struct Backfill {
     /// The group's load. Rebuilds read it too.
     splits: Arc<OnceLock<Arc<Splits>>>,
     reader: Option<FileReader>,
-    task: Option<(Step, Task<PlanEvent>)>,
+    task: Option<(PlanStep, Task<PlanEvent>)>,
     obstacle: Option<Obstacle>,
     is_closed: bool,
     /// A partition that is newer than the load may still be in the files when the load is over.
@@ -60,7 +60,7 @@ pub struct Backfill {
 
 /// What the planner is doing.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Step {
+enum PlanStep {
     Meet(Need),
     WatchCommits,
     Close,
@@ -277,10 +277,15 @@ impl Backfill {
         let splits = self.splits.get();
         let step = match self.tracker.need() {
             Some(Need::Draft) if !may_draft => None,
-            Some(need) => Some(Step::Meet(need)),
-            None if self.tracker.is_complete() && !self.may_switch() => splits.map(|_| Step::Close),
-            None if self.is_under_way() => splits.map(|_| Step::WatchCommits),
-            None => self.progress.lacks_switch().then_some(Step::FindLastSwitch),
+            Some(need) => Some(PlanStep::Meet(need)),
+            None if self.tracker.is_complete() && !self.may_switch() => {
+                splits.map(|_| PlanStep::Close)
+            }
+            None if self.is_under_way() => splits.map(|_| PlanStep::WatchCommits),
+            None => self
+                .progress
+                .lacks_switch()
+                .then_some(PlanStep::FindLastSwitch),
         };
         if step == self.task.as_ref().map(|(step, _)| *step) {
             return;
@@ -290,17 +295,17 @@ impl Backfill {
         let planner = self.planner.clone();
         let task = step.and_then(|step| {
             Some(match step {
-                Step::Meet(Need::Draft) => planner.draft(),
-                Step::Meet(Need::Load(id)) => planner.fetch(id),
-                Step::WatchCommits => planner.watch_commits(partitions),
-                Step::Close => {
+                PlanStep::Meet(Need::Draft) => planner.draft(),
+                PlanStep::Meet(Need::Load(id)) => planner.fetch(id),
+                PlanStep::WatchCommits => planner.watch_commits(partitions),
+                PlanStep::Close => {
                     let status = HistoryStatus {
                         phase: Phase::Live,
                         ..status_of(&splits?.load, self.topic(), &self.tracker)
                     };
                     planner.close(splits?.clone(), status, partitions)
                 }
-                Step::FindLastSwitch => planner.find_last_switch(),
+                PlanStep::FindLastSwitch => planner.find_last_switch(),
             })
         });
         (self.task, self.obstacle) = (step.zip(task), None);

@@ -38,7 +38,7 @@ Exit codes: 0 done, 1 failure, 2 bad setting, 3 stopped at the end with somethin
 )]
 pub struct Args {
     #[command(subcommand)]
-    pub action: Option<Action>,
+    pub action: Option<CliCommand>,
 
     /// Brokers to start from, with commas. Required
     #[arg(long, help_heading = KAFKA, value_name = "HOST:PORT", value_parser = values::brokers)]
@@ -309,7 +309,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Debug, Subcommand)]
-pub enum Action {
+pub enum CliCommand {
     /// Move the topics into their tables (the default)
     Run,
     /// Show each partition's offsets, lag and batch in flight, and what a running weir says is blocked

@@ -7,7 +7,7 @@ use tokio::runtime::Handle;
 
 use super::values::{self, List};
 use super::{Args, BadSetting, Config, Start};
-use crate::backfill::files::{Limits, Stores};
+use crate::backfill::files::{ReadLimits, Stores};
 use crate::backfill::{HistoryEntries, HistoryEntry, ReadOptions, SwitchAt};
 use crate::delivery::Digest;
 use crate::format::{Format, MAX_RECORD_BYTES, TimeField};
@@ -93,7 +93,7 @@ impl Config {
             topic: topic.into(),
             format: self.format,
             stores: Stores::new(runtime.clone()),
-            limits: Limits {
+            limits: ReadLimits {
                 chunk_bytes,
                 line_bytes: MAX_RECORD_BYTES,
                 memory,

@@ -6,7 +6,7 @@ use super::args::Compression;
 use super::{Args, BadSetting, passthrough};
 use crate::clickhouse::Connection;
 use crate::clickhouse::access::{self, Access, Auth, ClientOptions, Verify};
-use crate::secrets::{Source, Sources};
+use crate::secrets::{SecretSource, Sources};
 
 const TLS: &str = "TLS to ClickHouse";
 
@@ -98,8 +98,10 @@ fn sources(args: &Args) -> Result<Sources, BadSetting> {
             (Some(_), Some(_)) => {
                 return Err(BadSetting(format!("set {name} or {name}_FILE, not both")));
             }
-            (Some(value), None) => sources.add(name, Source::Given(value.clone())),
-            (None, Some(file)) => sources.add(name, Source::file(format!("{name}_FILE"), file)),
+            (Some(value), None) => sources.add(name, SecretSource::Given(value.clone())),
+            (None, Some(file)) => {
+                sources.add(name, SecretSource::file(format!("{name}_FILE"), file))
+            }
             (None, None) => {}
         }
     }
@@ -109,7 +111,7 @@ fn sources(args: &Args) -> Result<Sources, BadSetting> {
         (access::KEY, &tls.clickhouse_key_file),
     ] {
         if let Some(file) = file {
-            sources.add(name, Source::file(name, file));
+            sources.add(name, SecretSource::file(name, file));
         }
     }
     Ok(sources)

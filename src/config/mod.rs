@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use args::{Action, Args, Import, LogFormat, OnError, parse, variables};
+pub use args::{Args, CliCommand, Import, LogFormat, OnError, parse, variables};
 pub use backfill::BackfillConfig;
 pub use clickhouse::connection;
 pub use values::{AuditStart, Listen, Start};

@@ -8,7 +8,7 @@ use rdkafka::error::KafkaError;
 use super::BadSetting;
 use crate::clickhouse::SettingConflict;
 use crate::kafka::{self, is_own_property, refusal_of_option, variable_of};
-use crate::secrets::{Source, Sources};
+use crate::secrets::{SecretSource, Sources};
 
 pub const KAFKA_PREFIX: &str = kafka::VARIABLE_PREFIX;
 pub const CLICKHOUSE_PREFIX: &str = "WEIR_CLICKHOUSE_SETTING_";
@@ -34,7 +34,7 @@ pub fn kafka_options(
             }
             Some(plain) => {
                 check_option(plain, "any text")?;
-                files.add(plain, Source::file(variable_of(name), value));
+                files.add(plain, SecretSource::file(variable_of(name), value));
             }
             None => {
                 check_option(name, value)?;

@@ -10,7 +10,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::{ClientConfig, ClientContext};
 
 use super::MetadataClient;
-use super::auth::Auth;
+use super::auth::KafkaAuth;
 use super::ffi::Registered;
 use crate::secrets::Sources;
 
@@ -93,7 +93,7 @@ pub struct Kafka {
     pub group: String,
     /// The librdkafka properties as the user gave them, without those that come from files.
     pub options: BTreeMap<String, String>,
-    pub auth: Arc<Auth>,
+    pub auth: Arc<KafkaAuth>,
 }
 
 impl Kafka {
@@ -116,7 +116,7 @@ impl Kafka {
             let answer = MetadataClient::new(&with_candidate(candidate)).and_then(|it| it.ping());
             answer.map_err(|error| format!("{error:#}"))
         };
-        Auth::follow(given, files, try_login).map(with)
+        KafkaAuth::follow(given, files, try_login).map(with)
     }
 
     /// The context for a new client. Only one client `warns`, so that a connection error is logged
@@ -213,9 +213,9 @@ impl Kafka {
 /// Sends a client's messages to the log.
 pub(super) struct LogContext {
     warns: bool,
-    /// It is set for a client that tells [`Auth`] when it gets an answer.
+    /// It is set for a client that tells [`KafkaAuth`] when it gets an answer.
     pub client_id: Option<u64>,
-    auth: Arc<Auth>,
+    auth: Arc<KafkaAuth>,
     pub tls_generation: u64,
 }
 

@@ -21,13 +21,13 @@ use crate::record::Partition;
 /// The broker that leads each partition, if one does.
 pub type Leaders = BTreeMap<Partition, Option<i32>>;
 
-type Client = BaseConsumer<LogContext>;
+type PlainConsumer = BaseConsumer<LogContext>;
 
 /// A long-lived client. It follows rotated certificates, and explains a refused login.
 pub struct MetadataClient {
     kafka: Kafka,
     reads_uncommitted: bool,
-    client: Mutex<Arc<Registered<Client>>>,
+    client: Mutex<Arc<Registered<PlainConsumer>>>,
     /// librdkafka reports a denied group once, and then lets each request about it time out.
     is_group_denied: AtomicBool,
 }
@@ -152,7 +152,7 @@ impl MetadataClient {
     }
 
     /// A refused login or certificate shows only as a time-out, so its cause replaces the error.
-    fn request<T>(&self, send: impl Fn(&Client) -> Result<T>) -> Result<T> {
+    fn request<T>(&self, send: impl Fn(&PlainConsumer) -> Result<T>) -> Result<T> {
         let client = self.current_client()?;
         let mut retry = DisconnectRetry::new();
         let mut answer = send(&client);
@@ -176,7 +176,7 @@ impl MetadataClient {
     }
 
     /// Replaces the client first if the certificates have changed since it was created.
-    fn current_client(&self) -> Result<Arc<Registered<Client>>> {
+    fn current_client(&self) -> Result<Arc<Registered<PlainConsumer>>> {
         let mut client = self.client.lock();
         if client.context().tls_generation != self.kafka.auth.tls_generation() {
             let new = create_client(&self.kafka, self.reads_uncommitted)?;
@@ -188,7 +188,7 @@ impl MetadataClient {
     }
 }
 
-fn create_client(kafka: &Kafka, reads_uncommitted: bool) -> Result<Arc<Registered<Client>>> {
+fn create_client(kafka: &Kafka, reads_uncommitted: bool) -> Result<Arc<Registered<PlainConsumer>>> {
     let isolation = reads_uncommitted.then(|| ("isolation.level", "read_uncommitted".into()));
     // The ordinary client is the one that warns of connection errors for the whole process.
     let mut logging = kafka.logging(!reads_uncommitted);

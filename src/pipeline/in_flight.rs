@@ -25,7 +25,7 @@ type SendResult = Result<InsertOutcome, InsertError>;
 pub struct InFlight {
     /// The start of the clock that leases are given in.
     epoch: Instant,
-    batches: BTreeMap<BatchId, Batch>,
+    batches: BTreeMap<BatchId, InFlightBatch>,
     failures: BTreeMap<Arc<str>, TopicFailures>,
     /// The records of the batch that was released last. The notice of its outcome comes next.
     released_records: usize,
@@ -33,21 +33,21 @@ pub struct InFlight {
 }
 
 /// Dropping it ends its lease and cancels its task.
-struct Batch {
+struct InFlightBatch {
     topic: Arc<str>,
     contents: BatchContents,
     /// For a recovered batch, the insert that is to be sent next, as `WEIR_RESOLVE` names it.
     next_insert: Option<String>,
     lease: watch::Sender<Instant>,
-    step: Option<Step>,
+    step: Option<BatchStep>,
 }
 
-enum Step {
+enum BatchStep {
     Rebuilding(Task<RebuildResult>),
-    Sending(Task<SendResult>, Attempt),
+    Sending(Task<SendResult>, InsertAttempt),
 }
 
-struct Attempt {
+struct InsertAttempt {
     table: TableName,
     rows: u64,
     started: Instant,
@@ -118,8 +118,8 @@ impl InFlight {
         self.insert(topic, intent.batch).contents = contents;
     }
 
-    fn insert(&mut self, topic: &Arc<str>, id: BatchId) -> &mut Batch {
-        let batch = Batch {
+    fn insert(&mut self, topic: &Arc<str>, id: BatchId) -> &mut InFlightBatch {
+        let batch = InFlightBatch {
             topic: topic.clone(),
             contents: BatchContents::default(),
             next_insert: None,
@@ -154,7 +154,7 @@ impl InFlight {
             .iter()
             .find(|it| !it.stored)
             .map(|it| it.name(id));
-        batch.step = Some(Step::Rebuilding(spawn(wants_evidence)));
+        batch.step = Some(BatchStep::Rebuilding(spawn(wants_evidence)));
     }
 
     pub fn lease(&mut self, id: BatchId, until: Moment) {
@@ -181,13 +181,13 @@ impl InFlight {
         if let Some(next_insert) = &mut batch.next_insert {
             *next_insert = name;
         }
-        let attempt = Attempt {
+        let attempt = InsertAttempt {
             table,
             rows: insert.fingerprint().rows,
             started: Instant::now(),
         };
         let task = spawn(insert.clone(), batch.lease.subscribe());
-        batch.step = Some(Step::Sending(task, attempt));
+        batch.step = Some(BatchStep::Sending(task, attempt));
         Some(())
     }
 
@@ -198,15 +198,15 @@ impl InFlight {
     /// Takes in one step that has ended.
     pub fn poll(&mut self) -> Option<FinishedStep> {
         for (&id, batch) in &mut self.batches {
-            if let Some(Step::Rebuilding(task)) = &mut batch.step
+            if let Some(BatchStep::Rebuilding(task)) = &mut batch.step
                 && let Some(result) = task.poll()
             {
                 batch.step = None;
                 return Some(self.rebuilt(id, result));
             }
-            if let Some(Step::Sending(task, _)) = &mut batch.step
+            if let Some(BatchStep::Sending(task, _)) = &mut batch.step
                 && let Some(result) = task.poll()
-                && let Some(Step::Sending(_, attempt)) = batch.step.take()
+                && let Some(BatchStep::Sending(_, attempt)) = batch.step.take()
             {
                 return Some(self.sent(id, &attempt, result));
             }
@@ -229,7 +229,7 @@ impl InFlight {
         self.finished(id, Event::Rebuilt(id, Some(found.rebuilt)), None, false)
     }
 
-    fn sent(&mut self, id: BatchId, attempt: &Attempt, result: SendResult) -> FinishedStep {
+    fn sent(&mut self, id: BatchId, attempt: &InsertAttempt, result: SendResult) -> FinishedStep {
         let event = |result| Event::Inserted(id, result);
         match result {
             Ok(outcome @ (InsertOutcome::Stored | InsertOutcome::Repaired)) => {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::Context;
-use super::topics::Topics;
+use super::topics::OwnedTopics;
 use crate::backfill::{Backfill, FileReader};
 use crate::batch::Workers;
 use crate::config::Config;
@@ -109,7 +109,7 @@ impl Intake {
     pub(super) fn read(
         &mut self,
         context: &Context,
-        topics: &mut Topics,
+        topics: &mut OwnedTopics,
         mut backfill: Option<&mut Backfill>,
         mut room: usize,
         deadline: Moment,
@@ -152,7 +152,7 @@ fn new_reader(config: &Config, workers: &Workers) -> Result<Reader> {
 fn fill(
     context: &Context,
     source: &mut impl RecordSource,
-    topics: &mut Topics,
+    topics: &mut OwnedTopics,
     workers: &mut Workers,
     room: &mut usize,
     deadline: Moment,

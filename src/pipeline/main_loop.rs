@@ -15,7 +15,7 @@ use super::report::{Reporter, warn_if_compacted};
 use super::start::Startup;
 use super::stop_at_end::{StopAtEnd, ending_in_backfill};
 use super::topic::Jump;
-use super::topics::Topics;
+use super::topics::OwnedTopics;
 use super::{Context, Ending};
 use crate::backfill::{Backfill, BackfillCommand, TopicState};
 use crate::batch::{SealReason, Sealed};
@@ -42,7 +42,7 @@ pub struct Pipeline {
     group: Group,
     renewal: Renewal,
     intake: Intake,
-    topics: Topics,
+    topics: OwnedTopics,
     in_flight: InFlight,
     backfill: Option<Backfill>,
     offsets: OffsetsSnapshot,
@@ -68,7 +68,7 @@ impl Pipeline {
             renewal: Renewal::new(config.kafka.auth.tls_generation()),
             group: Group::join(&config.kafka, startup.offsets.topics(), metrics.clone())?,
             intake: Intake::new(config)?,
-            topics: Topics::new(config.clone(), metrics.clone()),
+            topics: OwnedTopics::new(config.clone(), metrics.clone()),
             in_flight: InFlight::new(context.epoch, telemetry),
             backfill: startup.backfill,
             stop_at_end: (config.stop_at_end).then(|| StopAtEnd::new(startup.offsets.ends.clone())),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Context;
 use super::offsets::OffsetsSnapshot;
-use super::topics::Topics;
+use super::topics::OwnedTopics;
 use crate::backfill::Backfill;
 use crate::batch::Head;
 use crate::delivery::{Moment, OwnedPartition};
@@ -69,7 +69,7 @@ impl Reporter {
         &mut self,
         context: &Context,
         owned: &[OwnedPartition],
-        topics: &Topics,
+        topics: &OwnedTopics,
         offsets: &OffsetsSnapshot,
         blocks: &Blocks,
         backfill: Option<&Backfill>,

@@ -19,7 +19,7 @@ const CONCURRENT_BATCHES: usize = 16;
 const MIN_RESTING: usize = 16;
 const SMALL_BATCH_BYTES: usize = 256 << 10;
 
-pub struct Topics {
+pub struct OwnedTopics {
     config: Arc<Config>,
     metrics: Arc<Metrics>,
     dedup_memory: Arc<DedupMemory>,
@@ -35,7 +35,7 @@ struct Candidate {
     is_small: bool,
 }
 
-impl Topics {
+impl OwnedTopics {
     pub fn new(config: Arc<Config>, metrics: Arc<Metrics>) -> Self {
         Self {
             dedup_memory: DedupMemory::new(config.memory.dedup),

@@ -5,7 +5,7 @@ mod source;
 mod tls_fault;
 mod watch;
 
-pub use pem::{Identity, certificates, pem_of};
-pub use source::{Contents, Source, Sources};
+pub use pem::{ClientIdentity, certificates, pem_of};
+pub use source::{Contents, SecretSource, Sources};
 pub use tls_fault::TlsFault;
 pub use watch::watch;

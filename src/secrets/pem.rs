@@ -17,13 +17,13 @@ pub fn pem_of(variable: &str, certificates: &[X509]) -> Result<String, String> {
 }
 
 /// A client's certificate chain, and the key that belongs to it.
-pub struct Identity {
+pub struct ClientIdentity {
     pub chain_pem: String,
     /// The key in PKCS#8 form, not encrypted.
     pub key_pem: String,
 }
 
-impl Identity {
+impl ClientIdentity {
     /// Each file comes with its variable. The key may be in PKCS#8 or the traditional form.
     pub fn new(
         (chain_variable, chain_pem): (&str, &[u8]),

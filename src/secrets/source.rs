@@ -10,20 +10,20 @@ const MAX_FILE_BYTES: u64 = 4 << 20;
 
 /// A value or a file. It may be a secret, so it has no `Debug`.
 #[derive(Clone)]
-pub enum Source {
+pub enum SecretSource {
     Given(String),
     File { variable: String, path: PathBuf },
 }
 
 /// Sources, by the names under which [`Contents`] has them.
 #[derive(Clone, Default)]
-pub struct Sources(BTreeMap<String, Source>);
+pub struct Sources(BTreeMap<String, SecretSource>);
 
 /// What the sources held at one time.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Contents(BTreeMap<String, Vec<u8>>);
 
-impl Source {
+impl SecretSource {
     pub fn file(variable: impl Into<String>, path: impl Into<PathBuf>) -> Self {
         let (variable, path) = (variable.into(), path.into());
         Self::File { variable, path }
@@ -57,12 +57,12 @@ impl Source {
 }
 
 impl Sources {
-    pub fn add(&mut self, name: &str, source: Source) {
+    pub fn add(&mut self, name: &str, source: SecretSource) {
         self.0.insert(name.to_owned(), source);
     }
 
     pub fn read(&self) -> Result<Contents, String> {
-        let read = |(name, source): (&String, &Source)| Ok((name.clone(), source.read()?));
+        let read = |(name, source): (&String, &SecretSource)| Ok((name.clone(), source.read()?));
         let contents: Result<_, String> = self.0.iter().map(read).collect();
         contents.map(Contents)
     }
@@ -84,7 +84,7 @@ impl Sources {
         for (name, source) in &self.0 {
             match (source.read(), source) {
                 // An empty file is probably being written.
-                (Ok(bytes), Source::File { variable, .. })
+                (Ok(bytes), SecretSource::File { variable, .. })
                     if bytes.trim_ascii().is_empty() && in_use.bytes(name) != Some(&bytes) =>
                 {
                     problem = Some(format!("{variable} names an empty file"));
@@ -99,7 +99,7 @@ impl Sources {
     /// The variables of the files that differ, with commas.
     pub(super) fn changed(&self, old: &Contents, new: &Contents) -> String {
         let variables = self.0.iter().filter_map(|(name, source)| match source {
-            Source::File { variable, .. } if old.bytes(name) != new.bytes(name) => {
+            SecretSource::File { variable, .. } if old.bytes(name) != new.bytes(name) => {
                 Some(&**variable)
             }
             _ => None,

@@ -15,7 +15,7 @@ pub fn watch(
     in_use: Contents,
     mut adopt: impl FnMut(&Contents) -> Result<(), String> + Send + 'static,
 ) {
-    let mut watcher = Watcher::new(sources, in_use);
+    let mut watcher = SecretWatcher::new(sources, in_use);
     if watcher.sources.is_empty() {
         return;
     }
@@ -31,7 +31,7 @@ pub fn watch(
     });
 }
 
-struct Watcher {
+struct SecretWatcher {
     sources: Sources,
     in_use: Contents,
     last_seen: (Contents, Option<String>),
@@ -42,7 +42,7 @@ struct Watcher {
     is_unsettled: bool,
 }
 
-impl Watcher {
+impl SecretWatcher {
     fn new(sources: Sources, in_use: Contents) -> Self {
         Self {
             sources: sources.rotating(),
@@ -110,7 +110,7 @@ impl Watcher {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::secrets::Source;
+    use crate::secrets::SecretSource;
 
     #[test]
     fn only_settled_contents_that_work_are_adopted() {
@@ -119,8 +119,8 @@ mod tests {
         let write = |text: &str| std::fs::write(&path, text).unwrap();
         write("old\n");
         let mut sources = Sources::default();
-        sources.add("secret", Source::file("WEIR_X_FILE", &path));
-        let mut watcher = Watcher::new(sources.clone(), sources.read().unwrap());
+        sources.add("secret", SecretSource::file("WEIR_X_FILE", &path));
+        let mut watcher = SecretWatcher::new(sources.clone(), sources.read().unwrap());
         let mut offers = Vec::new();
         let mut polls = |count: usize, accepted: &str| -> Vec<_> {
             let mut adopt = |contents: &Contents| {
@@ -165,9 +165,9 @@ mod tests {
         let mut sources = Sources::default();
         for name in ["away", "token", "wrong"] {
             std::fs::write(path(name), "old").unwrap();
-            sources.add(name, Source::file(name, path(name)));
+            sources.add(name, SecretSource::file(name, path(name)));
         }
-        let mut watcher = Watcher::new(sources.clone(), sources.read().unwrap());
+        let mut watcher = SecretWatcher::new(sources.clone(), sources.read().unwrap());
         std::fs::remove_file(path("away")).unwrap();
         std::fs::write(path("token"), "new").unwrap();
         std::fs::write(path("wrong"), "new").unwrap();

@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use flate2::bufread::MultiGzDecoder;
 
 use super::source::Stream;
-use super::{FileError, Kind, sniff};
+use super::{FileError, FileKind, sniff};
 
 const INPUT_BYTES: usize = 128 << 10;
 const OUTPUT_BYTES: usize = 128 << 10;
@@ -18,17 +18,17 @@ const WINDOW_LOGS: (u32, u32) = (23, 31);
 
 pub struct Archive {
     url: String,
-    text: BufReader<Decoder>,
+    text: BufReader<Decompressor>,
     window_log: u32,
     is_sniffed: bool,
 }
 
-enum Decoder {
+enum Decompressor {
     Gzip(Box<MultiGzDecoder<BufReader<Compressed>>>),
     Zstd(Box<zstd::Decoder<'static, BufReader<Compressed>>>),
 }
 
-impl Read for Decoder {
+impl Read for Decompressor {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         match self {
             Self::Gzip(decoder) => decoder.read(into),
@@ -53,16 +53,21 @@ impl Read for Compressed {
 }
 
 impl Archive {
-    pub fn open(url: &str, kind: Kind, stream: Stream, memory: usize) -> Result<Self, FileError> {
+    pub fn open(
+        url: &str,
+        kind: FileKind,
+        stream: Stream,
+        memory: usize,
+    ) -> Result<Self, FileError> {
         let input = BufReader::with_capacity(INPUT_BYTES, Compressed(stream));
         let window_log = memory.max(1).ilog2().clamp(WINDOW_LOGS.0, WINDOW_LOGS.1);
-        let decoder = if kind == Kind::Gzip {
-            Decoder::Gzip(Box::new(MultiGzDecoder::new(input)))
+        let decoder = if kind == FileKind::Gzip {
+            Decompressor::Gzip(Box::new(MultiGzDecoder::new(input)))
         } else {
             let unready = |error| FileError::unreachable(url, error);
             let mut decoder = zstd::Decoder::with_buffer(input).map_err(unready)?;
             decoder.window_log_max(window_log).map_err(unready)?;
-            Decoder::Zstd(Box::new(decoder))
+            Decompressor::Zstd(Box::new(decoder))
         };
         Ok(Self {
             url: url.to_owned(),
@@ -90,8 +95,8 @@ impl Archive {
     /// How much of the file is decoded.
     pub fn position(&self) -> u64 {
         let input = match self.text.get_ref() {
-            Decoder::Gzip(decoder) => decoder.get_ref(),
-            Decoder::Zstd(decoder) => decoder.get_ref(),
+            Decompressor::Gzip(decoder) => decoder.get_ref(),
+            Decompressor::Zstd(decoder) => decoder.get_ref(),
         };
         input.get_ref().0.position() - input.buffer().len() as u64
     }

@@ -66,7 +66,7 @@ impl File {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum FileKind {
     Lines,
     Gzip,
     Zstd,
@@ -78,7 +78,7 @@ pub enum Kind {
 /// In plain text, a span is the lines that start in these bytes. In an archive it is `0..size`. In
 /// Parquet it is these rows, which are whole row groups.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Span {
+pub struct FileSpan {
     pub start: u64,
     pub end: u64,
     /// Its share of the file's size. The shares add up to the size.
@@ -86,7 +86,7 @@ pub struct Span {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Limits {
+pub struct ReadLimits {
     /// The usual size of a chunk's text. A long line makes its chunk larger.
     pub chunk_bytes: usize,
     pub line_bytes: usize,
@@ -94,7 +94,7 @@ pub struct Limits {
     pub memory: usize,
 }
 
-impl Limits {
+impl ReadLimits {
     /// Bounds what a consumer keeps for each line of a chunk, however short the lines are.
     fn chunk_lines(&self) -> usize {
         (self.chunk_bytes / 64).max(1)
@@ -102,11 +102,11 @@ impl Limits {
 }
 
 #[derive(Debug)]
-pub struct Chunk {
+pub struct LineChunk {
     pub text: Vec<u8>,
-    /// There is at least one line, and at most one for every 64 of [`Limits::chunk_bytes`].
+    /// There is at least one line, and at most one for every 64 of [`ReadLimits::chunk_bytes`].
     pub lines: Vec<Line>,
-    /// How much of [`Span::bytes`] is read so far.
+    /// How much of [`FileSpan::bytes`] is read so far.
     pub bytes_read: u64,
 }
 
@@ -116,12 +116,12 @@ pub struct Line {
     pub index: u64,
     /// Its bytes in the chunk's text, without a byte order mark or the line's end.
     pub range: Range<usize>,
-    /// The line is longer than [`Limits::line_bytes`], and only its start is here.
+    /// The line is longer than [`ReadLimits::line_bytes`], and only its start is here.
     pub is_cut: bool,
 }
 
 trait Chunks: Send {
-    fn next_chunk(&mut self) -> Result<Option<Chunk>, FileError>;
+    fn next_chunk(&mut self) -> Result<Option<LineChunk>, FileError>;
 }
 
 /// The reader of one span. It holds no request open between calls, so it may rest for any time.
@@ -130,7 +130,7 @@ pub struct Lines(Result<Box<dyn Chunks>, FileError>);
 impl Lines {
     /// Returns `None` only at a proven clean end. An error comes after the lines before it, and
     /// then repeats. Open the span again to go on.
-    pub fn next_chunk(&mut self) -> Result<Option<Chunk>, FileError> {
+    pub fn next_chunk(&mut self) -> Result<Option<LineChunk>, FileError> {
         let chunks = self.0.as_mut().map_err(|error| error.clone())?;
         let next = chunks.next_chunk();
         if let Err(error) = &next {

@@ -23,12 +23,12 @@ use super::{File, FileError};
 /// A key, and its file if the listing says enough.
 type Listed = Result<(String, Option<File>), FileError>;
 
-pub struct Objects {
+pub struct ObjectClient {
     root: Root,
     store: Box<dyn ObjectStore>,
 }
 
-impl Objects {
+impl ObjectClient {
     pub fn new(root: &Root, variables: &Variables) -> Result<Self, FileError> {
         let store = connect(root, variables).map_err(|error| {
             FileError::refused(&root.url(""), root_cause(&error), hint(root.service))

@@ -9,7 +9,7 @@ use futures_util::TryStreamExt;
 
 use super::address::{Root, Service};
 use super::glob::Glob;
-use super::objects::Objects;
+use super::objects::ObjectClient;
 use super::order::Matches;
 use super::webhdfs::WebHdfs;
 use super::{File, FileError};
@@ -31,19 +31,19 @@ pub struct Child {
 
 pub struct Remote {
     root: Root,
-    client: Client,
+    client: StoreClient,
 }
 
-enum Client {
-    Objects(Objects),
+enum StoreClient {
+    ObjectClient(ObjectClient),
     WebHdfs(WebHdfs),
 }
 
 impl Remote {
     pub fn new(root: &Root, variables: &Variables) -> Result<Self, FileError> {
         let client = match root.service {
-            Service::WebHdfs => Client::WebHdfs(WebHdfs::new(root, variables)?),
-            _ => Client::Objects(Objects::new(root, variables)?),
+            Service::WebHdfs => StoreClient::WebHdfs(WebHdfs::new(root, variables)?),
+            _ => StoreClient::ObjectClient(ObjectClient::new(root, variables)?),
         };
         let root = root.clone();
         Ok(Self { root, client })
@@ -52,8 +52,8 @@ impl Remote {
     pub async fn describe(&self, key: &str) -> Result<Option<File>, FileError> {
         with_retries(|| async {
             match &self.client {
-                Client::Objects(objects) => objects.describe(key).await,
-                Client::WebHdfs(hdfs) => hdfs.describe(key).await,
+                StoreClient::ObjectClient(objects) => objects.describe(key).await,
+                StoreClient::WebHdfs(hdfs) => hdfs.describe(key).await,
             }
         })
         .await
@@ -75,8 +75,10 @@ impl Remote {
         while at < range.end {
             let (had, rest) = (pieces.len(), at..range.end);
             let outcome = match &self.client {
-                Client::Objects(objects) => objects.fetch(key, file, rest, &mut pieces).await,
-                Client::WebHdfs(hdfs) => hdfs.fetch(key, rest, &mut pieces).await,
+                StoreClient::ObjectClient(objects) => {
+                    objects.fetch(key, file, rest, &mut pieces).await
+                }
+                StoreClient::WebHdfs(hdfs) => hdfs.fetch(key, rest, &mut pieces).await,
             };
             let gained: u64 = pieces[had..].iter().map(|piece| piece.len() as u64).sum();
             at += gained;
@@ -125,7 +127,9 @@ impl Remote {
         let is_settled = named.as_ref().is_some_and(|file| file.size > 0);
         let has_children = match &self.client {
             _ if is_settled || (is_http && glob.may_name_file()) => false,
-            Client::Objects(objects) if !is_http => self.scan(objects, base, glob, matches).await?,
+            StoreClient::ObjectClient(objects) if !is_http => {
+                self.scan(objects, base, glob, matches).await?
+            }
             _ => self.walk(base, glob, matches).await?,
         };
         match named {
@@ -137,7 +141,7 @@ impl Remote {
     /// Goes through every key under the base, and says whether there is any.
     async fn scan(
         &self,
-        objects: &Objects,
+        objects: &ObjectClient,
         base: &str,
         glob: &Glob,
         matches: &mut Matches,
@@ -200,8 +204,8 @@ impl Remote {
     async fn children(&self, directory: &str) -> Result<Vec<Child>, FileError> {
         with_retries(|| async {
             match &self.client {
-                Client::Objects(objects) => objects.children(directory).await,
-                Client::WebHdfs(hdfs) => hdfs.children(directory).await,
+                StoreClient::ObjectClient(objects) => objects.children(directory).await,
+                StoreClient::WebHdfs(hdfs) => hdfs.children(directory).await,
             }
         })
         .await

@@ -1,16 +1,16 @@
 //! Tells a file's kind from its first bytes.
 
-use super::{FileError, Kind};
+use super::{FileError, FileKind};
 
 /// This is enough to reach the magic bytes of a tar archive.
 pub const HEAD_BYTES: usize = 512;
 const CONVERT: &str = "Convert it to Parquet, or to JSON Lines in UTF-8: plain, gzip or zstd";
 
-const ENDINGS: [(&str, Kind); 4] = [
-    (".gz", Kind::Gzip),
-    (".zst", Kind::Zstd),
-    (".zstd", Kind::Zstd),
-    (".parquet", Kind::Parquet),
+const ENDINGS: [(&str, FileKind); 4] = [
+    (".gz", FileKind::Gzip),
+    (".zst", FileKind::Zstd),
+    (".zstd", FileKind::Zstd),
+    (".parquet", FileKind::Parquet),
 ];
 
 const FOREIGN: [(&[u8], &str); 17] = [
@@ -33,7 +33,7 @@ const FOREIGN: [(&[u8], &str); 17] = [
     (b"\xfe\xff", "UTF-16"),
 ];
 
-pub fn kind(url: &str, head: &[u8]) -> Result<Kind, FileError> {
+pub fn kind(url: &str, head: &[u8]) -> Result<FileKind, FileError> {
     let kind = by_content(head)
         .map_err(|it| FileError::unsupported(url, format!("it is {it}"), CONVERT))?;
     let name = url.to_ascii_lowercase();
@@ -53,27 +53,27 @@ pub fn kind(url: &str, head: &[u8]) -> Result<Kind, FileError> {
 /// Fails unless what an archive holds starts as text does.
 pub fn expect_text(url: &str, head: &[u8]) -> Result<(), FileError> {
     let content = match by_content(head) {
-        Ok(Kind::Lines) => return Ok(()),
-        Ok(Kind::Parquet) => "Parquet",
-        Ok(Kind::Gzip | Kind::Zstd) => "compressed once more",
+        Ok(FileKind::Lines) => return Ok(()),
+        Ok(FileKind::Parquet) => "Parquet",
+        Ok(FileKind::Gzip | FileKind::Zstd) => "compressed once more",
         Err(foreign) => foreign,
     };
     let cause = format!("what it holds is {content}");
     Err(FileError::unsupported(url, cause, CONVERT))
 }
 
-fn by_content(head: &[u8]) -> Result<Kind, &'static str> {
+fn by_content(head: &[u8]) -> Result<FileKind, &'static str> {
     if let Some((_, name)) = FOREIGN.iter().find(|(magic, _)| head.starts_with(magic)) {
         return Err(name);
     }
     match head {
-        [0x1f, 0x8b, ..] => Ok(Kind::Gzip),
+        [0x1f, 0x8b, ..] => Ok(FileKind::Gzip),
         // The second is a skippable frame, with which pzstd starts.
-        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Ok(Kind::Zstd),
-        [b'P', b'A', b'R', b'1', ..] => Ok(Kind::Parquet),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Ok(FileKind::Zstd),
+        [b'P', b'A', b'R', b'1', ..] => Ok(FileKind::Parquet),
         _ if head.get(256..262) == Some(b"\0ustar") => Err("a tar archive"),
         [1..=127, 0, 1..=127, 0, ..] | [0, 1..=127, 0, 1..=127, ..] => Err("UTF-16"),
         _ if head.iter().take(4).any(|byte| *byte == 0) => Err("not text"),
-        _ => Ok(Kind::Lines),
+        _ => Ok(FileKind::Lines),
     }
 }

@@ -58,7 +58,7 @@ impl ByteSource {
         Stream {
             source: self,
             position: likely.start,
-            blocks: Blocks {
+            blocks: ReadAhead {
                 next: likely.start,
                 likely,
                 // One block is in use while the next arrives.
@@ -73,7 +73,7 @@ impl ByteSource {
 pub struct Stream {
     source: ByteSource,
     position: u64,
-    blocks: Blocks,
+    blocks: ReadAhead,
 }
 
 impl Stream {
@@ -100,7 +100,7 @@ impl Stream {
     }
 }
 
-struct Blocks {
+struct ReadAhead {
     /// The first byte that is not asked for yet.
     next: u64,
     likely: Range<u64>,
@@ -109,7 +109,7 @@ struct Blocks {
     coming: Option<JoinHandle<Result<Vec<Bytes>, FileError>>>,
 }
 
-impl Blocks {
+impl ReadAhead {
     fn read(&mut self, object: &Object, file: &File, into: &mut [u8]) -> Result<usize, FileError> {
         loop {
             match self.arrived.front_mut() {
@@ -149,7 +149,7 @@ impl Blocks {
     }
 }
 
-impl Drop for Blocks {
+impl Drop for ReadAhead {
     fn drop(&mut self) {
         if let Some(coming) = &self.coming {
             coming.abort();

@@ -8,11 +8,13 @@ use tokio::runtime::Handle;
 
 use super::address::{self, Root};
 use super::order::Matches;
-use super::parquet::{self, Rows};
+use super::parquet::{self, ParquetReader};
 use super::remote::{Remote, Variables};
 use super::source::{ByteSource, Location, Object};
 use super::text::{self, Text};
-use super::{Chunks, File, FileError, Kind, Limits, Lines, Pattern, Span, local, sniff};
+use super::{
+    Chunks, File, FileError, FileKind, FileSpan, Lines, Pattern, ReadLimits, local, sniff,
+};
 
 /// A larger file gets larger spans.
 const MAX_SPANS: u64 = 1 << 16;
@@ -62,15 +64,19 @@ impl Stores {
     }
 
     /// The file's kind, and at least one span.
-    pub fn split(&self, file: &File, split_bytes: u64) -> Result<(Kind, Vec<Span>), FileError> {
+    pub fn split(
+        &self,
+        file: &File,
+        split_bytes: u64,
+    ) -> Result<(FileKind, Vec<FileSpan>), FileError> {
         let source = self.source(file)?;
         let head = source.bytes(0..file.size.min(sniff::HEAD_BYTES as u64))?;
         let kind = sniff::kind(&file.url, &head)?;
         let split_bytes = split_bytes.max(file.size.div_ceil(MAX_SPANS));
         let spans = match kind {
-            Kind::Lines => even_spans(file.size, split_bytes),
-            Kind::Gzip | Kind::Zstd => even_spans(file.size, file.size),
-            Kind::Parquet => parquet::split(&source, split_bytes)?,
+            FileKind::Lines => even_spans(file.size, split_bytes),
+            FileKind::Gzip | FileKind::Zstd => even_spans(file.size, file.size),
+            FileKind::Parquet => parquet::split(&source, split_bytes)?,
         };
         Ok((kind, spans))
     }
@@ -92,10 +98,10 @@ impl Stores {
     pub fn open(
         &self,
         file: &File,
-        kind: Kind,
-        span: Span,
+        kind: FileKind,
+        span: FileSpan,
         skip: u64,
-        limits: Limits,
+        limits: ReadLimits,
     ) -> Result<Lines, FileError> {
         if file.size == 0 {
             // No read will notice that it has grown.
@@ -103,7 +109,7 @@ impl Stores {
         }
         let source = self.source(file)?;
         let chunks: Box<dyn Chunks> = match kind {
-            Kind::Parquet => Box::new(Rows::open(source, span, skip, limits)?),
+            FileKind::Parquet => Box::new(ParquetReader::open(source, span, skip, limits)?),
             _ => Box::new(Text::open(source, kind, span, skip, limits)?),
         };
         Ok(Lines(Ok(chunks)))
@@ -111,8 +117,13 @@ impl Stores {
 
     /// A line's number is this, plus its index, plus 1. Plain text is read to count them, from
     /// the nearest span that was asked about before.
-    pub fn lines_before(&self, file: &File, kind: Kind, span: Span) -> Result<u64, FileError> {
-        if kind != Kind::Lines || span.start == 0 {
+    pub fn lines_before(
+        &self,
+        file: &File,
+        kind: FileKind,
+        span: FileSpan,
+    ) -> Result<u64, FileError> {
+        if kind != FileKind::Lines || span.start == 0 {
             return Ok(span.start);
         }
         let key = |position| (file.url.clone(), file.version.clone(), position);
@@ -167,13 +178,13 @@ impl Stores {
     }
 }
 
-fn even_spans(size: u64, span_bytes: u64) -> Vec<Span> {
+fn even_spans(size: u64, span_bytes: u64) -> Vec<FileSpan> {
     let step = span_bytes.max(1);
     let span = |number: u64| {
         let start = number * step;
         let bytes = step.min(size - start);
         let end = start + bytes;
-        Span { start, end, bytes }
+        FileSpan { start, end, bytes }
     };
     (0..size.div_ceil(step).max(1)).map(span).collect()
 }

@@ -11,7 +11,7 @@ use memchr::{memchr, memchr_iter};
 
 use super::archive::Archive;
 use super::source::{BLOCK_BYTES, ByteSource, Stream};
-use super::{Chunk, Chunks, FileError, Kind, Limits, Line, Span};
+use super::{Chunks, FileError, FileKind, FileSpan, Line, LineChunk, ReadLimits};
 
 const BOM: &[u8] = b"\xef\xbb\xbf";
 /// What a line may have around its content: a byte order mark and a carriage return.
@@ -24,8 +24,8 @@ enum Input {
 
 pub struct Text {
     input: Input,
-    span: Span,
-    limits: Limits,
+    span: FileSpan,
+    limits: ReadLimits,
     skip: u64,
     /// The text that is read, but not yet handed out.
     rest: Vec<u8>,
@@ -43,14 +43,14 @@ pub struct Text {
 impl Text {
     pub fn open(
         source: ByteSource,
-        kind: Kind,
-        span: Span,
+        kind: FileKind,
+        span: FileSpan,
         skip: u64,
-        limits: Limits,
+        limits: ReadLimits,
     ) -> Result<Self, FileError> {
         let (url, position) = (source.file.url.clone(), span.start.saturating_sub(1));
         let stream = source.stream(position..span.end, limits.memory);
-        let (input, end) = if kind == Kind::Lines {
+        let (input, end) = if kind == FileKind::Lines {
             (Input::Plain(stream), span.end)
         } else {
             let archive = Archive::open(&url, kind, stream, limits.memory)?;
@@ -170,7 +170,7 @@ impl Text {
 }
 
 impl Chunks for Text {
-    fn next_chunk(&mut self) -> Result<Option<Chunk>, FileError> {
+    fn next_chunk(&mut self) -> Result<Option<LineChunk>, FileError> {
         if mem::take(&mut self.is_in_foreign_line) {
             self.pass_line(self.end)?;
         }
@@ -199,7 +199,7 @@ impl Chunks for Text {
                 if text.len() < text.capacity() / 2 {
                     text.shrink_to_fit();
                 }
-                return Ok(Some(Chunk {
+                return Ok(Some(LineChunk {
                     text,
                     lines,
                     bytes_read: self.bytes_read(),

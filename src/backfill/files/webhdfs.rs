@@ -38,7 +38,7 @@ pub struct WebHdfs {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Status {
+struct FileStatus {
     path_suffix: String,
     #[serde(rename = "type")]
     kind: String,
@@ -98,12 +98,12 @@ impl WebHdfs {
     }
 
     pub async fn describe(&self, key: &str) -> Result<Option<File>, FileError> {
-        let status: Option<Wrapped<Status>> = self.ask(key, "GETFILESTATUS").await?;
+        let status: Option<Wrapped<FileStatus>> = self.ask(key, "GETFILESTATUS").await?;
         Ok(status.and_then(|status| self.file(key, &status.inner)))
     }
 
     pub async fn children(&self, directory: &str) -> Result<Vec<Child>, FileError> {
-        let listing: Option<Wrapped<Wrapped<Vec<Status>>>> =
+        let listing: Option<Wrapped<Wrapped<Vec<FileStatus>>>> =
             self.ask(directory, "LISTSTATUS").await?;
         let statuses = listing.iter().flat_map(|listing| &listing.inner.inner);
         let entries = statuses.map(|status| {
@@ -135,7 +135,7 @@ impl WebHdfs {
         Ok(())
     }
 
-    fn file(&self, key: &str, status: &Status) -> Option<File> {
+    fn file(&self, key: &str, status: &FileStatus) -> Option<File> {
         (status.kind != "DIRECTORY").then(|| File {
             url: self.root.url(key),
             size: status.length,

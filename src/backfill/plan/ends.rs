@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::entry::{Content, SwitchAt};
 use super::listing::{Lister, PlanError};
-use crate::backfill::files::{FileError, Span};
+use crate::backfill::files::{FileError, FileSpan};
 use crate::backfill::load::ListedFile;
 use crate::backfill::read::LineParser;
 use crate::format::{Format, TimeField, TimeReader};
@@ -139,7 +139,7 @@ impl FileEnds {
         lister: &Lister,
         file: usize,
         listed: &ListedFile,
-        span: Span,
+        span: FileSpan,
         field: Option<&TimeField>,
     ) -> Result<Option<FileEnds>, FileError> {
         let (topic, stores) = (&lister.reading.topic, &lister.reading.stores);

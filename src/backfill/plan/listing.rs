@@ -6,7 +6,7 @@ use std::thread;
 
 use super::entry::{Content, HistoryEntry};
 use super::line_format::LineFormat;
-use crate::backfill::files::{File, FileError, Kind, Span};
+use crate::backfill::files::{File, FileError, FileKind, FileSpan};
 use crate::backfill::load::{ListedFile, Load, MAX_FILES, MAX_SPLITS};
 use crate::backfill::read::{ReadOptions, tag_of};
 
@@ -195,7 +195,7 @@ impl Lister<'_> {
 }
 
 struct Sample {
-    kind: Kind,
-    spans: Vec<Span>,
+    kind: FileKind,
+    spans: Vec<FileSpan>,
     line_format: LineFormat,
 }

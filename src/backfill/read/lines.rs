@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use jiter::Peek;
 
-use crate::backfill::files::Chunk;
+use crate::backfill::files::LineChunk;
 use crate::backfill::load::{ListedFile, SwitchPoint};
 use crate::backfill::plan::Content;
 use crate::backfill::plan::{LineFormat, Wrapping, is_envelope};
@@ -18,14 +18,14 @@ static NO_HEADERS: Vec<Header> = Vec::new();
 /// Some consecutive lines of one split.
 pub struct RecordChunk {
     text: Vec<u8>,
-    lines: Vec<Line>,
+    lines: Vec<ParsedLine>,
     /// The position after them, and after those that were left out.
     pub end: FilePosition,
     /// The bytes of its split, up to `end`.
     pub bytes_read: u64,
 }
 
-struct Line {
+struct ParsedLine {
     position: FilePosition,
     value: Option<Range<usize>>,
     file_origin: FileOrigin,
@@ -122,7 +122,7 @@ impl<'a> LineParser<'a> {
     }
 
     /// The chunk must have a line.
-    pub fn parse(&mut self, chunk: Chunk) -> RecordChunk {
+    pub fn parse(&mut self, chunk: LineChunk) -> RecordChunk {
         let after = chunk.lines.last().map_or(0, |line| line.index + 1);
         let mut records = RecordChunk {
             text: chunk.text,
@@ -133,7 +133,7 @@ impl<'a> LineParser<'a> {
         let mut unescaped = Vec::new();
         for read in chunk.lines {
             let at = FilePosition::new(self.split, read.index);
-            let mut line = Line {
+            let mut line = ParsedLine {
                 position: at,
                 value: Some(read.range.clone()),
                 file_origin: FileOrigin {
@@ -173,7 +173,7 @@ impl<'a> LineParser<'a> {
     }
 
     /// An archive's value is left in `value`.
-    fn unwrap(&self, text: &[u8], line: &mut Line, value: &mut Vec<u8>) -> Option<()> {
+    fn unwrap(&self, text: &[u8], line: &mut ParsedLine, value: &mut Vec<u8>) -> Option<()> {
         let object = Json::new(simdutf8::basic::from_utf8(text).ok()?);
         let wrapping = self.line_format.wrapping;
         let mut parts = Wrapper::default();
@@ -205,7 +205,7 @@ impl<'a> LineParser<'a> {
 
     /// Whether the line is the files' to store. One that cannot be judged gets an error.
     #[inline]
-    fn is_owned(&mut self, value: Option<&[u8]>, line: &mut Line) -> bool {
+    fn is_owned(&mut self, value: Option<&[u8]>, line: &mut ParsedLine) -> bool {
         if self.is_changelog && line.file_origin.is_row && !self.line_format.is_stated {
             line.file_origin.line_error = value
                 .is_some_and(is_envelope)
@@ -287,7 +287,7 @@ fn headers_in(json: Json) -> Option<Vec<Header>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::backfill::files::{self, File, Kind};
+    use crate::backfill::files::{self, File, FileKind};
 
     const CHANGE: &str = r#"{"op":"c","before":null,"after":{"id":1},"at":5}"#;
 
@@ -317,7 +317,7 @@ mod tests {
                 size: 0,
                 version: String::new(),
             },
-            kind: Kind::Lines,
+            kind: FileKind::Lines,
             line_format: LineFormat::of(&sample, stated, format, "t"),
             spans: Vec::new(),
         };
@@ -336,7 +336,7 @@ mod tests {
                 is_cut: false,
             }
         };
-        let chunk = Chunk {
+        let chunk = LineChunk {
             text: lines.concat().into(),
             lines: (0..).zip(lines).map(line).collect(),
             bytes_read: 0,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::lines::{LineParser, RecordChunk, TimeRule};
-use crate::backfill::files::{File, FileError, Kind, Limits, Span, Stores};
+use crate::backfill::files::{File, FileError, FileKind, FileSpan, ReadLimits, Stores};
 use crate::backfill::load::Load;
 use crate::delivery::Digest;
 use crate::format::{Format, TimeReader};
@@ -21,7 +21,7 @@ pub struct ReadOptions {
     pub topic: Arc<str>,
     pub format: Format,
     pub stores: Stores,
-    pub limits: Limits,
+    pub limits: ReadLimits,
     /// The tags of changed files that the operator has accepted.
     pub accepted: Vec<Digest>,
 }
@@ -41,7 +41,7 @@ pub struct Splits {
     pub load: Load,
     pub reading: ReadOptions,
     /// The changed files that are read in place of the listed ones, by their index.
-    replacements: Mutex<BTreeMap<usize, (File, Vec<Span>)>>,
+    replacements: Mutex<BTreeMap<usize, (File, Vec<FileSpan>)>>,
     /// The line at which each damaged split fails. Getting there again may take minutes.
     damage: Mutex<BTreeMap<usize, (u64, FileError)>>,
     /// How many lines of its file come before each split. It is `None` while they are counted.
@@ -165,7 +165,7 @@ impl Splits {
         })
     }
 
-    fn file_and_span(&self, split: usize) -> (File, Span) {
+    fn file_and_span(&self, split: usize) -> (File, FileSpan) {
         let place = &self.load.splits[split];
         match self.replacements.lock().get(&place.file) {
             Some((file, spans)) => (file.clone(), spans[place.span]),
@@ -201,22 +201,22 @@ impl Splits {
     }
 
     /// The file as it is now, if it has changed and the listed splits can be found in it.
-    fn replacement_for(&self, split: usize) -> Option<(File, Vec<Span>)> {
+    fn replacement_for(&self, split: usize) -> Option<(File, Vec<FileSpan>)> {
         let (listed, stores) = (self.load.listed(split), &self.reading.stores);
         let file = stores.stat(&listed.file.url).ok()??;
         let (kind, found) = stores.split(&file, self.load.split_bytes).ok()?;
         let mut spans = listed.spans.clone();
-        let rows = |spans: &[Span]| Vec::from_iter(spans.iter().map(|it| it.start..it.end));
+        let rows = |spans: &[FileSpan]| Vec::from_iter(spans.iter().map(|it| it.start..it.end));
         let fits = match kind {
-            Kind::Lines => {
+            FileKind::Lines => {
                 spans.last_mut()?.end = file.size;
                 file.size >= listed.file.size
             }
-            Kind::Gzip | Kind::Zstd => {
+            FileKind::Gzip | FileKind::Zstd => {
                 spans = found;
                 true
             }
-            Kind::Parquet => rows(&found) == rows(&spans),
+            FileKind::Parquet => rows(&found) == rows(&spans),
         };
         let is_new = file != self.file_and_span(split).0;
         // With no line listed, it is not known what its lines hold.
@@ -260,7 +260,7 @@ impl Splits {
         let (url, number) = (listed.file.url.escape_debug(), index + 1);
         let counted = self.lines_before.lock().get(&split).copied().flatten();
         match (listed.kind, counted.or((start == 0).then_some(0))) {
-            (Kind::Parquet, _) => format!("{url} row {}", start + number),
+            (FileKind::Parquet, _) => format!("{url} row {}", start + number),
             (_, Some(before)) => format!("{url} line {}", before + number),
             (_, None) => format!("{url}, in line {number} of those from byte {start} on"),
         }

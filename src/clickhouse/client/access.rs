@@ -14,7 +14,7 @@ use tokio::sync::watch;
 
 use super::address::Address;
 use super::ping;
-use crate::secrets::{self, Contents, Identity, Sources};
+use crate::secrets::{self, ClientIdentity, Contents, Sources};
 
 const TCP_KEEPALIVE: Duration = Duration::from_secs(60);
 /// Older servers close an idle connection after 3 s.
@@ -191,7 +191,7 @@ fn tls(contents: &Contents, verify: Verify) -> Result<TlsConnector, String> {
     match (contents.bytes(CERT), contents.bytes(KEY)) {
         (Some(chain), Some(key)) => {
             let password = (KEY_PASSWORD, contents.text(KEY_PASSWORD));
-            let own = Identity::new((CERT, chain), (KEY, key), password)?;
+            let own = ClientIdentity::new((CERT, chain), (KEY, key), password)?;
             let own =
                 native_tls::Identity::from_pkcs8(own.chain_pem.as_bytes(), own.key_pem.as_bytes());
             tls.identity(own.map_err(|error| format!("{CERT}: {error}"))?);

@@ -17,10 +17,10 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use self::refusal::Refusal;
+use self::refusal::AuthRefusal;
 pub use self::setup::{Properties, is_own_property};
 use self::setup::{Setup, TokenSource};
-use self::token::{Token, now_ms};
+use self::token::{BearerToken, now_ms};
 use super::ffi::ClientRegistry;
 use crate::backoff::Backoff;
 use crate::secrets::{self, Sources};
@@ -46,15 +46,15 @@ pub fn variable_of(property: &str) -> String {
 }
 
 /// The current credentials and certificates, and the latest refusal of them.
-pub struct Auth {
+pub struct KafkaAuth {
     pub(super) registry: Arc<ClientRegistry>,
-    state: Mutex<State>,
+    state: Mutex<AuthState>,
 }
 
-struct State {
+struct AuthState {
     setup: Setup,
     tls_generation: u64,
-    token: Option<Token>,
+    token: Option<BearerToken>,
     token_due_ms: i64,
     token_error: Option<String>,
     seen_refusal: Option<SeenRefusal>,
@@ -65,14 +65,14 @@ struct State {
 /// A refusal that a client has logged.
 struct SeenRefusal {
     /// The refusal as librdkafka logged it, before it was refined.
-    refusal: Refusal,
+    refusal: AuthRefusal,
     message: String,
     at: Instant,
     /// The next answer to one of these clients shows that the refusal is over.
     client_ids: BTreeSet<u64>,
 }
 
-impl Auth {
+impl KafkaAuth {
     /// Reads the files and follows their changes. `try_login` tests new secrets on the brokers
     /// before any other client gets them.
     pub fn follow(
@@ -110,7 +110,7 @@ impl Auth {
             TokenSource::File(token) => Some(token.clone()),
             _ => None,
         };
-        let mut state = State {
+        let mut state = AuthState {
             setup,
             tls_generation: 0,
             token: None,
@@ -126,7 +126,7 @@ impl Auth {
         Arc::new(Self { registry, state })
     }
 
-    fn adopt(&self, candidate: &State) {
+    fn adopt(&self, candidate: &AuthState) {
         let mut state = self.state.lock();
         state.tls_generation += u64::from(state.setup.tls != candidate.setup.tls);
         state.setup = candidate.setup.clone();
@@ -196,11 +196,11 @@ impl Auth {
         tls_generation: u64,
         client_id: Option<u64>,
     ) -> bool {
-        let Some(refusal) = Refusal::of(line) else {
+        let Some(refusal) = AuthRefusal::of(line) else {
             return false;
         };
         let mut state = self.state.lock();
-        if refusal == Refusal::Disconnect && state.has_connected {
+        if refusal == AuthRefusal::Disconnect && state.has_connected {
             return false;
         }
         let may_be_old = client_id.is_none()
@@ -212,7 +212,7 @@ impl Auth {
         }
         // A refusal may be followed by a disconnect, which says less.
         let is_same = |it: &&mut SeenRefusal| {
-            (it.refusal == refusal || refusal == Refusal::Disconnect)
+            (it.refusal == refusal || refusal == AuthRefusal::Disconnect)
                 && it.at.elapsed() < REFUSAL_LIFE
         };
         if let Some(known) = state.seen_refusal.as_mut().filter(is_same) {
@@ -239,7 +239,7 @@ impl Auth {
         let mut state = self.state.lock();
         state.has_connected = true;
         state.seen_refusal.take_if(|it| {
-            it.refusal == Refusal::Disconnect
+            it.refusal == AuthRefusal::Disconnect
                 || client_id.is_some_and(|id| it.client_ids.contains(&id))
         });
     }
@@ -264,12 +264,12 @@ impl Auth {
     }
 }
 
-impl State {
+impl AuthState {
     fn has_token(&self) -> bool {
         self.token.as_ref().is_some_and(|it| !it.is_expired())
     }
 
-    fn log_in(&mut self, token: Option<Token>, registry: &Arc<ClientRegistry>) {
+    fn log_in(&mut self, token: Option<BearerToken>, registry: &Arc<ClientRegistry>) {
         let login = match &token {
             Some(token) => {
                 // A broker asks for a new token late in the life of the old one.

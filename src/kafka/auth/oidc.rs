@@ -10,7 +10,7 @@ use reqwest::{Certificate, StatusCode};
 use serde_json::Value;
 use url::{Url, form_urlencoded};
 
-use super::token::{Token, now_ms};
+use super::token::{BearerToken, now_ms};
 use super::variable_of;
 use crate::secrets::TlsFault;
 
@@ -37,7 +37,7 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// This blocks, so it belongs on a thread of its own. An error names the setting to fix.
-    pub fn fetch(&self) -> Result<Token, String> {
+    pub fn fetch(&self) -> Result<BearerToken, String> {
         let origin = self.url.origin().ascii_serialization();
         let failure = |why: String| format!("no token for Kafka comes from {origin}: {why}");
         let (status, answer) = self.ask().map_err(|error| failure(unreachable(&error)))?;
@@ -77,15 +77,15 @@ impl Endpoint {
         Ok((status, serde_json::from_slice(&body).unwrap_or_default()))
     }
 
-    fn token_in(&self, answer: &Value) -> Option<Token> {
+    fn token_in(&self, answer: &Value) -> Option<BearerToken> {
         let value = answer["access_token"].as_str()?;
         let opaque = || {
             let life = &answer["expires_in"];
             let seconds = life.as_i64().or_else(|| life.as_str()?.parse().ok())?;
             let expires_ms = now_ms().saturating_add(seconds.saturating_mul(1000));
-            Token::new(value, &self.client_id, expires_ms)
+            BearerToken::new(value, &self.client_id, expires_ms)
         };
-        Token::from_jwt(value, &self.subject_claim).or_else(opaque)
+        BearerToken::from_jwt(value, &self.subject_claim).or_else(opaque)
     }
 }
 

@@ -14,7 +14,7 @@ use crate::secrets::TlsFault;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum AuthRefusal {
     Login,
     /// The broker lacks the mechanism, and has these.
     Mechanism(String),
@@ -25,7 +25,7 @@ pub enum Refusal {
     Disconnect,
 }
 
-impl Refusal {
+impl AuthRefusal {
     /// Recognizes a refusal in a line of librdkafka's log.
     pub fn of(line: &str) -> Option<Self> {
         const DISCONNECT_SIGNS: [&str; 3] = [
@@ -156,7 +156,7 @@ mod tests {
             "SASL PLAIN mechanism handshake failed: Local: Broker transport failure: broker's \
              supported mechanisms: (n/a)",
         ] {
-            assert_eq!(Refusal::of(line), None, "{line}");
+            assert_eq!(AuthRefusal::of(line), None, "{line}");
         }
     }
 

@@ -7,10 +7,10 @@ use std::path::Path;
 use url::Url;
 
 use super::oidc::{self, Endpoint};
-use super::token::{self, Token};
+use super::token::{self, BearerToken};
 use super::variable_of;
 use crate::kafka::ffi::Login;
-use crate::secrets::{self, Contents, Identity, Source, Sources};
+use crate::secrets::{self, ClientIdentity, Contents, SecretSource, Sources};
 
 pub type Properties = BTreeMap<String, String>;
 
@@ -55,7 +55,7 @@ pub fn is_own_property(name: &str) -> bool {
 #[derive(Clone)]
 pub enum TokenSource {
     None,
-    File(Token),
+    File(BearerToken),
     Endpoint(Box<Endpoint>),
 }
 
@@ -104,13 +104,13 @@ pub fn add_files(given: &Properties, sources: &mut Sources) {
         let url = given.get(oidc::URL).and_then(|it| Url::parse(it).ok());
         let file = url.filter(|it| it.scheme() == "file");
         if let Some(path) = file.and_then(|it| it.to_file_path().ok()) {
-            sources.add(TOKEN_FILE, Source::file(variable_of(oidc::URL), path));
+            sources.add(TOKEN_FILE, SecretSource::file(variable_of(oidc::URL), path));
         }
     }
     for name in names {
         let is_file = |path: &&String| *path != "probe" && !Path::new(path).is_dir();
         if let Some(path) = given.get(name).filter(is_file) {
-            sources.add(name, Source::file(variable_of(name), path));
+            sources.add(name, SecretSource::file(variable_of(name), path));
         }
     }
 }
@@ -209,7 +209,7 @@ fn inline_pem_files(properties: &mut Properties, contents: &Contents) -> Result<
     if let (Some(chain), Some(key)) = (file("ssl.certificate.location"), file("ssl.key.location")) {
         let password = properties.get("ssl.key.password").cloned();
         let password = (&*variable_of("ssl.key.password"), password);
-        let own = Identity::new((&chain.0, chain.1), (&key.0, key.1), password)?;
+        let own = ClientIdentity::new((&chain.0, chain.1), (&key.0, key.1), password)?;
         properties.remove("ssl.certificate.location");
         properties.remove("ssl.key.location");
         properties.insert("ssl.certificate.pem".into(), own.chain_pem);
@@ -233,7 +233,7 @@ fn tokens(properties: &Properties, contents: &Contents) -> Result<TokenSource, S
     let subject_claim = properties.get(SUBJECT_CLAIM).map_or("sub", |it| it);
     let variable = variable_of(oidc::URL);
     if let Some(text) = contents.text(TOKEN_FILE) {
-        let token = Token::from_jwt(text.trim(), subject_claim).map(TokenSource::File);
+        let token = BearerToken::from_jwt(text.trim(), subject_claim).map(TokenSource::File);
         return token.ok_or(format!(
             "{variable}: expected a file with a whole JWT that has an exp"
         ));

@@ -15,7 +15,7 @@ const LATEST_MS: i64 = i64::MAX / 2000;
 
 /// A token is a secret, so it has no `Debug`.
 #[derive(Clone)]
-pub struct Token {
+pub struct BearerToken {
     value: String,
     principal: String,
     pub expires_ms: i64,
@@ -25,7 +25,7 @@ pub fn now_ms() -> i64 {
     jiff::Timestamp::now().as_millisecond()
 }
 
-impl Token {
+impl BearerToken {
     /// Returns `None` for a value that SASL cannot carry.
     pub fn new(value: &str, principal: &str, expires_ms: i64) -> Option<Self> {
         let is_plain = !value.is_empty() && value.bytes().all(|it| it.is_ascii_graphic());
@@ -91,13 +91,14 @@ mod tests {
 
     #[test]
     fn a_jwt_gives_its_expiry_and_principal() {
-        let token = Token::from_jwt(&jwt(r#"{"exp":1700000000.5,"azp":"app"}"#), "azp").unwrap();
+        let token =
+            BearerToken::from_jwt(&jwt(r#"{"exp":1700000000.5,"azp":"app"}"#), "azp").unwrap();
         assert_eq!(
             (token.expires_ms, &*token.principal),
             (1_700_000_000_500, "app")
         );
         assert!(token.is_expired());
-        let lasting = Token::from_jwt(&jwt(r#"{"exp":1e30}"#), "sub").unwrap();
+        let lasting = BearerToken::from_jwt(&jwt(r#"{"exp":1e30}"#), "sub").unwrap();
         assert!(!lasting.is_expired() && lasting.expires_ms.checked_mul(1000).is_some());
         let whole = jwt(r#"{"exp":1}"#);
         for bad in [
@@ -107,7 +108,7 @@ mod tests {
             &format!("{whole}\u{1}"),
             "",
         ] {
-            assert!(Token::from_jwt(bad, "sub").is_none(), "{bad}");
+            assert!(BearerToken::from_jwt(bad, "sub").is_none(), "{bad}");
         }
     }
 

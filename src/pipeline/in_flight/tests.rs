@@ -51,7 +51,7 @@ fn fail_insert(in_flight: &mut InFlight, code: u32, wrote_nothing: bool) -> Fini
         },
         wrote_nothing,
     };
-    let attempt = Attempt {
+    let attempt = InsertAttempt {
         table: table(),
         rows: 10,
         started: Instant::now(),

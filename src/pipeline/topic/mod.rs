@@ -215,10 +215,8 @@ impl Topic {
                 }
                 // The backfill reports the errors of its files.
                 Stop::FetchError(error) if !Position::from_offset(stopped.offset).is_in_files() => {
-                    if self
-                        .fetch_errors
-                        .add(index, stopped.offset, error, stopped.since)
-                    {
+                    let errors = &mut self.fetch_errors;
+                    if errors.add(index, stopped.offset, error, stopped.since) {
                         let (partition, error) = (self.partition(index), error.escape_debug());
                         tracing::warn!("cannot read {partition}, and will keep trying: {error}");
                     }

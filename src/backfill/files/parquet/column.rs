@@ -9,7 +9,7 @@ use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 
 use super::guard::DecodeError;
 use super::pages;
-use super::schema::{Levels, Schema};
+use super::schema::{Levels, ParquetSchema};
 use super::value::{Value, ValueKind};
 use crate::backfill::files::source::ByteSource;
 
@@ -20,7 +20,7 @@ const MAX_BATCH_ROWS: u64 = 1024;
 /// The size of a decoded string's handle and its levels.
 const ENTRY_BYTES: u64 = 40;
 
-pub struct Column {
+pub struct LeafColumn {
     name: String,
     kind: ValueKind,
     values: Box<dyn Values>,
@@ -34,12 +34,12 @@ pub struct Column {
     next_value: usize,
 }
 
-impl Column {
+impl LeafColumn {
     /// Half of `memory` is for reading ahead. The rest is left for pages and batches.
     pub fn all(
         source: &Arc<ByteSource>,
         group: &RowGroupMetaData,
-        schema: &Schema,
+        schema: &ParquetSchema,
         memory: usize,
     ) -> Result<Vec<Self>, DecodeError> {
         let pages = pages::of_each_column(source, group, memory as u64 / 2)?;
@@ -154,9 +154,9 @@ trait Values: Send {
     fn write(&self, at: usize, kind: ValueKind, text: &mut Vec<u8>);
 }
 
-struct Batch<T: DataType>(ColumnReaderImpl<T>, Vec<T::T>);
+struct ValueBatch<T: DataType>(ColumnReaderImpl<T>, Vec<T::T>);
 
-impl<T: DataType<T: Value>> Values for Batch<T> {
+impl<T: DataType<T: Value>> Values for ValueBatch<T> {
     fn decode(
         &mut self,
         rows: usize,
@@ -176,13 +176,15 @@ impl<T: DataType<T: Value>> Values for Batch<T> {
 
 fn values(reader: ColumnReader) -> Box<dyn Values> {
     match reader {
-        ColumnReader::BoolColumnReader(reader) => Box::new(Batch(reader, Vec::new())),
-        ColumnReader::Int32ColumnReader(reader) => Box::new(Batch(reader, Vec::new())),
-        ColumnReader::Int64ColumnReader(reader) => Box::new(Batch(reader, Vec::new())),
-        ColumnReader::Int96ColumnReader(reader) => Box::new(Batch(reader, Vec::new())),
-        ColumnReader::FloatColumnReader(reader) => Box::new(Batch(reader, Vec::new())),
-        ColumnReader::DoubleColumnReader(reader) => Box::new(Batch(reader, Vec::new())),
-        ColumnReader::ByteArrayColumnReader(reader) => Box::new(Batch(reader, Vec::new())),
-        ColumnReader::FixedLenByteArrayColumnReader(reader) => Box::new(Batch(reader, Vec::new())),
+        ColumnReader::BoolColumnReader(reader) => Box::new(ValueBatch(reader, Vec::new())),
+        ColumnReader::Int32ColumnReader(reader) => Box::new(ValueBatch(reader, Vec::new())),
+        ColumnReader::Int64ColumnReader(reader) => Box::new(ValueBatch(reader, Vec::new())),
+        ColumnReader::Int96ColumnReader(reader) => Box::new(ValueBatch(reader, Vec::new())),
+        ColumnReader::FloatColumnReader(reader) => Box::new(ValueBatch(reader, Vec::new())),
+        ColumnReader::DoubleColumnReader(reader) => Box::new(ValueBatch(reader, Vec::new())),
+        ColumnReader::ByteArrayColumnReader(reader) => Box::new(ValueBatch(reader, Vec::new())),
+        ColumnReader::FixedLenByteArrayColumnReader(reader) => {
+            Box::new(ValueBatch(reader, Vec::new()))
+        }
     }
 }

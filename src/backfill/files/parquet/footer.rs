@@ -8,9 +8,9 @@ use parquet::file::metadata::{
 };
 
 use super::guard::DecodeError;
-use super::schema::Schema;
+use super::schema::ParquetSchema;
 use crate::backfill::files::source::ByteSource;
-use crate::backfill::files::{FileError, Span};
+use crate::backfill::files::{FileError, FileSpan};
 
 const MAGIC: &[u8] = b"PAR1";
 /// The footer's length, and the magic.
@@ -18,7 +18,7 @@ const TRAILER_BYTES: u64 = 8;
 const MAX_FOOTER_BYTES: u64 = 64 << 20;
 
 pub struct Footer {
-    pub schema: Schema,
+    pub schema: ParquetSchema,
     /// The row groups that have rows, each with its rows' numbers in the file.
     pub groups: Vec<(Range<u64>, RowGroupMetaData)>,
 }
@@ -30,7 +30,7 @@ impl Footer {
             .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll);
         let bytes = source.bytes(footer.clone())?;
         let metadata = ParquetMetaDataReader::decode_metadata_with_options(&bytes, Some(&options))?;
-        let schema = Schema::new(metadata.file_metadata().schema()).map_err(|cause| {
+        let schema = ParquetSchema::new(metadata.file_metadata().schema()).map_err(|cause| {
             let hint = "Write the file with that column as text, or without it";
             FileError::unsupported(&source.file.url, cause, hint)
         })?;
@@ -58,8 +58,8 @@ impl Footer {
         Ok(Self { schema, groups })
     }
 
-    pub fn spans(&self, size: u64, split_bytes: u64) -> Vec<Span> {
-        let starting = |row| Span {
+    pub fn spans(&self, size: u64, split_bytes: u64) -> Vec<FileSpan> {
+        let starting = |row| FileSpan {
             start: row,
             end: row,
             bytes: 0,

@@ -18,26 +18,26 @@ use std::sync::Arc;
 use parquet::file::metadata::RowGroupMetaData;
 
 use super::source::ByteSource;
-use super::{Chunk, Chunks, FileError, Limits, Line, Span};
-use column::Column;
+use super::{Chunks, FileError, FileSpan, Line, LineChunk, ReadLimits};
+use column::LeafColumn;
 use footer::Footer;
 use guard::{DecodeError, guarded};
-use schema::Schema;
+use schema::ParquetSchema;
 
-pub fn split(source: &ByteSource, split_bytes: u64) -> Result<Vec<Span>, FileError> {
+pub fn split(source: &ByteSource, split_bytes: u64) -> Result<Vec<FileSpan>, FileError> {
     guarded(&source.file.url, || {
         Ok(Footer::read(source)?.spans(source.file.size, split_bytes))
     })
 }
 
-pub struct Rows {
+pub struct ParquetReader {
     source: Arc<ByteSource>,
-    schema: Schema,
-    span: Span,
-    limits: Limits,
+    schema: ParquetSchema,
+    span: FileSpan,
+    limits: ReadLimits,
     /// The row groups that are not begun.
     groups: VecDeque<RowGroupMetaData>,
-    columns: Vec<Column>,
+    columns: Vec<LeafColumn>,
     /// These are row numbers in the file: the next row, the end of its group, and the first that is
     /// wanted.
     next_row: u64,
@@ -47,12 +47,12 @@ pub struct Rows {
     failure: Option<FileError>,
 }
 
-impl Rows {
+impl ParquetReader {
     pub fn open(
         source: ByteSource,
-        span: Span,
+        span: FileSpan,
         skip: u64,
-        limits: Limits,
+        limits: ReadLimits,
     ) -> Result<Self, FileError> {
         let footer = guarded(&source.file.url, || Footer::read(&source))?;
         let first_wanted = span.start.saturating_add(skip).min(span.end);
@@ -85,7 +85,7 @@ impl Rows {
                 return Ok(false);
             };
             let memory = self.limits.memory;
-            self.columns = Column::all(&self.source, &group, &self.schema, memory)?;
+            self.columns = LeafColumn::all(&self.source, &group, &self.schema, memory)?;
             self.group_end += group.num_rows() as u64;
         }
         Ok(true)
@@ -104,7 +104,7 @@ impl Rows {
             // The group is checked before its last row goes out, because a restart would not read
             // it again.
             if self.next_row + 1 == self.group_end {
-                self.columns.drain(..).try_for_each(Column::finish)?;
+                self.columns.drain(..).try_for_each(LeafColumn::finish)?;
             }
             if is_wanted {
                 lines.push(Line {
@@ -119,8 +119,8 @@ impl Rows {
     }
 }
 
-impl Chunks for Rows {
-    fn next_chunk(&mut self) -> Result<Option<Chunk>, FileError> {
+impl Chunks for ParquetReader {
+    fn next_chunk(&mut self) -> Result<Option<LineChunk>, FileError> {
         let (mut text, mut lines) = (Vec::new(), Vec::new());
         let source = self.source.clone();
         if self.failure.is_none() {
@@ -132,9 +132,9 @@ impl Chunks for Rows {
         };
         text.truncate(last.range.end);
         text.shrink_to_fit();
-        let Span { start, end, bytes } = self.span;
+        let FileSpan { start, end, bytes } = self.span;
         let share = u128::from(self.next_row - start) * u128::from(bytes);
-        Ok(Some(Chunk {
+        Ok(Some(LineChunk {
             text,
             lines,
             bytes_read: (share / u128::from((end - start).max(1))) as u64,

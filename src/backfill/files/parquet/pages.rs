@@ -40,14 +40,17 @@ pub fn of_each_column(
     for column in group.columns() {
         let extent = extent(column);
         let share = (extent.end - extent.start) as f64 / (end - start).max(1) as f64;
-        let buffer = Buffer {
+        let buffer = ColumnBytes {
             source: source.clone(),
             end: extent.end,
             ahead: ((share * memory as f64) as u64).clamp(MIN_BUFFER_BYTES, BLOCK_BYTES.end),
             unpacked_bytes: column.uncompressed_size().unsigned_abs(),
             held: Mutex::new((start, fetched.clone())),
         };
-        let (input, rows) = (Arc::new(Input(Arc::new(buffer))), group.num_rows() as usize);
+        let (input, rows) = (
+            Arc::new(PageInput(Arc::new(buffer))),
+            group.num_rows() as usize,
+        );
         readers.push(Box::new(Pages {
             reader: SerializedPageReader::new(input, column, rows, None)?,
             values_left: column.num_values(),
@@ -57,7 +60,7 @@ pub fn of_each_column(
 }
 
 /// The part of a column's bytes that is at hand.
-struct Buffer {
+struct ColumnBytes {
     source: Arc<ByteSource>,
     end: u64,
     ahead: u64,
@@ -66,7 +69,7 @@ struct Buffer {
     held: Mutex<(u64, Bytes)>,
 }
 
-impl Buffer {
+impl ColumnBytes {
     fn bytes(&self, range: Range<u64>) -> io::Result<Bytes> {
         if range.end > self.end {
             return Err(io::Error::other("a page runs past its column"));
@@ -109,15 +112,15 @@ fn unpacked_size(header: &[u8]) -> Option<u64> {
     Some(digits.fold(0, |number, digit| number << 7 | u64::from(digit & 0x7f)) >> 1)
 }
 
-struct Input(Arc<Buffer>);
+struct PageInput(Arc<ColumnBytes>);
 
-impl Length for Input {
+impl Length for PageInput {
     fn len(&self) -> u64 {
         self.0.source.file.size
     }
 }
 
-impl ChunkReader for Input {
+impl ChunkReader for PageInput {
     type T = Header;
 
     fn get_read(&self, start: u64) -> Result<Header> {
@@ -134,7 +137,7 @@ impl ChunkReader for Input {
 }
 
 struct Header {
-    buffer: Arc<Buffer>,
+    buffer: Arc<ColumnBytes>,
     start: u64,
     at: u64,
 }
@@ -152,7 +155,7 @@ impl Read for Header {
 }
 
 struct Pages {
-    reader: SerializedPageReader<Input>,
+    reader: SerializedPageReader<PageInput>,
     values_left: i64,
 }
 

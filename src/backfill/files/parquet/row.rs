@@ -1,35 +1,35 @@
 //! Puts one row together from its columns' levels and values.
 
-use super::column::Column;
+use super::column::LeafColumn;
 use super::guard::DecodeError;
-use super::schema::{Levels, Node, Schema, Shape};
+use super::schema::{FieldNode, Levels, ParquetSchema, Shape};
 
 /// Appends the next row, or its first `room` bytes. Says whether it is cut.
 pub fn write(
-    schema: &Schema,
-    columns: &mut [Column],
+    schema: &ParquetSchema,
+    columns: &mut [LeafColumn],
     text: &mut Vec<u8>,
     room: usize,
 ) -> Result<bool, DecodeError> {
-    columns.iter_mut().try_for_each(Column::start_row)?;
+    columns.iter_mut().try_for_each(LeafColumn::start_row)?;
     let end = text.len().saturating_add(room);
-    let mut row = Row { columns, text, end };
+    let mut row = RowWriter { columns, text, end };
     row.node(&schema.root, Levels::default())?;
     let is_cut = text.len() > end;
     text.truncate(end);
     Ok(is_cut)
 }
 
-struct Row<'a> {
-    columns: &'a mut [Column],
+struct RowWriter<'a> {
+    columns: &'a mut [LeafColumn],
     text: &'a mut Vec<u8>,
     end: usize,
 }
 
-impl Row<'_> {
+impl RowWriter<'_> {
     /// `implied` is what the parents imply for the node's next entry in each of its columns: the
     /// lowest definition level, and the exact repetition level.
-    fn node(&mut self, node: &Node, implied: Levels) -> Result<(), DecodeError> {
+    fn node(&mut self, node: &FieldNode, implied: Levels) -> Result<(), DecodeError> {
         self.text.truncate(self.end.saturating_add(1));
         let level = self.columns[node.leaves.start].definition()?;
         if level < node.defined {
@@ -92,7 +92,7 @@ impl Row<'_> {
     /// A null or an empty list, for which each column below it has one entry and no value.
     fn absent(
         &mut self,
-        node: &Node,
+        node: &FieldNode,
         implied: Levels,
         level: i16,
         text: &[u8],

@@ -9,13 +9,13 @@ use super::value::ValueKind;
 
 const MAX_DEPTH: usize = 100;
 
-pub struct Schema {
-    pub root: Node,
+pub struct ParquetSchema {
+    pub root: FieldNode,
     /// The leaves are in the order of a row group's columns.
     pub leaves: Vec<ValueKind>,
 }
 
-pub struct Node {
+pub struct FieldNode {
     /// Below this definition level it is null.
     pub defined: i16,
     /// The leaves below it, of which there is at least one.
@@ -26,14 +26,14 @@ pub struct Node {
 pub enum Shape {
     Leaf,
     /// Each field with its name as JSON, and a colon.
-    Object(Vec<(String, Node)>),
+    Object(Vec<(String, FieldNode)>),
     /// An array of a fixed length.
-    Tuple(Vec<Node>),
+    Tuple(Vec<FieldNode>),
     /// An object's key and value.
-    KeyValue(Box<[Node; 2]>),
+    KeyValue(Box<[FieldNode; 2]>),
     /// An array, or an object if the element is an entry.
     Repeated {
-        element: Box<Node>,
+        element: Box<FieldNode>,
         /// The levels from which it has an element, and at which one more starts.
         levels: Levels,
     },
@@ -45,7 +45,7 @@ pub struct Levels {
     pub repetition: i16,
 }
 
-impl Schema {
+impl ParquetSchema {
     pub fn new(root: &Type) -> Result<Self, String> {
         let mut builder = Builder::default();
         if root.is_primitive() || root.get_fields().is_empty() {
@@ -66,8 +66,8 @@ struct Builder {
 }
 
 impl Builder {
-    fn node(&self, first_leaf: usize, levels: Levels, shape: Shape) -> Node {
-        Node {
+    fn node(&self, first_leaf: usize, levels: Levels, shape: Shape) -> FieldNode {
+        FieldNode {
             defined: levels.definition,
             leaves: first_leaf..self.leaves.len(),
             shape,
@@ -79,7 +79,7 @@ impl Builder {
         format!("column {column:?} is {what}, which weir does not read")
     }
 
-    fn field(&mut self, field: &Type, mut levels: Levels) -> Result<Node, String> {
+    fn field(&mut self, field: &Type, mut levels: Levels) -> Result<FieldNode, String> {
         self.path.push(field.name().to_owned());
         if self.path.len() > MAX_DEPTH {
             return Err(self.unsupported(&format!("more than {MAX_DEPTH} levels deep")));

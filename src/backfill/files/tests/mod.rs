@@ -11,9 +11,9 @@ use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use super::{File, FileError, Kind, Limits, Lines, Span, Stores};
+use super::{File, FileError, FileKind, FileSpan, Lines, ReadLimits, Stores};
 
-const ROOMY: Limits = Limits {
+const ROOMY: ReadLimits = ReadLimits {
     chunk_bytes: 1 << 16,
     line_bytes: 1 << 20,
     memory: 1 << 20,
@@ -55,9 +55,9 @@ fn written(home: &TempDir, name: &str, content: &[u8]) -> File {
 
 fn read_span(
     stores: &Stores,
-    (file, kind, span): (&File, Kind, Span),
+    (file, kind, span): (&File, FileKind, FileSpan),
     skip: u64,
-    limits: Limits,
+    limits: ReadLimits,
 ) -> Result<Vec<Numbered>, FileError> {
     let before = stores.lines_before(file, kind, span)?;
     let mut reader = stores.open(file, kind, span, skip, limits)?;
@@ -78,7 +78,7 @@ fn read_span(
 fn stop_of(stores: &Stores, file: &File) -> (u64, FileError) {
     let (kind, spans) = stores.split(file, u64::MAX).unwrap();
     let stop = |skip, chunk_bytes, memory| {
-        let limits = Limits {
+        let limits = ReadLimits {
             chunk_bytes,
             memory,
             ..ROOMY
@@ -101,7 +101,7 @@ fn read(
     stores: &Stores,
     file: &File,
     split_bytes: u64,
-    limits: Limits,
+    limits: ReadLimits,
 ) -> Result<Vec<Numbered>, FileError> {
     let (kind, spans) = stores.split(file, split_bytes)?;
     assert_eq!(spans.iter().map(|span| span.bytes).sum::<u64>(), file.size);

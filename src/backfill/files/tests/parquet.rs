@@ -198,7 +198,7 @@ fn every_row_is_read_once_however_a_file_is_split_and_resumed() {
     let mut random = fastrand::Rng::with_seed(8);
     for (split_bytes, line_bytes, count) in [(1, 150, 4), (file.size / 2, 999, 2), (u64::MAX, 9, 1)]
     {
-        let limits = Limits {
+        let limits = ReadLimits {
             chunk_bytes: random.usize(1..50_000),
             memory: random.usize(1..20_000),
             line_bytes,

@@ -4,7 +4,7 @@ use super::mock::{Mock, State};
 use super::*;
 
 const SECRET: &str = "hunter2";
-const SMALL: Limits = Limits {
+const SMALL: ReadLimits = ReadLimits {
     memory: 256 << 10,
     ..ROOMY
 };

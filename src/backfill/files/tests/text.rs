@@ -55,7 +55,7 @@ proptest! {
         };
         let (home, stores) = (TempDir::new().unwrap(), stores(&[]));
         let file = written(&home, "events", &content);
-        let limits = Limits { chunk_bytes, line_bytes, ..ROOMY };
+        let limits = ReadLimits { chunk_bytes, line_bytes, ..ROOMY };
         let expected = lines_of(&text, line_bytes);
         prop_assert_eq!(read(&stores, &file, split_bytes, limits).unwrap(), expected);
 
@@ -63,7 +63,7 @@ proptest! {
         for span in spans {
             let part = (&file, kind, span);
             let before = stores.lines_before(&file, kind, span).unwrap();
-            let mut rest = read_span(&stores, part, 0, Limits { line_bytes, ..ROOMY }).unwrap();
+            let mut rest = read_span(&stores, part, 0, ReadLimits { line_bytes, ..ROOMY }).unwrap();
             rest.retain(|line| line.0 > before + skip);
             prop_assert_eq!(read_span(&stores, part, skip, limits).unwrap(), rest);
         }
@@ -141,7 +141,7 @@ fn what_is_not_json_lines_is_named() {
         &stores,
         &written(&home, "a", &wide),
         9,
-        Limits { memory, ..ROOMY },
+        ReadLimits { memory, ..ROOMY },
     );
     assert_eq!(lines.unwrap(), [(1, b"{}".to_vec(), false)]);
 }
