@@ -51,7 +51,7 @@ def build(commit: str, binary: Path) -> None:
     source, name = binary.parent / "source", f"weir-{commit}"
     unpack(commit, source)
     rename_package(source, name)
-    command = ["cargo", "build", "--locked", "--profile", "test", "--target-dir", install.TARGET]
+    command = ["cargo", "build", "--locked", "--profile", "test", f"--target-dir={install.TARGET}"]
     # Asking for examples gives the dependencies the features that they have in `cargo test`.
     command += ["--bins", "--examples"]
     # The tests give this binary few records, so optimizing it would only cost time.
