@@ -258,6 +258,7 @@ mod tests {
     use anyhow::anyhow;
 
     use super::*;
+    use crate::observe::label_of;
     use crate::record::Partition;
 
     fn table() -> TableName {
@@ -327,7 +328,7 @@ mod tests {
         for (error, names, reason) in cases {
             let Triage { disposition, label } = error.triage();
             assert_eq!(
-                format!("{} {}", label.system.name(), label.kind.name()),
+                format!("{} {}", label_of(label.system), label_of(label.kind)),
                 names
             );
             assert!(RetryLabel::all().any(|known| known == label), "{names}");

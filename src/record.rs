@@ -15,7 +15,7 @@ pub struct Record<'a> {
     /// `None` is a tombstone.
     pub value: Option<&'a [u8]>,
     pub headers: &'a dyn Headers,
-    /// If it is a line of a history file. `offset` is then a position.
+    /// This is set for a line of a history file, whose `offset` is a position.
     pub file_origin: Option<&'a FileOrigin>,
 }
 
@@ -52,7 +52,7 @@ pub enum LineError {
         "the file has grown since it was listed, and the line's offset is past the switch, so the \
          topic may bring it too"
     )]
-    PastSeam,
+    PastSwitch,
     #[error("the line does not wrap its record as the file's first lines do")]
     Wrapping,
     #[error("the line is a changelog record, but the file's first lines are plain rows")]

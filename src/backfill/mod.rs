@@ -25,11 +25,11 @@ mod tracker;
 
 pub use bookmark::{Bookmark, ParsedCommit, parse_commits, topic_with_history};
 pub use load::{ListedFile, Load};
-pub use plan::{Content, HistoryEntries, HistoryEntry, Lister, PlanError, SwitchAt, SwitchBasis};
+pub use plan::{Content, HistoryEntry, Lister, PlanError, SwitchAt, SwitchBasis};
 pub use planner::Planner;
 pub use progress::status_of;
 pub use read::{FileReader, ReadOptions, SplitError, Splits};
-pub use state::{Backfill, BackfillCommand, TopicState};
+pub use state::{Backfill, TopicState};
 pub use table::HistoryTable;
 #[cfg(test)]
 pub use tracker::LoadOutline;

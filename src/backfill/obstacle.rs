@@ -1,4 +1,4 @@
-//! What holds up the planning of a load, or its switch to the topic.
+//! What delays the planning of a load, or its switch to the topic.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -25,9 +25,15 @@ impl From<PlanError> for Obstacle {
     fn from(error: PlanError) -> Self {
         match error {
             PlanError::Setting(problem) => Self::BadSetting(problem),
-            PlanError::Kafka(error) => StepError::Metadata(error).into(),
+            PlanError::Kafka(error) => error.into(),
             PlanError::File(error) => StepError::from(error).into(),
         }
+    }
+}
+
+impl From<anyhow::Error> for Obstacle {
+    fn from(error: anyhow::Error) -> Self {
+        StepError::Metadata(error).into()
     }
 }
 

@@ -15,7 +15,7 @@ use super::plan::{Drafter, Lister, PlanError};
 use super::read::{ReadOptions, Splits};
 use super::table::HistoryTable;
 use crate::clickhouse::{Client, TargetError};
-use crate::config::{Config, Start};
+use crate::config::Config;
 use crate::error::Diagnosis;
 use crate::kafka::MetadataClient;
 use crate::observe::HistoryStatus;
@@ -34,7 +34,7 @@ pub enum PlanEvent {
     Load(Box<Load>),
     /// The group has lost its offsets, but its files are in the tables.
     LoadedBefore,
-    /// So many bytes have been read, of those in which the end of the files is looked for.
+    /// So many bytes have been read, of those that are searched for the end of the files.
     Searched {
         done: u64,
         bytes: u64,
@@ -58,39 +58,37 @@ pub struct Planner {
 impl Planner {
     /// Lists the files, finds the switch point and stores both, for a group that has no load yet.
     pub fn draft(self) -> Task<PlanEvent> {
-        let mut drafter = Drafter::default();
-        self.retry(move |planner, sender| {
-            if planner.was_loaded()? {
-                return Ok(Some(PlanEvent::LoadedBefore));
-            }
-            if (planner.config.start).is_some_and(|start| start != Start::Earliest) {
-                let conflict = "WEIR_START can only be earliest with WEIR_HISTORY, which begins \
-                                at the files. WEIR_SWITCH_AT says where the topic is read from";
-                return Err(Obstacle::BadSetting(conflict.into()));
-            }
-            let details = drafter.draft(planner, sender)?;
-            let load = Load::open(&details).map_err(PlanError::from)?;
-            planner.wait(planner.table().keep(&load, &details))?;
-            Ok(Some(PlanEvent::Load(load.into())))
+        Task::spawn_thread(move |sender| {
+            let mut drafter = Drafter::new(&self, &sender);
+            retry(&sender, || {
+                if self.was_loaded()? {
+                    return Ok(Some(PlanEvent::LoadedBefore));
+                }
+                let details = drafter.draft()?;
+                let load = Load::open(&details)?;
+                self.wait(self.table().keep(&load, &details))?;
+                Ok(Some(PlanEvent::Load(load.into())))
+            });
         })
     }
 
     /// Reads the load that the group's commits name.
     pub fn fetch(self, id: LoadId) -> Task<PlanEvent> {
-        self.retry(move |planner, _| {
-            let load = planner.wait(planner.table().fetch(id))?;
-            Ok(Some(PlanEvent::Load(load.into())))
-        })
+        let fetch = move || {
+            Ok(Some(PlanEvent::Load(
+                self.wait(self.table().fetch(id))?.into(),
+            )))
+        };
+        Task::spawn_thread(move |sender| retry(&sender, fetch))
     }
 
     /// Serves the status of a process that starts after the switch.
     pub fn find_last_switch(self) -> Task<PlanEvent> {
-        self.retry(
-            |planner, _| match planner.wait(planner.table().last_switch()) {
-                Err(error) if error.is_transient() => Ok(None),
-                found => Ok(Some(PlanEvent::LastSwitch(found.ok().flatten()))),
-            },
-        )
+        let find = move || match self.wait(self.table().last_switch()) {
+            Err(error) if error.is_transient() => Ok(None),
+            found => Ok(Some(PlanEvent::LastSwitch(found.ok().flatten()))),
+        };
+        Task::spawn_thread(move |sender| retry(&sender, find))
     }
 
     /// Follows how far the group's other processes have come.
@@ -111,15 +109,15 @@ impl Planner {
         status: HistoryStatus,
         partitions: Vec<Partition>,
     ) -> Task<PlanEvent> {
-        self.retry(move |planner, sender| {
-            let load = &splits.load;
+        Task::spawn_thread(move |sender| {
             let close = || {
-                planner.check_files(load, sender)?;
-                planner.wait(planner.table().keep_switch(load.id, &status))?;
+                self.check_files(&splits.load, &sender)?;
+                self.wait(self.table().keep_switch(splits.load.id, &status))?;
                 Ok(Some(PlanEvent::Closed))
             };
             // While this fails, another process may succeed and switch.
-            close().inspect_err(|_| planner.send_commits(&partitions, sender))
+            let follow_others = |_: &Obstacle| self.send_commits(&partitions, &sender);
+            retry(&sender, || close().inspect_err(follow_others));
         })
     }
 
@@ -128,27 +126,6 @@ impl Planner {
         Task::spawn(&self.runtime.clone(), async move {
             if let Err(error) = self.table().keep_switch(load, &status).await {
                 tracing::warn!("`weir status` will not know how long the switch took: {error}");
-            }
-        })
-    }
-
-    /// Repeats an attempt until it gives its result.
-    fn retry(
-        self,
-        mut attempt: impl FnMut(&Self, &TaskSender<PlanEvent>) -> Result<Option<PlanEvent>, Obstacle>
-        + Send
-        + 'static,
-    ) -> Task<PlanEvent> {
-        Task::spawn_thread(move |sender| {
-            while !sender.is_cancelled() {
-                let begun = Instant::now();
-                match attempt(&self, &sender) {
-                    Ok(Some(event)) => return sender.send(event),
-                    Ok(None) => {}
-                    Err(obstacle) => sender.send(PlanEvent::Failed(obstacle)),
-                }
-                // An attempt may have read a large file up to its damage, so a long one rests longer.
-                thread::sleep((begun.elapsed() * 2).clamp(RETRY_INTERVAL, MAX_RETRY_INTERVAL));
             }
         })
     }
@@ -167,12 +144,9 @@ impl Planner {
         }
         let routes = [self.config.route_of(&self.reading.topic)];
         let inspector = Inspector::new(&self.clickhouse, &self.config);
-        match self.wait(inspector.check_targets(&routes, true)) {
-            Ok(table_with_rows) => Ok(table_with_rows.is_some()),
-            Err(error) => Err(TargetError::Unusable(Diagnosis::without_hint(format!(
-                "{error:#}"
-            )))),
-        }
+        let unusable = |error| TargetError::Unusable(Diagnosis::without_hint(format!("{error:#}")));
+        let table_with_rows = self.wait(inspector.check_targets(&routes, true));
+        Ok(table_with_rows.map_err(unusable)?.is_some())
     }
 
     fn check_files(&self, load: &Load, sender: &TaskSender<PlanEvent>) -> Result<(), Obstacle> {
@@ -209,5 +183,22 @@ impl Planner {
 
     fn table(&self) -> HistoryTable<'_> {
         HistoryTable::new(&self.clickhouse, &self.config, &self.reading.topic)
+    }
+}
+
+/// Repeats an attempt until it gives its result, and sends that.
+fn retry(
+    sender: &TaskSender<PlanEvent>,
+    mut attempt: impl FnMut() -> Result<Option<PlanEvent>, Obstacle>,
+) {
+    while !sender.is_cancelled() {
+        let begun = Instant::now();
+        match attempt() {
+            Ok(Some(event)) => return sender.send(event),
+            Ok(None) => {}
+            Err(obstacle) => sender.send(PlanEvent::Failed(obstacle)),
+        }
+        // An attempt may have read a large file up to its damage, so a long one rests longer.
+        thread::sleep((begun.elapsed() * 2).clamp(RETRY_INTERVAL, MAX_RETRY_INTERVAL));
     }
 }

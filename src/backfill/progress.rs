@@ -50,7 +50,7 @@ impl LoadProgress {
         self.status.as_ref()
     }
 
-    /// The planner has read this much of the files in which it looks for their end.
+    /// The planner has read this much of the files that it searches for their end.
     pub fn searched(&mut self, done: u64, bytes: u64) {
         let status = self.status.as_mut();
         if let Some(status) = status.filter(|status| status.phase == Phase::Planning) {

@@ -22,14 +22,6 @@ use crate::task::Task;
 /// How long a process that is ending waits for the switch's duration to be stored.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// What the main loop is to do for the backfill's topic.
-pub enum BackfillCommand {
-    /// The partition may read its files up to this position.
-    ReadUpTo(i32, FilePosition),
-    /// Commit the end of each range as a batch with no rows, and read on from there.
-    Jump(Vec<Range>),
-}
-
 /// What the main loop knows of the backfill's topic.
 pub struct TopicState<'a> {
     pub owned: Vec<OwnedPartition<'a>>,
@@ -75,7 +67,7 @@ impl Backfill {
         splits: Arc<OnceLock<Arc<Splits>>>,
     ) -> Self {
         let topic = &planner.reading.topic;
-        let mut tracker = Tracker::new(planner.config.backfill.topic.is_some());
+        let mut tracker = Tracker::new(planner.config.backfill_topic().is_some());
         tracker.observe(&parse_commits(commits, topic));
         Self {
             progress: LoadProgress::new(topic),
@@ -105,8 +97,10 @@ impl Backfill {
         self.splits.get()
     }
 
+    /// The reader of the files, for as long as the load is under way.
     pub fn reader(&mut self) -> Option<&mut FileReader> {
-        self.reader.as_mut()
+        let is_under_way = self.is_under_way();
+        self.reader.as_mut().filter(|_| is_under_way)
     }
 
     /// Replaces the committed offsets of this topic with positions, for partitions in their files.
@@ -183,11 +177,8 @@ impl Backfill {
         self.progress.topic_answered(now);
     }
 
-    pub fn poll(
-        &mut self,
-        topic: &TopicState,
-        now: Moment,
-    ) -> Result<Vec<BackfillCommand>, BadSetting> {
+    /// Gives the ranges whose ends are to be committed as a batch with no rows, and read on from.
+    pub fn poll(&mut self, topic: &TopicState, now: Moment) -> Result<Vec<Range>, BadSetting> {
         while let Some(event) = self.task.as_mut().and_then(|(_, task)| task.poll()) {
             self.handle(event)?;
         }
@@ -214,16 +205,14 @@ impl Backfill {
         self.open_load(now);
         self.start_step(may_draft);
 
-        let read = |index| BackfillCommand::ReadUpTo(index, self.limit_of(index, topic.beginnings));
-        let mut commands = Vec::from_iter(in_files.into_iter().map(read));
         let jumps = if self.tracker.is_complete() {
             self.switch(&idle, topic, now)
         } else {
             self.skip_split(&idle, topic)
         };
-        commands.extend((!jumps.is_empty()).then_some(BackfillCommand::Jump(jumps)));
+
         self.update_progress(now);
-        Ok(commands)
+        Ok(jumps)
     }
 
     fn handle(&mut self, event: PlanEvent) -> Result<(), BadSetting> {
@@ -352,8 +341,9 @@ impl Backfill {
         Vec::from_iter(idle.iter().filter(|_| topic.is_free).find_map(skip))
     }
 
-    /// A partition that has lost its switch point reads nothing, and so holds up the switch.
-    fn limit_of(&self, index: i32, beginnings: &Offsets) -> FilePosition {
+    /// How far a partition may read its files. One that has lost its switch point reads nothing,
+    /// and so delays the switch.
+    pub fn limit_of(&self, index: i32, beginnings: &Offsets) -> FilePosition {
         match self.gap_at_switch(index, beginnings) {
             Some(_) => FilePosition::FIRST,
             None => self.tracker.limit(),

@@ -1,7 +1,7 @@
 //! The table of sql/history.sql. Its rows never change, so writing one twice or late is harmless.
 
-use anyhow::anyhow;
-use serde::{Deserialize, Serialize};
+use anyhow::ensure;
+use serde::Deserialize;
 
 use super::bookmark::LoadId;
 use super::load::Load;
@@ -23,17 +23,6 @@ pub struct HistoryTable<'a> {
     name: TableName,
     group: &'a str,
     topic: &'a str,
-}
-
-#[derive(Serialize)]
-struct Row<'a> {
-    consumer_group: &'a str,
-    topic: &'a str,
-    load: LoadId,
-    kind: &'a str,
-    number: usize,
-    path: &'a str,
-    detail: &'a str,
 }
 
 #[derive(Deserialize)]
@@ -77,9 +66,9 @@ impl<'a> HistoryTable<'a> {
                 break;
             }
         }
-        let opened = Load::open(&details).and_then(|load| match load.id == id {
-            true => Ok(load),
-            false => Err(anyhow!("its rows have been altered")),
+        let opened = Load::open(&details).and_then(|load| {
+            ensure!(load.id == id, "its rows have been altered");
+            Ok(load)
         });
         opened.map_err(|error| {
             TargetError::unusable(
@@ -112,29 +101,22 @@ impl<'a> HistoryTable<'a> {
     }
 
     fn row(&self, load: LoadId, kind: &str, number: usize, path: &str, detail: &str) -> String {
-        let row = Row {
-            consumer_group: self.group,
-            topic: self.topic,
-            load,
-            kind,
-            number,
-            path,
-            detail,
-        };
-        serde_json::to_string(&row).expect("a row has no maps") + "\n"
+        let row = serde_json::json!({
+            "consumer_group": self.group,
+            "topic": self.topic,
+            "load": load,
+            "kind": kind,
+            "number": number,
+            "path": path,
+            "detail": detail,
+        });
+        format!("{row}\n")
     }
 
     async fn write(&self, rows: String) -> Result<(), TargetError> {
-        let statement = format!("INSERT INTO {} FORMAT JSONEachRow", self.name.quoted());
-        HISTORY
-            .write(
-                self.clickhouse,
-                &self.name,
-                &statement,
-                rows.into(),
-                "history",
-            )
-            .await
+        let (clickhouse, table) = (self.clickhouse, &self.name);
+        let statement = format!("INSERT INTO {} FORMAT JSONEachRow", table.quoted());
+        (HISTORY.write(clickhouse, table, &statement, rows.into(), "history")).await
     }
 
     async fn details(&self, rest: &str) -> Result<Vec<String>, ClickHouseError> {

@@ -18,8 +18,7 @@ pub async fn status(
     config: &Config,
     group_offsets: &GroupOffsets,
 ) -> Result<Option<HistoryStatus>> {
-    let Some(topic) = topic_with_history(config.backfill.topic.as_deref(), &group_offsets.commits)
-    else {
+    let Some(topic) = topic_with_history(config.backfill_topic(), &group_offsets.commits) else {
         return Ok(None);
     };
     let clickhouse = Client::new(config.clickhouse.clone());
@@ -71,7 +70,7 @@ pub async fn own_starts(
 }
 
 fn tracker(config: &Config, group_offsets: &GroupOffsets, topic: &str) -> Tracker {
-    let mut tracker = Tracker::new(config.backfill.topic.is_some());
+    let mut tracker = Tracker::new(config.backfill_topic().is_some());
     tracker.observe(&parse_commits(&group_offsets.commits, topic));
     tracker
 }

@@ -7,7 +7,7 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 use super::BadSetting;
-use super::backfill::HistoryArgs;
+use super::backfill::BackfillConfig;
 use super::values::{self, AuditStart, List, Listen, Start};
 use crate::delivery::Resolution;
 use crate::encode::{
@@ -100,8 +100,9 @@ pub struct Args {
     #[arg(value_parser = values::duration)]
     pub clickhouse_timeout: Duration,
 
-    #[command(flatten)]
-    pub quorum: super::quorum::QuorumArgs,
+    /// How many replicas of a Replicated table must have an insert: a number, or auto for a majority
+    #[arg(long, help_heading = CLICKHOUSE, value_name = "COUNT", value_parser = values::quorum)]
+    pub clickhouse_quorum: Option<String>,
 
     /// How the traffic with ClickHouse is compressed
     #[arg(long, help_heading = CLICKHOUSE, value_name = "KIND", default_value = "auto")]
@@ -242,7 +243,7 @@ pub struct Args {
     pub transaction_table: Template,
 
     #[command(flatten)]
-    pub history: HistoryArgs,
+    pub history: BackfillConfig,
 
     /// What a record that does not fit its table does
     #[arg(long, help_heading = STOPS, value_name = "POLICY", default_value = "block")]
@@ -402,12 +403,8 @@ fn variable_of(arg: &Arg) -> Option<String> {
 }
 
 fn variable_for_flag(flag: &str) -> String {
-    format!(
-        "WEIR_{}",
-        flag.trim_start_matches('-')
-            .replace('-', "_")
-            .to_uppercase()
-    )
+    let name = flag.trim_start_matches('-').replace('-', "_");
+    format!("WEIR_{}", name.to_uppercase())
 }
 
 /// clap names the flag, but most users have set the variable.
@@ -434,7 +431,7 @@ fn explain(error: clap::Error) -> BadSetting {
         return BadSetting(text.trim_start_matches("error: ").trim_end().to_owned());
     }
     let value = context(ContextKind::InvalidValue);
-    // An address with a password or a signature in it.
+    // An address may have a password or a signature in it.
     let value = if value.contains(['@', '?']) {
         "its value".into()
     } else {

@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 use super::values::{self, List};
 use super::{Args, BadSetting, Config, Start};
 use crate::backfill::files::{ReadLimits, Stores};
-use crate::backfill::{HistoryEntries, HistoryEntry, ReadOptions, SwitchAt};
+use crate::backfill::{HistoryEntry, ReadOptions, SwitchAt};
 use crate::delivery::Digest;
 use crate::format::{Format, MAX_RECORD_BYTES, TimeField};
 use crate::kafka::Topics;
@@ -16,12 +16,13 @@ use crate::record::RecordId;
 
 const HISTORY: &str = "History";
 
-#[derive(Clone, clap::Args)]
-pub struct HistoryArgs {
+#[derive(clap::Args)]
+pub struct BackfillConfig {
     /// Files that a new group loads before it reads the topic: paths or globs in their order, with
     /// commas. rows: or records: in front of one says what its files hold
     #[arg(id = "history", long, help_heading = HISTORY, value_name = "LIST")]
-    pub entries: Option<HistoryEntries>,
+    #[arg(value_parser = HistoryEntry::parse_list)]
+    pub entries: Option<List<HistoryEntry>>,
 
     /// Where the topic takes over: auto, a time such as 2026-01-31T12:00:00Z, or PARTITION:OFFSET
     /// with commas
@@ -31,17 +32,17 @@ pub struct HistoryArgs {
 
     /// The field whose time decides whether the files or the topic own a record. Of several paths
     /// with commas, the first that a record has counts
-    #[arg(long, help_heading = HISTORY, value_name = "PATH")]
-    pub history_time_field: Option<TimeField>,
+    #[arg(long = "history-time-field", help_heading = HISTORY, value_name = "PATH")]
+    pub time_field: Option<TimeField>,
 
     /// How far that time may be out of order [default: half of the overlap, up to 1h]
     #[arg(long, help_heading = HISTORY, value_name = "TIME", value_parser = values::duration)]
     pub switch_tolerance: Option<Duration>,
 
     /// The size of the ranges into which a large file is split
-    #[arg(long, help_heading = HISTORY, value_name = "SIZE", default_value = "16MiB")]
-    #[arg(value_parser = values::size::<1024>)]
-    pub history_split_bytes: usize,
+    #[arg(long = "history-split-bytes", help_heading = HISTORY, value_name = "SIZE")]
+    #[arg(default_value = "16MiB", value_parser = values::size::<1024>)]
+    pub split_bytes: usize,
 
     /// Go on with changed files, by the tags that the log prints, with commas
     #[arg(long, help_heading = HISTORY, value_name = "LIST")]
@@ -49,36 +50,19 @@ pub struct HistoryArgs {
     pub history_accept: Option<List<Digest>>,
 }
 
-/// The files that are loaded before the topic, and where the topic takes over from them.
-pub struct BackfillConfig {
-    /// The topic that the files come before. It is `None` unless `WEIR_HISTORY` is set.
-    pub topic: Option<String>,
-    pub entries: Vec<HistoryEntry>,
-    pub switch_at: SwitchAt,
-    pub time_field: Option<TimeField>,
-    pub switch_tolerance: Option<Duration>,
-    pub split_bytes: u64,
-    /// The tags of the changed files that the operator has accepted.
-    pub accepted: Vec<Digest>,
-}
-
 impl BackfillConfig {
-    pub(super) fn new(args: &Args, topics: &Topics) -> Result<Self, BadSetting> {
-        check(args, topics)?;
-        let given = args.history.clone();
-        Ok(Self {
-            topic: given.entries.as_ref().and(topics.names.first().cloned()),
-            entries: given.entries.map_or_else(Vec::new, |entries| entries.0),
-            switch_at: given.switch_at,
-            time_field: given.history_time_field,
-            switch_tolerance: given.switch_tolerance,
-            split_bytes: given.history_split_bytes as u64,
-            accepted: given.history_accept.unwrap_or_default(),
-        })
+    pub fn entries(&self) -> &[HistoryEntry] {
+        self.entries.as_deref().unwrap_or_default()
     }
 }
 
 impl Config {
+    /// The topic that the files come before. It is `None` unless `WEIR_HISTORY` is set.
+    pub fn backfill_topic(&self) -> Option<&str> {
+        self.backfill.entries.as_ref()?;
+        self.topics.names.first().map(String::as_str)
+    }
+
     /// There are more readers than workers, because a reader often waits for its store.
     pub fn backfill_readers(&self) -> usize {
         let affordable = (self.memory.limit >> 26).max(2);
@@ -98,7 +82,7 @@ impl Config {
                 line_bytes: MAX_RECORD_BYTES,
                 memory,
             },
-            accepted: self.backfill.accepted.clone(),
+            accepted: self.backfill.history_accept.clone().unwrap_or_default(),
         }
     }
 }
@@ -125,9 +109,9 @@ fn switch_at(text: &str) -> Result<SwitchAt, &'static str> {
     }
 }
 
-fn check(args: &Args, topics: &Topics) -> Result<(), BadSetting> {
+pub fn check(args: &Args, topics: &Topics) -> Result<(), BadSetting> {
     let history = &args.history;
-    let problem = match (&history.switch_at, &history.history_time_field) {
+    let problem = match (&history.switch_at, &history.time_field) {
         _ if history.entries.is_none() => return Ok(()),
         _ if topics.names.len() != 1 || !topics.patterns.is_empty() => {
             "WEIR_HISTORY comes before one topic, so WEIR_TOPICS must be one name. Give other \

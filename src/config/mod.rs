@@ -5,7 +5,7 @@ mod backfill;
 mod clickhouse;
 mod dedup;
 mod passthrough;
-mod quorum;
+
 mod values;
 
 use std::collections::BTreeMap;
@@ -144,14 +144,16 @@ impl Config {
             .without(args.exclude_topics.clone());
         let (options, files) = passthrough::kafka_options(&args.kafka_opt, environment)?;
         let memory = MemoryBudget::new(args.memory_limit);
+        backfill::check(&args, &topics)?;
         Ok(Self {
             kafka: Kafka::new(brokers, args.group.clone(), options, files).map_err(BadSetting)?,
             encode_options: encode_options(&args)?,
             dedup: dedup::check(&args, &topics, &memory)?,
-            backfill: BackfillConfig::new(&args, &topics)?,
+
             clickhouse: connection(&args, environment)?,
             routing: routing(&args, &topics)?,
             topics,
+            backfill: args.history,
             start: args.start,
             stop_at_end: args.stop_at_end,
             format: args.format,

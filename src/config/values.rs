@@ -143,6 +143,14 @@ pub fn resolutions(text: &str) -> Result<List<Resolution>, &'static str> {
     entries.into_iter().collect()
 }
 
+pub fn quorum(text: &str) -> Result<String, &'static str> {
+    match text.parse::<u16>() {
+        Ok(count @ 1..) => Ok(count.to_string()),
+        _ if text == "auto" => Ok(text.to_owned()),
+        _ => Err("expected a number of replicas from 1, or auto"),
+    }
+}
+
 pub fn name(text: &str) -> Result<String, &'static str> {
     if text.is_empty() || text.chars().any(char::is_control) {
         Err("expected a name, on one line")

@@ -14,72 +14,36 @@ use super::auth::KafkaAuth;
 use super::ffi::Registered;
 use crate::secrets::Sources;
 
-/// The properties that may have only one value, each with that value and the reason.
-const FIXED: &[(&str, &str, &str)] = &[
-    (
-        "enable.auto.commit",
-        "false",
-        "offsets are committed only after the write",
-    ),
-    (
-        "enable.auto.offset.store",
-        "false",
-        "offsets are committed only after the write",
-    ),
-    (
-        "isolation.level",
-        "read_committed",
-        "aborted records must never be stored",
-    ),
-    (
-        "auto.offset.reset",
-        "error",
-        "it would skip a gap silently; WEIR_START sets the start",
-    ),
-    (
-        "enable.partition.eof",
-        "true",
-        "it is how weir passes transaction markers",
-    ),
-];
-
-/// The properties that a user may not set at all, each with the reason.
-const RESERVED: &[(&str, &str)] = &[
-    ("bootstrap.servers", "WEIR_KAFKA_BROKERS sets it"),
-    ("metadata.broker.list", "WEIR_KAFKA_BROKERS sets it"),
-    ("group.id", "WEIR_GROUP sets it"),
-    (
-        "auto.commit.enable",
-        "offsets are committed only after the write",
-    ),
-    (
-        "group.instance.id",
-        "a static member is replaced while its lease still runs",
-    ),
-    (
-        "retry.backoff.ms",
-        "weir tells a retried commit by the time that it takes",
-    ),
-    (
-        "retry.backoff.max.ms",
-        "weir tells a retried commit by the time that it takes",
-    ),
-    (
-        "queued.max.messages.kbytes",
-        "WEIR_MEMORY_LIMIT sizes the queue",
-    ),
-    ("queued.min.messages", "WEIR_MEMORY_LIMIT sizes the queue"),
+/// The properties that may have only one value.
+const FIXED: [(&str, &str); 5] = [
+    ("enable.auto.commit", "false"),
+    ("enable.auto.offset.store", "false"),
+    ("isolation.level", "read_committed"),
+    ("auto.offset.reset", "error"),
+    ("enable.partition.eof", "true"),
 ];
 
 /// Why a user may not pass this librdkafka property through, if so.
 pub fn refusal_of_option(name: &str, value: &str) -> Option<&'static str> {
     // librdkafka takes a topic property with this prefix too.
     let name = name.strip_prefix("topic.").unwrap_or(name);
-    if let Some((_, required, reason)) = FIXED.iter().find(|(fixed, ..)| *fixed == name) {
-        return (value != *required).then_some(reason);
-    }
-    let reserved = RESERVED.iter().find(|(reserved, _)| *reserved == name);
-    reserved.map(|(_, reason)| *reason)
+    Some(match name {
+        _ if FIXED.contains(&(name, value)) => return None,
+        "enable.auto.commit" | "auto.commit.enable" | "enable.auto.offset.store" => {
+            "offsets are committed only after the write"
+        }
+        "isolation.level" => "aborted records must never be stored",
+        "auto.offset.reset" => "it would skip a gap silently; WEIR_START sets the start",
+        "enable.partition.eof" => "it is how weir passes transaction markers",
+        "bootstrap.servers" | "metadata.broker.list" => "WEIR_KAFKA_BROKERS sets it",
+        "group.id" => "WEIR_GROUP sets it",
+        "group.instance.id" => "a static member is replaced while its lease still runs",
+        "retry.backoff.ms" | "retry.backoff.max.ms" => {
+            "weir tells a retried commit by the time that it takes"
+        }
+        "queued.max.messages.kbytes" | "queued.min.messages" => "WEIR_MEMORY_LIMIT sizes the queue",
+        _ => return None,
+    })
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -145,14 +109,12 @@ impl Kafka {
         if self.is_classic() {
             config.set("partition.assignment.strategy", "cooperative-sticky");
         }
-        config.extend(
-            defaults
-                .iter()
-                .map(|(name, value)| (name.to_string(), value.clone())),
-        );
+        for (name, value) in defaults {
+            config.set(*name, value);
+        }
         config.extend(self.auth.properties());
-        for (name, value, _) in FIXED {
-            config.set(*name, *value);
+        for (name, value) in FIXED {
+            config.set(name, value);
         }
         // The client that asks for high watermarks sets this, and it fetches nothing.
         if let Some((name, level)) = defaults.iter().find(|(name, _)| *name == "isolation.level") {
@@ -187,7 +149,7 @@ impl Kafka {
             })
     }
 
-    /// How often new topics and partitions are looked for.
+    /// How often the topics and their partitions are listed.
     pub fn discovery(&self) -> Duration {
         (self.milliseconds("topic.metadata.refresh.interval.ms")).unwrap_or(Duration::from_secs(5))
     }
@@ -221,18 +183,15 @@ pub(super) struct LogContext {
 
 impl ClientContext for LogContext {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        let is_explained = || {
-            self.auth
-                .note_log_line(message, self.tls_generation, self.client_id)
-        };
-        match level {
-            RDKafkaLogLevel::Debug => tracing::info!(facility, "Kafka: {message}"),
-            _ if is_explained() => tracing::debug!(facility, "Kafka: {message}"),
-            RDKafkaLogLevel::Info | RDKafkaLogLevel::Notice => {
-                tracing::debug!(facility, "Kafka: {message}");
-            }
-            _ if self.warns && facility != "CONFWARN" => tracing::warn!("Kafka: {message}"),
-            _ => tracing::debug!(facility, "Kafka: {message}"),
+        if let RDKafkaLogLevel::Debug = level {
+            return tracing::info!(facility, "Kafka: {message}");
+        }
+        let is_explained = (self.auth).note_log_line(message, self.tls_generation, self.client_id);
+        let is_notice = matches!(level, RDKafkaLogLevel::Info | RDKafkaLogLevel::Notice);
+        if self.warns && !is_explained && !is_notice && facility != "CONFWARN" {
+            tracing::warn!("Kafka: {message}");
+        } else {
+            tracing::debug!(facility, "Kafka: {message}");
         }
     }
 

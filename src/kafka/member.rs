@@ -37,10 +37,10 @@ pub enum Rebalance {
 #[derive(Debug, thiserror::Error)]
 pub enum CommitError {
     /// The commit may have landed, but cannot land later.
-    #[error("{0:#}")]
+    #[error("a commit failed: {0:#}")]
     Failed(anyhow::Error),
     /// An attempt may still land, for as long as this member is in the group.
-    #[error("{0}")]
+    #[error("joining the group again after a commit failed: {0}")]
     Unsettled(String),
 }
 

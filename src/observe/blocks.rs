@@ -1,4 +1,4 @@
-//! The one place that knows why each partition is blocked, and that tells the log about it.
+//! Why each partition of a topic is blocked, and what the log is told about it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -29,116 +29,87 @@ pub enum BlockSource {
     Retries,
 }
 
-/// A block for a whole topic has no partition number.
-type TopicBlocks = BTreeMap<(BlockSource, Option<i32>), Blocked>;
-
+/// Every block of one topic. A block of the whole topic has no partition number.
 #[derive(Default)]
-pub struct Blocks {
-    topics: BTreeMap<Arc<str>, TopicBlocks>,
-    reported: BTreeMap<Partition, Reported>,
-}
+pub struct Blocks(BTreeMap<(Option<i32>, BlockSource), Blocked>);
+
+/// The blocks that the last report showed.
+#[derive(Default)]
+pub struct BlockLog(BTreeMap<Partition, Reported>);
 
 struct Reported {
-    blocked: Blocked,
+    /// The cause, if ClickHouse has refused a query.
+    refusal: Option<String>,
     status: BlockedStatus,
     logged_at: Moment,
 }
 
 impl Blocks {
-    pub fn get(&self, partition: &Partition) -> Option<&Blocked> {
-        use BlockSource::*;
-        let blocks = self.topics.get(&partition.topic)?;
-        let sources = [Batch, Inspection, Preparation, Backfill, Record, Retries].into_iter();
-        let keys = sources.flat_map(|source| [(source, Some(partition.index)), (source, None)]);
+    pub fn get(&self, index: i32) -> Option<&Blocked> {
+        let of = |index| {
+            self.0
+                .range((index, BlockSource::Batch)..=(index, BlockSource::Retries))
+        };
         // A refused insert may only be the effect of another block, which then says more.
-        (keys.filter_map(|key| blocks.get(&key)))
-            .min_by_key(|it| it.reason == Reason::InsertRefused)
+        let first = (of(Some(index)).chain(of(None)))
+            .min_by_key(|((_, source), blocked)| (blocked.reason == Reason::InsertRefused, source));
+        first.map(|(_, blocked)| blocked)
     }
 
-    /// What the last report showed of the partition.
-    pub fn reported(&self, partition: &Partition) -> Option<&BlockedStatus> {
-        self.reported.get(partition).map(|it| &it.status)
+    /// With no `index`, it blocks every partition of the topic, also one that is assigned later.
+    pub fn set(&mut self, index: Option<i32>, source: BlockSource, blocked: Option<Blocked>) {
+        match blocked {
+            Some(blocked) => self.0.insert((index, source), blocked),
+            None => self.0.remove(&(index, source)),
+        };
     }
 
-    pub fn set(&mut self, partition: &Partition, source: BlockSource, blocked: Option<Blocked>) {
-        self.set_key(&partition.topic, (source, Some(partition.index)), blocked);
-    }
-
-    /// Blocks every partition of the topic, also one that is assigned later.
-    pub fn set_topic(&mut self, topic: &Arc<str>, source: BlockSource, blocked: Option<Blocked>) {
-        self.set_key(topic, (source, None), blocked);
-    }
-
-    fn set_key(
-        &mut self,
-        topic: &Arc<str>,
-        key: (BlockSource, Option<i32>),
-        blocked: Option<Blocked>,
-    ) {
-        if let Some(blocked) = blocked {
-            self.topics
-                .entry(topic.clone())
-                .or_default()
-                .insert(key, blocked);
-        } else if let Some(blocks) = self.topics.get_mut(topic) {
-            blocks.remove(&key);
-        }
-    }
-
-    /// Ends the blocks that one source has set on single partitions of a topic, where `has_ended`.
-    pub fn end(
-        &mut self,
-        topic: &str,
-        source: BlockSource,
-        has_ended: impl Fn(i32, &Blocked) -> bool,
-    ) {
-        if let Some(blocks) = self.topics.get_mut(topic) {
-            let of_source = (source, Some(i32::MIN))..=(source, Some(i32::MAX));
-            let ended = |(_, index): &(_, Option<i32>), blocked: &mut Blocked| {
-                index.is_some_and(|index| has_ended(index, blocked))
-            };
-            blocks.extract_if(of_source, ended).for_each(drop);
-        }
-    }
-
-    pub fn retain_owned(&mut self, owned: &BTreeSet<&Partition>) {
-        let topics = BTreeSet::from_iter(owned.iter().map(|partition| &partition.topic));
-        self.topics.retain(|topic, blocks| {
-            let is_owned = |index| owned.contains(&Partition::new(topic.clone(), index));
-            blocks.retain(|(_, index), _| index.is_none_or(is_owned));
-            topics.contains(topic)
+    /// Ends the blocks that one source has set on single partitions, where `has_ended`.
+    pub fn end(&mut self, source: BlockSource, has_ended: impl Fn(i32, &Blocked) -> bool) {
+        self.0.retain(|&(index, own), blocked| {
+            own != source || index.is_none_or(|index| !has_ended(index, blocked))
         });
     }
 
+    pub fn retain_owned(&mut self, is_owned: impl Fn(i32) -> bool) {
+        self.0.retain(|(index, _), _| index.is_none_or(&is_owned));
+    }
+}
+
+impl BlockLog {
+    pub fn get(&self, partition: &Partition) -> Option<&BlockedStatus> {
+        self.0.get(partition).map(|reported| &reported.status)
+    }
+
     /// Logs what has changed for the owned partitions, each of which comes with its committed
-    /// offset. `splits` names the lines of history files.
+    /// offset and its block, and gives those that it has logged. `splits` names the lines of files.
     pub fn report<'a>(
         &mut self,
-        owned: impl IntoIterator<Item = (&'a Partition, Option<i64>)>,
+        owned: impl IntoIterator<Item = (&'a Partition, Option<i64>, Option<&'a Blocked>)>,
         splits: Option<&Arc<Splits>>,
         now: Moment,
     ) -> Vec<Partition> {
-        let mut before = std::mem::take(&mut self.reported);
+        let mut before = std::mem::take(&mut self.0);
         let is_recent = |reported: &Reported| now < reported.logged_at + REMINDER_INTERVAL;
         // A refused login blocks every topic, each as its first record comes, so one line serves all.
         let recent = before.values().filter(|it| is_recent(it));
-        let mut refusals = BTreeSet::from_iter(recent.filter_map(|it| refusal_in(&it.blocked)));
+        let mut refusals = BTreeSet::from_iter(recent.filter_map(|it| it.refusal.clone()));
         // When one cause blocks several partitions of a topic at once, the first stands for all.
         let mut last_cause = None;
         let mut logged = Vec::new();
-        for (partition, committed) in owned {
+        for (partition, committed, blocked) in owned {
             let earlier = before.remove(partition);
-            let Some(blocked) = self.get(partition).cloned() else {
+            let Some(blocked) = blocked else {
                 if earlier.is_some() {
                     tracing::info!("{partition} is no longer blocked");
                 }
                 continue;
             };
-            let status =
-                blocked.status(&heading(partition, &blocked, committed, splits), committed);
+            let status = blocked.status(&heading(partition, blocked, committed, splits), committed);
+            let refusal = (blocked.reason == Reason::QueryRefused).then(|| blocked.cause.clone());
             let unchanged = earlier.filter(|it| it.status == status && is_recent(it));
             if unchanged.is_none() {
-                let is_new = refusal_in(&blocked).is_none_or(|cause| refusals.insert(cause));
+                let is_new = refusal.clone().is_none_or(|cause| refusals.insert(cause));
                 let cause = Some((&partition.topic, blocked.to_string()));
                 if is_new && cause != last_cause {
                     log(partition, &status);
@@ -148,18 +119,14 @@ impl Blocks {
             }
             let logged_at = unchanged.map_or(now, |it| it.logged_at);
             let reported = Reported {
-                blocked,
+                refusal,
                 status,
                 logged_at,
             };
-            self.reported.insert(partition.clone(), reported);
+            self.0.insert(partition.clone(), reported);
         }
         logged
     }
-}
-
-fn refusal_in(blocked: &Blocked) -> Option<String> {
-    (blocked.reason == Reason::QueryRefused).then(|| blocked.cause.clone())
 }
 
 fn heading(
@@ -201,30 +168,31 @@ mod tests {
 
     #[test]
     fn the_most_telling_block_is_shown_and_the_others_outlast_it() {
-        let (mut blocks, partition) = (Blocks::default(), Partition::new("orders", 3));
-        let shown = |blocks: &Blocks| blocks.get(&partition).map(|it| it.reason);
-        blocks.set(&partition, BlockSource::Batch, block(Reason::InsertRefused));
-        blocks.set(&partition, BlockSource::Record, block(Reason::BadRecord));
-        blocks.set_topic(
-            &partition.topic,
-            BlockSource::Inspection,
-            block(Reason::MissingTable),
-        );
+        let mut blocks = Blocks::default();
+        let shown = |blocks: &Blocks| blocks.get(3).map(|it| it.reason);
+        blocks.set(Some(3), BlockSource::Batch, block(Reason::InsertRefused));
+        blocks.set(Some(3), BlockSource::Record, block(Reason::BadRecord));
+        blocks.set(None, BlockSource::Inspection, block(Reason::MissingTable));
         assert_eq!(shown(&blocks), Some(Reason::MissingTable));
-        blocks.set_topic(&partition.topic, BlockSource::Inspection, None);
+        blocks.set(None, BlockSource::Inspection, None);
         assert_eq!(shown(&blocks), Some(Reason::BadRecord));
-        blocks.end("orders", BlockSource::Record, |index, _| index == 3);
+        blocks.end(BlockSource::Record, |index, _| index == 3);
         assert_eq!(shown(&blocks), Some(Reason::InsertRefused));
-        blocks.retain_owned(&[&partition.sibling(0)].into());
+        assert_eq!(blocks.get(2), None);
+        blocks.retain_owned(|index| index == 0);
         assert_eq!(shown(&blocks), None);
     }
 
     #[test]
     fn a_message_has_its_place_its_cause_and_its_hint() {
-        let (mut blocks, partition) = (Blocks::default(), Partition::new("orders", 3));
-        blocks.set(&partition, BlockSource::Batch, block(Reason::InDoubt));
-        blocks.report([(&partition, Some(1042))], None, Moment::ZERO);
-        let status = blocks.reported(&partition).unwrap();
+        let (mut log, partition) = (BlockLog::default(), Partition::new("orders", 3));
+        let blocked = block(Reason::InDoubt);
+        log.report(
+            [(&partition, Some(1042), blocked.as_ref())],
+            None,
+            Moment::ZERO,
+        );
+        let status = log.get(&partition).unwrap();
         assert_eq!(
             status.message,
             "orders/3 is blocked at offset 1042: the cause. The hint."
@@ -234,14 +202,10 @@ mod tests {
 
     #[test]
     fn one_cause_is_logged_once_and_again_as_a_reminder() {
-        let mut blocks = Blocks::default();
+        let (mut log, blocked) = (BlockLog::default(), block(Reason::MissingTable));
         let owned = [0, 1].map(|index| Partition::new("orders", index));
-        blocks.set_topic(
-            &owned[0].topic,
-            BlockSource::Inspection,
-            block(Reason::MissingTable),
-        );
-        let mut logged = |now| blocks.report(owned.iter().map(|it| (it, Some(0))), None, now);
+        let both = owned.each_ref().map(|it| (it, Some(0), blocked.as_ref()));
+        let mut logged = |now| log.report(both, None, now);
         assert_eq!(logged(Moment::ZERO), owned[..1]);
         assert_eq!(logged(REMINDER_INTERVAL / 2), []);
         assert_eq!(logged(REMINDER_INTERVAL), owned[..1]);
@@ -249,17 +213,11 @@ mod tests {
 
     #[test]
     fn a_refused_login_is_logged_once_for_all_topics() {
-        let mut blocks = Blocks::default();
+        let (mut log, blocked) = (BlockLog::default(), block(Reason::QueryRefused));
         let owned = ["a", "b"].map(|topic| Partition::new(topic, 0));
-        let logged = owned.each_ref().map(|partition| {
-            blocks.set_topic(
-                &partition.topic,
-                BlockSource::Inspection,
-                block(Reason::QueryRefused),
-            );
-            blocks
-                .report(owned.iter().map(|it| (it, None)), None, Moment::ZERO)
-                .len()
+        let logged = [1, 2].map(|count| {
+            let refused = owned[..count].iter().map(|it| (it, None, blocked.as_ref()));
+            log.report(refused, None, Moment::ZERO).len()
         });
         assert_eq!(logged, [1, 0]);
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use prometheus::proto::MetricFamily;
 use prometheus::{GaugeVec, Opts, Registry, Result};
 
-use super::{HistoryStatus, PartitionStatus, Phase, Reason, Status};
+use super::{HistoryStatus, PartitionStatus, Phase, Reason, Status, label_of};
 
 struct Gauge {
     name: &'static str,
@@ -105,9 +105,9 @@ impl Gauges {
 
     fn add_history(&mut self, history: &HistoryStatus) -> Result<()> {
         let topic = ("topic", &*history.topic);
-        for (phase, name) in Phase::ALL {
+        for phase in [Phase::Planning, Phase::Files, Phase::Live] {
             let is_current = f64::from(phase == history.phase);
-            self.set(PHASE, &[topic, ("phase", name)], is_current)?;
+            self.set(PHASE, &[topic, ("phase", &label_of(phase))], is_current)?;
         }
         self.set(SPLITS, &[topic], history.splits as f64)?;
         self.set(SPLITS_DONE, &[topic], history.splits_done as f64)?;

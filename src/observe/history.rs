@@ -6,10 +6,10 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-/// Of the offsets that a sentence lists.
+/// How many offsets a sentence lists.
 const OFFSETS_SHOWN: usize = 12;
 
-/// It is about the whole group.
+/// How far the whole group has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HistoryStatus {
@@ -19,7 +19,7 @@ pub struct HistoryStatus {
     pub files: usize,
     pub splits: usize,
     pub splits_done: usize,
-    /// As the files are stored. While planning, of the reading that finds where they end.
+    /// The size of the files. While planning, it is the size of those searched for their end.
     pub bytes: u64,
     pub bytes_done: u64,
     pub seconds_left: Option<u64>,
@@ -38,22 +38,14 @@ pub enum Phase {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Switch {
-    /// By partition.
+    /// The offset at which each partition switches.
     pub offsets: Vec<i64>,
-    /// RFC 3339.
+    /// The time of the switch, in the form of RFC 3339.
     pub time: Option<String>,
     pub time_field: Option<String>,
     pub tolerance_seconds: Option<f64>,
-    /// From the files' last commit to the first answer from the topic.
+    /// The time from the files' last commit to the first answer from the topic.
     pub took_seconds: Option<f64>,
-}
-
-impl Phase {
-    pub const ALL: [(Self, &str); 3] = [
-        (Self::Planning, "planning"),
-        (Self::Files, "files"),
-        (Self::Live, "live"),
-    ];
 }
 
 impl fmt::Display for HistoryStatus {

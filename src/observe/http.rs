@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use super::{Metrics, Status};
 use crate::clickhouse::Client;
 
-/// Well above the longest that the main loop waits for Kafka.
+/// This is well above the longest that the main loop waits for Kafka.
 const STALL_LIMIT: Duration = Duration::from_secs(120);
 
 pub struct Shared {
@@ -81,12 +81,13 @@ async fn health(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static str)
 }
 
 fn health_after(silence: Option<Duration>) -> (StatusCode, &'static str) {
-    match silence.is_none_or(|it| it < STALL_LIMIT) {
-        true => (StatusCode::OK, "ok\n"),
-        false => (
+    if silence.is_none_or(|it| it < STALL_LIMIT) {
+        (StatusCode::OK, "ok\n")
+    } else {
+        (
             StatusCode::SERVICE_UNAVAILABLE,
             "the main loop has stalled\n",
-        ),
+        )
     }
 }
 

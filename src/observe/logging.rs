@@ -1,3 +1,5 @@
+//! Sends the log to standard error, as text or as JSON.
+
 use std::io::{IsTerminal, stderr};
 
 use tracing_subscriber::EnvFilter;

@@ -106,7 +106,7 @@ pub fn recreated_topic(last: i64, end: Option<i64>) -> Blocked {
         .at(last)
 }
 
-pub fn windows_full(offset: i64, window_memory: usize) -> Blocked {
+pub fn dedup_memory_full(offset: i64, window_memory: usize) -> Blocked {
     let cause = format!(
         "its window of identities cannot grow, because those of this process have taken their {} \
          MiB",
@@ -169,8 +169,8 @@ pub fn swallowed(table: &TableName, found: u64, rows: u64) -> Blocked {
         .with_hint("Delete the batch's rows from the table and from its views' tables")
 }
 
-/// Extends a block that holds an announced insert, which the operator may settle instead.
-pub fn holding(insert: &str, blocked: Blocked) -> Blocked {
+/// Extends a block that keeps back an announced insert, which the operator may settle instead.
+pub fn with_resolution(insert: &str, blocked: Blocked) -> Blocked {
     let [applied, resend] = answers(insert);
     let first = (blocked.hint.as_ref()).map_or_else(String::new, |hint| format!("{hint}. "));
     let hint = format!(
@@ -182,12 +182,12 @@ pub fn holding(insert: &str, blocked: Blocked) -> Blocked {
 }
 
 /// `evidence` tells what a table's lineage columns show of a batch.
-pub fn held(
-    hold: &BlockCause,
+pub fn of_cause(
+    cause: &BlockCause,
     end: Option<i64>,
     evidence: impl Fn(BatchId, &TableName) -> Option<String>,
 ) -> Blocked {
-    match hold {
+    match cause {
         BlockCause::InDoubt {
             batch,
             ranges,

@@ -8,7 +8,7 @@ use prometheus::{
     TextEncoder,
 };
 
-use super::{RetryLabel, Status, gauges};
+use super::{RetryLabel, Status, gauges, label_of};
 
 const DELAYS: &[f64] = &[
     0.1, 0.25, 0.5, 1., 1.5, 2.5, 5., 10., 30., 60., 300., 900., 3600., 21600., 86400.,
@@ -120,9 +120,8 @@ impl Metrics {
     }
 
     pub fn count_retries(&self, label: RetryLabel, count: u64) {
-        let cause = label.system.name();
-        self.retries.with_label_values(&[cause]).inc_by(count);
-        let labels = [cause, label.kind.name()];
+        let labels = [label_of(label.system), label_of(label.kind)];
+        self.retries.with_label_values(&labels[..1]).inc_by(count);
         self.retry_errors.with_label_values(&labels).inc_by(count);
     }
 

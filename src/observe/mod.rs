@@ -16,7 +16,7 @@ mod status;
 mod telemetry;
 
 pub use blocked::Blocked;
-pub use blocks::{BlockSource, Blocks};
+pub use blocks::{BlockLog, BlockSource, Blocks};
 pub use history::{HistoryStatus, Phase, Switch};
 pub use http::{Shared, serve};
 pub use logging::start_logging;
@@ -25,3 +25,9 @@ pub use progress::Progress;
 pub use retry_label::{RetryKind, RetryLabel, System};
 pub use status::{BlockedStatus, FieldDetails, Freshness, Memory, PartitionStatus, Reason, Status};
 pub use telemetry::BatchTelemetry;
+
+/// The name that users see of an enum's variant, which is its name in JSON.
+pub fn label_of(variant: impl serde::Serialize) -> String {
+    let name = serde_json::to_value(variant).unwrap_or_default();
+    name.as_str().unwrap_or_default().to_owned()
+}

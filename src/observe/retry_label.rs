@@ -1,5 +1,7 @@
 //! The labels of the retry metrics: which system a failed step blames, and what went wrong in it.
 
+use serde::Serialize;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RetryLabel {
     pub system: System,
@@ -7,7 +9,8 @@ pub struct RetryLabel {
 }
 
 /// The label `cause`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum System {
     Kafka,
     /// ClickHouse, in any step but an insert.
@@ -18,7 +21,8 @@ pub enum System {
 }
 
 /// The label `error`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum RetryKind {
     /// Listing the topics, or asking where they begin and end.
     Survey,
@@ -74,40 +78,5 @@ impl RetryLabel {
         ];
         (BY_SYSTEM.into_iter())
             .flat_map(|(system, kinds)| kinds.iter().map(move |kind| Self::new(system, *kind)))
-    }
-}
-
-impl System {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Kafka => "kafka",
-            Self::ClickHouse => "clickhouse",
-            Self::Insert => "insert",
-            Self::Files => "files",
-        }
-    }
-}
-
-impl RetryKind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Survey => "survey",
-            Self::Offsets => "offsets",
-            Self::Commit => "commit",
-            Self::Reread => "reread",
-            Self::Unreachable => "unreachable",
-            Self::Waiting => "waiting",
-            Self::Timeout => "timeout",
-            Self::TooManyParts => "too_many_parts",
-            Self::Memory => "memory",
-            Self::DiskFull => "disk_full",
-            Self::Overloaded => "overloaded",
-            Self::Replication => "replication",
-            Self::Denied => "denied",
-            Self::Lease => "lease",
-            Self::Table => "table",
-            Self::Unreadable => "unreadable",
-            Self::Other => "other",
-        }
     }
 }

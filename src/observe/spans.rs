@@ -6,22 +6,19 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
-use opentelemetry::trace::{Span as _, SpanBuilder, SpanKind, Status, TracerProvider};
+use opentelemetry::trace::{Span as _, SpanBuilder, SpanKind, TracerProvider};
 use opentelemetry::{Key, KeyValue};
 use opentelemetry_otlp::{Protocol, WithExportConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::OTelSdkResult;
-use opentelemetry_sdk::trace::{self, SdkTracer, SdkTracerProvider, SpanData, SpanExporter};
+use opentelemetry_sdk::trace::{SdkTracerProvider, Span, SpanData, SpanExporter};
 use url::Url;
 
 /// With the waits for the last batch and for the group, it stays within 30 s.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Dropping it sends the spans that are still queued.
-pub struct Spans(Option<(SdkTracerProvider, SdkTracer)>);
-
-/// It ends when it is dropped.
-pub struct Span(Option<trace::Span>);
+pub struct Spans(Option<SdkTracerProvider>);
 
 #[derive(Debug, PartialEq)]
 struct Collector {
@@ -34,55 +31,29 @@ impl Spans {
     pub fn from_environment() -> Self {
         let collector = Collector::named_by(|name| std::env::var(name).ok());
         let provider = collector.and_then(|it| it.map(Collector::connect).transpose());
-        let provider = provider.unwrap_or_else(|cause| {
+        Self(provider.unwrap_or_else(|cause| {
             tracing::warn!("weir sends no spans: {cause}");
             None
-        });
-        Self(provider.map(|provider| {
-            let tracer = provider.tracer("weir");
-            (provider, tracer)
         }))
     }
 
-    pub fn start(&self, name: String, time: SystemTime) -> Span {
-        Span(self.0.as_ref().map(|(_, tracer)| {
-            let builder = SpanBuilder::from_name(name).with_kind(SpanKind::Consumer);
-            builder.with_start_time(time).start(tracer)
-        }))
+    /// Gives `None` if the span would not be sent. It ends when it is dropped.
+    pub fn start(&self, name: String, time: SystemTime) -> Option<Span> {
+        let builder = SpanBuilder::from_name(name).with_kind(SpanKind::Consumer);
+        let span = builder
+            .with_start_time(time)
+            .start(&self.0.as_ref()?.tracer("weir"));
+        span.is_recording().then_some(span)
     }
 }
 
 impl Drop for Spans {
     fn drop(&mut self) {
-        if let Some((provider, _)) = &self.0
+        if let Some(provider) = &self.0
             && provider.shutdown_with_timeout(FLUSH_TIMEOUT).is_err()
         {
             tracing::warn!("the collector has not taken the last spans in time");
         }
-    }
-}
-
-impl Span {
-    pub fn describe(&mut self, attributes: impl FnOnce() -> Vec<KeyValue>) {
-        if let Some(span) = self.recording() {
-            span.set_attributes(attributes());
-        }
-    }
-
-    pub fn event(&mut self, name: &'static str, attributes: impl FnOnce() -> Vec<KeyValue>) {
-        if let Some(span) = self.recording() {
-            span.add_event(name, attributes());
-        }
-    }
-
-    pub fn fail(&mut self, why: &'static str) {
-        if let Some(span) = self.recording() {
-            span.set_status(Status::error(why));
-        }
-    }
-
-    fn recording(&mut self) -> Option<&mut trace::Span> {
-        self.0.as_mut().filter(|span| span.is_recording())
     }
 }
 
@@ -179,10 +150,8 @@ struct Watched {
 impl SpanExporter for Watched {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let (result, origin) = (self.inner.export(batch).await, &self.origin);
-        match (
-            &result,
-            self.is_failing.swap(result.is_err(), Ordering::Relaxed),
-        ) {
+        let was_failing = self.is_failing.swap(result.is_err(), Ordering::Relaxed);
+        match (&result, was_failing) {
             (Err(_), false) => tracing::warn!(
                 "the collector at {origin} does not take spans, so they are dropped. Check that \
                  it runs, that this is its OTLP/HTTP port, and OTEL_EXPORTER_OTLP_HEADERS"

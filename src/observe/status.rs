@@ -96,7 +96,6 @@ pub enum Reason {
 
 impl Reason {
     pub fn name(self) -> String {
-        let name = serde_json::to_value(self).unwrap_or_default();
-        name.as_str().unwrap_or_default().to_owned()
+        super::label_of(self)
     }
 }

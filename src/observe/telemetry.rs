@@ -6,10 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use opentelemetry::trace::{Span as _, Status};
 use opentelemetry::{Array, KeyValue, StringValue, Value};
+use opentelemetry_sdk::trace::Span;
 
-use super::spans::{Span, Spans};
-use super::{Metrics, RetryLabel};
+use super::spans::Spans;
+use super::{Metrics, RetryLabel, label_of};
 use crate::batch::{Head, Oldest, Sealing};
 use crate::delivery::{BatchId, Delivery, Intent, Moment, Range};
 use crate::encode::Tally;
@@ -81,7 +83,7 @@ impl BatchTelemetry {
     pub fn rebuilding(&mut self, topic: &Arc<str>, intent: &Intent) {
         let trace = self.trace(topic, intent, None);
         trace.is_resent = true;
-        trace.event("rebuild", Vec::new);
+        trace.event("rebuild", Vec::new());
     }
 
     pub fn rebuilt(&mut self, batch: BatchId, contents: &BatchContents) {
@@ -103,18 +105,19 @@ impl BatchTelemetry {
         if let Some(trace) = self.batches.get_mut(&batch) {
             trace.is_repaired |= is_repaired;
             let seconds = KeyValue::new("weir.seconds", seconds);
-            let about = || vec![KeyValue::new("db.collection.name", table), seconds];
-            trace.event("insert", about);
+            let table = KeyValue::new("db.collection.name", table);
+            trace.event("insert", vec![table, seconds]);
         }
     }
 
     /// The server's words stay out of the span, because they may quote rows.
     pub fn failed(&mut self, batch: BatchId, label: RetryLabel) {
         self.metrics.count_retries(label, 1);
-        let cause = label.system.name();
+
         if let Some(trace) = self.batches.get_mut(&batch) {
-            let error = KeyValue::new("error.type", label.kind.name());
-            trace.event("retry", || vec![KeyValue::new("weir.cause", cause), error]);
+            let cause = KeyValue::new("weir.cause", label_of(label.system));
+            let error = KeyValue::new("error.type", label_of(label.kind));
+            trace.event("retry", vec![cause, error]);
         }
     }
 
@@ -136,9 +139,9 @@ impl BatchTelemetry {
     }
 
     /// Closes the traces of batches that have ended without a notice.
-    pub fn close_lost(&mut self, delivery: &Delivery, is_held: impl Fn(&BatchId) -> bool) {
+    pub fn close_lost(&mut self, delivery: &Delivery, is_in_flight: impl Fn(&BatchId) -> bool) {
         let owned = || delivery.partitions();
-        let is_lost = |id: &&BatchId| !is_held(id) && owned().all(|it| it.batch != Some(**id));
+        let is_lost = |id: &&BatchId| !is_in_flight(id) && owned().all(|it| it.batch != Some(**id));
         for id in Vec::from_iter(self.batches.keys().filter(is_lost).copied()) {
             let trace = self.batches.get_mut(&id).expect("it was just listed");
             let anchor = trace.ranges.first().and_then(|range| {
@@ -199,13 +202,13 @@ impl BatchTelemetry {
         self.batches.entry(intent.batch).or_insert_with(|| {
             let open_for = sealing.map(|it| self.epoch.elapsed().saturating_sub(it.opened));
             let start = SystemTime::now() - open_for.unwrap_or_default();
-            let span = (!intent.inserts.is_empty()).then(|| {
-                let mut span = self.spans.start(format!("process {topic}"), start);
-                let group = || self.group.clone();
-                span.describe(|| vec![KeyValue::new("messaging.consumer.group.name", group())]);
-                span.event(sealing.map_or("found", |_| "offer"), Vec::new);
-                span
-            });
+            let begin = || self.spans.start(format!("process {topic}"), start);
+            let mut span = (!intent.inserts.is_empty()).then(begin).flatten();
+            if let Some(span) = &mut span {
+                let group = KeyValue::new("messaging.consumer.group.name", self.group.clone());
+                span.set_attribute(group);
+                span.add_event(sealing.map_or("found", |_| "offer"), Vec::new());
+            }
             BatchTrace {
                 topic: topic.clone(),
                 batch: intent.batch,
@@ -238,11 +241,8 @@ impl BatchTrace {
         (self.records, self.duplicates) = (contents.records, contents.duplicates);
         self.sealing = self.sealing.or(contents.sealing);
         self.heads = contents.heads.clone();
-        for insert in contents
-            .inserts
-            .iter()
-            .filter(|it| it.fingerprint().rows > 0)
-        {
+        let inserts = contents.inserts.iter();
+        for insert in inserts.filter(|it| it.fingerprint().rows > 0) {
             let totals = TableTotals {
                 rows: insert.fingerprint().rows,
                 bytes: insert.bytes(),
@@ -252,9 +252,9 @@ impl BatchTrace {
         }
     }
 
-    fn event(&mut self, name: &'static str, attributes: impl FnOnce() -> Vec<KeyValue>) {
+    fn event(&mut self, name: &'static str, attributes: Vec<KeyValue>) {
         if let Some(span) = &mut self.span {
-            span.event(name, attributes);
+            span.add_event(name, attributes);
         }
     }
 
@@ -346,9 +346,9 @@ impl BatchTrace {
 impl Drop for BatchTrace {
     fn drop(&mut self) {
         if let Some(mut span) = self.span.take() {
-            span.describe(|| self.attributes());
+            span.set_attributes(self.attributes());
             if self.outcome != "stored" {
-                span.fail(self.outcome);
+                span.set_status(Status::error(self.outcome));
             }
         }
     }

@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::Context;
 use super::offsets::Commits;
-use crate::delivery::Moment;
-use crate::kafka::{CommitError, Kafka, Member, Rebalance};
-use crate::observe::Metrics;
+use crate::backfill::Backfill;
+use crate::delivery::{Checkpoint, Delivery, Metadata, Moment, Note};
+use crate::kafka::{CommitError, Member, Rebalance};
 use crate::record::Partition;
 
 /// How long a batch in flight is waited for, to spare the partition's next owner a rebuild.
@@ -23,11 +24,13 @@ pub enum GroupEvent {
     Revoked(Vec<Partition>),
     /// Others may own the partitions already. Stop working on all of them, then rejoin.
     Lost,
+    /// The certificates have been rotated. Do as for `Lost`, and replace the reader too.
+    Renew,
 }
 
 pub struct Group {
-    kafka: Kafka,
-    metrics: Arc<Metrics>,
+    context: Arc<Context>,
+    renewal: Renewal,
     member: Member,
     topics: BTreeSet<Arc<str>>,
     has_assignment: bool,
@@ -48,17 +51,19 @@ struct Handover {
 ///
 /// The replacement takes the path of a member that the group has lost, which is safe at any moment.
 /// Batches in flight get time to end first, only to spare them a rebuild.
-pub struct Renewal {
+#[derive(Clone, Copy)]
+struct Renewal {
     tls_generation: u64,
     deadline: Option<Moment>,
 }
 
 impl Group {
-    pub fn join(kafka: &Kafka, topics: BTreeSet<Arc<str>>, metrics: Arc<Metrics>) -> Result<Self> {
+    pub(super) fn join(context: &Arc<Context>, topics: BTreeSet<Arc<str>>) -> Result<Self> {
         let mut group = Self {
-            kafka: kafka.clone(),
-            metrics,
-            member: Member::new(kafka)?,
+            context: context.clone(),
+            // The generation is read before the clients are made, so that no rotation is missed.
+            renewal: Renewal::new(context.config.kafka.auth.tls_generation()),
+            member: Member::new(&context.config.kafka)?,
             topics: BTreeSet::new(),
             has_assignment: false,
             rebalances: Default::default(),
@@ -70,7 +75,8 @@ impl Group {
 
     /// Becomes a new member. Call it once every partition is revoked.
     pub fn rejoin(&mut self) -> Result<()> {
-        let new = Self::join(&self.kafka, self.topics.clone(), self.metrics.clone())?;
+        let mut new = Self::join(&self.context, self.topics.clone())?;
+        new.renewal = self.renewal;
         std::mem::replace(self, new).member.leave();
         Ok(())
     }
@@ -95,23 +101,20 @@ impl Group {
         self.has_assignment || self.topics.is_empty()
     }
 
-    /// Whether a new batch of the topic could take in a partition that is leaving.
-    pub fn is_revoking(&self, topic: &str) -> bool {
+    /// Whether a new batch of the topic would delay a handover or a renewal.
+    pub fn is_leaving(&self, topic: &str) -> bool {
         let mut partitions = self.handover.iter().flat_map(|it| &it.awaited);
-        partitions.any(|partition| *partition.topic == *topic)
+        self.renewal.deadline.is_some() || partitions.any(|partition| *partition.topic == *topic)
     }
 
     /// Call until it gives `None`, and act on each event before the next call.
-    pub fn poll(
-        &mut self,
-        is_in_flight: impl Fn(&Partition) -> bool,
-        now: Moment,
-    ) -> Result<Option<GroupEvent>> {
+    pub fn poll(&mut self, delivery: &Delivery) -> Result<Option<GroupEvent>> {
+        let now = self.context.now();
         if self.rebalances.len() == 0 {
             self.rebalances = self.member.poll()?.into_iter();
         }
         for rebalance in self.rebalances.by_ref() {
-            self.metrics.rebalances.inc();
+            self.context.shared.metrics.rebalances.inc();
             match rebalance {
                 Rebalance::Assigned(partitions) => {
                     self.has_assignment = true;
@@ -130,11 +133,10 @@ impl Group {
             }
         }
 
-        let Some(handover) = &mut self.handover else {
-            return Ok(None);
-        };
-        let idle = handover.take_idle(is_in_flight, now);
-        if !idle.is_empty() {
+        if let Some(handover) = &mut self.handover
+            && let idle = handover.take_idle(|partition| delivery.is_in_flight(partition), now)
+            && !idle.is_empty()
+        {
             tracing::info!("giving up {}", list(&idle));
             return Ok(Some(GroupEvent::Revoked(idle)));
         }
@@ -144,29 +146,44 @@ impl Group {
             tracing::warn!("{error:#}; joining the group again");
             return Ok(Some(GroupEvent::Lost));
         }
-        Ok(None)
+
+        let auth = &self.context.config.kafka.auth;
+        let generation = (!self.context.is_stopping()).then(|| auth.tls_generation());
+        let is_in_flight = || (delivery.partitions()).any(|it| delivery.is_in_flight(it.partition));
+        let is_due = self.renewal.poll(generation, is_in_flight, now);
+        Ok(is_due.then_some(GroupEvent::Renew))
     }
 
     pub fn committed(&self, partitions: &[Partition]) -> Result<Commits> {
         self.timed("confirm", || self.member.committed(partitions))
     }
 
-    /// `announces` says that one of the commits holds a batch's intent.
+    /// The backfill says what Kafka is to store for its own topic.
     pub fn commit(
         &self,
-        offsets: &[(Partition, i64, String)],
-        announces: bool,
+        checkpoints: Vec<Checkpoint>,
+        backfill: Option<&Backfill>,
     ) -> Result<(), CommitError> {
+        let announces = (checkpoints.iter()).any(|it| matches!(it.note, Some(Note::Anchor(_))));
+        let offsets = Vec::from_iter(checkpoints.into_iter().map(|it| {
+            let (offset, metadata) = match backfill {
+                Some(backfill) if *backfill.topic() == it.partition.topic => {
+                    backfill.commit_for(&it)
+                }
+                _ => (it.offset, Metadata::encode(it.note.as_ref())),
+            };
+            (it.partition, offset, metadata)
+        }));
         let step = if announces { "announce" } else { "settle" };
-        self.timed(step, || self.member.commit(offsets))
+        self.timed(step, || self.member.commit(&offsets))
     }
 
     fn timed<T>(&self, step: &str, request: impl FnOnce() -> T) -> T {
         let asked = Instant::now();
         let answer = request();
-        let seconds = asked.elapsed().as_secs_f64();
-        (self.metrics.commit_seconds.with_label_values(&[step])).inc_by(seconds);
-        (self.metrics.commit_duration.with_label_values(&[step])).observe(seconds);
+        let (seconds, metrics) = (asked.elapsed().as_secs_f64(), &self.context.shared.metrics);
+        (metrics.commit_seconds.with_label_values(&[step])).inc_by(seconds);
+        (metrics.commit_duration.with_label_values(&[step])).observe(seconds);
         answer
     }
 }
@@ -192,21 +209,15 @@ impl Handover {
 }
 
 impl Renewal {
-    /// Read the generation before the clients are made, so that no rotation is missed.
-    pub fn new(tls_generation: u64) -> Self {
+    fn new(tls_generation: u64) -> Self {
         Self {
             tls_generation,
             deadline: None,
         }
     }
 
-    /// No batch is sealed while the renewal waits.
-    pub fn is_waiting(&self) -> bool {
-        self.deadline.is_some()
-    }
-
     /// Says whether to replace the clients now. A process that is stopping gives no generation.
-    pub fn poll(
+    fn poll(
         &mut self,
         tls_generation: Option<u64>,
         is_in_flight: impl FnOnce() -> bool,
@@ -255,7 +266,7 @@ mod tests {
         let mut renewal = Renewal::new(1);
         assert!(!renewal.poll(Some(1), || false, Moment::ZERO));
         assert!(!renewal.poll(Some(2), || true, Moment::ZERO));
-        assert!(renewal.is_waiting());
+        assert!(renewal.deadline.is_some());
         assert!(renewal.poll(Some(2), || true, HANDOVER_TIMEOUT));
         assert!(!renewal.poll(Some(2), || false, HANDOVER_TIMEOUT));
         assert!(renewal.poll(Some(3), || false, HANDOVER_TIMEOUT));
@@ -266,6 +277,6 @@ mod tests {
         let mut renewal = Renewal::new(1);
         renewal.poll(Some(2), || true, Moment::ZERO);
         assert!(!renewal.poll(None, || false, HANDOVER_TIMEOUT));
-        assert!(!renewal.is_waiting());
+        assert!(renewal.deadline.is_none());
     }
 }

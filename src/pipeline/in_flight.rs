@@ -139,12 +139,8 @@ impl InFlight {
         let id = intent.batch;
         self.telemetry.rebuilding(topic, intent);
         // Counting rows by their lineage scans the table, so it is done once.
-        let mut evidence = self
-            .failures
-            .get(topic)
-            .into_iter()
-            .flat_map(|it| it.evidence.keys());
-        let wants_evidence = evidence.all(|(batch, _)| *batch != id);
+        let failures = self.failures.entry(topic.clone()).or_default();
+        let wants_evidence = failures.evidence.keys().all(|(batch, _)| *batch != id);
         if wants_evidence {
             tracing::info!("rebuilding batch {id} of {topic}, whose outcome is unknown");
         }
@@ -220,11 +216,9 @@ impl InFlight {
             Err(error) => return self.failed(id, Event::Rebuilt(id, None), &error),
         };
         self.telemetry.rebuilt(id, &found.contents);
-        let evidence = found
-            .evidence
-            .into_iter()
-            .map(|(table, text)| ((id, table), text));
-        self.failures_of(id).evidence.extend(evidence);
+        for (table, text) in found.evidence {
+            self.failures_of(id).evidence.insert((id, table), text);
+        }
         (self.batches.entry(id)).and_modify(|batch| batch.contents = found.contents);
         self.finished(id, Event::Rebuilt(id, Some(found.rebuilt)), None, false)
     }
@@ -233,12 +227,9 @@ impl InFlight {
         let event = |result| Event::Inserted(id, result);
         match result {
             Ok(outcome @ (InsertOutcome::Stored | InsertOutcome::Repaired)) => {
-                let (took, is_repaired) = (
-                    attempt.started.elapsed(),
-                    outcome == InsertOutcome::Repaired,
-                );
-                self.telemetry
-                    .inserted(id, &attempt.table, took, is_repaired);
+                let (took, is_repaired) =
+                    (attempt.started.elapsed(), outcome != InsertOutcome::Stored);
+                (self.telemetry).inserted(id, &attempt.table, took, is_repaired);
                 self.finished(id, event(InsertResult::Stored), None, false)
             }
             Ok(InsertOutcome::Short(found)) => {
@@ -282,7 +273,7 @@ impl InFlight {
         let blocked = blocked.map(|blocked| {
             self.failures_of(id).retrying = None;
             match &self.batches[&id].next_insert {
-                Some(insert) if is_resolvable => messages::holding(insert, blocked),
+                Some(insert) if is_resolvable => messages::with_resolution(insert, blocked),
                 _ => blocked,
             }
         });
@@ -308,7 +299,7 @@ impl InFlight {
     ) -> Blocked {
         let failures = self.failures.entry(topic.clone()).or_default();
         failures.retrying = None;
-        messages::held(cause, end, |id, table| {
+        messages::of_cause(cause, end, |id, table| {
             failures.evidence.get(&(id, table.clone())).cloned()
         })
     }

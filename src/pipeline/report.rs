@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::Context;
 use super::offsets::OffsetsSnapshot;
@@ -11,37 +10,42 @@ use crate::backfill::Backfill;
 use crate::batch::Head;
 use crate::delivery::{Moment, OwnedPartition};
 use crate::kafka::is_compacted;
-use crate::observe::lag::{LagInput, Lags, Probe, ProbeRequest};
-use crate::observe::{Blocks, Freshness, Metrics, PartitionStatus, RetryKind, RetryLabel, System};
+use crate::observe::lag::{Lags, Probe, ProbeRequest};
+use crate::observe::{BlockLog, Freshness, PartitionStatus, RetryKind, RetryLabel, System};
 use crate::process::route::LOST_TOMBSTONES;
 use crate::record::Partition;
 
-const INTERVAL: Duration = Duration::from_millis(50);
-
-#[derive(Default)]
 pub struct Reporter {
+    context: Arc<Context>,
     /// The last request to Kafka that failed, until the offsets are next read whole.
     kafka_error: Option<String>,
+    blocks: BlockLog,
     lags: Lags,
     probe: Probe,
-    next: Moment,
 }
 
 impl Reporter {
-    /// Says whether it is time for a report, which the caller then makes.
-    pub fn take_turn(&mut self, now: Moment) -> bool {
-        let is_due = now >= self.next;
-        if is_due {
-            self.next = now + INTERVAL;
+    pub(super) fn new(context: Arc<Context>) -> Self {
+        Self {
+            context,
+            kafka_error: None,
+            blocks: BlockLog::default(),
+            lags: Lags::default(),
+            probe: Probe::default(),
         }
-        is_due
+    }
+
+    /// The blocks of the last report.
+    pub fn blocks(&self) -> &BlockLog {
+        &self.blocks
     }
 
     pub fn kafka_error(&self) -> Option<&String> {
         self.kafka_error.as_ref()
     }
 
-    pub fn kafka_failed(&mut self, metrics: &Metrics, kind: RetryKind, message: String) {
+    pub fn kafka_failed(&mut self, kind: RetryKind, message: String) {
+        let metrics = &self.context.shared.metrics;
         metrics.count_retries(RetryLabel::new(System::Kafka, kind), 1);
         if self.kafka_error.as_ref() != Some(&message) {
             tracing::warn!("Kafka is in trouble, and weir keeps trying: {message}");
@@ -65,13 +69,13 @@ impl Reporter {
         self.lags.retain(is_owned);
     }
 
-    pub(super) fn partitions(
+    /// Logs the blocks that have changed, and gives the status of each owned partition.
+    pub fn partitions(
         &mut self,
-        context: &Context,
         owned: &[OwnedPartition],
         topics: &OwnedTopics,
         offsets: &OffsetsSnapshot,
-        blocks: &Blocks,
+
         backfill: Option<&Backfill>,
     ) -> Vec<PartitionStatus> {
         while let Some((partition, head)) = self.probe.next_answer() {
@@ -83,18 +87,21 @@ impl Reporter {
             self.learn(name, topic.batcher().heads());
         }
 
-        let (now, now_ms) = (context.now(), now_ms());
+        let (now, now_ms) = (self.context.now(), now_ms());
+        let blocks = owned.iter().map(|owned| {
+            let topic = topics.get(&owned.partition.topic);
+            let blocked = topic.and_then(|topic| topic.blocked(owned.partition.index));
+            (owned.partition, owned.committed, blocked)
+        });
+        self.blocks.report(blocks, self.context.splits.get(), now);
+
         let (mut statuses, mut requests) = (Vec::new(), BTreeMap::new());
-        for &OwnedPartition {
-            partition,
-            mut committed,
-            batch,
-        } in owned
-        {
+        for owned in owned {
+            let (partition, mut committed, batch) = (owned.partition, owned.committed, owned.batch);
             if let Some(backfill) = backfill.filter(|it| *it.topic() == partition.topic) {
                 committed = committed.map(|it| backfill.kafka_offset(partition.index, it));
             }
-            let blocked = blocks.reported(partition).cloned();
+            let blocked = self.blocks.get(partition).cloned();
             let mut end = offsets.ends.get(partition).copied();
             // The end is up to a second older than the commit, so only a block shows a real gap.
             if blocked.is_none() {
@@ -105,12 +112,7 @@ impl Reporter {
             let is_stuck = is_paused || blocked.is_some() || batch.is_some();
             let last_known = committed.or(offsets.committed.get(partition).copied());
             let lag = last_known.zip(end).map(|(committed, end)| {
-                let input = LagInput {
-                    committed,
-                    end,
-                    is_stuck,
-                };
-                self.lags.measure(partition, input, (now, now_ms))
+                (self.lags).measure(partition, [committed, end], is_stuck, (now, now_ms))
             });
             if let Some(offset) = lag.as_ref().and_then(|lag| lag.wanted)
                 && !offsets.lacks_leader(partition)
@@ -120,11 +122,7 @@ impl Reporter {
                 requests.insert(partition.clone(), ProbeRequest { offset, from });
             }
 
-            let answered_at = offsets
-                .answered_at
-                .get(partition)
-                .copied()
-                .unwrap_or_default();
+            let answered_at = *offsets.answered_at.get(partition).unwrap_or(&Moment::ZERO);
             let transaction = offsets.open_transactions.get(partition);
             statuses.push(PartitionStatus {
                 topic: partition.topic.to_string(),
@@ -145,7 +143,7 @@ impl Reporter {
                 },
             });
         }
-        self.probe.ask(&context.config.kafka, requests);
+        self.probe.ask(&self.context.config.kafka, requests);
         statuses
     }
 }

@@ -98,7 +98,7 @@ fn attempt(context: &Context) -> Result<Startup> {
     if topics.is_empty() && config.topics.names.is_empty() {
         tracing::warn!("no topic matches WEIR_TOPICS yet");
     }
-    let backfill = topic_with_history(config.backfill.topic.as_deref(), &commits).map(|topic| {
+    let backfill = topic_with_history(config.backfill_topic(), &commits).map(|topic| {
         let planner = Planner {
             config: config.clone(),
             clickhouse: context.clickhouse.clone(),

@@ -8,7 +8,7 @@ use super::offsets::OffsetsSnapshot;
 use crate::backfill::Backfill;
 use crate::delivery::OwnedPartition;
 use crate::kafka::Offsets;
-use crate::observe::{Blocks, Progress};
+use crate::observe::{BlockLog, Progress};
 use crate::position::Position;
 use crate::record::Partition;
 
@@ -52,22 +52,18 @@ impl StopAtEnd {
         &mut self,
         owned: &[OwnedPartition],
         offsets: &OffsetsSnapshot,
-        blocks: &Blocks,
+        blocks: &BlockLog,
         is_at_rest: bool,
     ) -> Option<Ending> {
         let mut committed = offsets.committed.clone();
-        committed.extend(
-            owned
-                .iter()
-                .filter_map(|it| Some((it.partition.clone(), it.committed?))),
-        );
+        let own = owned
+            .iter()
+            .filter_map(|it| Some((it.partition.clone(), it.committed?)));
+        committed.extend(own);
         self.ends.retain(|partition, end| {
             // An offset past the partition's end is a gap.
-            let highest = offsets
-                .ends
-                .get(partition)
-                .map_or(*end, |now| *now.max(end));
-            !(committed.get(partition)).is_some_and(|offset| (*end..=highest).contains(offset))
+            let highest = offsets.ends.get(partition).unwrap_or(end).max(end);
+            !(committed.get(partition)).is_some_and(|offset| (*end..=*highest).contains(offset))
         });
         let remaining = self.ends.iter().map(|(partition, end)| {
             let start = (committed.get(partition)).or(offsets.beginnings.get(partition));
@@ -78,7 +74,7 @@ impl StopAtEnd {
         let unfinished = owned
             .iter()
             .filter(|it| self.ends.contains_key(it.partition));
-        let blocked = unfinished.map(|owned| blocks.reported(owned.partition));
+        let blocked = unfinished.map(|owned| blocks.get(owned.partition));
         match blocked.collect::<Option<Vec<_>>>()?[..] {
             _ if !is_at_rest => None,
             ref blocked @ [first, ..] => {
@@ -101,17 +97,16 @@ impl StopAtEnd {
 pub fn ending_in_backfill(
     backfill: &Backfill,
     owned: &[OwnedPartition],
-    blocks: &Blocks,
+    blocks: &BlockLog,
 ) -> Option<Ending> {
     let can_go_on = |owned: &OwnedPartition| {
         let position = owned.committed.map(Position::from_offset);
-        position.is_some_and(|it| backfill.has_work_at(it))
-            && blocks.reported(owned.partition).is_none()
+        position.is_some_and(|it| backfill.has_work_at(it)) && blocks.get(owned.partition).is_none()
     };
     if backfill.is_about_to_switch() || owned.iter().any(can_go_on) {
         return None;
     }
-    let blocked = owned.iter().find_map(|it| blocks.reported(it.partition))?;
+    let blocked = owned.iter().find_map(|it| blocks.get(it.partition))?;
     tracing::error!("stopped in the history: {}", blocked.message);
     Some(Ending::Blocked)
 }
@@ -120,10 +115,10 @@ pub fn ending_in_backfill(
 mod tests {
     use super::*;
     use crate::delivery::Moment;
-    use crate::observe::{BlockSource, Blocked, Reason};
+    use crate::observe::{Blocked, Reason};
     use crate::pipeline::offsets::tests::{orders, snapshot};
 
-    fn ending(committed: i64, blocks: &Blocks, is_at_rest: bool) -> Option<Ending> {
+    fn ending(committed: i64, blocks: &BlockLog, is_at_rest: bool) -> Option<Ending> {
         let owned = OwnedPartition {
             partition: &orders(0),
             committed: Some(committed),
@@ -135,7 +130,7 @@ mod tests {
 
     #[test]
     fn it_ends_at_the_offsets_of_its_start_once_it_is_at_rest() {
-        let blocks = Blocks::default();
+        let blocks = BlockLog::default();
         assert_eq!(ending(9, &blocks, true), None);
         assert_eq!(ending(10, &blocks, false), None);
         assert_eq!(ending(10, &blocks, true), Some(Ending::Done));
@@ -148,10 +143,10 @@ mod tests {
 
     #[test]
     fn it_gives_up_when_all_that_is_left_is_blocked() {
-        let mut blocks = Blocks::default();
+        let mut blocks = BlockLog::default();
         let blocked = Blocked::new(Reason::BadRecord, "it does not fit");
-        blocks.set(&orders(0), BlockSource::Record, Some(blocked));
-        blocks.report([(&orders(0), Some(4))], None, Moment::ZERO);
+
+        blocks.report([(&orders(0), Some(4), Some(&blocked))], None, Moment::ZERO);
         assert_eq!(ending(4, &blocks, true), Some(Ending::Blocked));
     }
 
@@ -162,7 +157,7 @@ mod tests {
             stop.poll(
                 &[],
                 &snapshot(0..10, committed, 1),
-                &Blocks::default(),
+                &BlockLog::default(),
                 true,
             )
         };
@@ -174,7 +169,7 @@ mod tests {
     fn a_topic_that_vanishes_is_no_success() {
         let mut stop = StopAtEnd::new([(orders(0), 10)].into());
         stop.retain_topics(&BTreeSet::new());
-        let ending = stop.poll(&[], &OffsetsSnapshot::default(), &Blocks::default(), true);
+        let ending = stop.poll(&[], &OffsetsSnapshot::default(), &BlockLog::default(), true);
         assert_eq!(ending, Some(Ending::Blocked));
     }
 }

@@ -4,14 +4,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::Context;
 use super::offsets::OffsetsSnapshot;
-use super::topic::{InspectionOutcome, Topic};
-use crate::config::Config;
-use crate::delivery::Moment;
-use crate::kafka::Offsets;
-use crate::observe::{Blocks, Metrics};
+use super::topic::{InspectionOutcome, Jump, Topic};
+use crate::batch::Sealed;
+use crate::delivery::{Delivery, Moment};
+use crate::observe::{BlockSource, Blocked};
 use crate::process::dedup::DedupMemory;
-use crate::record::Partition;
+use crate::record::{Partition, RecordId};
 
 /// How many batches may be prepared or written at once.
 const CONCURRENT_BATCHES: usize = 16;
@@ -20,12 +20,13 @@ const MIN_RESTING: usize = 16;
 const SMALL_BATCH_BYTES: usize = 256 << 10;
 
 pub struct OwnedTopics {
-    config: Arc<Config>,
-    metrics: Arc<Metrics>,
+    context: Arc<Context>,
     dedup_memory: Arc<DedupMemory>,
     by_name: BTreeMap<Arc<str>, Topic>,
     /// The most that plans have ever taken.
     peak_plan_bytes: usize,
+    /// Partitions that the readers have yet to be told to stop reading.
+    halted: Vec<Partition>,
 }
 
 /// A topic that has records to seal.
@@ -36,26 +37,46 @@ struct Candidate {
 }
 
 impl OwnedTopics {
-    pub fn new(config: Arc<Config>, metrics: Arc<Metrics>) -> Self {
+    pub(super) fn new(context: Arc<Context>) -> Self {
         Self {
-            dedup_memory: DedupMemory::new(config.memory.dedup),
-            config,
-            metrics,
+            dedup_memory: DedupMemory::new(context.config.memory.dedup),
+            context,
             by_name: BTreeMap::new(),
+            halted: Vec::new(),
             peak_plan_bytes: 0,
         }
     }
 
     pub fn add(&mut self, name: &Arc<str>) {
         self.by_name.entry(name.clone()).or_insert_with(|| {
-            let (config, metrics) = (self.config.clone(), self.metrics.clone());
+            let (config, metrics) = (
+                self.context.config.clone(),
+                self.context.shared.metrics.clone(),
+            );
             Topic::new(name.clone(), config, metrics, &self.dedup_memory)
         });
     }
 
     pub fn retain_owned(&mut self, owned: &BTreeSet<&Partition>) {
         let names = BTreeSet::from_iter(owned.iter().map(|partition| &partition.topic));
-        self.by_name.retain(|name, _| names.contains(name));
+        self.by_name.retain(|name, topic| {
+            let is_owned = |index| owned.contains(&Partition::new(name.clone(), index));
+            topic.blocks_mut().retain_owned(is_owned);
+            names.contains(name)
+        });
+    }
+
+    pub fn halt(&mut self, partition: Partition) {
+        if let Some(topic) = self.get_mut(&partition.topic) {
+            topic.halt(partition.index);
+        }
+        self.halted.push(partition);
+    }
+
+    pub fn block(&mut self, partition: &Partition, source: BlockSource, blocked: Option<Blocked>) {
+        if let Some(topic) = self.get_mut(&partition.topic) {
+            (topic.blocks_mut()).set(Some(partition.index), source, blocked);
+        }
     }
 
     pub fn get(&self, name: &str) -> Option<&Topic> {
@@ -76,10 +97,8 @@ impl OwnedTopics {
 
     /// Whether all that was read and can be sealed has been offered.
     pub fn are_at_rest(&self) -> bool {
-        self.by_name.values().all(|topic| {
-            let has_open_batch = !topic.is_paused() && topic.batcher().opened().is_some();
-            topic.waiting_batch().is_none() && !has_open_batch
-        })
+        let rests = |topic: &Topic| topic.waiting_batch().is_none() && !topic.has_open_batch();
+        self.by_name.values().all(rests)
     }
 
     /// What their batches, their plans and their dedup windows take.
@@ -90,7 +109,7 @@ impl OwnedTopics {
     /// Plans may take a quarter of the memory for batches, and beyond that idle ones are dropped.
     /// What that frees stays with the threads that made them, so batches do not get it back.
     pub fn room_for_batches(&self, bytes_in_flight: usize) -> usize {
-        let memory = self.config.memory.batches;
+        let memory = self.context.config.memory.batches;
         let for_batches = memory - self.peak_plan_bytes.min(memory / 2);
         for_batches.saturating_sub(self.batch_bytes() + bytes_in_flight)
     }
@@ -107,40 +126,83 @@ impl OwnedTopics {
         topics.map(|topic| topic.batcher().plan_bytes()).sum()
     }
 
-    /// Makes room for the new plans that an inspection of the topic would bring. Says whether the
-    /// inspection should rather wait for the open batch, whose sealing will free its plans.
-    pub fn make_room_for_plans(&mut self, name: &str) -> bool {
-        let is_full = |topics: &Self| topics.plan_bytes() > topics.config.memory.batches / 4;
-        let wants_plans = self
-            .get(name)
-            .is_some_and(|it| it.batcher().awaits_tables());
-        if !wants_plans || !is_full(self) {
-            return false;
+    /// Starts the inspections that are due, and says from where each partition whose cursor has
+    /// moved is to be read, if at all.
+    pub fn inspect_and_take_seeks(
+        &mut self,
+        offsets: &OffsetsSnapshot,
+    ) -> Vec<(Partition, Option<i64>)> {
+        let (is_shared, now) = (self.by_name.len() > 1, self.context.now());
+        let mut seeks = Vec::from_iter(self.halted.drain(..).map(|partition| (partition, None)));
+        let mut uninspected = Vec::new();
+        for (name, topic) in &mut self.by_name {
+            seeks.extend(topic.take_seeks(is_shared, now));
+            uninspected.extend(topic.needs_inspection(now).then(|| name.clone()));
         }
-        (self.by_name.values_mut()).for_each(|topic| topic.batcher_mut().forget_idle_tables());
-        let topic = &self.by_name[name];
-        is_full(self) && !topic.is_paused() && topic.batcher().opened().is_some()
+        for name in uninspected {
+            self.inspect(&name, None, offsets);
+        }
+        seeks
+    }
+
+    /// Makes room for the plans that an inspection of the topic may bring, and starts it.
+    pub fn inspect(&mut self, name: &str, sealed: Option<Sealed>, offsets: &OffsetsSnapshot) {
+        let max_plan_bytes = self.context.config.memory.batches / 4;
+        let wants_plans = self.by_name[name].batcher().awaits_tables();
+        if wants_plans && self.plan_bytes() > max_plan_bytes {
+            (self.by_name.values_mut()).for_each(|topic| topic.batcher_mut().forget_idle_tables());
+            // Sealing the open batch will free its plans.
+            let will_seal = sealed.is_none() && self.by_name[name].has_open_batch();
+            if will_seal && self.plan_bytes() > max_plan_bytes {
+                return;
+            }
+        }
+        if let Some(topic) = self.by_name.get_mut(name) {
+            topic.inspect(sealed, offsets, self.context.now(), |request| {
+                (self.context).write(async move |writer| writer.inspect(request).await)
+            });
+        }
+    }
+
+    /// The jumps past accepted gaps and applied truncates, at most one for each topic.
+    pub fn poll_jumps(
+        &mut self,
+        delivery: &Delivery,
+        offsets: &OffsetsSnapshot,
+    ) -> Vec<(Arc<str>, Jump)> {
+        let (context, now) = (&self.context, self.context.now());
+        let truncate = |place, plan, condition: String| {
+            context.write(async move |writer| writer.truncate(place, plan, &condition).await)
+        };
+        let jumps = self.by_name.iter_mut().filter_map(|(name, topic)| {
+            let has_waiting_batch = topic.waiting_batch().is_some();
+            let stands_at = |place: &RecordId| {
+                let there = (&place.partition, Some(place.offset), None);
+                let mut owned = delivery.partitions();
+                !has_waiting_batch
+                    && !delivery.is_busy(name)
+                    && owned.any(|it| (it.partition, it.committed, it.batch) == there)
+            };
+            let jump = (topic.pass_gap(offsets, stands_at))
+                .or_else(|| topic.poll_truncate(stands_at, now, truncate))?;
+            Some((name.clone(), jump))
+        });
+        jumps.collect()
     }
 
     /// Takes in one inspection that has ended.
-    pub fn poll_inspection(
-        &mut self,
-        blocks: &mut Blocks,
-        now: Moment,
-    ) -> Option<(Arc<str>, InspectionOutcome)> {
+    pub fn poll_inspection(&mut self) -> Option<(Arc<str>, InspectionOutcome)> {
+        let now = self.context.now();
         let (name, outcome) = (self.by_name.iter_mut())
-            .find_map(|(name, topic)| Some((name, topic.poll_inspection(blocks, now)?)))
-            .map(|(name, outcome)| (name.clone(), outcome))?;
+            .find_map(|(name, topic)| topic.poll_inspection(now).map(|it| (name.clone(), it)))?;
         self.peak_plan_bytes = self.peak_plan_bytes.max(self.plan_bytes());
-        if let Some(message) = &outcome.new_retry {
-            // One server's trouble reaches every topic, and the first topic stands for all.
-            let alike = self
-                .by_name
-                .values()
-                .filter(|it| it.retrying() == Some(message));
-            if alike.count() == 1 {
-                tracing::warn!("{name} waits, and weir keeps trying: {message}");
-            }
+        // One server's trouble reaches every topic, and the first topic stands for all.
+        let retries = self.by_name.values().filter_map(Topic::retrying);
+        if outcome.has_new_retry
+            && let Some(message) = self.by_name[&name].retrying()
+            && retries.filter(|other| *other == message).count() == 1
+        {
+            tracing::warn!("{name} waits, and weir keeps trying: {message}");
         }
         Some((name, outcome))
     }
@@ -153,7 +215,6 @@ impl OwnedTopics {
         batches_in_flight: usize,
         is_free: impl Fn(&str) -> bool,
         offsets: &OffsetsSnapshot,
-        now: Moment,
     ) -> (Vec<Arc<str>>, Option<Moment>) {
         let may_seal = |(name, topic): &(&Arc<str>, &Topic)| {
             !topic.is_paused() && !topic.is_inspecting() && is_free(name)
@@ -172,27 +233,19 @@ impl OwnedTopics {
                 is_small,
             })
         });
-        let waiting = self
-            .by_name
-            .values()
-            .filter_map(Topic::waiting_batch)
-            .count();
-        let turns = CONCURRENT_BATCHES.saturating_sub(waiting + batches_in_flight);
-        let early = now + self.config.batch_limits.wait / 2;
+        let waiting = self.by_name.values().filter_map(Topic::waiting_batch);
+        let turns = CONCURRENT_BATCHES.saturating_sub(waiting.count() + batches_in_flight);
+        let now = self.context.now();
+        let early = now + self.context.config.batch_limits.wait / 2;
         choose(candidates.collect(), turns, now, early)
     }
 
-    /// While a backlog is read, partitions whose ends have not moved between two snapshots are not
-    /// fetched. The snapshot that finds a new end wakes its partition.
-    pub fn rest_quiet_partitions(
-        &mut self,
-        offsets: &OffsetsSnapshot,
-        mut quiet: Offsets,
-        now: Moment,
-    ) {
-        let has_backlog = (self.iter()).any(|(name, it)| {
-            it.batcher()
-                .has_backlog(|index| offsets.end_of(name, index), now)
+    /// Call with each new snapshot. While a backlog is read, partitions whose ends have not moved
+    /// since the `earlier` one are not fetched. The snapshot that finds a new end wakes them.
+    pub fn follow_offsets(&mut self, offsets: &OffsetsSnapshot, earlier: &OffsetsSnapshot) {
+        let (mut quiet, now) = (offsets.unmoved_ends(earlier), self.context.now());
+        let has_backlog = self.iter().any(|(name, topic)| {
+            (topic.batcher()).has_backlog(|index| offsets.end_of(name, index), now)
         });
         if !has_backlog || quiet.len() < MIN_RESTING {
             quiet.clear();
@@ -200,6 +253,7 @@ impl OwnedTopics {
         for (name, topic) in &mut self.by_name {
             let quiet_end = |index| quiet.get(&Partition::new(name.clone(), index)).copied();
             topic.batcher_mut().rest(quiet_end, now);
+            topic.check_gaps(offsets);
         }
     }
 }

@@ -22,7 +22,6 @@ mod truncate;
 mod writer;
 
 pub use contents::BatchContents;
-pub use ddl::Refusals;
 pub use insert::{InsertError, InsertOutcome, PreparedInsert};
 pub use inspector::{Inspector, Rejections, Target, Targets, tables_in_reach};
 pub use lineage::Lineage;

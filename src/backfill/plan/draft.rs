@@ -10,7 +10,7 @@ use crate::backfill::load::{ListedFile, Load};
 use crate::backfill::obstacle::{self, Obstacle};
 use crate::backfill::planner::{PlanEvent, Planner};
 use crate::clickhouse::TargetError;
-use crate::config::Config;
+use crate::config::{Config, Start};
 use crate::format::{Format, TimeField};
 use crate::kafka::{Reader, is_compacted};
 use crate::observe::Blocked;
@@ -21,8 +21,9 @@ use crate::task::TaskSender;
 const MAX_AHEAD: jiff::SignedDuration = jiff::SignedDuration::from_hours(24);
 
 /// It keeps what is known of one listing, so that a retry does not read the files again.
-#[derive(Default)]
-pub struct Drafter {
+pub struct Drafter<'a> {
+    planner: &'a Planner,
+    sender: &'a TaskSender<PlanEvent>,
     lists: Vec<Vec<File>>,
     files: Vec<ListedFile>,
     ends: FileEnds,
@@ -37,25 +38,34 @@ struct TableNeeds {
     no_repeats: bool,
 }
 
-impl Drafter {
+impl<'a> Drafter<'a> {
+    pub fn new(planner: &'a Planner, sender: &'a TaskSender<PlanEvent>) -> Self {
+        Self {
+            planner,
+            sender,
+            lists: Vec::new(),
+            files: Vec::new(),
+            ends: FileEnds::default(),
+        }
+    }
+
     /// Gives the load in the form that `weir_history` stores.
-    pub fn draft(
-        &mut self,
-        planner: &Planner,
-        sender: &TaskSender<PlanEvent>,
-    ) -> Result<Vec<String>, Obstacle> {
+    pub fn draft(&mut self) -> Result<Vec<String>, Obstacle> {
+        let (planner, sender) = (self.planner, self.sender);
         let (config, kafka, lister) = (&planner.config, &planner.kafka, planner.lister(sender));
+        if config.start.is_some_and(|start| start != Start::Earliest) {
+            let conflict = "WEIR_START can only be earliest with WEIR_HISTORY, which begins at \
+                            the files. WEIR_SWITCH_AT says where the topic is read from";
+            return Err(Obstacle::BadSetting(conflict.into()));
+        }
         let (settings, needs) = (&config.backfill, table_needs(planner)?);
-        let lists = lister.list(&settings.entries)?;
+        let lists = lister.list(settings.entries())?;
         let listed_at_ms = jiff::Timestamp::now().as_millisecond();
-        let partitions = kafka.partitions(&config.topics).map_err(PlanError::from)?;
-        let topic_ends = kafka.ends(&partitions).map_err(PlanError::from)?;
+        let topic_ends = kafka.ends(&kafka.partitions(&config.topics)?)?;
         if lists != self.lists {
             let in_order = needs.order && config.format == Format::Json;
-            let files =
-                lister.describe(&settings.entries, &lists, settings.split_bytes, in_order)?;
-            let ends = FileEnds::default();
-            *self = Self { lists, files, ends };
+            self.files = lister.describe(settings, &lists, in_order)?;
+            (self.lists, self.ends) = (lists, FileEnds::default());
         }
 
         let field = settings.time_field.as_ref();
@@ -72,38 +82,30 @@ impl Drafter {
             }
             (SwitchBasis::Offsets(_) | SwitchBasis::Timestamp(_), _)
             | (SwitchBasis::Field(_, Some(_)), true) => {}
-            _ => self.find_ends(planner, sender, basis)?,
+            _ => self.find_ends(basis)?,
         }
-        let topic = SwitchFinder::new(kafka, &topic_ends).map_err(PlanError::from)?;
+        let topic = SwitchFinder::new(kafka, &topic_ends)?;
         let proposal = match basis {
             SwitchBasis::Offsets(starts) => topic.at_offsets(starts),
-            SwitchBasis::Timestamp(time_ms) => {
-                topic.at_timestamp(time_ms).map_err(PlanError::from)?
-            }
+            SwitchBasis::Timestamp(time_ms) => topic.at_timestamp(time_ms)?,
             SwitchBasis::ArchivedOffsets => after_archive(&topic, &self.ends)?,
-            SwitchBasis::Field(field, stated) => {
-                self.cut(planner, sender, &topic, field, stated)?
-            }
+            SwitchBasis::Field(field, stated) => self.cut(&topic, field, stated)?,
         };
         let gaps = gaps(config, &topic, &proposal);
         if !gaps.is_empty() {
             return Err(Obstacle::Gaps(gaps));
         }
-        let details = Load::details(
+        let (point, split_bytes) = (proposal.switch_point, settings.split_bytes as u64);
+        Ok(Load::details(
             &self.files,
-            proposal.switch_point,
-            settings.split_bytes,
+            point,
+            split_bytes,
             listed_at_ms,
-        );
-        Ok(details.map_err(PlanError::from)?)
+        )?)
     }
 
-    fn find_ends(
-        &mut self,
-        planner: &Planner,
-        sender: &TaskSender<PlanEvent>,
-        basis: SwitchBasis,
-    ) -> Result<(), PlanError> {
+    fn find_ends(&mut self, basis: SwitchBasis) -> Result<(), PlanError> {
+        let (planner, sender) = (self.planner, self.sender);
         let report = |done, bytes| sender.send(PlanEvent::Searched { done, bytes });
         let (lister, threads) = (planner.lister(sender), planner.config.backfill_readers());
         self.ends
@@ -113,13 +115,11 @@ impl Drafter {
     /// Finds the switch point by a time field. `stated` is the time of `WEIR_SWITCH_AT`.
     fn cut(
         &mut self,
-        planner: &Planner,
-        sender: &TaskSender<PlanEvent>,
         topic: &SwitchFinder,
         field: &TimeField,
         stated: Option<i64>,
     ) -> Result<Proposal, PlanError> {
-        let config = &planner.config;
+        let (planner, config) = (self.planner, &self.planner.config);
         let tolerance = config.backfill.switch_tolerance;
         let reader = Reader::new(&config.kafka, config.memory.reader / 4)?;
         let sampler = &mut TimeSampler::new(reader, field);
@@ -156,7 +156,7 @@ impl Drafter {
             && !ends_in_snapshot
             && gaps(config, topic, &proposal).is_empty()
         {
-            self.find_ends(planner, sender, SwitchBasis::Field(field, None))?;
+            self.find_ends(SwitchBasis::Field(field, None))?;
             let end = self.ends.time.map(|(end, _)| end);
             let later = end.min(proposal.reach).map(|it| it.saturating_add(1));
             let cut = later.max(proposal.switch_point.time).unwrap_or_default();
@@ -164,13 +164,10 @@ impl Drafter {
         }
         if let Some(cut) = &mut proposal.switch_point.cut {
             // Compaction may leave a tombstone as the only sign of its delete.
-            let is_whole = || {
-                planner
-                    .wait(is_compacted(&config.kafka, &planner.reading.topic))
-                    .is_ok_and(|it| !it)
-            };
+            let compacted = is_compacted(&config.kafka, &planner.reading.topic);
             cut.passes_tombstones =
-                matches!(config.format, Format::Debezium | Format::DebeziumMongodb) && is_whole();
+                matches!(config.format, Format::Debezium | Format::DebeziumMongodb)
+                    && matches!(planner.wait(compacted), Ok(false));
         }
         Ok(proposal)
     }
@@ -199,7 +196,7 @@ fn table_needs(planner: &Planner) -> Result<TableNeeds, TargetError> {
 
 /// The gaps between the files and the topic that the operator has not accepted, by partition.
 fn gaps(config: &Config, topic: &SwitchFinder, proposal: &Proposal) -> BTreeMap<i32, Blocked> {
-    let gaps = topic.held().filter_map(|(partition, held)| {
+    let gaps = topic.held.iter().filter_map(|(partition, held)| {
         let (index, partition) = (partition.index, partition.clone());
         let offset = proposal.switch_point.starts[index as usize];
         let switch = RecordId { partition, offset };
@@ -210,7 +207,7 @@ fn gaps(config: &Config, topic: &SwitchFinder, proposal: &Proposal) -> BTreeMap<
 }
 
 fn after_archive(topic: &SwitchFinder, ends: &FileEnds) -> Result<Proposal, PlanError> {
-    let count = topic.held().count() as i32;
+    let count = topic.held.len() as i32;
     if let Some(stray) = ends.offsets.keys().find(|it| **it >= count) {
         return Err(PlanError::of_switch(format!(
             "cannot be auto: the files have offsets of partition {stray}, which the topic does not \

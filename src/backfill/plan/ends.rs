@@ -94,26 +94,17 @@ impl FileEnds {
         threads: usize,
         report: &(dyn Fn(u64, u64) + Sync),
     ) -> Result<(), PlanError> {
+        let with_offsets = (files.iter().enumerate()).filter(|(_, it)| it.line_format.has_offsets);
         let (wanted, field, enough): (Vec<_>, _, _) = match basis {
             SwitchBasis::Field(field, stated) => (last_entry(files).collect(), Some(field), stated),
-            _ => (
-                files
-                    .iter()
-                    .enumerate()
-                    .filter(|(_, it)| it.line_format.has_offsets)
-                    .collect(),
-                None,
-                None,
-            ),
+            _ => (with_offsets.collect(), None, None),
         };
-        let splits = wanted
-            .iter()
-            .flat_map(|(file, it)| it.spans.iter().map(|span| (*file, *span)));
-        let splits = Vec::from_iter(
-            splits
-                .rev()
-                .filter(|(file, span)| !self.read.contains(&(*file, span.start))),
-        );
+        let mut splits = Vec::new();
+        for (file, listed) in wanted {
+            let unread = (listed.spans.iter()).filter(|it| !self.read.contains(&(file, it.start)));
+            splits.extend(unread.map(|span| (file, *span)));
+        }
+        splits.reverse();
         let bytes = splits.iter().map(|(_, span)| span.bytes).sum();
         let shared = Mutex::new((self, 0));
         lister.in_parallel(splits.len(), threads, |index| {

@@ -24,9 +24,6 @@ pub struct HistoryEntry {
     pub content: Option<Content>,
 }
 
-#[derive(Clone, Debug)]
-pub struct HistoryEntries(pub Vec<HistoryEntry>);
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SwitchAt {
     Auto,
@@ -50,11 +47,9 @@ impl FromStr for HistoryEntry {
     }
 }
 
-impl FromStr for HistoryEntries {
-    type Err = String;
-
+impl HistoryEntry {
     /// A comma between braces belongs to its glob.
-    fn from_str(text: &str) -> Result<Self, String> {
+    pub fn parse_list(text: &str) -> Result<Vec<Self>, String> {
         let mut depth = 0_usize;
         let ends_entry = |character| {
             match character {
@@ -72,6 +67,6 @@ impl FromStr for HistoryEntries {
                 "expected 1 to {MAX_ENTRIES} paths or globs, with commas"
             ));
         }
-        Ok(Self(entries))
+        Ok(entries)
     }
 }

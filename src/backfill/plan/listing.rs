@@ -6,9 +6,10 @@ use std::thread;
 
 use super::entry::{Content, HistoryEntry};
 use super::line_format::LineFormat;
-use crate::backfill::files::{File, FileError, FileKind, FileSpan};
+use crate::backfill::files::{File, FileError};
 use crate::backfill::load::{ListedFile, Load, MAX_FILES, MAX_SPLITS};
 use crate::backfill::read::{ReadOptions, tag_of};
+use crate::config::BackfillConfig;
 
 /// A file's line format is told from this many of its first lines.
 const SAMPLE_LINES: usize = 64;
@@ -67,46 +68,33 @@ impl Lister<'_> {
     /// `rows_have_order` says that rows which no entry calls a snapshot may replace each other.
     pub fn describe(
         &self,
-        entries: &[HistoryEntry],
+        settings: &BackfillConfig,
         lists: &[Vec<File>],
-        split_bytes: u64,
         rows_have_order: bool,
     ) -> Result<Vec<ListedFile>, PlanError> {
         let mut all = Vec::new();
-        for (number, (entry, files)) in entries.iter().zip(lists).enumerate() {
+        for (number, (entry, files)) in settings.entries().iter().zip(lists).enumerate() {
             let found = self.in_parallel(files.len(), SAMPLING_THREADS, |index| {
-                self.sample(&files[index], entry.content, split_bytes)
+                self.sample(&files[index], entry.content, settings.split_bytes as u64)
             })?;
-            let with_lines = files
-                .iter()
-                .zip(&found)
-                .filter(|(_, it)| it.line_format.has_lines);
-            let of = |content| {
-                with_lines
-                    .clone()
-                    .find(|it| it.1.line_format.content == content)
+            let first_of = |content| {
+                let mut with_lines = found.iter().filter(|it| it.line_format.has_lines);
+                with_lines.find(|it| it.line_format.content == content)
             };
-            let content = match (of(Content::Rows), of(Content::Records)) {
-                (Some((rows, _)), Some((records, _))) => {
-                    return Err(PlanError::Setting(format!(
-                        "WEIR_HISTORY: {} matches plain rows, in {:?}, and archived records, in \
-                         {:?}. List the snapshot and then the archive as two entries, or say \
-                         which it is with rows: or records: in front",
-                        entry.pattern, rows.url, records.url
-                    )));
-                }
-                (_, records) => records.map_or(Content::Rows, |_| Content::Records),
-            };
-            let in_order =
-                content == Content::Records || (rows_have_order && entry.content.is_none());
-            all.extend(files.iter().zip(found).map(|(file, found)| ListedFile {
-                entry: number as u8,
-                in_order,
-                file: file.clone(),
-                kind: found.kind,
-                line_format: found.line_format,
-                spans: found.spans,
-            }));
+            let records = first_of(Content::Records);
+            if let Some((rows, records)) = first_of(Content::Rows).zip(records) {
+                return Err(PlanError::Setting(format!(
+                    "WEIR_HISTORY: {} matches plain rows, in {:?}, and archived records, in {:?}. \
+                     List the snapshot and then the archive as two entries, or say which it is \
+                     with rows: or records: in front",
+                    entry.pattern, rows.file.url, records.file.url
+                )));
+            }
+            let in_order = records.is_some() || (rows_have_order && entry.content.is_none());
+            for mut listed in found {
+                (listed.entry, listed.in_order) = (number as u8, in_order);
+                all.push(listed);
+            }
         }
         match all.iter().map(|it| it.spans.len()).sum::<usize>() {
             count if count > MAX_SPLITS => Err(PlanError::Setting(format!(
@@ -133,12 +121,13 @@ impl Lister<'_> {
         Ok(changes.into_iter().flatten().collect())
     }
 
+    /// The caller fills in the file's entry, and whether it is read in order.
     fn sample(
         &self,
         file: &File,
         stated: Option<Content>,
         bytes: u64,
-    ) -> Result<Sample, FileError> {
+    ) -> Result<ListedFile, FileError> {
         let ReadOptions { stores, limits, .. } = self.reading;
         let (kind, spans) = stores.split(file, bytes)?;
         let (mut sample, mut limits) = (Vec::new(), *limits);
@@ -156,7 +145,10 @@ impl Lister<'_> {
                 break;
             }
         }
-        Ok(Sample {
+        Ok(ListedFile {
+            entry: 0,
+            in_order: false,
+            file: file.clone(),
             kind,
             spans,
             line_format: LineFormat::of(&sample, stated, self.reading.format, &self.reading.topic),
@@ -192,10 +184,4 @@ impl Lister<'_> {
         }
         Ok(results.into_values().collect())
     }
-}
-
-struct Sample {
-    kind: FileKind,
-    spans: Vec<FileSpan>,
-    line_format: LineFormat,
 }

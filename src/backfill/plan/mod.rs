@@ -9,7 +9,7 @@ mod switch_point;
 
 pub use draft::Drafter;
 pub use ends::SwitchBasis;
-pub use entry::{Content, HistoryEntries, HistoryEntry, SwitchAt};
+pub use entry::{Content, HistoryEntry, SwitchAt};
 pub use line_format::{LineFormat, Wrapping, is_envelope};
 pub use listing::{Lister, PlanError};
 pub use switch_point::show_time;

@@ -10,7 +10,7 @@ use super::listing::PlanError;
 use crate::backfill::load::{Cut, SwitchPoint};
 use crate::format::{TimeField, TimeReader};
 use crate::kafka::{MetadataClient, Offsets, Reader};
-use crate::record::Partition;
+use crate::record::{Partition, Record};
 
 const SECOND: i64 = 1_000_000;
 /// Unless one is stated, the tolerance is half of the overlap, up to this.
@@ -41,48 +41,40 @@ pub enum CutTime {
 
 pub struct SwitchFinder<'a> {
     metadata: &'a MetadataClient,
-    partitions: Vec<Partition>,
+
     /// The offsets that each partition has now.
-    held: Ranges,
+    pub held: Ranges,
 }
 
 impl<'a> SwitchFinder<'a> {
     /// `ends` are from when the files were listed.
     pub fn new(metadata: &'a MetadataClient, ends: &Offsets) -> Result<Self> {
-        let partitions = Vec::from_iter(ends.keys().cloned());
-        let beginnings = metadata.beginnings(&partitions)?;
-        let held =
-            (beginnings.into_iter()).map(|(it, first)| (it.clone(), first..ends[&it].max(first)));
-        Ok(Self {
-            metadata,
-            held: held.collect(),
-            partitions,
-        })
-    }
-
-    pub fn held(&self) -> impl Iterator<Item = (&Partition, &Range<i64>)> {
-        self.held.iter()
+        let beginnings = metadata.beginnings(&Vec::from_iter(ends.keys().cloned()))?;
+        let range = |(it, first): (Partition, i64)| (it.clone(), first..ends[&it].max(first));
+        let held = beginnings.into_iter().map(range).collect();
+        Ok(Self { metadata, held })
     }
 
     /// A partition that is left out is read whole.
     pub fn at_offsets(&self, starts: &BTreeMap<i32, i64>) -> Proposal {
         let start = |it: &Partition| starts.get(&it.index).copied().unwrap_or(0);
-        Proposal::of(self.partitions.iter().map(start).collect(), None)
+        Proposal::of(self.held.keys().map(start).collect(), None)
     }
 
     /// Switches by the records' own timestamps.
     pub fn at_timestamp(&self, time_ms: i64) -> Result<Proposal> {
-        let mut starts = self.metadata.offsets_at(&self.partitions, time_ms)?;
+        let partitions = Vec::from_iter(self.held.keys().cloned());
+        let mut starts = self.metadata.offsets_at(&partitions, time_ms)?;
         (starts.iter_mut())
             .for_each(|(partition, start)| *start = self.held[partition].end.min(*start));
         let time = time_ms.saturating_mul(1000);
-        let mut draft = Proposal::of(starts.values().copied().collect(), Some(time));
+        let mut proposal = Proposal::of(starts.values().copied().collect(), Some(time));
         for (partition, held) in &self.held {
             if held.start > 0 && starts[partition] <= held.start {
-                draft.doubt(partition, held, time, None);
+                proposal.doubt(partition, held, time, None);
             }
         }
-        Ok(draft)
+        Ok(proposal)
     }
 
     pub fn by_field(
@@ -111,7 +103,7 @@ impl<'a> SwitchFinder<'a> {
             return Ok(self.at_offsets(&BTreeMap::new()));
         }
 
-        let reach = self.partitions.iter().filter_map(reach_of).max();
+        let reach = self.held.keys().filter_map(reach_of).max();
         let overlap = (aimed.saturating_sub(reach.unwrap_or(aimed))).max(0);
         let stated = stated_tolerance.map(|it| it.as_micros() as i64);
         let (cut, tolerance) = match aim {
@@ -124,10 +116,8 @@ impl<'a> SwitchFinder<'a> {
                 } else {
                     1000
                 };
-                (
-                    end.saturating_sub(tolerance).div_euclid(unit) * unit,
-                    tolerance,
-                )
+                let cut = end.saturating_sub(tolerance).div_euclid(unit) * unit;
+                (cut, tolerance)
             }
         };
         let starts = sampler.find_starts(&self.held, cut, tolerance)?;
@@ -138,24 +128,24 @@ impl<'a> SwitchFinder<'a> {
         } else {
             tolerance
         };
-        let mut draft = Proposal::of(starts, Some(cut));
+        let mut proposal = Proposal::of(starts, Some(cut));
         let needed = cut.saturating_sub(stated.unwrap_or(0));
         for (partition, held) in &self.held {
             let is_trusted = held.start == 0 && matches!(aim, CutTime::Stated(_));
             if !is_trusted && reach_of(partition).is_none_or(|reach| reach >= needed) {
-                draft.doubt(partition, held, needed, reach_of(partition));
+                proposal.doubt(partition, held, needed, reach_of(partition));
             }
         }
         // An idle partition that retention has emptied must not move the cut of the others.
-        draft.reach = reach.or(Some(i64::MAX));
-        draft.switch_point.cut = Some(Cut {
+        proposal.reach = reach.or(Some(i64::MAX));
+        proposal.switch_point.cut = Some(Cut {
             field: sampler.field.to_string(),
             passes_tombstones: false,
             tolerance,
             ends: self.held.values().map(|held| held.end).collect(),
             topic_begins: topic_begins.filter(|begins| is_whole && *begins > cut),
         });
-        Ok(draft)
+        Ok(proposal)
     }
 
     /// Whether the topic has a record that is newer than `after`, among those before the cut.
@@ -172,10 +162,10 @@ impl<'a> SwitchFinder<'a> {
         sampler: &mut TimeSampler,
     ) -> Result<(BTreeMap<i32, i64>, Option<i64>), PlanError> {
         let (mut firsts, mut oldest, mut has_values) = (BTreeMap::new(), i64::MAX, false);
-        sampler.read(&heads(&self.held, FIRST_SAMPLE), |seen| {
-            has_values |= seen.has_value;
-            if let Some(time) = seen.time {
-                firsts.entry(seen.partition).or_insert(time);
+        sampler.read(&heads(&self.held, FIRST_SAMPLE), |record, time| {
+            has_values |= record.value.is_some();
+            if let Some(time) = time {
+                firsts.entry(record.partition).or_insert(time);
                 oldest = oldest.min(time);
             }
         })?;
@@ -224,13 +214,6 @@ pub struct TimeSampler {
     times: TimeReader,
 }
 
-struct TimedRecord {
-    partition: i32,
-    offset: i64,
-    time: Option<i64>,
-    has_value: bool,
-}
-
 impl TimeSampler {
     pub fn new(reader: Reader, field: &TimeField) -> Self {
         Self {
@@ -240,14 +223,10 @@ impl TimeSampler {
         }
     }
 
-    fn read(&mut self, ranges: &Ranges, mut visit: impl FnMut(TimedRecord)) -> Result<()> {
+    /// Visits each record with its time.
+    fn read(&mut self, ranges: &Ranges, mut visit: impl FnMut(&Record, Option<i64>)) -> Result<()> {
         self.reader.read_ranges(ranges, |record| {
-            visit(TimedRecord {
-                partition: record.partition,
-                offset: record.offset,
-                time: self.times.read(record.value, record.timestamp_ms),
-                has_value: record.value.is_some(),
-            });
+            visit(record, self.times.read(record.value, record.timestamp_ms));
             Ok(())
         })
     }
@@ -260,11 +239,11 @@ impl TimeSampler {
         let mut is_found = vec![false; starts.len()];
         while !open.is_empty() {
             let step = heads(&open, STRIDE);
-            self.read(&step, |seen| {
-                let index = seen.partition as usize;
-                match seen.time {
+            self.read(&step, |record, time| {
+                let index = record.partition as usize;
+                match time {
                     Some(time) if time >= cut => is_found[index] = true,
-                    Some(_) if !is_found[index] => starts[index] = seen.offset + 1,
+                    Some(_) if !is_found[index] => starts[index] = record.offset + 1,
                     _ => {}
                 }
             })?;
@@ -290,9 +269,9 @@ impl TimeSampler {
             }
             // The newest of several times counts, so that one late record does not mislead.
             let mut newest: BTreeMap<i32, Option<i64>> = BTreeMap::new();
-            self.read(&middles, |seen| {
-                let known = newest.entry(seen.partition).or_default();
-                *known = seen.time.max(*known);
+            self.read(&middles, |record, time| {
+                let known = newest.entry(record.partition).or_default();
+                *known = time.max(*known);
             })?;
             for (partition, range) in &mut unsure {
                 match (middles.get(partition), newest.get(&partition.index)) {

@@ -6,8 +6,7 @@ use jiter::Peek;
 
 use crate::backfill::files::LineChunk;
 use crate::backfill::load::{ListedFile, SwitchPoint};
-use crate::backfill::plan::Content;
-use crate::backfill::plan::{LineFormat, Wrapping, is_envelope};
+use crate::backfill::plan::{Content, LineFormat, Wrapping, is_envelope};
 use crate::format::{Format, TimeReader, micros_of};
 use crate::json::Json;
 use crate::position::FilePosition;
@@ -244,7 +243,7 @@ impl<'a> LineParser<'a> {
             // A topic that is read whole is no sign of where the files should end.
             None | Some(0) => {}
             Some(_) => {
-                file_origin.line_error = file_origin.line_error.or(Some(LineError::PastSeam))
+                file_origin.line_error = file_origin.line_error.or(Some(LineError::PastSwitch))
             }
         }
         true
@@ -416,7 +415,7 @@ mod tests {
         assert_eq!(kept_by(true), [(0, None)]);
         assert_eq!(
             kept_by(false),
-            [(0, None), (1, Some(LineError::PastSeam)), (2, None)]
+            [(0, None), (1, Some(LineError::PastSwitch)), (2, None)]
         );
     }
 

@@ -69,6 +69,13 @@ impl Splits {
         let (listed, reading) = (self.load.listed(split), &self.reading);
         let rule = self.time_rule();
         let mut parser = LineParser::new(&reading.topic, reading.format, split, listed, rule);
+        let failure = |cause, passes, tag| SplitError {
+            split,
+            cause,
+            passes,
+            tag,
+        };
+        // It gives false at a line that has no position.
         let mut read = || -> Result<bool, FileError> {
             let (file, span) = self.file_and_span(split);
             parser.grown_past = (file.size != listed.file.size).then_some(&self.load.switch_point);
@@ -96,22 +103,12 @@ impl Splits {
             let _ = take(RecordChunk::empty(FilePosition::after(split)));
             Ok(true)
         };
-        let failure = |cause, passes, tag| SplitError {
-            split,
-            cause,
-            passes,
-            tag,
-        };
         loop {
             return match read() {
                 Ok(true) => Ok(()),
                 Ok(false) => {
-                    let cause = format!(
-                        "{} has over {} lines",
-                        listed.file.url,
-                        FilePosition::MAX_LINES
-                    );
-                    Err(failure(cause, false, None))
+                    let (url, max) = (&listed.file.url, FilePosition::MAX_LINES);
+                    Err(failure(format!("{url} has over {max} lines"), false, None))
                 }
                 Err(error @ FileError::Changed { .. }) => match self.replace(split) {
                     ControlFlow::Continue(()) => continue,
@@ -182,21 +179,13 @@ impl Splits {
         if !self.reading.accepted.contains(&tag) {
             return ControlFlow::Break(Some(tag));
         }
-        let (index, url) = (
-            self.load.splits[split].file,
-            file.url.escape_debug().to_string(),
-        );
-        if self
-            .replacements
-            .lock()
-            .insert(index, (file, spans))
-            .is_none()
-        {
+        let (index, url) = (self.load.splits[split].file, file.url.clone());
+        let earlier = self.replacements.lock().insert(index, (file, spans));
+        if earlier.is_none() {
+            let url = url.escape_debug();
             tracing::warn!("going on with {url} as it is now, as WEIR_HISTORY_ACCEPT says");
         }
-        self.damage
-            .lock()
-            .retain(|split, _| self.load.splits[*split].file != index);
+        (self.damage.lock()).retain(|split, _| self.load.splits[*split].file != index);
         ControlFlow::Continue(())
     }
 

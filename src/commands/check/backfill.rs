@@ -18,7 +18,7 @@ pub fn check(
     group_offsets: Option<&GroupOffsets>,
 ) -> Result<()> {
     let settings = &config.backfill;
-    let Some(topic) = &settings.topic else {
+    let Some(topic) = config.backfill_topic() else {
         return Ok(());
     };
     report.heading("History")?;
@@ -30,8 +30,8 @@ pub fn check(
         is_cancelled: &AtomicBool::new(false),
     };
     let describe = || -> Result<Vec<ListedFile>, PlanError> {
-        let lists = lister.list(&settings.entries)?;
-        lister.describe(&settings.entries, &lists, settings.split_bytes, false)
+        let lists = lister.list(settings.entries())?;
+        lister.describe(settings, &lists, false)
     };
     // The stores block, which a thread of the runtime must not.
     let described = std::thread::scope(|scope| scope.spawn(describe).join());
@@ -39,9 +39,8 @@ pub fn check(
         Ok(files) => files,
         Err(error) => return report.fail(error.to_string()),
     };
-    for (entry, files) in (settings.entries)
-        .iter()
-        .zip(files.chunk_by(|one, next| one.entry == next.entry))
+    for (entry, files) in
+        (settings.entries().iter()).zip(files.chunk_by(|one, next| one.entry == next.entry))
     {
         let content = if files
             .iter()

@@ -1,8 +1,8 @@
 //! TLS and SASL for all of a process's Kafka clients.
 //!
 //! ```text
-//! files ──► Setup ──► a trial client ──► Security ──► password or token: handed to every client
-//!                                                └──► TLS: a new generation; owners remake theirs
+//! files ──► Setup ──► a trial client ──► KafkaAuth ──► password or token: handed to every client
+//!                                                 └──► TLS: a new generation; owners remake theirs
 //! ```
 
 mod oidc;

@@ -24,8 +24,7 @@ use rdkafka::types::RDKafkaRespErr;
 
 pub use self::registry::{ClientRegistry, Login, Registered};
 use super::client::LogContext;
-use crate::record::HeaderVisitor;
-use crate::record::{Headers, Partition, Record};
+use crate::record::{HeaderVisitor, Headers, Partition, Record};
 
 const FETCH_SIZE: usize = 512;
 

@@ -46,18 +46,10 @@ enum Age {
     Since(i64),
 }
 
-/// Where a partition stands.
-pub struct LagInput {
-    pub committed: i64,
-    pub end: i64,
-    /// The reader may not come to the committed offset by itself.
-    pub is_stuck: bool,
-}
-
 #[derive(Debug, PartialEq)]
 pub struct Measurement {
     pub seconds: Option<f64>,
-    /// The offset at which a probe should look.
+    /// The offset that a probe should fetch.
     pub wanted: Option<i64>,
 }
 
@@ -83,19 +75,21 @@ impl Lags {
         self.0.retain(|partition, _| is_owned(partition));
     }
 
+    /// `is_stuck` says that the reader may not come to the committed offset by itself.
     pub fn measure(
         &mut self,
         partition: &Partition,
-        input: LagInput,
+        [committed, end]: [i64; 2],
+        is_stuck: bool,
         (now, now_ms): (Moment, i64),
     ) -> Measurement {
         let lag = self.0.entry(partition.clone()).or_default();
-        lag.heads.retain(|offset, _| *offset >= input.committed);
+        lag.heads.retain(|offset, _| *offset >= committed);
         let mut wanted = None;
-        match lag.age(&input, now_ms) {
+        match lag.age(committed, end, now_ms) {
             Ok(age) => (lag.last, lag.unknown_since) = (Some(age), None),
             Err(offset) => {
-                let timeout = if input.is_stuck {
+                let timeout = if is_stuck {
                     STUCK_TIMEOUT
                 } else {
                     BUSY_TIMEOUT
@@ -114,21 +108,21 @@ impl Lags {
 
 impl PartitionLag {
     /// The error is the offset of which nothing is known.
-    fn age(&self, input: &LagInput, now_ms: i64) -> Result<Age, i64> {
+    fn age(&self, committed: i64, end: i64, now_ms: i64) -> Result<Age, i64> {
         // The partition was truncated or recreated, and nothing of it can be read.
-        if input.committed > input.end {
+        if committed > end {
             return Ok(match self.last {
                 Some(since @ Age::Since(_)) => since,
                 _ => Age::Since(now_ms),
             });
         }
-        let mut offset = input.committed;
+        let mut offset = committed;
         loop {
             match self.heads.get(&offset).copied() {
                 // The end may be older than the record.
                 Some(AtOffset::Record(time_ms)) => return Ok(Age::Since(time_ms)),
                 Some(AtOffset::NoneBefore(next)) if next > offset => offset = next,
-                _ if offset >= input.end => return Ok(Age::Zero),
+                _ if offset >= end => return Ok(Age::Zero),
                 _ => return Err(offset),
             }
         }
@@ -157,13 +151,9 @@ mod tests {
             is_stuck: bool,
             second: i64,
         ) -> Measurement {
-            let input = LagInput {
-                committed,
-                end,
-                is_stuck,
-            };
             let now = (Duration::from_secs(second as u64), second * 1000);
-            self.0.measure(&Partition::new("t", 0), input, now)
+            self.0
+                .measure(&Partition::new("t", 0), [committed, end], is_stuck, now)
         }
 
         fn seconds(&mut self, offsets: [i64; 2], second: i64) -> Option<f64> {

@@ -16,7 +16,7 @@ const MEMORY: usize = 1 << 20;
 const TIMEOUT: Duration = Duration::from_secs(10);
 const REST: Duration = Duration::from_secs(1);
 
-/// Where to look in a partition.
+/// Which record of a partition to fetch.
 #[derive(Clone, Copy)]
 pub struct ProbeRequest {
     pub offset: i64,

@@ -2,9 +2,10 @@
 
 use crate::backfill::Bookmark;
 use crate::clickhouse::TargetError;
-use crate::delivery::{Intent, METADATA_LIMIT, Metadata};
+use crate::delivery::{METADATA_LIMIT, Metadata};
 use crate::process::route::Route;
 use crate::sql::TableName;
+use crate::write::Prepared;
 
 /// The dead-letter table, and one view on it.
 const DEAD_LETTER_STORES: usize = 2;
@@ -54,9 +55,12 @@ impl IntentRoom {
     }
 
     /// The broker would refuse the anchor's commit of too long an intent, and keep the members'.
-    pub fn check(&self, intent: &Intent) -> Result<(), TargetError> {
+    pub fn check(&self, prepared: Prepared) -> Result<Prepared, TargetError> {
+        let Prepared::Ready(intent, _) = &prepared else {
+            return Ok(prepared);
+        };
         if Metadata::can_hold(intent, self.bookmark_bytes) {
-            return Ok(());
+            return Ok(prepared);
         }
         let cause = format!(
             "its views and shards have more tables than the {METADATA_LIMIT} bytes of Kafka's \

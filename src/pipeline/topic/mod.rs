@@ -32,7 +32,7 @@ use crate::process::dedup::DedupMemory;
 use crate::record::{Partition, RecordId};
 use crate::sql::TableName;
 use crate::task::Task;
-use crate::write::{BatchContents, InspectRequest, Inspected, Prepared, Refusals, Targets};
+use crate::write::{BatchContents, InspectRequest, Inspected, Prepared, Targets};
 
 /// How long a full batcher may hold up the reader's queue, which all topics share.
 const QUEUE_TIMEOUT: Duration = Duration::from_millis(500);
@@ -49,8 +49,11 @@ pub struct Topic {
     schedule: InspectionSchedule,
     /// A table of the last inspection. While the topic is paused, it shows when the server is back.
     last_table: Option<TableName>,
-    /// The error that passes by itself, for which the topic is paused.
-    retrying: Option<String>,
+    /// Why the last inspection failed, and why the last batch could not be prepared, if these
+    /// errors pass by themselves.
+    inspection_retry: Option<String>,
+    preparation_retry: Option<String>,
+    blocks: Blocks,
     intent_room: IntentRoom,
     truncate: PendingTruncate,
     fetch_errors: FetchErrors,
@@ -72,8 +75,8 @@ struct RunningInspection {
 pub struct InspectionOutcome {
     pub tables: Vec<TableName>,
     pub ready: Option<(Intent, BatchContents)>,
-    /// An error that passes by itself, if it differs from the last one.
-    pub new_retry: Option<String>,
+    /// The topic is paused for another error than before.
+    pub has_new_retry: bool,
 }
 
 /// A stretch of a partition that is committed with no rows.
@@ -104,7 +107,9 @@ impl Topic {
             inspection: None,
             schedule: InspectionSchedule::default(),
             last_table: None,
-            retrying: None,
+            inspection_retry: None,
+            preparation_retry: None,
+            blocks: Blocks::default(),
             truncate: PendingTruncate::default(),
             fetch_errors: FetchErrors::default(),
             full_since: None,
@@ -125,6 +130,11 @@ impl Topic {
         self.schedule.is_paused()
     }
 
+    /// Whether it has records that can be sealed.
+    pub fn has_open_batch(&self) -> bool {
+        !self.is_paused() && self.batcher.opened().is_some()
+    }
+
     pub fn is_inspecting(&self) -> bool {
         self.inspection.is_some()
     }
@@ -135,13 +145,34 @@ impl Topic {
     }
 
     pub fn retrying(&self) -> Option<&String> {
-        self.retrying.as_ref()
+        self.inspection_retry
+            .as_ref()
+            .or(self.preparation_retry.as_ref())
+    }
+
+    pub fn blocked(&self, index: i32) -> Option<&Blocked> {
+        self.blocks.get(index)
+    }
+
+    pub fn blocks_mut(&mut self) -> &mut Blocks {
+        &mut self.blocks
     }
 
     /// Reads the partition from `start` up to `limit`, and drops what was read of it before.
     pub fn read(&mut self, index: i32, start: i64, limit: Option<i64>) {
+        // A refusal stands until an insert succeeds, though its records are read again.
+        self.blocks.end(BlockSource::Batch, |own, blocked| {
+            own == index && blocked.reason != Reason::InsertRefused
+        });
         self.cancel_batch_with(index);
         self.batcher.read(index, start, limit);
+    }
+
+    /// Call when a batch with these ranges is stored.
+    pub fn stored(&mut self, ranges: &[Range], good_records: usize) {
+        let is_stored = |index, _: &_| ranges.iter().any(|range| range.partition == index);
+        self.blocks.end(BlockSource::Batch, is_stored);
+        self.batcher.delivered(ranges, good_records);
     }
 
     pub fn halt(&mut self, index: i32) {
@@ -172,60 +203,47 @@ impl Topic {
 
     /// What the readers must do to follow the batcher. `is_shared` says that other topics' records
     /// come through the same queue.
-    pub fn take_seeks(
-        &mut self,
-        is_shared: bool,
-        blocks: &mut Blocks,
-        now: Moment,
-    ) -> Vec<(Partition, Option<i64>)> {
+    pub fn take_seeks(&mut self, is_shared: bool, now: Moment) -> Vec<(Partition, Option<i64>)> {
         let is_full = self.batcher.is_full() || self.batcher.awaits_tables();
         self.full_since = is_full.then(|| self.full_since.unwrap_or(now));
         let is_in_the_way = is_shared && self.full_since.is_some_and(|it| now > it + QUEUE_TIMEOUT);
-        let seeks = self
-            .batcher
-            .take_seeks(!self.is_paused() && !is_in_the_way, now);
+        let may_read = !self.is_paused() && !is_in_the_way;
+        let seeks = self.batcher.take_seeks(may_read, now);
         // A partition cannot stop again before its seek, so a block cannot outlive its own stop.
-        blocks.end(&self.name, BlockSource::Record, |index, _| {
+        (self.blocks).end(BlockSource::Record, |index, _| {
             !self.batcher.is_stopped(index)
         });
-        self.update_retry_blocks(blocks, now);
         let with_partition = |(index, offset)| (self.partition(index), offset);
         seeks.into_iter().map(with_partition).collect()
     }
 
-    fn update_retry_blocks(&mut self, blocks: &mut Blocks, now: Moment) {
-        blocks.end(&self.name, BlockSource::Retries, |_, _| true);
-        let mut block = |index, blocked| {
-            let partition = Partition::new(self.name.clone(), index);
-            blocks.set(&partition, BlockSource::Retries, Some(blocked));
-        };
+    /// Finds the blocks that depend on how long reading has been retried. Call before each report.
+    pub fn update_retry_blocks(&mut self, now: Moment) {
+        let mut found = Vec::new();
         for (index, offset, rejection) in self.batcher.lasting_waits(now) {
-            block(
-                index,
-                messages::bad_record(&self.partition(index), offset, rejection),
-            );
+            let partition = self.partition(index);
+            found.push((index, messages::bad_record(&partition, offset, rejection)));
         }
         for (index, stopped) in self.batcher.stopped() {
-            match &stopped.stop {
-                Stop::DedupMemoryFull => {
-                    block(
-                        index,
-                        messages::windows_full(stopped.offset, self.config.memory.dedup),
-                    );
-                }
-                // The backfill reports the errors of its files.
-                Stop::FetchError(error) if !Position::from_offset(stopped.offset).is_in_files() => {
-                    let errors = &mut self.fetch_errors;
-                    if errors.add(index, stopped.offset, error, stopped.since) {
-                        let (partition, error) = (self.partition(index), error.escape_debug());
-                        tracing::warn!("cannot read {partition}, and will keep trying: {error}");
-                    }
-                }
-                _ => {}
+            let (offset, since) = (stopped.offset, stopped.since);
+            if let Stop::DedupMemoryFull = stopped.stop {
+                let memory = self.config.memory.dedup;
+                found.push((index, messages::dedup_memory_full(offset, memory)));
+            }
+            // The backfill reports the errors of its files.
+            if let Stop::FetchError(error) = &stopped.stop
+                && !Position::from_offset(offset).is_in_files()
+                && self.fetch_errors.add(index, offset, error, since)
+            {
+                let (partition, error) = (self.partition(index), error.escape_debug());
+                tracing::warn!("cannot read {partition}, and will keep trying: {error}");
             }
         }
-        for (index, error) in self.fetch_errors.lasting(now) {
-            block(index, messages::unreadable_partition(error));
+        let lasting = self.fetch_errors.lasting(now);
+        found.extend(lasting.map(|(index, error)| (index, messages::unreadable_partition(error))));
+        self.blocks.end(BlockSource::Retries, |_, _| true);
+        for (index, blocked) in found {
+            (self.blocks).set(Some(index), BlockSource::Retries, Some(blocked));
         }
     }
 
@@ -234,10 +252,8 @@ impl Topic {
         let stopped_at = (self.batcher.stopped())
             .filter(|(_, it)| !matches!(it.stop, Stop::OutOfRange | Stop::FetchError(_)))
             .map(|(_, stopped)| stopped.since);
-        !self.is_inspecting()
-            && self
-                .schedule
-                .is_due(self.batcher.awaits_tables(), stopped_at.max(), now)
+        let awaits_tables = self.batcher.awaits_tables();
+        !self.is_inspecting() && self.schedule.is_due(awaits_tables, stopped_at.max(), now)
     }
 
     /// Inspects the tables of the sealed batch and of every record that waits. `spawn` runs it.
@@ -276,103 +292,82 @@ impl Topic {
     }
 
     /// Takes in the running inspection, if that has ended.
-    pub fn poll_inspection(
-        &mut self,
-        blocks: &mut Blocks,
-        now: Moment,
-    ) -> Option<InspectionOutcome> {
-        let result = self.inspection.as_mut()?.task.poll()?;
-        let RunningInspection {
-            started_at, batch, ..
-        } = self.inspection.take()?;
-        let (found, prepared) = match result {
-            Ok(found) => (Ok((found.targets, found.refusals)), found.prepared),
-            Err(error) => (Err(error), None),
-        };
-        let mut outcome = InspectionOutcome::default();
-        let mut failure = None;
-        if let Some((ranges, contents)) = batch {
-            match self.finish_batch(&ranges, contents, prepared) {
-                Ok(ready) => outcome.ready = ready,
-                Err(error) => failure = Some((BlockSource::Preparation, StepError::from(error))),
-            }
-        }
-        if outcome.ready.is_some() {
-            self.end_preparation_failure(blocks);
-        }
-        let earlier_retry = self.retrying.clone();
-        match found {
-            Ok((targets, refusals)) => {
-                outcome.tables.extend(targets.keys().cloned());
-                self.adopt_tables(&targets, blocks);
-                let is_unusable = self.block_on_tables(&targets, &refusals, started_at, blocks);
-                self.schedule.succeeded(started_at, is_unusable, now);
-                self.retrying
-                    .take_if(|_| !self.schedule.has_preparation_failed);
-            }
-            Err(error) => failure = Some((BlockSource::Inspection, error.into())),
-        }
+    pub fn poll_inspection(&mut self, now: Moment) -> Option<InspectionOutcome> {
+        let mut result = self.inspection.as_mut()?.task.poll()?;
+        let (inspection, earlier_retry) = (self.inspection.take()?, self.retrying().cloned());
+        let prepared = result.as_mut().ok().and_then(|it| it.prepared.take());
+        let batch = inspection.batch.map_or(Ok(None), |(ranges, contents)| {
+            self.finish_batch(&ranges, contents, prepared)
+        });
 
-        if let Some((source, error)) = failure {
-            let blocked = self.triage(&error);
-            self.retrying = blocked.is_none().then(|| error.to_string());
-            blocks.set_topic(&self.name, source, blocked);
-            self.schedule.has_preparation_failed |= source == BlockSource::Preparation;
-            self.schedule.failed(now);
-            outcome.new_retry = self
-                .retrying
-                .clone()
-                .filter(|_| self.retrying != earlier_retry);
+        let mut outcome = InspectionOutcome::default();
+        match result {
+            Ok(found) => {
+                outcome.tables.extend(found.targets.keys().cloned());
+                self.adopt_tables(&found.targets);
+                let is_unusable = self.block_on_tables(&found, inspection.started_at);
+                (self.schedule).succeeded(inspection.started_at, is_unusable, now);
+                self.inspection_retry = None;
+            }
+            Err(error) => {
+                self.inspection_retry = self.pause(BlockSource::Inspection, error.into(), now);
+            }
+        }
+        match batch {
+            Ok(ready) => outcome.ready = ready,
+            Err(error) => {
+                self.schedule.has_preparation_failed = true;
+                self.preparation_retry = self.pause(BlockSource::Preparation, error.into(), now);
+            }
         }
         if outcome.ready.is_some() {
-            outcome
-                .tables
-                .iter()
-                .for_each(|table| self.report_unknown_fields(table));
+            (outcome.tables.iter()).for_each(|table| self.report_unknown_fields(table));
         }
+        outcome.has_new_retry = self.is_paused() && self.retrying() != earlier_retry.as_ref();
         Some(outcome)
+    }
+
+    /// Pauses the topic and blocks it, or else gives the text of an error that passes by itself.
+    fn pause(&mut self, source: BlockSource, error: StepError, now: Moment) -> Option<String> {
+        let blocked = self.triage(&error);
+        let retry = blocked.is_none().then(|| error.to_string());
+        self.blocks.set(None, source, blocked);
+        self.schedule.failed(now);
+        retry
     }
 
     /// Gives the batch if it can be offered. Otherwise its records are read again.
     fn finish_batch(
         &mut self,
         ranges: &[Range],
-        contents: BatchContents,
+        mut contents: BatchContents,
         prepared: Option<Result<Prepared, TargetError>>,
     ) -> Result<Option<(Intent, BatchContents)>, TargetError> {
-        let (mut rejections, mut too_many_rows, mut result) = (BTreeMap::new(), None, Ok(None));
-        match prepared {
-            Some(Ok(Prepared::Ready(intent, inserts))) => match self.intent_room.check(&intent) {
-                Ok(()) => {
-                    return Ok(Some((
-                        intent,
-                        BatchContents {
-                            inserts,
-                            ..contents
-                        },
-                    )));
+        let checked = prepared.map(|prepared| self.intent_room.check(prepared?));
+        match checked {
+            Some(Ok(Prepared::Ready(intent, inserts))) => {
+                self.end_preparation_failure();
+                contents.inserts = inserts;
+                return Ok(Some((intent, contents)));
+            }
+            Some(Ok(Prepared::Rejected(found))) => self.batcher.take_back(ranges, found),
+            _ => {
+                self.batcher.take_back(ranges, BTreeMap::new());
+                if let Some(Prepared::TooManyRows(rows)) = checked.transpose()? {
+                    self.batcher.narrow(rows / 2);
                 }
-                Err(error) => result = Err(error),
-            },
-            Some(Ok(Prepared::Rejected(found))) => rejections = found,
-            Some(Ok(Prepared::TooManyRows(rows))) => too_many_rows = Some(rows),
-            Some(Err(error)) => result = Err(error),
-            None => {}
+            }
         }
-        self.batcher.take_back(ranges, rejections);
-        if let Some(rows) = too_many_rows {
-            self.batcher.narrow(rows / 2);
-        }
-        result
+        Ok(None)
     }
 
-    fn end_preparation_failure(&mut self, blocks: &mut Blocks) {
-        self.schedule.has_preparation_failed = false;
-        blocks.set_topic(&self.name, BlockSource::Preparation, None);
+    fn end_preparation_failure(&mut self) {
+        (self.schedule.has_preparation_failed, self.preparation_retry) = (false, None);
+        self.blocks.set(None, BlockSource::Preparation, None);
     }
 
     /// Gives the batcher the plan of each table that has changed, or none if it cannot be written.
-    fn adopt_tables(&mut self, targets: &Targets, blocks: &mut Blocks) {
+    fn adopt_tables(&mut self, targets: &Targets) {
         for (table, target) in targets {
             (self.batcher).set_missing(table, matches!(target, Err(TargetError::Missing(_))));
             let Ok(target) = target else {
@@ -395,8 +390,8 @@ impl Topic {
             warn_of_limits(&target.plan, target.state.unrepeatable.as_ref());
             self.batcher.set_plan(table, Some(target.plan.clone()));
             // The change may be the cure. An announced batch, which offers settings, still waits.
-            self.end_preparation_failure(blocks);
-            blocks.end(&self.name, BlockSource::Batch, |_, blocked| {
+            self.end_preparation_failure();
+            self.blocks.end(BlockSource::Batch, |_, blocked| {
                 blocked.reason == Reason::InsertRefused && blocked.settings.is_empty()
             });
         }
@@ -404,19 +399,12 @@ impl Topic {
 
     /// Blocks each partition whose record the inspection has confirmed as a reason to stop. Says
     /// whether the whole topic is blocked, because its only table cannot be written.
-    fn block_on_tables(
-        &self,
-        targets: &Targets,
-        refusals: &Refusals,
-        inspected_at: Moment,
-        blocks: &mut Blocks,
-    ) -> bool {
+    fn block_on_tables(&mut self, found: &Inspected, inspected_at: Moment) -> bool {
+        let (targets, refusals) = (&found.targets, &found.refusals);
         let error_of = |table| targets.get(table)?.as_ref().err();
         let block_for = |error: &TargetError| {
-            StepError::from(error.clone())
-                .triage()
-                .disposition
-                .into_block()
+            let triage = StepError::from(error.clone()).triage();
+            triage.disposition.into_block()
         };
         if let Some(error) = targets.values().find_map(|target| target.as_ref().err()) {
             self.triage(&error.clone().into());
@@ -425,17 +413,11 @@ impl Topic {
         let may_lack_table = self.config.may_be_side_topic(&self.name);
         let sole_error = (self.batcher.route().table().and_then(error_of))
             .filter(|error| !(may_lack_table && matches!(error, TargetError::Missing(_))));
-        blocks.set_topic(
-            &self.name,
-            BlockSource::Inspection,
-            sole_error.and_then(block_for),
-        );
+        let blocked = sole_error.and_then(block_for);
+        self.blocks.set(None, BlockSource::Inspection, blocked);
 
-        let confirmed = self
-            .batcher
-            .stopped()
-            .filter(|(_, it)| it.since <= inspected_at);
-        for (index, stopped) in confirmed {
+        let stops = self.batcher.stopped();
+        for (index, stopped) in stops.filter(|(_, it)| it.since <= inspected_at) {
             let (partition, offset) = (self.partition(index), stopped.offset);
             let blocked = match &stopped.stop {
                 Stop::BadRecord(rejection) if !rejection.awaits_row() => {
@@ -451,7 +433,7 @@ impl Topic {
                 }
                 _ => continue,
             };
-            blocks.set(&partition, BlockSource::Record, blocked);
+            self.blocks.set(Some(index), BlockSource::Record, blocked);
         }
         sole_error.is_some()
     }
@@ -491,33 +473,35 @@ impl Topic {
     }
 
     /// Call with each new snapshot. A partition whose offset Kafka lacks is blocked or read again.
-    pub fn check_gaps(&mut self, offsets: &OffsetsSnapshot, blocks: &mut Blocks) {
+    pub fn check_gaps(&mut self, offsets: &OffsetsSnapshot) {
         for (place, gap) in self.gaps(offsets) {
             let (partition, offset) = (&place.partition, place.offset);
             let blocked = match gap {
-                Gap::Closed => {
+                None => None,
+                Some(Gap::Closed) => {
                     self.batcher.resume(partition.index);
                     None
                 }
-                Gap::Open { .. } if self.config.accepted_gaps.contains(&place) => None,
-                Gap::Open { beginning, end } => {
+                Some(Gap::Open { .. }) if self.config.accepted_gaps.contains(&place) => None,
+                Some(Gap::Open { beginning, end }) => {
                     Some(messages::gap(partition, offset, beginning, end))
                 }
-                Gap::RecreatedTopic { end } => Some(messages::recreated_topic(offset, Some(end))),
+                Some(Gap::RecreatedTopic { end }) => {
+                    Some(messages::recreated_topic(offset, Some(end)))
+                }
             };
-            blocks.set(partition, BlockSource::Record, blocked);
+            (self.blocks).set(Some(partition.index), BlockSource::Record, blocked);
         }
     }
 
-    fn gaps(&self, offsets: &OffsetsSnapshot) -> Vec<(RecordId, Gap)> {
-        let missed = self
-            .batcher
-            .stopped()
-            .filter(|(_, it)| matches!(it.stop, Stop::OutOfRange));
-        let gaps = missed.filter_map(|(index, stopped)| {
+    /// The offsets that the reader has missed, each with what the snapshot says of it.
+    fn gaps(&self, offsets: &OffsetsSnapshot) -> Vec<(RecordId, Option<Gap>)> {
+        let stops = self.batcher.stopped();
+        let missed = stops.filter(|(_, it)| matches!(it.stop, Stop::OutOfRange));
+        let gaps = missed.map(|(index, stopped)| {
             let (partition, offset) = (self.partition(index), stopped.offset);
-            let gap = offsets.gap(&partition, offset, stopped.since)?;
-            Some((RecordId { partition, offset }, gap))
+            let gap = offsets.gap(&partition, offset, stopped.since);
+            (RecordId { partition, offset }, gap)
         });
         gaps.collect()
     }
@@ -530,7 +514,7 @@ impl Topic {
         stands_at: impl Fn(&RecordId) -> bool,
     ) -> Option<Jump> {
         let is_accepted = |place: &RecordId| self.config.accepted_gaps.contains(place);
-        self.gaps(offsets).into_iter().find_map(|(place, gap)| match gap {
+        self.gaps(offsets).into_iter().find_map(|(place, gap)| match gap? {
             Gap::Open { beginning, .. } if is_accepted(&place) && stands_at(&place) => {
                 let RecordId { partition, offset } = place;
                 tracing::warn!(
@@ -548,7 +532,7 @@ impl Topic {
     pub fn poll_truncate(
         &mut self,
         stands_at: impl Fn(&RecordId) -> bool,
-        blocks: &mut Blocks,
+
         now: Moment,
         spawn: impl FnOnce(RecordId, Arc<Plan>, String) -> TruncateTask,
     ) -> Option<Jump> {
@@ -573,7 +557,7 @@ impl Topic {
                 tracing::warn!("the truncate at {place} waits, and weir keeps trying: {error}");
             }
         }
-        blocks.set(&place.partition, BlockSource::Record, blocked);
+        (self.blocks).set(Some(place.partition.index), BlockSource::Record, blocked);
         (result.is_ok() && stands_at(&place)).then(|| {
             tracing::info!("applied the truncate at {place}");
             let range = Range::new(place.partition.index, place.offset, place.offset + 1);

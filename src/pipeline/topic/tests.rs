@@ -6,13 +6,13 @@ use crate::batch::Workers;
 use crate::delivery::TargetState;
 use crate::encode::testing::{plan, record, table};
 use crate::kafka::Item;
-use crate::pipeline::offsets::tests::{orders, snapshot};
+use crate::pipeline::offsets::tests::snapshot;
 use crate::record::Record;
 use crate::write::Target;
 
 struct Scene {
     topic: Topic,
-    blocks: Blocks,
+
     now: Moment,
 }
 
@@ -49,7 +49,7 @@ impl Scene {
         topic.read(0, 0, None);
         Self {
             topic,
-            blocks: Blocks::default(),
+
             now: Moment::from_secs(1),
         }
     }
@@ -61,7 +61,7 @@ impl Scene {
     }
 
     fn finish_inspection(&mut self) -> Option<InspectionOutcome> {
-        self.topic.poll_inspection(&mut self.blocks, self.now)
+        self.topic.poll_inspection(self.now)
     }
 
     fn inspect(&mut self, target: &Result<Target, TargetError>) {
@@ -70,7 +70,7 @@ impl Scene {
     }
 
     fn seeks(&mut self) -> Vec<Option<i64>> {
-        let seeks = self.topic.take_seeks(false, &mut self.blocks, self.now);
+        let seeks = self.topic.take_seeks(false, self.now);
         seeks.into_iter().map(|(_, offset)| offset).collect()
     }
 
@@ -91,14 +91,14 @@ impl Scene {
     }
 
     fn reason(&self) -> Option<Reason> {
-        self.blocks.get(&orders(0)).map(|blocked| blocked.reason)
+        self.topic.blocked(0).map(|blocked| blocked.reason)
     }
 }
 
 fn found(target: &Result<Target, TargetError>) -> InspectionResult {
     Ok(Inspected {
         targets: [(shop_orders(), target.clone())].into(),
-        refusals: Refusals::new(),
+        refusals: BTreeMap::new(),
         prepared: None,
     })
 }
@@ -111,7 +111,7 @@ fn nothing_is_read_until_an_inspection_succeeds() {
 
     let new_retries = [0, 1].map(|_| {
         scene.start_inspection(None, Err(ClickHouseError::Unreachable("no route".into())));
-        scene.finish_inspection().unwrap().new_retry.is_some()
+        scene.finish_inspection().unwrap().has_new_retry
     });
     assert_eq!(new_retries, [true, false]);
     assert_eq!(scene.reason(), None, "an outage needs no operator");
@@ -203,7 +203,7 @@ fn a_gap_blocks_unless_it_is_accepted() {
         scene.seeks();
         scene.deliver(|| Item::OutOfRange);
         let offsets = snapshot(50..90, 0, 2);
-        scene.topic.check_gaps(&offsets, &mut scene.blocks);
+        scene.topic.check_gaps(&offsets);
         assert!(scene.topic.pass_gap(&offsets, |_| false).is_none());
         let jump = scene.topic.pass_gap(&offsets, |_| true);
         (scene.reason(), jump.map(|jump| jump.range))
@@ -211,4 +211,36 @@ fn a_gap_blocks_unless_it_is_accepted() {
     assert_eq!(meet_gap(&[]), (Some(Reason::Gap), None));
     let accepted = meet_gap(&["--accept-gap=orders/0/0"]);
     assert_eq!(accepted, (None, Some(Range::new(0, 0, 50))));
+}
+
+#[test]
+fn a_gap_ends_when_its_partition_is_no_longer_listed() {
+    let mut scene = Scene::new(&[]);
+    scene.inspect(&target("UInt8"));
+    scene.seeks();
+    scene.deliver(|| Item::OutOfRange);
+    scene.topic.check_gaps(&snapshot(50..90, 0, 2));
+    assert_eq!(scene.reason(), Some(Reason::Gap));
+    scene.topic.check_gaps(&OffsetsSnapshot::default());
+    assert_eq!(scene.reason(), None);
+}
+
+#[test]
+fn an_outage_is_not_shown_after_its_end_while_a_batch_is_blocked() {
+    let (mut scene, unchanged) = (Scene::new(&[]), target("UInt8"));
+    scene.inspect(&unchanged);
+    scene.seeks();
+    scene.deliver_record(r#"{"id":1}"#);
+    let mut result = found(&unchanged).unwrap();
+    result.prepared = Some(Err(TargetError::unusable("the cause", "The hint")));
+    let sealed = scene.topic.seal();
+    scene.start_inspection(sealed, Ok(result));
+    scene.finish_inspection().unwrap();
+
+    scene.start_inspection(None, Err(ClickHouseError::Unreachable("no route".into())));
+    scene.finish_inspection().unwrap();
+    assert!(scene.topic.retrying().is_some());
+    scene.inspect(&unchanged);
+    assert_eq!(scene.topic.retrying(), None);
+    assert_eq!(scene.reason(), Some(Reason::UnusableTable));
 }
