@@ -6,13 +6,11 @@ use std::time::Duration;
 
 use super::cursor::Cursor;
 use super::fill::Fill;
-use super::row_waits::RowWaits;
-use super::table_waits::TableWaits;
 use super::workers::{Chunk, SharedRecord, UncopiedHeaders};
 use super::{
     DeadLetterPolicy, Head, Limits, SealReason, Sealed, Sealing, Stop, Stopped, Waiter, Workers,
 };
-use crate::delivery::{Moment, Range};
+use crate::delivery::{Metadata, Moment, Range};
 use crate::encode::{Options, Plan, Rows, UnknownFieldCounts};
 use crate::format::Passed;
 use crate::kafka::Item;
@@ -29,6 +27,8 @@ const BACKLOG_ROWS: usize = 250_000;
 const BACKLOG_TIMEOUT: Duration = Duration::from_secs(10);
 /// A backlog is not arriving if no record has come for this long.
 const BACKLOG_SILENCE: Duration = Duration::from_secs(1);
+/// One inspection is asked about at most this many new tables.
+const MAX_AWAITED: usize = 64;
 
 pub struct Batcher {
     route: Route,
@@ -37,8 +37,11 @@ pub struct Batcher {
     cursors: BTreeMap<i32, Cursor>,
     fill: Fill,
     policy: DeadLetterPolicy,
-    table_waits: TableWaits,
-    row_waits: RowWaits,
+    /// The first record for each table that has no plan yet. Nothing is taken from the reader
+    /// until these tables are inspected, so that a new table costs no seek.
+    awaited: BTreeMap<TableName, Arc<Waiter>>,
+    /// The tables whose last inspection failed. A record for one stops its partition.
+    refused: BTreeSet<TableName>,
     /// The records that break a constraint or that a lookup cannot complete, by partition and offset.
     violations: BTreeMap<(i32, i64), Rejection>,
     passed: BTreeMap<Passed, u64>,
@@ -48,7 +51,7 @@ pub struct Batcher {
 impl Batcher {
     pub fn new(route: Route, options: &Options, limits: Limits, policy: DeadLetterPolicy) -> Self {
         let mut processor = Processor::new(route.clone(), options);
-        processor.tables_mut().enforce_cap();
+        processor.tables.is_capped = true;
         Self {
             route,
             processor,
@@ -56,8 +59,8 @@ impl Batcher {
             cursors: BTreeMap::new(),
             fill: Fill::new(limits),
             policy,
-            table_waits: TableWaits::default(),
-            row_waits: RowWaits::default(),
+            awaited: BTreeMap::new(),
+            refused: BTreeSet::new(),
             violations: BTreeMap::new(),
             passed: BTreeMap::new(),
             last_record: Moment::ZERO,
@@ -71,18 +74,18 @@ impl Batcher {
 
     /// It needs an evolver only if weir may create or alter tables.
     pub fn with_evolver(mut self, evolver: Option<Evolver>) -> Self {
-        self.processor.set_evolver(evolver);
+        self.processor.tables.evolver = evolver;
         self
     }
 
     /// There is an overlap only after a backfill that is cut by a time field.
     pub fn set_overlap(&mut self, overlap: Option<Overlap>) {
-        self.processor.set_overlap(overlap);
+        self.processor.overlap = overlap;
     }
 
     pub fn set_has_one_partition(&mut self, has_one_partition: bool) {
-        if let Some(evolver) = self.processor.evolver_mut() {
-            evolver.set_has_one_partition(has_one_partition);
+        if let Some(evolver) = self.processor.tables.evolver.as_mut() {
+            evolver.has_one_partition = has_one_partition;
         }
     }
 
@@ -93,30 +96,36 @@ impl Batcher {
     }
 
     pub fn plan(&self, table: &TableName) -> Option<&Arc<Plan>> {
-        self.processor.tables().plan(table)
+        self.processor.tables.plan(table)
     }
 
     /// Takes the result of an inspection: a new plan, or `None` if the table cannot be written.
     /// If the table had a plan, all that is not sealed is read again, bad records included.
     pub fn set_plan(&mut self, table: &TableName, plan: Option<Arc<Plan>>) {
         if self.plan(table).is_some() {
-            (self.processor).retain_plans(|plan| plan.table().name != *table);
+            self.processor
+                .tables
+                .retain(|plan| plan.table().name != *table);
             self.violations.clear();
             self.policy.reset_counts();
             self.narrow(usize::MAX);
         }
-        self.table_waits.settle(table, plan.is_some());
-        if let Some(plan) = plan {
-            self.processor.tables_mut().add(plan);
-            for cursor in self.cursors.values_mut() {
-                cursor.resume_if_waiting_for(table);
-            }
+        self.awaited.remove(table);
+        let Some(plan) = plan else {
+            self.refused.insert(table.clone());
+            return;
+        };
+        self.refused.remove(table);
+        self.processor.tables.add(plan);
+        let is_for_table = |waiter: &Arc<Waiter>| waiter.table == *table;
+        for cursor in self.cursors.values_mut() {
+            (cursor.stopped).take_if(|stopped| stopped.waiter.as_ref().is_some_and(is_for_table));
         }
     }
 
     /// Takes from an inspection whether the table exists.
     pub fn set_missing(&mut self, table: &TableName, is_missing: bool) {
-        let evolver = self.processor.evolver_mut();
+        let evolver = self.processor.tables.evolver.as_mut();
         if evolver.is_some_and(|evolver| evolver.set_missing(table, is_missing)) {
             self.narrow(usize::MAX);
         }
@@ -125,37 +134,35 @@ impl Batcher {
     /// Whether a record waits for the table, or has been stopped by it, or all records go there.
     pub fn needs_plan(&self, table: &TableName) -> bool {
         self.route.table() == Some(table)
-            || self.table_waits.is_refused(table)
+            || self.refused.contains(table)
             || self.waiters().any(|waiter| waiter.table == *table)
     }
 
     /// Whether records stay in the reader's queue until an inspection has ended.
     #[inline]
     pub fn awaits_tables(&self) -> bool {
-        !self.table_waits.is_empty()
+        !self.awaited.is_empty()
     }
 
     /// The records whose tables the next inspection must cover.
     pub fn waiters(&self) -> impl Iterator<Item = &Arc<Waiter>> {
-        let stopped = self
-            .stopped()
-            .filter_map(|(_, stopped)| stopped.waiter.as_ref());
-        stopped.chain(self.table_waits.waiters())
+        let stopped = self.stopped().filter_map(|(_, it)| it.waiter.as_ref());
+        stopped.chain(self.awaited.values())
     }
 
     /// Frees the plans that no open slice and no stop needs. A record for one has it made again.
     pub fn forget_idle_tables(&mut self) {
-        let in_slices = self
-            .cursors
-            .values()
-            .flat_map(|cursor| cursor.slice().plans());
+        let shares = self.cursors.values().flat_map(|it| &it.slice.shares);
+        let in_slices = shares.map(|(plan, _)| plan);
         let waited_for = self.waiters().filter_map(|waiter| self.plan(&waiter.table));
         let needed: BTreeSet<_> = in_slices.chain(waited_for).map(Arc::as_ptr).collect();
-        (self.processor).retain_plans(|plan| needed.contains(&Arc::as_ptr(plan)));
+        self.processor
+            .tables
+            .retain(|plan| needed.contains(&Arc::as_ptr(plan)));
     }
 
     pub fn plan_bytes(&self) -> usize {
-        self.processor.tables().bytes()
+        self.processor.tables.bytes()
     }
 
     // Where each partition is read.
@@ -163,23 +170,20 @@ impl Batcher {
     /// Reads the partition from `offset` up to `last`, and drops what was read of it before.
     pub fn read(&mut self, partition: i32, offset: i64, last: Option<i64>) {
         // Its last owner may have created a table, and stored rows that a later record deletes.
-        if let Some(evolver) = self.processor.evolver_mut() {
+        if let Some(evolver) = self.processor.tables.evolver.as_mut() {
             for table in evolver.forget_missing() {
-                self.table_waits.forget_refusal(&table);
+                self.refused.remove(&table);
             }
         }
-        let old = self.cursors.remove(&partition);
+        let cursor = self.cursors.entry(partition).or_default();
         // A dedup window counts offsets, which the lines of files do not have.
-        let dedup = self
-            .dedup
-            .as_ref()
-            .filter(|_| !Position::from_offset(offset).is_in_files());
-        let deduplicator = dedup.map(|(config, memory)| {
-            let kept = old.and_then(Cursor::into_deduplicator);
-            kept.unwrap_or_else(|| Deduplicator::new(config, memory.clone(), offset).into())
-        });
-        let cursor = Cursor::new(partition, offset, last, deduplicator);
-        self.cursors.insert(partition, cursor);
+        if Position::from_offset(offset).is_in_files() {
+            cursor.deduplicator = None;
+        } else if let Some((config, memory)) = &self.dedup {
+            let fresh = || Deduplicator::new(config, memory.clone(), offset).into();
+            cursor.deduplicator.get_or_insert_with(fresh);
+        }
+        cursor.start(partition, offset, last);
         self.recount();
     }
 
@@ -200,58 +204,64 @@ impl Batcher {
 
     pub fn halt(&mut self, partition: i32) {
         self.cursors.remove(&partition);
-        self.row_waits.remove(partition);
         self.recount();
     }
 
     /// Reads on from the same offset, once the reason for a stop has gone.
     pub fn resume(&mut self, partition: i32) {
         if let Some(cursor) = self.cursors.get_mut(&partition) {
-            cursor.resume();
+            cursor.stopped = None;
         }
     }
 
     pub fn stopped(&self) -> impl Iterator<Item = (i32, &Stopped)> {
         let cursors = self.cursors.iter();
-        cursors.filter_map(|(partition, cursor)| Some((*partition, cursor.stopped()?)))
+        cursors.filter_map(|(partition, cursor)| Some((*partition, cursor.stopped.as_ref()?)))
     }
 
     pub fn is_stopped(&self, partition: i32) -> bool {
-        (self.cursors.get(&partition)).is_some_and(|cursor| cursor.stopped().is_some())
+        (self.cursors.get(&partition)).is_some_and(|cursor| cursor.stopped.is_some())
     }
 
     /// The partitions that count as blocked by a missing row, each with the record's offset. They
     /// do even while the record is tried again.
     pub fn lasting_waits(&self, now: Moment) -> impl Iterator<Item = (i32, i64, &Rejection)> {
-        self.row_waits.lasting(now)
+        self.cursors.iter().filter_map(move |(partition, cursor)| {
+            let wait = cursor.row_wait.as_ref().filter(|it| it.is_lasting(now))?;
+            Some((*partition, wait.offset, &wait.rejection))
+        })
     }
 
     /// Whether a record that waits for a row is being tried again, or is about to be.
     pub fn is_retrying(&self) -> bool {
-        self.row_waits.is_retrying(|partition| {
-            let cursor = self.cursors.get(&partition);
-            cursor.is_some_and(|cursor| cursor.stopped().is_none())
+        self.cursors.values().any(|cursor| {
+            let wait = cursor.row_wait.as_ref();
+            wait.is_some_and(|wait| wait.may_have_row || cursor.stopped.is_none())
         })
     }
 
     /// Says where the reader must read each partition whose cursor has moved, or `None` to pause it.
     pub fn take_seeks(&mut self, may_read: bool, now: Moment) -> Vec<(i32, Option<i64>)> {
-        self.retry_row_waits(now);
-        let seek = |(partition, cursor): (&i32, &mut Cursor)| {
-            Some((*partition, cursor.take_seek(may_read, now)?))
-        };
-        self.cursors.iter_mut().filter_map(seek).collect()
+        let cursors = || self.cursors.values();
+        let is_idle = cursors().any(|it| it.row_wait.is_some()) && cursors().all(Cursor::is_idle);
+        let mut seeks = Vec::new();
+        for (&partition, cursor) in &mut self.cursors {
+            if cursor.retry_row_wait(is_idle, now) {
+                // The later records were judged without this one's rows.
+                (self.violations).retain(|&(own, at), _| own != partition || at < cursor.next());
+            }
+            seeks.extend(cursor.take_seek(may_read, now).map(|to| (partition, to)));
+        }
+        seeks
     }
 
     /// Whether records are arriving, and many more wait. `end_of` is as for [`due`](Self::due).
     pub fn has_backlog(&self, end_of: impl Fn(i32) -> Option<i64>, now: Moment) -> bool {
         let lag = |(partition, cursor): (i32, &Cursor)| {
             let end = end_of(partition)?.min(cursor.limit());
+            let lag = end.saturating_sub(cursor.next());
             // A position in a file lies far beyond every end.
-            Some(
-                end.saturating_sub(cursor.next())
-                    .clamp(0, BACKLOG_ROWS as i64) as usize,
-            )
+            Some(lag.clamp(0, BACKLOG_ROWS as i64) as usize)
         };
         now < self.last_record + BACKLOG_SILENCE
             && self.reading().filter_map(lag).sum::<usize>() >= BACKLOG_ROWS
@@ -272,25 +282,6 @@ impl Batcher {
         reading.map(|(partition, cursor)| (*partition, cursor))
     }
 
-    /// Reads each record that waits for a row again after a while, which repeats its lookup.
-    fn retry_row_waits(&mut self, now: Moment) {
-        let is_idle = !self.row_waits.is_empty() && self.cursors.values().all(Cursor::is_idle);
-        for (&partition, cursor) in &mut self.cursors {
-            if let Some(&Stopped {
-                stop: Stop::BadRecord(ref rejection),
-                offset,
-                ..
-            }) = cursor.stopped()
-                && rejection.awaits_row()
-                && (self.row_waits).should_retry((partition, offset), rejection, is_idle, now)
-            {
-                cursor.resume();
-                // The later records were judged without this one's rows.
-                (self.violations).retain(|&(own, at), _| own != partition || at < offset);
-            }
-        }
-    }
-
     // Taking records.
 
     /// Takes one partition's messages until the batcher is full or a record needs a table that is
@@ -307,7 +298,7 @@ impl Batcher {
             return self.accept_serially(partition, items, now);
         };
         let records = self.share_ordinary_records(workers, partition, items.clone());
-        let (overlap, max_bytes) = (self.processor.overlap(), self.fill.limits().bytes);
+        let (overlap, max_bytes) = (self.processor.overlap.as_ref(), self.fill.limits.bytes);
         let mut taken = 0;
         for (piece, chunk) in workers.encode(&plan, overlap, &records, max_bytes) {
             let count = if chunk.is_some_and(|chunk| self.append(partition, piece, chunk, now)) {
@@ -361,17 +352,18 @@ impl Batcher {
     #[inline]
     fn add(&mut self, cursor: &mut Cursor, record: &Record, now: Moment) {
         let context = RecordContext {
+            deduplicator: cursor.deduplicator.as_deref_mut(),
+            is_duplicate: false,
             is_skipped: self.policy.skips(record.partition, record.offset),
             violation: self.violations.get(&(record.partition, record.offset)),
-            ..RecordContext::default()
         };
-        let before = cursor.slice().size();
-        match cursor.add(&mut self.processor, record, context) {
+        let before = cursor.slice.size;
+        match cursor.slice.add(&mut self.processor, record, context) {
             Outcome::Rows(_) | Outcome::Duplicate => {}
             Outcome::Passed(kind) => *self.passed.entry(kind).or_default() += 1,
             other => self.handle_obstacle(other, cursor, record, now),
         }
-        self.fill.grow(before, cursor.slice().size());
+        self.fill.grow(before, cursor.slice.size);
         self.last_record = now;
     }
 
@@ -391,58 +383,67 @@ impl Batcher {
             Outcome::Truncate { table, condition } => {
                 (Stop::Truncate(condition), Some(waiter(table)))
             }
-            Outcome::NeedsAlter(alteration) => (
-                Stop::NoTable,
-                Some(Waiter::for_alteration(alteration, record)),
-            ),
+            Outcome::NeedsAlter(alteration) => {
+                let mut waiter = waiter(alteration.table.name.clone());
+                waiter.alteration = Some(alteration);
+                (Stop::NoTable, Some(waiter))
+            }
             Outcome::NeedsTable(table) => {
-                let evolver = self.processor.evolver_mut();
+                let evolver = self.processor.tables.evolver.as_ref();
                 let may_create = evolver.is_some_and(|evolver| evolver.may_create(&table));
-                if may_create || !self.table_waits.is_refused(&table) {
-                    return self.table_waits.add(table, record);
+                if may_create || !self.refused.contains(&table) {
+                    return self.await_table(table, record);
                 }
                 (Stop::NoTable, Some(waiter(table)))
             }
             Outcome::Rejected(rejected) => {
                 let Rejected { rejection, table } = *rejected;
                 let place = (record.partition, record.offset);
-                let pending = self.fill.size().good_records;
+                let pending = self.fill.size.good_records;
                 let Err(stop) = self.policy.allow(place, &rejection, pending) else {
                     let target = table.unwrap_or_else(|| self.route.name());
-                    return (cursor.slice_mut()).set_aside(record, rejection.to_string(), &target);
+                    return cursor
+                        .slice
+                        .set_aside(record, rejection.to_string(), &target);
                 };
                 (stop, table.map(waiter))
             }
         };
         // The committed offset is to stand exactly at the record, past any marker before it.
-        cursor.slice_mut().extend_to(record.offset);
+        cursor.slice.extend_to(record.offset);
         cursor.stop(stop, waiter, now);
+    }
+
+    fn await_table(&mut self, table: TableName, record: &Record) {
+        let waiter = |table: &TableName| Arc::new(Waiter::new(table.clone(), record));
+        self.awaited.entry(table).or_insert_with_key(waiter);
     }
 
     /// Finds the other new tables among the messages at hand, so that one inspection serves them all.
     #[cold]
     fn await_tables_ahead<'a>(&mut self, items: impl Iterator<Item = Item<'a>>, limit: i64) {
         for item in items {
-            if self.table_waits.is_full() {
+            if self.awaited.len() >= MAX_AWAITED {
                 return;
             }
             if let Item::Record(record) = item
                 && record.offset < limit
                 && !self.policy.skips(record.partition, record.offset)
                 && let Some(table) = self.processor.new_table_of(&record)
-                && !self.table_waits.is_refused(&table)
+                && !self.refused.contains(&table)
                 && self.route.admit(&table).is_ok()
             {
-                self.table_waits.add(table, &record);
+                self.await_table(table, &record);
             }
         }
     }
 
     /// The plan of all the partition's records, if other threads may encode them now.
     fn plan_for_workers(&self, partition: i32) -> Option<&Arc<Plan>> {
-        let (cursor, plan) = (self.cursors.get(&partition)?, self.processor.sole_plan()?);
+        let cursor = self.cursors.get(&partition)?;
+        let plan = self.processor.tables.sole_plan()?;
         let takes_records = cursor.is_fetching() && !self.awaits_tables() && !self.is_full();
-        (takes_records && self.dedup.is_none() && cursor.slice().can_append(plan)).then_some(plan)
+        (takes_records && self.dedup.is_none() && cursor.slice.can_append(plan)).then_some(plan)
     }
 
     /// The first messages, as far as they are records of which the batcher knows nothing special.
@@ -481,7 +482,7 @@ impl Batcher {
         };
         let [rows, bytes] =
             [Rows::len, Rows::bytes].map(|size| chunk.rows.as_ref().map_or(0, size));
-        let encoder = self.processor.tables_mut().encoder_of(&plan.table().name);
+        let encoder = self.processor.tables.encoder_of(&plan.table().name);
         let is_taken = self
             .fill
             .stays_open_with(rows, bytes + rows * size_of::<i64>())
@@ -489,11 +490,13 @@ impl Batcher {
         if !is_taken {
             return false;
         }
-        let (before, uncopied) = (cursor.slice().size(), UncopiedHeaders::default());
+        let (before, uncopied) = (cursor.slice.size, UncopiedHeaders::default());
         let records = piece.iter().map(|record| record.as_record(&uncopied));
-        (cursor.slice_mut()).append(&plan, chunk.rows, records.zip(chunk.counts));
+        cursor
+            .slice
+            .append(&plan, chunk.rows, records.zip(chunk.counts));
         cursor.note_opened(now);
-        self.fill.grow(before, cursor.slice().size());
+        self.fill.grow(before, cursor.slice.size);
         for (kind, count) in chunk.passed {
             *self.passed.entry(kind).or_default() += count;
         }
@@ -510,12 +513,12 @@ impl Batcher {
 
     /// The size of the open slices.
     pub fn bytes(&self) -> usize {
-        self.fill.size().bytes
+        self.fill.size.bytes
     }
 
     /// When the oldest record that is not sealed was read.
     pub fn opened(&self) -> Option<Moment> {
-        self.cursors.values().filter_map(Cursor::opened).min()
+        self.cursors.values().filter_map(|it| it.opened).min()
     }
 
     /// When the open slices should be sealed, if no more arrives. `end_of` is where a partition
@@ -525,12 +528,12 @@ impl Batcher {
         if self.is_full() || self.reading().next().is_none() {
             return Some(opened);
         }
-        let on_time = opened + self.fill.limits().wait;
+        let on_time = opened + self.fill.limits.wait;
         let is_behind = |(partition, cursor): (i32, &Cursor)| {
             Position::from_offset(cursor.next()).is_in_files()
                 || end_of(partition) > Some(cursor.next())
         };
-        if self.fill.size().rows < BACKLOG_ROWS && self.reading().any(is_behind) {
+        if self.fill.size.rows < BACKLOG_ROWS && self.reading().any(is_behind) {
             let silent = self.last_record + BACKLOG_SILENCE;
             return Some(silent.clamp(on_time, on_time + BACKLOG_TIMEOUT));
         }
@@ -540,19 +543,17 @@ impl Batcher {
     /// Seals the oldest slices, as many as `room` bytes of an intent can list.
     pub fn seal(&mut self, mut room: usize) -> Option<Sealed> {
         let opened = self.opened()?;
-        let reason = self
-            .fill
-            .reached()
-            .unwrap_or_else(|| match self.reading().next() {
-                Some(_) => SealReason::Wait,
-                None => SealReason::End,
-            });
+        let reason = match self.fill.reached() {
+            Some(reason) => reason,
+            None if self.reading().next().is_some() => SealReason::Wait,
+            None => SealReason::End,
+        };
         let mut open = Vec::from_iter(self.cursors.values_mut());
-        open.retain(|cursor| cursor.opened().is_some());
-        open.sort_by_key(|cursor| cursor.opened());
+        open.retain(|cursor| cursor.opened.is_some());
+        open.sort_by_key(|cursor| cursor.opened);
         let mut slices = Vec::new();
         for cursor in open {
-            match room.checked_sub(cursor.slice().size_in_intent()) {
+            match room.checked_sub(Metadata::size_of(&cursor.slice.range)) {
                 Some(left) => room = left,
                 None if slices.is_empty() => room = 0,
                 None => continue,
@@ -586,28 +587,27 @@ impl Batcher {
     /// limit grows back as batches are stored.
     pub fn narrow(&mut self, rows: usize) {
         self.fill.narrow(rows);
-        self.cursors.values_mut().for_each(Cursor::reread);
+        for cursor in self.cursors.values_mut() {
+            cursor.restart(cursor.slice.range.start);
+        }
         self.recount();
     }
 
     /// Tells the batcher that a batch of its records is stored.
     pub fn delivered(&mut self, ranges: &[Range], good_records: usize) {
         self.policy.count_stored(good_records);
-        self.row_waits.note_stored(ranges);
         self.fill.note_stored();
-        for range in ranges {
-            if let Some(cursor) = self.cursors.get_mut(&range.partition) {
-                cursor.note_stored(range.end);
-            }
+        let by_partition = BTreeMap::from_iter(ranges.iter().map(|it| (it.partition, it)));
+        for (partition, cursor) in &mut self.cursors {
+            cursor.note_stored(by_partition.get(partition).copied());
         }
-        self.violations.retain(|&(partition, offset), _| {
-            let passes = |range: &Range| range.partition == partition && offset < range.end;
-            !ranges.iter().any(passes)
+        self.violations.retain(|(partition, offset), _| {
+            (by_partition.get(partition)).is_none_or(|range| *offset >= range.end)
         });
     }
 
     fn recount(&mut self) {
-        let sizes = self.cursors.values().map(|cursor| cursor.slice().size());
+        let sizes = self.cursors.values().map(|cursor| cursor.slice.size);
         self.fill.recount(sizes);
     }
 
@@ -615,13 +615,13 @@ impl Batcher {
 
     /// The oldest record of each open slice.
     pub fn heads(&self) -> impl Iterator<Item = Head> {
-        let slices = self.cursors.values().map(Cursor::slice);
+        let slices = self.cursors.values().map(|cursor| &cursor.slice);
         let open = slices.filter(|slice| !slice.is_empty());
         open.map(|slice| slice.head())
     }
 
     pub fn take_unknown_fields(&mut self, table: &TableName) -> Option<UnknownFieldCounts> {
-        let encoder = self.processor.tables_mut().encoder_of(table)?;
+        let encoder = self.processor.tables.encoder_of(table)?;
         Some(encoder.take_unknown_fields())
     }
 

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Slice, Waiter};
+use super::Slice;
+use super::row_wait::RowWait;
 use crate::delivery::{Moment, Range};
 use crate::kafka::{BEGINNING, Item};
 use crate::process::dedup::Deduplicator;
-use crate::process::{Outcome, Processor, RecordContext, Rejection};
-use crate::record::Record;
+use crate::process::{Processor, Rejection};
+use crate::record::{OwnedRecord, Record};
+use crate::schema::Alteration;
 use crate::sql::TableName;
 
 const FETCH_RETRY_DELAY: Duration = Duration::from_secs(2);
@@ -45,12 +47,34 @@ pub struct Stopped {
     pub waiter: Option<Arc<Waiter>>,
 }
 
+/// A record that waits for its table to be inspected.
+#[derive(Debug)]
+pub struct Waiter {
+    pub table: TableName,
+    pub record: OwnedRecord,
+    /// What must be run on the table first.
+    pub alteration: Option<Arc<Alteration>>,
+}
+
+impl Waiter {
+    pub(super) fn new(table: TableName, record: &Record) -> Self {
+        Self {
+            table,
+            record: record.into(),
+            alteration: None,
+        }
+    }
+}
+
+#[derive(Default)]
 pub(super) struct Cursor {
     /// Its end is the next offset to read.
-    slice: Slice,
+    pub slice: Slice,
     /// When the slice stopped being empty.
-    opened: Option<Moment>,
-    stopped: Option<Stopped>,
+    pub opened: Option<Moment>,
+    pub stopped: Option<Stopped>,
+    pub row_wait: Option<RowWait>,
+    pub deduplicator: Option<Box<Deduplicator>>,
     /// Nothing from here on is read until the records before it are sealed.
     fence: Option<i64>,
     /// Nothing from here on is ever read.
@@ -58,7 +82,6 @@ pub(super) struct Cursor {
     fetch: Fetch,
     /// The partition had nothing to read, and is left out of the fetches until then.
     rests_until: Moment,
-    deduplicator: Option<Box<Deduplicator>>,
     /// Until this ends, what is read lies before the slice and only fills the dedup window.
     warm_up: Option<WarmUp>,
 }
@@ -71,63 +94,30 @@ enum WarmUp {
 }
 
 /// What the reader has been told about the partition.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Fetch {
     Off,
     On,
     /// It may be fetching, but not from the next offset.
+    #[default]
     NeedsSeek,
 }
 
 impl Cursor {
-    /// With a deduplicator, it first reads what that has not seen of the dedup window.
-    pub fn new(
-        partition: i32,
-        offset: i64,
-        last: Option<i64>,
-        mut deduplicator: Option<Box<Deduplicator>>,
-    ) -> Self {
-        let warm_up = deduplicator.as_mut().and_then(|deduplicator| {
+    /// Drops all that was read, to read from `offset` up to `last`. With a deduplicator, it first
+    /// reads what that has not seen of the dedup window.
+    pub fn start(&mut self, partition: i32, offset: i64, last: Option<i64>) {
+        (self.slice.range.partition, self.last, self.fence) = (partition, last, None);
+        self.restart(offset);
+        self.warm_up = self.deduplicator.as_mut().and_then(|deduplicator| {
             deduplicator.move_to(offset);
             (deduplicator.next() < offset).then_some(WarmUp::FromWindow)
         });
-        Self {
-            slice: Slice::new(partition, offset),
-            opened: None,
-            stopped: None,
-            fence: None,
-            last,
-            fetch: Fetch::NeedsSeek,
-            rests_until: Moment::ZERO,
-            deduplicator,
-            warm_up,
-        }
-    }
-
-    pub fn into_deduplicator(self) -> Option<Box<Deduplicator>> {
-        self.deduplicator
-    }
-
-    #[inline]
-    pub fn slice(&self) -> &Slice {
-        &self.slice
-    }
-
-    pub fn slice_mut(&mut self) -> &mut Slice {
-        &mut self.slice
-    }
-
-    pub fn opened(&self) -> Option<Moment> {
-        self.opened
-    }
-
-    pub fn stopped(&self) -> Option<&Stopped> {
-        self.stopped.as_ref()
     }
 
     #[inline]
     pub fn next(&self) -> i64 {
-        self.slice.range().end
+        self.slice.range.end
     }
 
     /// The first offset that may not be read now.
@@ -175,21 +165,6 @@ impl Cursor {
         None
     }
 
-    /// Like [`Slice::add`], with the partition's deduplicator.
-    #[inline]
-    pub fn add(
-        &mut self,
-        processor: &mut Processor,
-        record: &Record,
-        context: RecordContext,
-    ) -> Outcome {
-        let context = RecordContext {
-            deduplicator: self.deduplicator.as_deref_mut(),
-            ..context
-        };
-        self.slice.add(processor, record, context)
-    }
-
     /// Notes the time, if the slice has just stopped being empty.
     pub fn note_opened(&mut self, now: Moment) {
         if !self.slice.is_empty() {
@@ -207,17 +182,6 @@ impl Cursor {
         self.fetch = Fetch::NeedsSeek;
     }
 
-    pub fn resume(&mut self) {
-        self.stopped = None;
-    }
-
-    pub fn resume_if_waiting_for(&mut self, table: &TableName) {
-        self.stopped.take_if(|stopped| {
-            let waiter = stopped.waiter.as_ref();
-            waiter.is_some_and(|waiter| waiter.table == *table)
-        });
-    }
-
     pub fn set_last(&mut self, last: i64) {
         if self.last != Some(last) {
             (self.last, self.fetch) = (Some(last), Fetch::NeedsSeek);
@@ -230,25 +194,39 @@ impl Cursor {
         self.rests_until = if rests { now + MAX_REST } else { now };
     }
 
-    /// Drops the open slice, to read it again.
-    pub fn reread(&mut self) {
-        self.restart(self.slice.range().start);
-    }
-
     /// Reads a sealed range again, unless the cursor has been moved since. With `is_fenced`, the
     /// next slice ends no later than the range.
     pub fn take_back(&mut self, range: &Range, is_fenced: bool) {
-        if self.slice.range().start == range.end {
+        if self.slice.range.start == range.end {
             self.restart(range.start);
             self.fence = self.fence.or(is_fenced.then_some(range.end));
         }
     }
 
-    /// Frees the dedup verdicts of the offsets before `end`, which are stored.
-    pub fn note_stored(&mut self, end: i64) {
-        if let Some(deduplicator) = &mut self.deduplicator {
-            deduplicator.forget_before(end.min(self.slice.range().start));
+    /// Takes the news that a batch is stored, with this partition's range in it if it has one.
+    pub fn note_stored(&mut self, range: Option<&Range>) {
+        if let Some(range) = range {
+            self.row_wait.take_if(|wait| wait.offset < range.end);
+            if let Some(deduplicator) = &mut self.deduplicator {
+                deduplicator.forget_before(range.end.min(self.slice.range.start));
+            }
         }
+        if let Some(wait) = &mut self.row_wait {
+            wait.note_batch_stored();
+        }
+    }
+
+    /// Ends a stop at a record that waits for a row, if it is time to repeat the record's lookup.
+    pub fn retry_row_wait(&mut self, is_idle: bool, now: Moment) -> bool {
+        let offset = self.next();
+        let rejection = match self.stopped.as_ref().map(|stopped| &stopped.stop) {
+            Some(Stop::BadRecord(rejection)) if rejection.awaits_row() => rejection,
+            _ => return false,
+        };
+        self.row_wait.take_if(|wait| wait.offset != offset);
+        let fresh = || RowWait::new(offset, rejection.clone(), now);
+        let retries = (self.row_wait.get_or_insert_with(fresh)).should_retry(is_idle, now);
+        self.stopped.take_if(|_| retries).is_some()
     }
 
     /// Hands over what was read, and goes on after it.
@@ -256,7 +234,7 @@ impl Cursor {
         let next = self.next();
         self.opened = None;
         self.fence = self.fence.filter(|fence| *fence > next);
-        let fresh = Slice::new(self.slice.range().partition, next);
+        let fresh = Slice::new(self.slice.range.partition, next);
         std::mem::replace(&mut self.slice, fresh)
     }
 
@@ -279,13 +257,12 @@ impl Cursor {
         has_changed.then(|| reads.then_some(offset))
     }
 
-    fn restart(&mut self, offset: i64) {
-        *self = Self {
-            fence: self.fence.filter(|fence| *fence > offset),
-            deduplicator: self.deduplicator.take(),
-            warm_up: self.warm_up,
-            ..Self::new(self.slice.range().partition, offset, self.last, None)
-        };
+    /// Drops the open slice and any stop, and reads from `offset`.
+    pub fn restart(&mut self, offset: i64) {
+        self.slice = Slice::new(self.slice.range.partition, offset);
+        self.fence = self.fence.filter(|fence| *fence > offset);
+        (self.opened, self.stopped) = (None, None);
+        (self.fetch, self.rests_until) = (Fetch::NeedsSeek, Moment::ZERO);
     }
 
     /// Takes a message from before the next offset, only to fill the dedup window.

@@ -2,10 +2,10 @@
 
 use bytes::Bytes;
 
-use crate::columns::{push_string, push_varint};
+use crate::columns::{BlockWriter, ColumnHeader, push_string};
 use crate::delivery::BatchId;
 use crate::position::Position;
-use crate::record::{FileOrigin, Header, LineError, OwnedRecord, Record};
+use crate::record::{FileOrigin, Header, LineError, OwnedRecord};
 use crate::sql::TableName;
 
 pub const COLUMNS: &str = "topic, partition, offset, timestamp, key, value, headers, error, target, \
@@ -24,25 +24,14 @@ pub struct DeadLetter {
 }
 
 impl DeadLetter {
-    pub fn new(record: &Record, error: String, target: String) -> Self {
-        Self {
-            record: record.into(),
-            error,
-            target,
-        }
-    }
-
     /// Adds the header that a line of a file needs to give the same rows later, unless it never
     /// can.
     fn stored_headers(&self) -> Vec<Header> {
-        let own = self
-            .record
-            .file_origin
-            .filter(|it| it.line_error.is_none())
-            .map(|it| {
-                let value = serde_json::to_vec(&(it.rank, it.is_row, it.place));
-                (FILE_ORIGIN_HEADER.into(), value.ok())
-            });
+        let origin = self.record.file_origin.filter(|it| it.line_error.is_none());
+        let own = origin.map(|it| {
+            let value = serde_json::to_vec(&(it.rank, it.is_row, it.place));
+            (FILE_ORIGIN_HEADER.into(), value.ok())
+        });
         self.record.headers.iter().cloned().chain(own).collect()
     }
 
@@ -51,10 +40,8 @@ impl DeadLetter {
         if !Position::from_offset(self.record.offset).is_in_files() {
             return self;
         }
-        let own = self
-            .record
-            .headers
-            .pop_if(|(name, _)| name == FILE_ORIGIN_HEADER);
+        let headers = &mut self.record.headers;
+        let own = headers.pop_if(|(name, _)| name == FILE_ORIGIN_HEADER);
         let parts = own.and_then(|(_, value)| serde_json::from_slice(&value?).ok());
         let (rank, is_row, place) = parts.unwrap_or_default();
         self.record.file_origin = Some(FileOrigin {
@@ -81,83 +68,61 @@ pub fn dead_letter_block(
     [topic, group]: [&str; 2],
     batch: BatchId,
     time_ms: i64,
-) -> Bytes {
+) -> Vec<Bytes> {
     const TIME: &str = "DateTime64(3, 'UTC')";
-    let mut block = Block(Vec::new());
-    push_varint(&mut block.0, COLUMNS.split(',').count());
-    push_varint(&mut block.0, dead_letters.len());
-    let each = || dead_letters.iter();
+    const NULLABLE_TIME: &str = "Nullable(DateTime64(3, 'UTC'))";
+    const HEADERS: &str = "Array(Tuple(name String, value Nullable(String)))";
+    let (each, rows) = (|| dead_letters.iter(), dead_letters.len());
+    let records = || each().map(|it| &it.record);
+    let repeated = |text: &str| strings([text]).repeat(rows);
 
-    block
-        .column("topic", "String")
-        .strings(each().map(|_| topic));
-    block
-        .column("partition", "Int32")
-        .fixed(each().map(|it| it.record.partition.to_le_bytes()));
-    block
-        .column("offset", "Int64")
-        .fixed(each().map(|it| it.record.offset.to_le_bytes()));
-    (block.column("timestamp", &format!("Nullable({TIME})")))
-        .fixed(each().map(|it| [it.record.timestamp_ms.is_none().into()]))
-        .fixed(each().map(|it| it.record.timestamp_ms.unwrap_or(0).to_le_bytes()));
-    block
-        .column("key", "Nullable(String)")
-        .nullable_strings(each().map(|it| &it.record.key));
-    block
-        .column("value", "Nullable(String)")
-        .nullable_strings(each().map(|it| &it.record.value));
-    let headers = Vec::from_iter(each().map(DeadLetter::stored_headers));
-    let header_ends = headers.iter().scan(0_u64, |end, headers| {
-        *end += headers.len() as u64;
-        Some(end.to_le_bytes())
-    });
-    let headers = headers.iter().flatten();
-    (block.column(
-        "headers",
-        "Array(Tuple(name String, value Nullable(String)))",
-    ))
-    .fixed(header_ends)
-    .strings(headers.clone().map(|(name, _)| name))
-    .nullable_strings(headers.map(|(_, value)| value));
-    block
-        .column("error", "String")
-        .strings(each().map(|it| &it.error));
-    block
-        .column("target", "String")
-        .strings(each().map(|it| &it.target));
-    block
-        .column("consumer_group", "String")
-        .strings(each().map(|_| group));
-    block
-        .column("batch", "String")
-        .strings(each().map(|_| batch.to_string()));
-    block
-        .column("failed_at", TIME)
-        .fixed(each().map(|_| time_ms.to_le_bytes()));
-    block.0.into()
+    let partitions = records().flat_map(|it| it.partition.to_le_bytes());
+    let offsets = records().flat_map(|it| it.offset.to_le_bytes());
+    let has_no_time = records().map(|it| u8::from(it.timestamp_ms.is_none()));
+    let times = records().flat_map(|it| it.timestamp_ms.unwrap_or(0).to_le_bytes());
+    let keys = nullable_strings(records().map(|it| &it.key));
+    let values = nullable_strings(records().map(|it| &it.value));
+    let (mut headers, mut header_data) = (Vec::new(), Vec::new());
+    for dead_letter in dead_letters {
+        headers.extend(dead_letter.stored_headers());
+        header_data.extend((headers.len() as u64).to_le_bytes());
+    }
+    header_data.extend(strings(headers.iter().map(|(name, _)| name)));
+    header_data.extend(nullable_strings(headers.iter().map(|(_, value)| value)));
+
+    // These are the types and the data of `COLUMNS`, in its order.
+    let columns = [
+        ("String", repeated(topic)),
+        ("Int32", partitions.collect()),
+        ("Int64", offsets.collect()),
+        (NULLABLE_TIME, has_no_time.chain(times).collect()),
+        ("Nullable(String)", keys),
+        ("Nullable(String)", values),
+        (HEADERS, header_data),
+        ("String", strings(each().map(|it| &it.error))),
+        ("String", strings(each().map(|it| &it.target))),
+        ("String", repeated(group)),
+        ("String", repeated(&batch.to_string())),
+        (TIME, time_ms.to_le_bytes().repeat(rows)),
+    ];
+    let mut block = BlockWriter::new(columns.len(), rows);
+    for (name, (type_name, data)) in COLUMNS.split(", ").zip(columns) {
+        block.start_column(&ColumnHeader::new(name, type_name));
+        block.push_bytes(data);
+    }
+    block.finish()
 }
 
-struct Block(Vec<u8>);
-
-impl Block {
-    fn column(&mut self, name: &str, type_name: &str) -> &mut Self {
-        self.strings([name, type_name].into_iter())
+fn strings(values: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Vec<u8> {
+    let mut data = Vec::new();
+    for value in values {
+        push_string(&mut data, value.as_ref());
     }
+    data
+}
 
-    fn fixed<const N: usize>(&mut self, values: impl Iterator<Item = [u8; N]>) -> &mut Self {
-        self.0.extend(values.flatten());
-        self
-    }
-
-    fn strings(&mut self, values: impl Iterator<Item = impl AsRef<[u8]>>) -> &mut Self {
-        for value in values {
-            push_string(&mut self.0, value.as_ref());
-        }
-        self
-    }
-
-    fn nullable_strings<'a>(&mut self, values: impl Iterator<Item = &'a Option<Vec<u8>>> + Clone) {
-        self.fixed(values.clone().map(|value| [value.is_none().into()]));
-        self.strings(values.map(|value| value.as_deref().unwrap_or_default()));
-    }
+fn nullable_strings<'a>(values: impl Iterator<Item = &'a Option<Vec<u8>>> + Clone) -> Vec<u8> {
+    let null_flags = values.clone().map(|value| u8::from(value.is_none()));
+    let texts = strings(values.map(|value| value.as_deref().unwrap_or_default()));
+    null_flags.chain(texts).collect()
 }

@@ -13,12 +13,13 @@ pub struct Limits {
 }
 
 pub(super) struct Fill {
-    limits: Limits,
+    pub limits: Limits,
+    /// The size of all open slices together.
+    pub size: Size,
     /// This is below `limits.rows` while batches are halved in search of a bad row.
     max_rows: usize,
     /// The last half was stored. Two in a row mean that the bad row is elsewhere.
     half_was_good: bool,
-    size: Size,
 }
 
 impl Fill {
@@ -29,15 +30,6 @@ impl Fill {
             half_was_good: false,
             size: Size::default(),
         }
-    }
-
-    pub fn limits(&self) -> &Limits {
-        &self.limits
-    }
-
-    /// The size of all open slices together.
-    pub fn size(&self) -> Size {
-        self.size
     }
 
     /// Counts what one slice has gained.

@@ -9,16 +9,15 @@ mod cursor;
 mod dead_letters;
 mod fill;
 mod policy;
-mod row_waits;
+mod row_wait;
 mod sealed;
 mod slice;
-mod table_waits;
 #[cfg(test)]
 mod tests;
 mod workers;
 
 pub use batcher::Batcher;
-pub use cursor::{Stop, Stopped};
+pub use cursor::{Stop, Stopped, Waiter};
 pub use dead_letters::{
     COLUMNS as DEAD_LETTER_COLUMNS, DeadLetter, dead_letter_block, dead_letter_statement,
 };
@@ -26,5 +25,4 @@ pub use fill::Limits;
 pub use policy::{DeadLetterLimit, DeadLetterPolicy};
 pub use sealed::{SealReason, Sealed, Sealing, TableBlock, TableRows};
 pub use slice::{Head, Oldest, Share, Slice};
-pub use table_waits::Waiter;
 pub use workers::Workers;

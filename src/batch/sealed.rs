@@ -86,7 +86,7 @@ pub struct TableBlock {
 impl Sealed {
     /// The slices must have one plan for each table.
     pub fn new(mut slices: Vec<Slice>) -> Self {
-        slices.sort_by_key(|slice| slice.range().partition);
+        slices.sort_by_key(|slice| slice.range.partition);
         let mut sealed = Self::default();
         for slice in slices {
             slice.move_into(&mut sealed);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{DeadLetter, Sealed, TableRows};
-use crate::delivery::{Metadata, Range};
+use crate::delivery::Range;
 use crate::encode::{Plan, Rows};
 use crate::process::{Outcome, Processor, RecordContext};
 use crate::record::Record;
@@ -14,17 +14,16 @@ const MAX_DEAD_LETTER_LIST: usize = 1000;
 /// This estimates what a column's buffers take beyond their data.
 const COLUMN_BYTES: usize = 128;
 
+#[derive(Default)]
 pub struct Slice {
-    range: Range,
+    pub(super) range: Range,
+    pub(super) size: Size,
     /// These are sorted by the plans' addresses, which compare faster than their tables' names.
-    shares: Vec<(Arc<Plan>, Share)>,
+    pub(super) shares: Vec<(Arc<Plan>, Share)>,
     dead_letters: Vec<DeadLetter>,
-    records: usize,
     duplicates: usize,
-    /// The timestamp of its first record.
-    first_ms: Option<i64>,
-    rows: usize,
-    bytes: usize,
+    /// The timestamp of its first record, once it has one.
+    first_ms: Option<Option<i64>>,
     /// The bytes that an intent needs to list the dead letters' offsets.
     dead_letter_list: usize,
 }
@@ -86,22 +85,9 @@ impl Share {
 
 impl Slice {
     pub fn new(partition: i32, start: i64) -> Self {
-        Self {
-            range: Range {
-                partition,
-                start,
-                end: start,
-                dead_letters: Vec::new(),
-            },
-            shares: Vec::new(),
-            dead_letters: Vec::new(),
-            records: 0,
-            duplicates: 0,
-            first_ms: None,
-            rows: 0,
-            bytes: 0,
-            dead_letter_list: 0,
-        }
+        let mut slice = Self::default();
+        (slice.range.partition, slice.range.start, slice.range.end) = (partition, start, start);
+        slice
     }
 
     /// Processes the record. The slice goes past it if it gives rows, is passed or is a duplicate.
@@ -125,8 +111,8 @@ impl Slice {
             (Outcome::Rows(count), Some((index, before))) => {
                 let (plan, share) = &mut self.shares[index];
                 share.note(plan, record, *count);
-                self.bytes += share.bytes().saturating_sub(before);
-                self.rows += count;
+                self.size.bytes += share.bytes().saturating_sub(before);
+                self.size.rows += count;
             }
             (Outcome::Rows(_) | Outcome::Passed(_), _) => {}
             // A tombstone is not counted, because a key's second delete has one like the first's.
@@ -140,27 +126,31 @@ impl Slice {
     /// Goes past a record, and keeps nothing of it.
     #[inline]
     pub fn pass(&mut self, record: &Record) {
-        if self.records == 0 {
-            self.first_ms = record.timestamp_ms;
-        }
-        self.records += 1;
+        self.first_ms.get_or_insert(record.timestamp_ms);
+        self.size.good_records += 1;
         self.range.end = record.offset + 1;
     }
 
     /// Makes the record a dead letter.
     pub fn set_aside(&mut self, record: &Record, error: String, target: &TableName) {
-        let dead_letter = DeadLetter::new(record, error, target.to_string());
+        let dead_letter = DeadLetter {
+            record: record.into(),
+            error,
+            target: target.to_string(),
+        };
         let previous = self.range.dead_letters.last().unwrap_or(&self.range.start);
         let more_digits = (record.offset - previous).checked_ilog10().unwrap_or(0);
         self.dead_letter_list += 2 + more_digits as usize;
-        self.bytes += dead_letter.bytes();
+        self.size.is_crowded = self.dead_letter_list >= MAX_DEAD_LETTER_LIST;
+        self.size.bytes += dead_letter.bytes();
         self.dead_letters.push(dead_letter);
         self.range.dead_letters.push(record.offset);
         self.pass(record);
+        self.size.good_records -= 1;
     }
 
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.size.bytes
     }
 
     /// Whether rows of this plan would add no more than their own bytes and their offsets.
@@ -182,13 +172,13 @@ impl Slice {
         };
         let index = self.share_of(plan);
         let before = self.shares[index].1.bytes();
-        self.rows += rows.len();
+        self.size.rows += rows.len();
         self.shares[index].1.rows.append(rows, plan);
         for (record, count) in records {
             self.shares[index].1.note(plan, &record, count);
             self.pass(&record);
         }
-        self.bytes += self.shares[index].1.bytes() - before;
+        self.size.bytes += self.shares[index].1.bytes() - before;
     }
 
     /// Passes offsets that hold no record for weir: markers, aborted and compacted records.
@@ -196,33 +186,12 @@ impl Slice {
         self.range.end = self.range.end.max(end);
     }
 
-    #[inline]
-    pub(super) fn range(&self) -> &Range {
-        &self.range
-    }
-
-    pub(super) fn plans(&self) -> impl Iterator<Item = &Arc<Plan>> {
-        self.shares.iter().map(|(plan, _)| plan)
-    }
-
-    #[inline]
-    pub(super) fn size(&self) -> Size {
-        Size {
-            rows: self.rows,
-            bytes: self.bytes,
-            good_records: self.records - self.dead_letters.len(),
-            is_crowded: self.dead_letter_list >= MAX_DEAD_LETTER_LIST,
-        }
-    }
-
     pub(super) fn head(&self) -> Head {
+        let no_record = Oldest::NoneBefore(self.range.end);
         Head {
             partition: self.range.partition,
             offset: self.range.start,
-            oldest: match self.records {
-                0 => Oldest::NoneBefore(self.range.end),
-                _ => Oldest::Record(self.first_ms),
-            },
+            oldest: self.first_ms.map_or(no_record, Oldest::Record),
         }
     }
 
@@ -230,17 +199,13 @@ impl Slice {
         self.range.start == self.range.end
     }
 
-    pub(super) fn size_in_intent(&self) -> usize {
-        Metadata::size_of(&self.range)
-    }
-
     /// Moves everything to the end of a batch.
     pub(super) fn move_into(self, batch: &mut Sealed) {
         batch.heads.push(self.head());
         batch.ranges.push(self.range);
-        batch.records += self.records;
+        batch.records += self.size.good_records + self.dead_letters.len();
         batch.duplicates += self.duplicates;
-        batch.bytes += self.bytes;
+        batch.bytes += self.size.bytes;
         batch.dead_letters.extend(self.dead_letters);
         for (plan, share) in self.shares {
             let table = batch.tables.entry(plan.table().name.clone());
@@ -264,7 +229,7 @@ impl Slice {
             };
             // The first share's overhead is left out, or it would fill a tiny WEIR_BATCH_MAX_BYTES.
             if !self.shares.is_empty() {
-                self.bytes += size_of::<Share>() + plan.table().columns.len() * COLUMN_BYTES;
+                self.size.bytes += size_of::<Share>() + plan.table().columns.len() * COLUMN_BYTES;
             }
             self.shares.insert(index, (plan.clone(), share));
             index

@@ -144,13 +144,13 @@ impl Workers {
         let pieces = Vec::from_iter(records.chunks(records.len().div_ceil(threads)));
         let has_plan = |own: &Arc<Plan>| Arc::ptr_eq(own, plan);
         let fresh = || Processor::for_table(Encoder::with_lookups(plan.clone()));
-        (self.processors).retain(|processor| processor.sole_plan().is_some_and(has_plan));
+        (self.processors).retain(|processor| processor.tables.sole_plan().is_some_and(has_plan));
         self.processors.resize_with(self.count, fresh);
 
         let work = |processor: &mut Processor, piece: &[SharedRecord]| {
             let uncopied = UncopiedHeaders::default();
             let records = piece.iter().map(|record| record.as_record(&uncopied));
-            processor.set_overlap(overlap.cloned());
+            processor.overlap = overlap.cloned();
             let chunk = encode_chunk(processor, plan, records, max_bytes / pieces.len());
             (chunk, uncopied.0.get())
         };
@@ -204,7 +204,7 @@ fn encode_chunk<'a>(
         }
     };
     let counts: Option<_> = records.map(encode).collect();
-    let encoder = processor.tables_mut().encoder_of(&plan.table().name)?;
+    let encoder = processor.tables.encoder_of(&plan.table().name)?;
     // The log is taken from a failed chunk too, or it would count towards the next.
     let unknown_fields = encoder.take_unknown_log();
     Some(Chunk {

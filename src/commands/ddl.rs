@@ -43,7 +43,7 @@ pub fn ddl(config: &Config) -> Result<Exit> {
             _ => SEARCHED_OFFSETS,
         };
         let mut processor = Processor::new(route, &config.encode_options);
-        processor.tables_mut().enforce_cap();
+        processor.tables.is_capped = true;
         let mut sampling = Sampling {
             processor,
             settings: config.schema_settings(topic),

@@ -54,7 +54,7 @@ impl TryFrom<String> for Digest {
 }
 
 /// The offsets `[start, end)` of one partition.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "PackedRange", try_from = "PackedRange")]
 pub struct Range {
     pub partition: i32,

@@ -59,14 +59,18 @@ pub fn too_many_bad_records(offset: i64, last: &Rejection, bad: usize, records: 
 
 /// Adds the field and the column that a record was rejected for.
 pub fn with_field(rejection: &Rejection, blocked: Blocked) -> Blocked {
-    let Rejection::Misfit(bad) = rejection else {
-        return blocked;
-    };
-    let details = FieldDetails {
-        field: bad.field.clone(),
-        value: bad.value.clone(),
-        column: bad.column.clone(),
-        column_type: bad.column_type.clone(),
+    let details = match rejection {
+        Rejection::Misfit(bad) => FieldDetails {
+            field: bad.field.clone(),
+            value: bad.value.clone(),
+            column: bad.column.clone(),
+            column_type: bad.column_type.clone(),
+        },
+        Rejection::UnappliedTruncate(excerpt) => FieldDetails {
+            value: Some(excerpt.clone()),
+            ..FieldDetails::default()
+        },
+        _ => return blocked,
     };
     Blocked { details, ..blocked }
 }

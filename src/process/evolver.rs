@@ -1,27 +1,26 @@
-//! Asks `schema` whether a record needs its table created or altered.
+//! Knows which tables weir may create or alter, and asks `schema` whether a record needs that.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-
-use crate::encode::{BadRecord, Encoded, Encoder, Rows, Truncate, UnknownFields};
+use crate::encode::{BadRecord, Truncate, UnknownFields};
 use crate::format::{Decoded, ValueScratch};
-use crate::schema::{CreateTable, Mismatch, Settings, Watcher};
+use crate::schema::{CreateTable, Settings};
 use crate::sql::TableName;
 
 pub struct Evolver {
-    settings: Arc<Settings>,
+    pub(super) settings: Arc<Settings>,
+    /// Records are checked for new fields and wider types before they are encoded.
+    pub(super) watches_fields: bool,
+    /// The watchers of all tables share this.
+    pub(super) scratch: ValueScratch,
     creates_tables: bool,
-    watches_fields: bool,
-    watchers: FxHashMap<TableName, Watcher>,
-    scratch: ValueScratch,
     /// The tables that the last inspection did not find, and that a record may create.
     missing: BTreeSet<TableName>,
     /// The missing tables for which a record was passed, because it had no rows to delete.
     passed_for: BTreeSet<TableName>,
     /// With more partitions, another may hold unread rows that precede a truncate.
-    has_one_partition: bool,
+    pub has_one_partition: bool,
 }
 
 impl Evolver {
@@ -30,7 +29,6 @@ impl Evolver {
             watches_fields: settings.options.unknown_fields == UnknownFields::Add,
             settings: Arc::new(settings),
             creates_tables,
-            watchers: FxHashMap::default(),
             scratch: ValueScratch::default(),
             missing: BTreeSet::new(),
             passed_for: BTreeSet::new(),
@@ -47,10 +45,6 @@ impl Evolver {
             has_one_partition: true,
             ..Self::new(settings, true)
         }
-    }
-
-    pub fn set_has_one_partition(&mut self, has_one_partition: bool) {
-        self.has_one_partition = has_one_partition;
     }
 
     pub fn may_create(&self, table: &TableName) -> bool {
@@ -73,32 +67,6 @@ impl Evolver {
         std::mem::take(&mut self.missing)
     }
 
-    #[inline]
-    pub(super) fn watches_fields(&self) -> bool {
-        self.watches_fields
-    }
-
-    /// Like [`Encoder::encode`], unless the table must change first.
-    #[inline(never)]
-    pub(super) fn encode(
-        &mut self,
-        encoder: &mut Encoder,
-        decoded: &Decoded,
-        rows: &mut Rows,
-    ) -> Result<Encoded, Mismatch> {
-        let table = encoder.plan().table();
-        let known = self.watchers.get_mut(&table.name);
-        let watcher = match known.filter(|watcher| Arc::ptr_eq(watcher.table(), table)) {
-            Some(watcher) => watcher,
-            None => {
-                let watcher = Watcher::new(table.clone(), self.settings.clone());
-                let entry = self.watchers.entry(table.name.clone());
-                entry.insert_entry(watcher).into_mut()
-            }
-        };
-        watcher.encode(encoder, decoded, rows, &mut self.scratch)
-    }
-
     /// Whether a record whose table has no plan needs one. It does not if the table is missing
     /// and the record would only delete from it.
     pub(super) fn needs_table(
@@ -119,9 +87,5 @@ impl Evolver {
             self.passed_for.insert(table.clone());
         }
         Ok(is_needed)
-    }
-
-    pub(super) fn retain(&mut self, has_plan: impl Fn(&TableName) -> bool) {
-        self.watchers.retain(|table, _| has_plan(table));
     }
 }

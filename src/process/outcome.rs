@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::route::BadRoute;
-use crate::encode::{BadRecord, TRUNCATED};
+use crate::encode::{BadRecord, TRUNCATED, excerpt};
 use crate::format::Passed;
+use crate::record::Record;
 use crate::schema::Alteration;
 use crate::sql::TableName;
 
@@ -54,8 +55,9 @@ pub enum Rejection {
     },
     /// The record fits, but the operator has named it.
     Skipped,
-    /// The record is a truncate that fits, but it is skipped or its reader can only insert.
-    UnappliedTruncate,
+    /// The record is a truncate that fits, but it is skipped or its reader can only insert. It holds
+    /// an excerpt of the record.
+    UnappliedTruncate(String),
 }
 
 impl Outcome {
@@ -65,16 +67,20 @@ impl Outcome {
     }
 
     /// Why a reader that can only insert, and has the record's plan, cannot take the record.
-    pub fn into_rejection(self) -> Option<Rejection> {
+    pub fn into_rejection(self, record: &Record) -> Option<Rejection> {
         match self {
             Self::Rejected(rejected) => Some(rejected.rejection),
-            Self::Truncate { .. } => Some(Rejection::UnappliedTruncate),
+            Self::Truncate { .. } => Some(Rejection::unapplied_truncate(record)),
             _ => None,
         }
     }
 }
 
 impl Rejection {
+    pub fn unapplied_truncate(record: &Record) -> Self {
+        Self::UnappliedTruncate(excerpt(record.value.unwrap_or_default()))
+    }
+
     /// A short imperative clause, or nothing if only setting the record aside can help.
     pub fn hint(&self) -> String {
         match self {
@@ -82,7 +88,7 @@ impl Rejection {
             Self::Unroutable(bad) => bad.hint(),
             Self::Constraint { .. } | Self::Uncheckable(_) => "Change the constraint".into(),
             Self::NoIdentity { .. } => "Set WEIR_DEDUP_BY to something that every event has".into(),
-            Self::Skipped | Self::UnappliedTruncate => String::new(),
+            Self::Skipped | Self::UnappliedTruncate(_) => String::new(),
         }
     }
 
@@ -110,7 +116,7 @@ impl Rejection {
             Self::Misfit(bad) => bad.is_truncate(),
             Self::Unroutable(bad) => bad.is_truncate(),
             Self::NoIdentity { is_truncate, .. } => *is_truncate,
-            Self::UnappliedTruncate => true,
+            Self::UnappliedTruncate(_) => true,
             _ => false,
         }
     }
@@ -130,7 +136,7 @@ impl fmt::Display for Rejection {
                 "it has no identity by WEIR_DEDUP_BY={by}, so a copy of it would not be noticed"
             ),
             Self::Skipped => f.write_str("WEIR_SKIP names it"),
-            Self::UnappliedTruncate => f.write_str(TRUNCATED),
+            Self::UnappliedTruncate(_) => f.write_str(TRUNCATED),
         }
     }
 }

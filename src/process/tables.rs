@@ -1,12 +1,15 @@
-//! The tables of one topic: an encoder for each, and the router that chooses among them.
+//! The tables of one topic: routes a decoded record to one, checks its schema and encodes it.
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::dedup::DedupVerdict;
 use super::route::{BadRoute, Destination, Route, Router};
-use crate::encode::{Encoder, Plan};
+use super::{Evolver, Outcome, RecordContext, Rejected, Rejection};
+use crate::encode::{Encoded, Encoder, Plan, Rows};
 use crate::format::Decoded;
+use crate::schema::{Mismatch, Watcher};
 use crate::sql::TableName;
 
 /// Where records choose among many tables, each names this many unknown fields in the log.
@@ -17,15 +20,19 @@ const COLUMN_BYTES: usize = 1 << 10;
 
 #[derive(Default)]
 pub struct Tables {
+    /// There is an evolver only if weir may create or alter tables.
+    pub evolver: Option<Evolver>,
+    /// New tables count against `WEIR_MAX_TABLES`. A reader of records that were accepted before
+    /// must not set this.
+    pub is_capped: bool,
     /// `None` if the records are routed already.
     router: Option<Router>,
     /// Every record goes to one table, so the router need not read it.
     is_direct: bool,
     /// Records choose their tables, so there may be many.
     is_open_ended: bool,
-    /// New tables count against `WEIR_MAX_TABLES`.
-    is_capped: bool,
-    encoders: Vec<Encoder>,
+    /// Each table's encoder, and its watcher once a record has needed one.
+    encoders: Vec<(Encoder, Option<Watcher>)>,
     index: FxHashMap<TableName, usize>,
     /// The encoder that holds the scratch space, which all of them share.
     last: usize,
@@ -43,60 +50,53 @@ impl Tables {
     }
 
     pub(super) fn sole(encoder: Encoder) -> Self {
-        let mut tables = Self {
+        Self {
             is_direct: true,
+            index: FxHashMap::from_iter([(table_of(&encoder), 0)]),
+            encoders: vec![(encoder, None)],
             ..Self::default()
-        };
-        tables.push(encoder);
-        tables
-    }
-
-    /// Rejects the records that name more tables than `WEIR_MAX_TABLES`. A reader of records that
-    /// were accepted before must not do that.
-    pub fn enforce_cap(&mut self) {
-        self.is_capped = true;
+        }
     }
 
     pub fn plan(&self, table: &TableName) -> Option<&Arc<Plan>> {
-        Some(self.encoders[*self.index.get(table)?].plan())
+        Some(self.encoders[*self.index.get(table)?].0.plan())
+    }
+
+    /// The plan of every record, if each can be processed without regard to those before it.
+    pub fn sole_plan(&self) -> Option<&Arc<Plan>> {
+        let watches_fields = self.evolver.as_ref().is_some_and(|it| it.watches_fields);
+        let (encoder, _) = self.encoders.first()?;
+        (self.is_direct && !watches_fields).then(|| encoder.plan())
     }
 
     pub fn encoder_of(&mut self, table: &TableName) -> Option<&mut Encoder> {
-        Some(&mut self.encoders[*self.index.get(table)?])
+        Some(&mut self.encoders[*self.index.get(table)?].0)
     }
 
     /// The table must have no plan yet.
     pub fn add(&mut self, plan: Arc<Plan>) {
-        self.push(Encoder::with_lookups(plan));
+        self.bytes += bytes_of(&plan);
+        let mut encoder = Encoder::with_lookups(plan);
+        if self.is_open_ended {
+            encoder.limit_unknown_names(MAX_UNKNOWN_NAMES);
+        }
+        self.index.insert(table_of(&encoder), self.encoders.len());
+        self.encoders.push((encoder, None));
+    }
+
+    /// Frees the plans that `keeps` refuses, with all that was kept for them.
+    pub fn retain(&mut self, keeps: impl Fn(&Arc<Plan>) -> bool) {
+        let last = self.encoders.get(self.last).map(|(it, _)| table_of(it));
+        self.encoders.retain(|(encoder, _)| keeps(encoder.plan()));
+        let encoders = || self.encoders.iter().map(|(encoder, _)| encoder);
+        self.index = encoders().map(table_of).zip(0..).collect();
+        self.bytes = encoders().map(|encoder| bytes_of(encoder.plan())).sum();
+        self.last = *last.and_then(|table| self.index.get(&table)).unwrap_or(&0);
     }
 
     /// The memory of the plans, if records choose how many there are.
     pub fn bytes(&self) -> usize {
         if self.is_open_ended { self.bytes } else { 0 }
-    }
-
-    /// Counts a table that has no plan against the cap, if there is one.
-    pub(super) fn admit(&self, table: &TableName) -> Result<(), BadRoute> {
-        match &self.router {
-            Some(router) if self.is_capped => router.route().admit(table),
-            _ => Ok(()),
-        }
-    }
-
-    pub(super) fn retain(&mut self, keeps: impl Fn(&Arc<Plan>) -> bool) {
-        let last = self.encoders.get(self.last).map(|it| it.plan().clone());
-        self.encoders.retain(|encoder| keeps(encoder.plan()));
-        let plans = || self.encoders.iter().map(Encoder::plan);
-        let names = plans().map(|plan| plan.table().name.clone());
-        self.index = names.zip(0..).collect();
-        self.bytes = plans().map(|plan| bytes_of(plan)).sum();
-        let last = last.and_then(|plan| self.index.get(&plan.table().name));
-        self.last = last.copied().unwrap_or(0);
-    }
-
-    pub(super) fn sole_plan(&self) -> Option<&Arc<Plan>> {
-        let encoder = self.encoders.first().filter(|_| self.is_direct);
-        encoder.map(Encoder::plan)
     }
 
     /// Finds the index of the record's encoder.
@@ -116,42 +116,135 @@ impl Tables {
         decoded: &Decoded,
         find: impl FnOnce(&TableName) -> Option<T>,
     ) -> Result<Destination<T>, BadRoute> {
-        let destination = match &mut self.router {
-            Some(router) => router.destination(decoded, find)?,
-            None => {
-                let table = &self.encoders[0].plan().table().name;
-                find(table).map_or_else(|| Destination::New(table.clone()), Destination::Known)
-            }
-        };
+        let router = self.router.as_mut().expect("records that need routing");
+        let destination = router.destination(decoded, find)?;
         if let Destination::New(table) = &destination {
             self.admit(table)?;
         }
         Ok(destination)
     }
 
-    /// Gives the encoder at an index from `find`, with the shared scratch space.
+    /// Takes a record that is neither a duplicate nor backfilled through the remaining steps.
     #[inline]
-    pub(super) fn encoder(&mut self, index: usize) -> &mut Encoder {
+    pub(super) fn encode<'r>(
+        &mut self,
+        decoded: &Decoded,
+        verdict: DedupVerdict,
+        context: RecordContext,
+        rows_for: impl FnOnce(&Arc<Plan>) -> &'r mut Rows,
+    ) -> Outcome {
+        let index = match self.find(decoded) {
+            Ok(Destination::Known(index)) => index,
+            _ if context.is_skipped => return Outcome::Rejected(self.explain(decoded).into()),
+            Ok(Destination::New(table)) => return self.without_plan(decoded, table),
+            Ok(Destination::Passed(kind)) => return Outcome::Passed(kind),
+            Err(bad) => return Outcome::rejected(Rejection::Unroutable(bad), None),
+        };
+        self.move_scratch_to(index);
+        let (encoder, watcher) = &mut self.encoders[index];
+        let rows = rows_for(encoder.plan());
+        let rejection = if let Some(violation) = context.violation {
+            violation.clone()
+        } else if context.is_skipped {
+            dry_run(encoder, decoded).unwrap_or(Rejection::Skipped)
+        } else if verdict == DedupVerdict::NoIdentity
+            && let Some(deduplicator) = context.deduplicator
+        {
+            // A record that is also wrong in another way is best explained by that.
+            match dry_run(encoder, decoded) {
+                Some(rejection) if !rejection.is_truncate() => rejection,
+                truncate => Rejection::NoIdentity {
+                    by: deduplicator.config().by.to_string().into(),
+                    is_truncate: truncate.is_some(),
+                },
+            }
+        } else {
+            let encoded = match self.evolver.as_mut().filter(|it| it.watches_fields) {
+                Some(evolver) => {
+                    let fresh = || Watcher::new(encoder.plan().table(), &evolver.settings);
+                    let watcher = watcher.get_or_insert_with(fresh);
+                    watcher.encode(encoder, decoded, rows, &mut evolver.scratch)
+                }
+                None => encoder.encode(decoded, rows).map_err(Mismatch::Bad),
+            };
+            match encoded {
+                Ok(Encoded::Rows(count)) => return Outcome::Rows(count),
+                Ok(Encoded::Passed(kind)) => return Outcome::Passed(kind),
+                Ok(Encoded::Truncate(condition)) => {
+                    let table = table_of(encoder);
+                    return Outcome::Truncate { table, condition };
+                }
+                Err(Mismatch::Alter(alteration)) => return Outcome::NeedsAlter(alteration),
+                Err(Mismatch::Bad(bad)) => Rejection::Misfit(bad),
+            }
+        };
+        Outcome::rejected(rejection, Some(table_of(encoder)))
+    }
+
+    #[cold]
+    pub(super) fn explain(&mut self, decoded: &Decoded) -> Rejected {
+        let (rejection, table) = match self.find(decoded) {
+            Ok(Destination::Known(index)) => {
+                self.move_scratch_to(index);
+                let (encoder, _) = &mut self.encoders[index];
+                (dry_run(encoder, decoded), Some(table_of(encoder)))
+            }
+            Ok(Destination::New(table)) => (None, Some(table)),
+            Ok(Destination::Passed(_)) => (None, None),
+            Err(bad) => (Some(Rejection::Unroutable(bad)), None),
+        };
+        let rejection = rejection.unwrap_or(Rejection::Skipped);
+        Rejected { rejection, table }
+    }
+
+    #[cold]
+    fn without_plan(&mut self, decoded: &Decoded, table: TableName) -> Outcome {
+        if let Err(bad) = self.admit(&table) {
+            return Outcome::rejected(Rejection::Unroutable(bad), None);
+        }
+        let evolver = self.evolver.as_mut();
+        match evolver.map_or(Ok(true), |evolver| evolver.needs_table(&table, decoded)) {
+            Ok(true) => Outcome::NeedsTable(table),
+            Ok(false) => Outcome::Rows(0),
+            Err(bad) => Outcome::rejected(Rejection::Misfit(bad), Some(table)),
+        }
+    }
+
+    /// Counts a table that has no plan against the cap, if there is one.
+    fn admit(&self, table: &TableName) -> Result<(), BadRoute> {
+        match &self.router {
+            Some(router) if self.is_capped => router.route.admit(table),
+            _ => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn move_scratch_to(&mut self, index: usize) {
         if index != self.last {
-            if let Ok([encoder, last]) = self.encoders.get_disjoint_mut([index, self.last]) {
-                encoder.take_space_of(last);
+            if let Ok([own, last]) = self.encoders.get_disjoint_mut([index, self.last]) {
+                own.0.take_space_of(&mut last.0);
             }
             self.last = index;
         }
-        &mut self.encoders[index]
-    }
-
-    fn push(&mut self, mut encoder: Encoder) {
-        let plan = encoder.plan();
-        (self.index).insert(plan.table().name.clone(), self.encoders.len());
-        self.bytes += bytes_of(plan);
-        if self.is_open_ended {
-            encoder.limit_unknown_names(MAX_UNKNOWN_NAMES);
-        }
-        self.encoders.push(encoder);
     }
 }
 
 fn bytes_of(plan: &Plan) -> usize {
     TABLE_BYTES + plan.table().columns.len() * COLUMN_BYTES
+}
+
+#[cold]
+fn table_of(encoder: &Encoder) -> TableName {
+    encoder.plan().table().name.clone()
+}
+
+/// Says why the record cannot be inserted, if it cannot. Its rows are thrown away.
+#[cold]
+fn dry_run(encoder: &mut Encoder, decoded: &Decoded) -> Option<Rejection> {
+    let mut rows = Rows::new(encoder.plan());
+    match encoder.encode(decoded, &mut rows) {
+        Ok(Encoded::Rows(_) | Encoded::Passed(_)) => None,
+        Ok(Encoded::Truncate(_)) => Some(Rejection::unapplied_truncate(decoded.record())),
+        Err(bad) => Some(Rejection::Misfit(bad)),
+    }
 }

@@ -41,10 +41,10 @@ impl Steps {
         let mut processor = Processor::new(routing.route_of("shop.a"), &settings.options);
         let mut evolver = Evolver::new(settings.clone(), true);
         evolver.set_missing(&TableName::new("d", "things"), true);
-        processor.set_evolver(Some(evolver));
+        processor.tables.evolver = Some(evolver);
         // The files have what is older than 100 s after 1970.
         let field = time_field.parse().unwrap();
-        processor.set_overlap(Some(Overlap::new(field, 100_000_000, &[1000], false)));
+        processor.overlap = Some(Overlap::new(field, 100_000_000, &[1000], false));
         let dedup = DedupConfig::new(dedup_by.parse().unwrap(), 100);
         Self {
             processor,
@@ -85,7 +85,7 @@ impl Steps {
             create.unwrap().unwrap().table.into(),
             &self.settings.options,
         );
-        self.processor.tables_mut().add(Arc::new(plan.unwrap()));
+        self.processor.tables.add(Arc::new(plan.unwrap()));
     }
 }
 
@@ -143,7 +143,7 @@ fn a_wrapped_json_record_is_unwrapped_once_and_a_plain_one_only_streamed() {
     assert!(matches!(steps.process(&wrapped(1), 1), Outcome::Rows(1)));
     assert!(matches!(steps.process(&wrapped(1), 1), Outcome::Duplicate));
 
-    steps.processor.set_overlap(None);
+    steps.processor.overlap = None;
     let plain = message(Value::Null, row(2));
     assert!(matches!(steps.process(&plain, 0), Outcome::Rows(1)));
 }

@@ -40,35 +40,25 @@ struct KnownSchema {
 }
 
 impl Watcher {
-    pub fn new(table: Arc<Table>, settings: Arc<Settings>) -> Self {
+    #[cold]
+    pub fn new(table: &Arc<Table>, settings: &Arc<Settings>) -> Self {
+        let options = &settings.options;
         // A stated encoding says how the column is meant to read its values.
-        let stated = |name| {
-            settings
-                .options
-                .changelog
-                .encoding_of(&table.name, name)
-                .is_some()
-        };
-        let types = table
-            .columns
-            .iter()
-            .map(|it| type_of(it).filter(|_| !stated(&it.name)));
+        let is_stated = |name| options.changelog.encoding_of(&table.name, name).is_some();
+        let types = (table.columns.iter()).map(|it| type_of(it).filter(|_| !is_stated(&it.name)));
         Self {
-            finder: ColumnFinder::new(&table, settings.options.format != Format::Json),
+            table: table.clone(),
+            settings: settings.clone(),
+            finder: ColumnFinder::new(table, options.format != Format::Json),
+            reader: FieldReader::new(&table.name, options),
             types: types.collect(),
-            reader: FieldReader::new(&table.name, &settings.options),
-            table,
-            settings,
             schemas: Vec::new(),
         }
     }
 
-    pub fn table(&self) -> &Arc<Table> {
-        &self.table
-    }
-
     /// Like [`Encoder::encode`], unless the table must change first. All the watchers of a thread
     /// can share one `scratch`.
+    #[inline(never)]
     pub fn encode(
         &mut self,
         encoder: &mut Encoder,

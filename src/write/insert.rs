@@ -83,7 +83,7 @@ impl PreparedInsert {
             table: found.table,
             state: found.state,
             has_views: found.has_views,
-            block: vec![block],
+            block,
             fingerprint: sealed.dead_letter_fingerprint(),
             tallies: Vec::new(),
             crash_check: None,

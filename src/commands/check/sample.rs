@@ -92,7 +92,7 @@ pub fn read(
         ..Records::default()
     };
     let mut processor = Processor::new(route.clone(), &config.encode_options);
-    processor.tables_mut().enforce_cap();
+    processor.tables.is_capped = true;
     let mut bytes = 0;
     let mut reader = Reader::new(&config.kafka, config.memory.reader / 4)?;
     reader.read_ranges(&ranges, |record| {
@@ -192,7 +192,9 @@ impl Records {
                 Outcome::Truncate { .. } if !config.bad_records.skip.contains(&id) => {
                     sample.truncates.push(id);
                 }
-                other => (sample.rejections).extend(other.into_rejection().map(|why| (id, why))),
+                other => {
+                    (sample.rejections).extend(other.into_rejection(record).map(|why| (id, why)))
+                }
             }
         }
         let mut rows = Sealed::new(slices.into_values().collect()).take_rows(plan);

@@ -115,7 +115,7 @@ struct Rehearsal {
 impl Rehearsal {
     fn new(plan: Arc<Plan>, settings: Settings) -> Self {
         let mut processor = Processor::for_table(Encoder::with_lookups(plan.clone()));
-        processor.set_evolver(Some(Evolver::new(settings.clone(), false)));
+        processor.tables.evolver = Some(Evolver::new(settings.clone(), false));
         Self {
             plan,
             processor,
@@ -130,12 +130,12 @@ impl Rehearsal {
             let mut rows = Rows::new(&self.plan);
             let outcome = (self.processor).process(record, RecordContext::default(), |_| &mut rows);
             let Outcome::NeedsAlter(alteration) = outcome else {
-                return outcome.into_rejection();
+                return outcome.into_rejection(record);
             };
             let table = Arc::new(alteration.outcome());
             self.plan = Plan::new(table, &self.settings.options).ok()?.into();
-            self.processor.retain_plans(|_| false);
-            self.processor.tables_mut().add(self.plan.clone());
+            self.processor.tables.retain(|_| false);
+            self.processor.tables.add(self.plan.clone());
             self.statements.push(alteration.statement());
         }
     }

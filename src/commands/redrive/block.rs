@@ -98,7 +98,7 @@ fn sort_out(
         last = Some(letter.position());
         let record = letter.content.record.as_record(topic);
         let outcome = processor.process(&record, RecordContext::default(), |_| &mut rows);
-        match outcome.into_rejection() {
+        match outcome.into_rejection(&record) {
             None => fitting.push(letter),
             Some(rejection) => refused.push((letter.position(), rejection)),
         }
@@ -126,7 +126,7 @@ pub fn seal(plan: &Arc<Plan>, topic: &str, letters: &[StoredDeadLetter]) -> Resu
         }
         let record = letter.content.record.as_record(topic);
         let outcome = slice.add(&mut processor, &record, RecordContext::default());
-        if let Some(rejection) = outcome.into_rejection() {
+        if let Some(rejection) = outcome.into_rejection(&record) {
             return Err(Misfit {
                 position,
                 rejection,

@@ -76,7 +76,7 @@ impl AuditedTables {
                     targets.indexes.insert(name, scopes.len().try_into()?);
                     targets.tables.push(plan.table().clone());
                     targets.scratch.push(Rows::new(&plan));
-                    targets.processor.tables_mut().add(plan);
+                    targets.processor.tables.add(plan);
                     scopes.push(scope);
                 }
                 Err(error) if is_sole => return Err(error),

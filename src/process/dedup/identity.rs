@@ -30,132 +30,126 @@ pub enum Identity {
     Missing,
 }
 
-/// Finds identities. Between records it keeps only a buffer.
+/// Finds identities. It holds the facts that make up the current one, each after its length. Those
+/// that can be absent tell whether they are there.
 #[derive(Default)]
-pub struct Identifier {
-    facts: Facts,
-}
+pub struct Identifier(Vec<u8>);
 
 impl Identifier {
     pub(super) fn identify(&mut self, decoded: &Decoded, by: &DedupBy) -> Identity {
-        self.facts.0.clear();
+        self.0.clear();
         // The encoder reports what is wrong with a record that cannot be read.
-        let identity = identity_of(decoded, by, &mut self.facts).unwrap_or(Identity::Exempt);
-        if self.facts.0.capacity() > LARGE_RECORD_BYTES {
-            self.facts = Facts::default();
+        let identity = self.identity_of(decoded, by).unwrap_or(Identity::Exempt);
+        if self.0.capacity() > LARGE_RECORD_BYTES {
+            self.0 = Vec::new();
         }
         identity
     }
-}
 
-fn identity_of(decoded: &Decoded, by: &DedupBy, facts: &mut Facts) -> Result<Identity, Malformed> {
-    let (record, format) = (decoded.record(), decoded.format());
-    let is_debezium = matches!(format, Format::Debezium | Format::DebeziumMongodb);
-    let objects = || Objects::open(decoded.objects(), ReaderScratch::default());
-    let is_named = match (by, record.value) {
-        // A tombstone only repeats the delete before it, so a key's first is enough. A duplicate
-        // would delete a row that was created again.
-        (_, None) if is_debezium => {
-            facts.add("tombstone");
-            facts.add_some(record.key)
-        }
-        (DedupBy::SourcePosition, _) => return by_position(decoded, facts),
-        (DedupBy::Key, value) => value.is_some() && facts.add_some(record.key),
-        (DedupBy::Header(name), _) => facts.add_header(record, name.as_bytes()),
-        (DedupBy::Field(_), None) => false,
-        (DedupBy::Field(path), Some(_)) if format == Format::Json => {
-            let (mut objects, mut is_named) = (objects()?, None);
-            while let Some(reader) = objects.next_row()? {
-                let row = Image::plain(Json::take(reader, jiter::Peek::Object)?);
-                is_named = Some(facts.add_field(row, path)? && is_named != Some(false));
+    fn identity_of(&mut self, decoded: &Decoded, by: &DedupBy) -> Result<Identity, Malformed> {
+        let (record, format) = (decoded.record(), decoded.format());
+        let is_debezium = matches!(format, Format::Debezium | Format::DebeziumMongodb);
+        let objects = || Objects::open(decoded.objects(), ReaderScratch::default());
+        let is_named = match (by, record.value) {
+            // A tombstone only repeats the delete before it, so a key's first is enough. A duplicate
+            // would delete a row that was created again.
+            (_, None) if is_debezium => {
+                self.add("tombstone");
+                self.add_some(record.key)
             }
-            is_named == Some(true)
+            (DedupBy::SourcePosition, _) => return self.by_position(decoded),
+            (DedupBy::Key, value) => value.is_some() && self.add_some(record.key),
+            (DedupBy::Header(name), _) => self.add_header(record, name.as_bytes()),
+            (DedupBy::Field(_), None) => false,
+            (DedupBy::Field(path), Some(_)) if format == Format::Json => {
+                let (mut objects, mut is_named) = (objects()?, None);
+                while let Some(reader) = objects.next_row()? {
+                    let row = Image::plain(Json::take(reader, jiter::Peek::Object)?);
+                    is_named = Some(self.add_field(row, path)? && is_named != Some(false));
+                }
+                is_named == Some(true)
+            }
+            (DedupBy::Field(path), Some(_)) => match decoded.payload()? {
+                Some(envelope) => self.add_field(Image::of(envelope), path)?,
+                None => false,
+            },
+        };
+        if is_named {
+            return Ok(Identity::Unique(self.hash()));
         }
-        (DedupBy::Field(path), Some(_)) => match decoded.payload()? {
-            Some(envelope) => facts.add_field(Image::of(envelope), path)?,
-            None => false,
-        },
-    };
-    if is_named {
-        return Ok(Identity::Unique(facts.hash()));
+        let has_change = match (format, record.value) {
+            (Format::Json, None) => false,
+            (_, None) if is_debezium => false,
+            (Format::Json, Some(_)) => objects()?.next_row()?.is_some(),
+            _ => !matches!(decoded.event()?, Event::Passed(_)),
+        };
+        Ok(if has_change {
+            Identity::Missing
+        } else {
+            Identity::Exempt
+        })
     }
-    let has_change = match (format, record.value) {
-        (Format::Json, None) => false,
-        (_, None) if is_debezium => false,
-        (Format::Json, Some(_)) => objects()?.next_row()?.is_some(),
-        _ => !matches!(decoded.event()?, Event::Passed(_)),
-    };
-    Ok(if has_change {
-        Identity::Missing
-    } else {
-        Identity::Exempt
-    })
-}
 
-fn by_position(decoded: &Decoded, facts: &mut Facts) -> Result<Identity, Malformed> {
-    let (record, format) = (decoded.record(), decoded.format());
-    let (change, key, source) = match decoded.event()? {
-        Event::Changes {
-            changes: Changes::One(change),
-            key,
-            source,
-        } => (Some(*change), key.part, source),
-        // Only Canal has several changes in a record, and it gives no position.
-        Event::Changes { .. } => return Ok(Identity::Missing),
-        Event::Truncate(source) => (None, None, source),
-        Event::Passed(_) => return Ok(Identity::Exempt),
-    };
-    if let Some(Change::Tombstone) = change {
-        facts.add("tombstone");
-        facts.add_some(record.key);
-        return Ok(Identity::Unique(facts.hash()));
+    fn by_position(&mut self, decoded: &Decoded) -> Result<Identity, Malformed> {
+        let (record, format) = (decoded.record(), decoded.format());
+        let (change, key, source) = match decoded.event()? {
+            Event::Changes {
+                changes: Changes::One(change),
+                key,
+                source,
+            } => (Some(*change), key.part, source),
+            // Only Canal has several changes in a record, and it gives no position.
+            Event::Changes { .. } => return Ok(Identity::Missing),
+            Event::Truncate(source) => (None, None, source),
+            Event::Passed(_) => return Ok(Identity::Exempt),
+        };
+        if let Some(Change::Tombstone) = change {
+            self.add("tombstone");
+            self.add_some(record.key);
+            return Ok(Identity::Unique(self.hash()));
+        }
+        if source.snapshot != Snapshot::No {
+            return Ok(Identity::Exempt);
+        }
+        if !self.add_place(source) {
+            return Ok(Identity::Missing);
+        }
+        let place = self.0.len();
+        self.add(key.map_or("", |key| key.json.raw()));
+        let (op, old, new) = match change {
+            Some(Change::Insert(new)) => ("c", Old::Unknown, Some(new)),
+            Some(Change::Update { old, new }) => ("u", old, Some(new)),
+            Some(Change::Delete(old)) => ("d", old, None),
+            Some(_) => ("u", Old::Unknown, None),
+            None => ("t", Old::Unknown, None),
+        };
+        self.add(op);
+        // These leave the row out, because a connector that looks values up may find newer ones.
+        // An insert needs it: the rows of a COPY share an LSN, and `message.key.columns` need not
+        // be unique.
+        let is_keyed_lsn = matches!(source.position, LogPosition::Postgres { .. }) && key.is_some();
+        if (is_keyed_lsn && op != "c") || source.token.is_some() || change.is_none() {
+            return Ok(Identity::Unique(self.hash()));
+        }
+        for image in [old.image(), new] {
+            self.add_row(image.unwrap_or_default(), format)?;
+        }
+        let id = self.hash();
+        self.0.truncate(place);
+        let tells_runs_apart = self.add_header(record, RUN_HEADER);
+        // Counting would keep a duplicate that directly follows its first copy.
+        let numbers_rows =
+            format == Format::Debezium && matches!(source.position, LogPosition::Binlog { .. });
+        if !tells_runs_apart
+            && (numbers_rows || is_keyed_lsn || (format == Format::DebeziumFlat && key.is_some()))
+        {
+            return Ok(Identity::Unique(id));
+        }
+        let ends_run = source.ends_transaction;
+        let run = self.hash();
+        Ok(Identity::Shared { id, run, ends_run })
     }
-    if source.snapshot != Snapshot::No {
-        return Ok(Identity::Exempt);
-    }
-    if !facts.add_place(source) {
-        return Ok(Identity::Missing);
-    }
-    let place = facts.0.len();
-    facts.add(key.map_or("", |key| key.json.raw()));
-    let (op, old, new) = match change {
-        Some(Change::Insert(new)) => ("c", Old::Unknown, Some(new)),
-        Some(Change::Update { old, new }) => ("u", old, Some(new)),
-        Some(Change::Delete(old)) => ("d", old, None),
-        Some(_) => ("u", Old::Unknown, None),
-        None => ("t", Old::Unknown, None),
-    };
-    facts.add(op);
-    // These leave the row out, because a connector that looks values up may find newer ones. An
-    // insert needs it: the rows of a COPY share an LSN, and `message.key.columns` need not be unique.
-    let is_keyed_lsn = matches!(source.position, LogPosition::Postgres { .. }) && key.is_some();
-    if (is_keyed_lsn && op != "c") || source.token.is_some() || change.is_none() {
-        return Ok(Identity::Unique(facts.hash()));
-    }
-    for image in [old.image(), new] {
-        facts.add_row(image.unwrap_or_default(), format)?;
-    }
-    let id = facts.hash();
-    facts.0.truncate(place);
-    let tells_runs_apart = facts.add_header(record, RUN_HEADER);
-    // Counting would keep a duplicate that directly follows its first copy.
-    let numbers_rows =
-        format == Format::Debezium && matches!(source.position, LogPosition::Binlog { .. });
-    if !tells_runs_apart
-        && (numbers_rows || is_keyed_lsn || (format == Format::DebeziumFlat && key.is_some()))
-    {
-        return Ok(Identity::Unique(id));
-    }
-    let ends_run = source.ends_transaction;
-    let run = facts.hash();
-    Ok(Identity::Shared { id, run, ends_run })
-}
 
-/// The parts of an identity, each after its length. Those that can be absent tell whether they are there.
-#[derive(Default)]
-struct Facts(Vec<u8>);
-
-impl Facts {
     fn add(&mut self, fact: impl AsRef<[u8]>) {
         let fact = fact.as_ref();
         self.0.extend_from_slice(&(fact.len() as u32).to_le_bytes());

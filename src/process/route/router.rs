@@ -22,7 +22,7 @@ pub enum Destination<T> {
 }
 
 pub struct Router {
-    route: Route,
+    pub route: Route,
     /// These hold the last record's names, so that the next reuses their buffers.
     table: TableName,
     source: String,
@@ -45,10 +45,6 @@ impl Router {
             route,
             source: String::new(),
         }
-    }
-
-    pub fn route(&self) -> &Route {
-        &self.route
     }
 
     /// `find` looks a table up among those that the caller has met.

@@ -243,7 +243,7 @@ fn statements_for_a_cluster_parse() {
     let create = create.unwrap().unwrap();
     let table = Arc::new(create.table.clone());
     let plan = Arc::new(Plan::new(table.clone(), &settings.options).unwrap());
-    let encoded = Watcher::new(table, Arc::new(settings.clone())).encode(
+    let encoded = Watcher::new(&table, &Arc::new(settings.clone())).encode(
         &mut Encoder::new(plan.clone()),
         &settings.options.decoder().decode(&record_of(&second)),
         &mut Rows::new(&plan),

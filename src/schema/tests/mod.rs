@@ -72,7 +72,7 @@ impl Mirror {
         self.database.sql(statement);
         let table = Arc::new(self.database.describe());
         let plan = Arc::new(Plan::new(table.clone(), &self.settings.options).unwrap());
-        let watcher = Watcher::new(table, self.settings.clone());
+        let watcher = Watcher::new(&table, &self.settings);
         self.open = Some((watcher, Encoder::new(plan.clone()), Rows::new(&plan)));
     }
 

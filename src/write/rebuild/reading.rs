@@ -91,12 +91,12 @@ impl Reading {
             let (mut processor, mut explainer) = (self.processor(), self.processor());
             for plan in plans {
                 if self.scope.remainder.wants(&plan.table().name) {
-                    processor.tables_mut().add(plan.clone());
+                    processor.tables.add(plan.clone());
                 }
-                explainer.tables_mut().add(plan);
+                explainer.tables.add(plan);
             }
             let settings = self.inputs.config.schema_settings(&self.topic);
-            processor.set_evolver(Some(Evolver::for_rebuild(settings, missing)));
+            processor.tables.evolver = Some(Evolver::for_rebuild(settings, missing));
 
             let blank = |it: &Range| (it.partition, Slice::new(it.partition, it.start));
             let mut slices: BTreeMap<_, _> = self.ranges.iter().map(blank).collect();
@@ -117,7 +117,7 @@ impl Reading {
         let options = &self.inputs.config.encode_options;
         let mut processor = Processor::new(self.scope.route.clone(), options);
         let splits = self.inputs.splits.get();
-        processor.set_overlap(splits.and_then(|splits| splits.overlap_for(&self.topic)));
+        processor.overlap = splits.and_then(|splits| splits.overlap_for(&self.topic));
         processor
     }
 
@@ -142,7 +142,9 @@ impl Reading {
                 slice.pass(record);
                 return Ok(());
             }
-            Outcome::Truncate { table, .. } => (Some(table), Some(Rejection::UnappliedTruncate)),
+            Outcome::Truncate { table, .. } => {
+                (Some(table), Some(Rejection::unapplied_truncate(record)))
+            }
             Outcome::NeedsTable(table) => (Some(table), None),
             Outcome::Rejected(rejected) => (rejected.table, Some(rejected.rejection)),
         };
@@ -155,7 +157,7 @@ impl Reading {
         };
         match (table, rejection) {
             (None, Some(rejection)) if scope.remainder.wants_rows() => Err(misfit(rejection)),
-            (Some(table), Some(rejection)) if processor.tables().plan(&table).is_some() => {
+            (Some(table), Some(rejection)) if processor.tables.plan(&table).is_some() => {
                 Err(scope.blame(&table, misfit(rejection)))
             }
             (Some(table), _) if scope.remainder.wants(&table) => Err(if may_create {
