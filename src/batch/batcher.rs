@@ -11,13 +11,13 @@ use super::{
     DeadLetterPolicy, Head, Limits, SealReason, Sealed, Sealing, Stop, Stopped, Waiter, Workers,
 };
 use crate::delivery::{Metadata, Moment, Range};
-use crate::encode::{Options, Plan, Rows, UnknownFieldCounts};
+use crate::encode::{Options, Plan, Rows};
 use crate::format::Passed;
 use crate::kafka::Item;
 use crate::position::Position;
 use crate::process::dedup::{DedupConfig, DedupMemory, Deduplicator};
 use crate::process::route::Route;
-use crate::process::{Evolver, Outcome, Overlap, Processor, RecordContext, Rejected, Rejection};
+use crate::process::{Outcome, Processor, RecordContext, Rejected, Rejection};
 use crate::record::Record;
 use crate::sql::TableName;
 
@@ -31,8 +31,9 @@ const BACKLOG_SILENCE: Duration = Duration::from_secs(1);
 const MAX_AWAITED: usize = 64;
 
 pub struct Batcher {
-    route: Route,
-    processor: Processor,
+    pub route: Route,
+    /// Its plans must come and go through the batcher, whose slices depend on them.
+    pub processor: Processor,
     dedup: Option<(DedupConfig, Arc<DedupMemory>)>,
     cursors: BTreeMap<i32, Cursor>,
     fill: Fill,
@@ -72,28 +73,7 @@ impl Batcher {
         self
     }
 
-    /// It needs an evolver only if weir may create or alter tables.
-    pub fn with_evolver(mut self, evolver: Option<Evolver>) -> Self {
-        self.processor.tables.evolver = evolver;
-        self
-    }
-
-    /// There is an overlap only after a backfill that is cut by a time field.
-    pub fn set_overlap(&mut self, overlap: Option<Overlap>) {
-        self.processor.overlap = overlap;
-    }
-
-    pub fn set_has_one_partition(&mut self, has_one_partition: bool) {
-        if let Some(evolver) = self.processor.tables.evolver.as_mut() {
-            evolver.has_one_partition = has_one_partition;
-        }
-    }
-
     // Tables and their plans.
-
-    pub fn route(&self) -> &Route {
-        &self.route
-    }
 
     pub fn plan(&self, table: &TableName) -> Option<&Arc<Plan>> {
         self.processor.tables.plan(table)
@@ -161,10 +141,6 @@ impl Batcher {
             .retain(|plan| needed.contains(&Arc::as_ptr(plan)));
     }
 
-    pub fn plan_bytes(&self) -> usize {
-        self.processor.tables.bytes()
-    }
-
     // Where each partition is read.
 
     /// Reads the partition from `offset` up to `last`, and drops what was read of it before.
@@ -184,7 +160,7 @@ impl Batcher {
             cursor.deduplicator.get_or_insert_with(fresh);
         }
         cursor.start(partition, offset, last);
-        self.recount();
+        self.fill.recount(&self.cursors);
     }
 
     /// Moves the offset from which nothing is read, and keeps what was read.
@@ -204,7 +180,7 @@ impl Batcher {
 
     pub fn halt(&mut self, partition: i32) {
         self.cursors.remove(&partition);
-        self.recount();
+        self.fill.recount(&self.cursors);
     }
 
     /// Reads on from the same offset, once the reason for a stop has gone.
@@ -480,12 +456,9 @@ impl Batcher {
         let Some((plan, cursor)) = plan.zip(self.cursors.get_mut(&partition)) else {
             return false;
         };
-        let [rows, bytes] =
-            [Rows::len, Rows::bytes].map(|size| chunk.rows.as_ref().map_or(0, size));
+        let fits = |rows: &Rows| self.fill.stays_open_with(rows);
         let encoder = self.processor.tables.encoder_of(&plan.table().name);
-        let is_taken = self
-            .fill
-            .stays_open_with(rows, bytes + rows * size_of::<i64>())
+        let is_taken = chunk.rows.as_ref().is_none_or(fits)
             && encoder.is_some_and(|encoder| encoder.merge_unknown_log(&chunk.unknown_fields));
         if !is_taken {
             return false;
@@ -560,7 +533,7 @@ impl Batcher {
             }
             slices.push(cursor.take_slice());
         }
-        self.recount();
+        self.fill.recount(&self.cursors);
         Some(Sealed {
             sealing: Some(Sealing { reason, opened }),
             ..Sealed::new(slices)
@@ -580,7 +553,7 @@ impl Batcher {
             self.fill.widen_fully();
         }
         self.violations.extend(violations);
-        self.recount();
+        self.fill.recount(&self.cursors);
     }
 
     /// Reads everything that is not sealed again, into a batch of at most this many rows. The
@@ -590,7 +563,7 @@ impl Batcher {
         for cursor in self.cursors.values_mut() {
             cursor.restart(cursor.slice.range.start);
         }
-        self.recount();
+        self.fill.recount(&self.cursors);
     }
 
     /// Tells the batcher that a batch of its records is stored.
@@ -606,13 +579,6 @@ impl Batcher {
         });
     }
 
-    fn recount(&mut self) {
-        let sizes = self.cursors.values().map(|cursor| cursor.slice.size);
-        self.fill.recount(sizes);
-    }
-
-    // What the metrics and the log report.
-
     /// The oldest record of each open slice.
     pub fn heads(&self) -> impl Iterator<Item = Head> {
         let slices = self.cursors.values().map(|cursor| &cursor.slice);
@@ -620,14 +586,8 @@ impl Batcher {
         open.map(|slice| slice.head())
     }
 
-    pub fn take_unknown_fields(&mut self, table: &TableName) -> Option<UnknownFieldCounts> {
-        let encoder = self.processor.tables.encoder_of(table)?;
-        Some(encoder.take_unknown_fields())
-    }
-
     /// How many records of each kind have given no row since the last call.
-    pub fn take_passed(&mut self) -> Vec<(&'static str, u64)> {
-        let counts = std::mem::take(&mut self.passed).into_iter();
-        counts.map(|(kind, count)| (kind.name(), count)).collect()
+    pub fn take_passed(&mut self) -> BTreeMap<Passed, u64> {
+        std::mem::take(&mut self.passed)
     }
 }

@@ -1,9 +1,12 @@
 //! How full a topic's open slices are, and how full they may get.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::SealReason;
+use super::cursor::Cursor;
 use super::slice::Size;
+use crate::encode::Rows;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -41,9 +44,11 @@ impl Fill {
         self.size.is_crowded |= after.is_crowded;
     }
 
-    pub fn recount(&mut self, slices: impl Iterator<Item = Size>) {
+    pub fn recount(&mut self, cursors: &BTreeMap<i32, Cursor>) {
         self.size = Size::default();
-        slices.for_each(|size| self.grow(Size::default(), size));
+        for cursor in cursors.values() {
+            self.grow(Size::default(), cursor.slice.size);
+        }
     }
 
     /// The limit that the slices have reached, if any.
@@ -62,9 +67,10 @@ impl Fill {
         self.max_rows.saturating_sub(self.size.rows)
     }
 
-    /// Whether the slices would still be below their limits with this much more.
-    pub fn stays_open_with(&self, rows: usize, bytes: usize) -> bool {
-        rows < self.rows_left() && self.size.bytes + bytes < self.limits.bytes
+    /// Whether the slices would still be below their limits with these rows and their offsets.
+    pub fn stays_open_with(&self, rows: &Rows) -> bool {
+        let bytes = rows.bytes() + rows.len() * size_of::<i64>();
+        rows.len() < self.rows_left() && self.size.bytes + bytes < self.limits.bytes
     }
 
     /// Lowers the limit on rows. It grows back as batches are stored.

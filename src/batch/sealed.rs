@@ -109,20 +109,14 @@ impl Sealed {
     }
 
     pub fn dead_letter_fingerprint(&self) -> Fingerprint {
-        let records = self.dead_letters.iter().fold(0, |digest, dead_letter| {
-            digest_with(
-                digest,
-                dead_letter.record.offset,
-                dead_letter.record.timestamp_ms,
-                dead_letter.record.partition as usize,
-            )
+        let records = self.dead_letters.iter().map(|it| &it.record);
+        let digest = records.fold(0, |digest, it| {
+            digest_with(digest, it.offset, it.timestamp_ms, it.partition as usize)
         });
         Fingerprint {
-            plan: Digest::default(),
-            records: Digest(records),
-            placement: Digest::default(),
+            records: Digest(digest),
             rows: self.dead_letters.len() as u64,
-            old_rows: None,
+            ..Fingerprint::default()
         }
     }
 }

@@ -85,9 +85,10 @@ impl Share {
 
 impl Slice {
     pub fn new(partition: i32, start: i64) -> Self {
-        let mut slice = Self::default();
-        (slice.range.partition, slice.range.start, slice.range.end) = (partition, start, start);
-        slice
+        Self {
+            range: Range::new(partition, start, start),
+            ..Self::default()
+        }
     }
 
     /// Processes the record. The slice goes past it if it gives rows, is passed or is a duplicate.

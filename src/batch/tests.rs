@@ -159,7 +159,7 @@ fn random_batcher(rng: &mut Rng, format: Format) -> Batcher {
     set_table(&mut batcher, table, &options(format));
     // Timestamps are 7 ms apart, so the files have up to 600 of the first records.
     let (field, cut) = ("_timestamp".parse().unwrap(), rng.i64(0..600) * 7000);
-    batcher.set_overlap(rng.bool().then(|| Overlap::new(field, cut, &[1000], true)));
+    batcher.processor.overlap = rng.bool().then(|| Overlap::new(field, cut, &[1000], true));
     batcher.read(0, rng.i64(0..5), rng.bool().then(|| rng.i64(0..3000)));
     batcher.take_seeks(true, Moment::ZERO);
     batcher
@@ -228,7 +228,7 @@ fn story(seed: u64, workers: &mut Workers) -> String {
         writeln!(
             story,
             "{:?} {:?}",
-            batcher.take_unknown_fields(&table),
+            (batcher.processor.tables.encoder_of(&table)).map(|it| it.take_unknown_fields()),
             batcher.take_passed()
         )
         .unwrap();

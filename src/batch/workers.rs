@@ -132,12 +132,9 @@ impl Workers {
         records: &'r [SharedRecord<'a>],
         max_bytes: usize,
     ) -> Vec<(&'r [SharedRecord<'a>], Option<Chunk>)> {
-        let lengths = records
-            .iter()
-            .map(|record| record.value.map_or(0, <[u8]>::len));
-        let threads = self
-            .count
-            .min(lengths.sum::<usize>() / self.min_chunk_bytes);
+        let length = |record: &SharedRecord| record.value.map_or(0, <[u8]>::len);
+        let bytes: usize = records.iter().map(length).sum();
+        let threads = self.count.min(bytes / self.min_chunk_bytes);
         if threads < 2 {
             return Vec::new();
         }
@@ -170,10 +167,8 @@ impl Workers {
             self.copies_headers |= missed_headers;
             chunk.filter(|_| !missed_headers)
         };
-        pieces
-            .into_iter()
-            .zip(results.into_iter().map(take))
-            .collect()
+        let chunks = results.into_iter().map(take);
+        pieces.into_iter().zip(chunks).collect()
     }
 }
 

@@ -13,7 +13,7 @@ use crate::kafka::{MetadataClient, Reader};
 use crate::process::Processor;
 use crate::process::route::Destination;
 use crate::record::{Partition, Record};
-use crate::schema::{CreateTable, RowShape, Settings};
+use crate::schema::{CreateTable, RowShape, SchemaSettings};
 use crate::sql::TableName;
 
 /// Each table is designed from this many records at each end of each topic.
@@ -23,7 +23,7 @@ const SEARCHED_OFFSETS: usize = 50_000;
 
 struct Sample {
     shape: RowShape,
-    settings: Settings,
+    settings: SchemaSettings,
     records: usize,
 }
 
@@ -118,7 +118,7 @@ fn both_ends(
 
 struct Sampling<'a> {
     processor: Processor,
-    settings: Settings,
+    settings: SchemaSettings,
     samples: &'a mut BTreeMap<TableName, Sample>,
     taken: BTreeMap<TableName, usize>,
     /// The first record that gives no table, with the reason.

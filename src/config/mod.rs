@@ -238,9 +238,9 @@ impl Config {
             && !self.route_of(topic).is_of_transactions()
     }
 
-    pub fn schema_settings(&self, topic: &str) -> schema::Settings {
+    pub fn schema_settings(&self, topic: &str) -> schema::SchemaSettings {
         let route = self.route_of(topic);
-        schema::Settings {
+        schema::SchemaSettings {
             options: self.encode_options.clone(),
             is_replicated: self.tables.creates_replicated,
             cluster: self.tables.cluster.clone(),

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::machine::{PartitionState, Request};
+use super::machine::{BrokerRequest, PartitionState};
 use super::{
     BatchId, BatchOutcome, Checkpoint, Command, CommittedOffset, Delivery, InsertResult, Intent,
     Metadata, Moment, Note, Notice, Offer, Range,
@@ -161,7 +161,7 @@ impl Delivery {
         }
     }
 
-    pub(super) fn next_flight_request(&self, now: Moment) -> Option<(Request, Command)> {
+    pub(super) fn next_flight_request(&self, now: Moment) -> Option<(BrokerRequest, Command)> {
         self.flights.iter().find_map(|(batch, flight)| {
             let command = match flight.stage {
                 Stage::Confirming => {
@@ -174,7 +174,7 @@ impl Delivery {
                 Stage::Settling(outcome) => Command::Commit(self.settlement(flight, outcome)),
                 Stage::Sending { .. } | Stage::Rebuilding => return None,
             };
-            Some((Request::Flight(*batch, flight.stage, now), command))
+            Some((BrokerRequest::Flight(*batch, flight.stage, now), command))
         })
     }
 

@@ -126,7 +126,7 @@ impl TryFrom<PackedRange> for Range {
 }
 
 /// What tells whether a rebuilt insert may go out under the first attempt's token.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fingerprint {
     /// The schema and settings that turned records into rows.
     pub plan: Digest,

@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use super::flight::{Flight, Stage};
-use super::{BatchId, Checkpoint, Command, CommitResult, CommittedOffset, Event, Resolution};
+use super::{
+    BatchId, Checkpoint, Command, CommitResult, CommittedOffset, DeliveryEvent, Resolution,
+};
 use crate::backoff::Backoff;
 use crate::record::Partition;
 
 /// The time since any fixed point. It must keep running while the process is paused.
 pub type Moment = Duration;
 
-/// The [`Settings::verdict_life`] for a server whose receive time-out is the default 30 s.
+/// The [`DeliverySettings::verdict_life`] for a server whose receive time-out is the default 30 s.
 pub const VERDICT_LIFE: Duration = Duration::from_secs(60);
 
 const BACKOFF: Backoff = Backoff {
@@ -20,7 +22,7 @@ const BACKOFF: Backoff = Backoff {
 };
 
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct DeliverySettings {
     /// How long after a confirmed announce the last bytes of an insert may leave.
     pub lease: Duration,
     /// How long an inspection of a table's token window justifies a resend. It is at least the
@@ -30,16 +32,16 @@ pub struct Settings {
     pub resolutions: Vec<Resolution>,
 }
 
-/// Give it every [`Event`] with [`handle`](Self::handle), and call [`poll`](Self::poll) until it
+/// Give it every [`DeliveryEvent`] with [`handle`](Self::handle), and call [`poll`](Self::poll) until it
 /// returns `None` after each one and as time passes. Answer a `Fetch` or a `Commit` before
 /// reporting any change of ownership: then a commit is only ever made for what is owned.
 pub struct Delivery {
-    pub(super) settings: Settings,
+    pub(super) settings: DeliverySettings,
     pub(super) owned: BTreeMap<Partition, Ownership>,
     pub(super) flights: BTreeMap<BatchId, Flight>,
     pub(super) commands: VecDeque<Command>,
     /// The one request to the broker that awaits its answer.
-    request: Option<Request>,
+    request: Option<BrokerRequest>,
     /// It outlives ownership, so that a recreated topic is not taken for a new one.
     pub(super) last_committed: BTreeMap<Partition, i64>,
     /// For each anchor, the tokens that ClickHouse acknowledged in its last batch. They are needed
@@ -85,7 +87,7 @@ pub(super) enum PartitionState {
 }
 
 #[derive(Debug)]
-pub(super) enum Request {
+pub(super) enum BrokerRequest {
     Fetch(Vec<Partition>),
     Clear(Vec<Checkpoint>),
     /// The request of this batch's stage, with the moment at which it was made.
@@ -93,7 +95,7 @@ pub(super) enum Request {
 }
 
 impl Delivery {
-    pub fn new(settings: Settings) -> Self {
+    pub fn new(settings: DeliverySettings) -> Self {
         Self {
             settings,
             owned: BTreeMap::new(),
@@ -105,9 +107,9 @@ impl Delivery {
         }
     }
 
-    pub fn handle(&mut self, event: Event, now: Moment) {
+    pub fn handle(&mut self, event: DeliveryEvent, now: Moment) {
         match event {
-            Event::Assigned(partitions) => {
+            DeliveryEvent::Assigned(partitions) => {
                 for partition in partitions {
                     self.owned.entry(partition).or_insert(Ownership {
                         state: PartitionState::waiting(now),
@@ -116,12 +118,12 @@ impl Delivery {
                     });
                 }
             }
-            Event::Revoked(partitions) => self.revoke(&partitions, now),
-            Event::Fetched(offsets) => self.fetched(offsets, now),
-            Event::Committed(result) => self.committed(result, now),
-            Event::Offered(offer) => self.take_offer(offer),
-            Event::Rebuilt(batch, rebuilt) => self.rebuilt(batch, rebuilt, now),
-            Event::Inserted(batch, result) => self.inserted(batch, result, now),
+            DeliveryEvent::Revoked(partitions) => self.revoke(&partitions, now),
+            DeliveryEvent::Fetched(offsets) => self.fetched(offsets, now),
+            DeliveryEvent::Committed(result) => self.committed(result, now),
+            DeliveryEvent::Offered(offer) => self.take_offer(offer),
+            DeliveryEvent::Rebuilt(batch, rebuilt) => self.rebuilt(batch, rebuilt, now),
+            DeliveryEvent::Inserted(batch, result) => self.inserted(batch, result, now),
         }
     }
 
@@ -182,12 +184,14 @@ impl Delivery {
 
     fn fetched(&mut self, offsets: Option<BTreeMap<Partition, CommittedOffset>>, now: Moment) {
         match (self.request.take(), offsets) {
-            (Some(Request::Fetch(partitions)), Some(offsets)) => {
+            (Some(BrokerRequest::Fetch(partitions)), Some(offsets)) => {
                 self.reconcile(&partitions, &offsets, now);
             }
-            (Some(Request::Fetch(partitions)), None) => self.back_off(&partitions, None, now),
-            (Some(Request::Flight(batch, ..)), offsets) => self.confirmed(batch, offsets, now),
-            (Some(Request::Clear(_)) | None, _) => {}
+            (Some(BrokerRequest::Fetch(partitions)), None) => self.back_off(&partitions, None, now),
+            (Some(BrokerRequest::Flight(batch, ..)), offsets) => {
+                self.confirmed(batch, offsets, now)
+            }
+            (Some(BrokerRequest::Clear(_)) | None, _) => {}
         }
     }
 
@@ -198,23 +202,25 @@ impl Delivery {
                 self.revoke(&everything, now);
                 self.commands.push_back(Command::Rejoin);
             }
-            (Some(Request::Clear(checkpoints)), CommitResult::Confirmed) => {
+            (Some(BrokerRequest::Clear(checkpoints)), CommitResult::Confirmed) => {
                 for checkpoint in checkpoints {
                     self.read_from(checkpoint.partition, checkpoint.offset);
                 }
             }
-            (Some(Request::Clear(checkpoints)), CommitResult::Failed) => {
+            (Some(BrokerRequest::Clear(checkpoints)), CommitResult::Failed) => {
                 let partitions: Vec<_> = checkpoints.into_iter().map(|it| it.partition).collect();
                 self.back_off(&partitions, None, now);
             }
-            (Some(Request::Flight(batch, stage, asked)), CommitResult::Confirmed) => {
+            (Some(BrokerRequest::Flight(batch, stage, asked)), CommitResult::Confirmed) => {
                 // An insert may end during a renewal, which stores nothing of what comes next.
                 if self.flights.get(&batch).is_some_and(|it| it.stage == stage) {
                     self.flight_committed(batch, asked, now);
                 }
             }
-            (Some(Request::Flight(batch, ..)), CommitResult::Failed) => self.abandon(batch, now),
-            (Some(Request::Fetch(_)) | None, _) => {}
+            (Some(BrokerRequest::Flight(batch, ..)), CommitResult::Failed) => {
+                self.abandon(batch, now)
+            }
+            (Some(BrokerRequest::Fetch(_)) | None, _) => {}
         }
     }
 

@@ -11,7 +11,7 @@ use crate::record::Partition;
 use crate::sql::TableName;
 
 #[derive(Clone, Debug)]
-pub enum Event {
+pub enum DeliveryEvent {
     Assigned(Vec<Partition>),
     /// Hand this in before the group is told, and first carry out the commands that follow from it.
     Revoked(Vec<Partition>),

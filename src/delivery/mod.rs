@@ -40,10 +40,10 @@ pub use intent::{
     StoreState, TargetState,
 };
 pub use judge::{Doubt, Verdict, judge};
-pub use machine::{Delivery, Moment, OwnedPartition, Settings, VERDICT_LIFE};
+pub use machine::{Delivery, DeliverySettings, Moment, OwnedPartition, VERDICT_LIFE};
 pub use messages::{
-    BlockCause, Built, Checkpoint, Command, CommitResult, CommittedOffset, Event, InsertResult,
-    Notice, Offer, Rebuilt,
+    BlockCause, Built, Checkpoint, Command, CommitResult, CommittedOffset, DeliveryEvent,
+    InsertResult, Notice, Offer, Rebuilt,
 };
 pub use metadata::{METADATA_LIMIT, Metadata};
 pub use remainder::Remainder;

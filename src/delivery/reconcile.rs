@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::machine::{PartitionState, Request};
+use super::machine::{BrokerRequest, PartitionState};
 use super::{
     Answer, BatchId, BatchOutcome, BlockCause, Checkpoint, Command, CommittedOffset, Delivery,
     Metadata, Moment, Note, Notice, Range, Resolution,
@@ -18,7 +18,7 @@ const OPERATOR_INTERVAL: Duration = Duration::from_secs(5);
 type CommittedOffsets = BTreeMap<Partition, CommittedOffset>;
 
 impl Delivery {
-    pub(super) fn next_fetch(&self, now: Moment) -> Option<(Request, Command)> {
+    pub(super) fn next_fetch(&self, now: Moment) -> Option<(BrokerRequest, Command)> {
         let mut due_partitions = Vec::new();
         let mut asked = BTreeSet::new();
         for (partition, owned) in &self.owned {
@@ -31,10 +31,10 @@ impl Delivery {
             }
         }
         let command = Command::Fetch(asked.into_iter().collect());
-        (!due_partitions.is_empty()).then_some((Request::Fetch(due_partitions), command))
+        (!due_partitions.is_empty()).then_some((BrokerRequest::Fetch(due_partitions), command))
     }
 
-    pub(super) fn next_clearing(&self) -> Option<(Request, Command)> {
+    pub(super) fn next_clearing(&self) -> Option<(BrokerRequest, Command)> {
         let clearing = self.owned.iter().filter_map(|(partition, owned)| {
             let PartitionState::Clearing(offset) = owned.state else {
                 return None;
@@ -48,7 +48,7 @@ impl Delivery {
         let checkpoints: Vec<_> = clearing.collect();
         (!checkpoints.is_empty()).then(|| {
             (
-                Request::Clear(checkpoints.clone()),
+                BrokerRequest::Clear(checkpoints.clone()),
                 Command::Commit(checkpoints),
             )
         })

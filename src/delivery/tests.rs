@@ -41,27 +41,31 @@ fn intent(tables: &[&str]) -> Intent {
     }
 }
 
-fn fetched(note: Option<Note>) -> Event {
+fn fetched(note: Option<Note>) -> DeliveryEvent {
     let committed = CommittedOffset::Set {
         offset: 0,
         metadata: note.map_or(Metadata::Empty, Metadata::Note),
     };
-    Event::Fetched(Some([(partition(), committed)].into()))
+    DeliveryEvent::Fetched(Some([(partition(), committed)].into()))
 }
 
-fn handle(delivery: &mut Delivery, event: Event, now: Moment) -> Vec<Command> {
+fn handle(delivery: &mut Delivery, event: DeliveryEvent, now: Moment) -> Vec<Command> {
     delivery.handle(event, now);
     std::iter::from_fn(|| delivery.poll(now)).collect()
 }
 
 /// Returns a machine that owns one partition, and has asked for its committed offset.
 fn assigned(resolutions: &[&str]) -> Delivery {
-    let mut delivery = Delivery::new(Settings {
+    let mut delivery = Delivery::new(DeliverySettings {
         lease: Moment::from_secs(2),
         verdict_life: Moment::from_secs(60),
         resolutions: resolutions.iter().map(|it| it.parse().unwrap()).collect(),
     });
-    handle(&mut delivery, Event::Assigned(vec![partition()]), START);
+    handle(
+        &mut delivery,
+        DeliveryEvent::Assigned(vec![partition()]),
+        START,
+    );
     delivery
 }
 
@@ -69,17 +73,17 @@ fn assigned(resolutions: &[&str]) -> Delivery {
 fn a_confirmed_renewal_is_not_taken_for_the_commit_that_follows_it() {
     for tables in [&["orders"][..], &["orders", "dead"]] {
         let mut delivery = assigned(&[]);
-        let offer = Event::Offered(Offer {
+        let offer = DeliveryEvent::Offered(Offer {
             topic: partition().topic,
             intent: intent(tables),
         });
-        let confirmed = Event::Committed(CommitResult::Confirmed);
+        let confirmed = DeliveryEvent::Committed(CommitResult::Confirmed);
         for event in [fetched(None), offer, fetched(None), confirmed.clone()] {
             handle(&mut delivery, event, START);
         }
         let later = Moment::from_secs(1);
         assert!(matches!(delivery.poll(later), Some(Command::Commit(_))));
-        let stored = Event::Inserted(BATCH, InsertResult::Stored);
+        let stored = DeliveryEvent::Inserted(BATCH, InsertResult::Stored);
         assert_eq!(handle(&mut delivery, stored, later), []);
         let commands = handle(&mut delivery, confirmed, later);
         assert!(matches!(commands[..], [Command::Commit(_)]), "{commands:?}");

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 use crate::clickhouse::Lease;
 use crate::delivery::{
-    BatchId, BatchOutcome, BlockCause, Delivery, Event, InsertResult, Intent, Moment,
+    BatchId, BatchOutcome, BlockCause, Delivery, DeliveryEvent, InsertResult, Intent, Moment,
 };
 use crate::error::StepError;
 use crate::observe::{BatchTelemetry, Blocked, messages};
@@ -67,7 +67,7 @@ struct TopicFailures {
 pub struct FinishedStep {
     pub batch: BatchId,
     /// What `Delivery` is to be told.
-    pub event: Event,
+    pub event: DeliveryEvent,
     /// Why the batch's partitions are blocked, if the step needs an operator.
     pub blocked: Option<Blocked>,
 }
@@ -213,18 +213,23 @@ impl InFlight {
     fn rebuilt(&mut self, id: BatchId, result: RebuildResult) -> FinishedStep {
         let found = match result {
             Ok(found) => found,
-            Err(error) => return self.failed(id, Event::Rebuilt(id, None), &error),
+            Err(error) => return self.failed(id, DeliveryEvent::Rebuilt(id, None), &error),
         };
         self.telemetry.rebuilt(id, &found.contents);
         for (table, text) in found.evidence {
             self.failures_of(id).evidence.insert((id, table), text);
         }
         (self.batches.entry(id)).and_modify(|batch| batch.contents = found.contents);
-        self.finished(id, Event::Rebuilt(id, Some(found.rebuilt)), None, false)
+        self.finished(
+            id,
+            DeliveryEvent::Rebuilt(id, Some(found.rebuilt)),
+            None,
+            false,
+        )
     }
 
     fn sent(&mut self, id: BatchId, attempt: &InsertAttempt, result: SendResult) -> FinishedStep {
-        let event = |result| Event::Inserted(id, result);
+        let event = |result| DeliveryEvent::Inserted(id, result);
         match result {
             Ok(outcome @ (InsertOutcome::Stored | InsertOutcome::Repaired)) => {
                 let (took, is_repaired) =
@@ -243,7 +248,7 @@ impl InFlight {
         }
     }
 
-    fn failed(&mut self, id: BatchId, event: Event, error: &StepError) -> FinishedStep {
+    fn failed(&mut self, id: BatchId, event: DeliveryEvent, error: &StepError) -> FinishedStep {
         let triage = error.triage();
         self.telemetry.failed(id, triage.label);
         let mut blocked = triage.disposition.into_block();
@@ -266,7 +271,7 @@ impl InFlight {
     fn finished(
         &mut self,
         id: BatchId,
-        event: Event,
+        event: DeliveryEvent,
         blocked: Option<Blocked>,
         is_resolvable: bool,
     ) -> FinishedStep {

@@ -20,8 +20,8 @@ use super::{Context, Ending};
 use crate::backfill::{Backfill, TopicState};
 use crate::batch::SealReason;
 use crate::delivery::{
-    self, Checkpoint, Command, CommitResult, CommittedOffset, Delivery, Event, InsertResult,
-    Intent, Moment, Notice, Offer, Range, VERDICT_LIFE,
+    self, Checkpoint, Command, CommitResult, CommittedOffset, Delivery, DeliveryEvent,
+    InsertResult, Intent, Moment, Notice, Offer, Range, VERDICT_LIFE,
 };
 use crate::kafka::{CommitError, Offsets, Reader};
 use crate::observe::{BatchTelemetry, BlockSource, RetryKind};
@@ -61,7 +61,7 @@ impl Pipeline {
         let telemetry = BatchTelemetry::new(&config.kafka, metrics.clone(), context.epoch);
         let intake = Intake::new(context.clone());
         Ok(Self {
-            delivery: Delivery::new(delivery::Settings {
+            delivery: Delivery::new(delivery::DeliverySettings {
                 lease: config.lease(),
                 verdict_life: VERDICT_LIFE,
                 resolutions: config.resolutions.clone(),
@@ -189,7 +189,7 @@ impl Pipeline {
                 GroupEvent::Assigned(partitions) => {
                     partitions.iter().for_each(|it| self.topics.add(&it.topic));
                     self.follow_topics();
-                    self.tell_delivery(Event::Assigned(partitions));
+                    self.tell_delivery(DeliveryEvent::Assigned(partitions));
                 }
                 GroupEvent::Revoked(partitions) => self.revoke(partitions)?,
                 GroupEvent::Lost => self.revoke_all_and_rejoin()?,
@@ -205,7 +205,7 @@ impl Pipeline {
     }
 
     fn revoke(&mut self, partitions: Vec<Partition>) -> Result<()> {
-        self.tell_delivery(Event::Revoked(partitions));
+        self.tell_delivery(DeliveryEvent::Revoked(partitions));
         self.run_commands()?;
         self.forget_what_is_not_owned();
         Ok(())
@@ -225,7 +225,7 @@ impl Pipeline {
         (self.reporter).retain_owned(|partition| owned.contains(partition));
     }
 
-    fn tell_delivery(&mut self, event: Event) {
+    fn tell_delivery(&mut self, event: DeliveryEvent) {
         self.delivery.handle(event, self.context.now());
     }
 
@@ -240,11 +240,11 @@ impl Pipeline {
                         self.reporter
                             .kafka_failed(RetryKind::Offsets, format!("{error:#}"));
                     }
-                    self.tell_delivery(Event::Fetched(offsets.ok()));
+                    self.tell_delivery(DeliveryEvent::Fetched(offsets.ok()));
                 }
                 Command::Commit(checkpoints) => {
                     let result = self.commit(checkpoints);
-                    self.tell_delivery(Event::Committed(result));
+                    self.tell_delivery(DeliveryEvent::Committed(result));
                 }
                 Command::Rejoin => {
                     self.forget_what_is_not_owned();
@@ -272,7 +272,7 @@ impl Pipeline {
                             .write(async move |writer| writer.send(&insert, &token, lease).await)
                     });
                     if started.is_none() {
-                        self.tell_delivery(Event::Inserted(batch, InsertResult::Unknown));
+                        self.tell_delivery(DeliveryEvent::Inserted(batch, InsertResult::Unknown));
                     }
                 }
                 Command::Release(batch) => self.in_flight.release(batch),
@@ -368,7 +368,7 @@ impl Pipeline {
 
     fn offer(&mut self, topic: Arc<str>, intent: Intent, contents: BatchContents) {
         self.in_flight.add(&topic, &intent, contents);
-        self.tell_delivery(Event::Offered(Offer { topic, intent }));
+        self.tell_delivery(DeliveryEvent::Offered(Offer { topic, intent }));
     }
 
     /// Commits the end of each range as a batch with no rows, and reads on from there.

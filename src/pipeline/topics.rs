@@ -123,7 +123,9 @@ impl OwnedTopics {
 
     fn plan_bytes(&self) -> usize {
         let topics = self.by_name.values();
-        topics.map(|topic| topic.batcher().plan_bytes()).sum()
+        topics
+            .map(|topic| topic.batcher().processor.tables.bytes())
+            .sum()
     }
 
     /// Starts the inspections that are due, and says from where each partition whose cursor has

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use crate::encode::{BadRecord, Truncate, UnknownFields};
 use crate::format::{Decoded, ValueScratch};
-use crate::schema::{CreateTable, Settings};
+use crate::schema::{CreateTable, SchemaSettings};
 use crate::sql::TableName;
 
 pub struct Evolver {
-    pub(super) settings: Arc<Settings>,
+    pub(super) settings: Arc<SchemaSettings>,
     /// Records are checked for new fields and wider types before they are encoded.
     pub(super) watches_fields: bool,
     /// The watchers of all tables share this.
@@ -24,7 +24,7 @@ pub struct Evolver {
 }
 
 impl Evolver {
-    pub fn new(settings: Settings, creates_tables: bool) -> Self {
+    pub fn new(settings: SchemaSettings, creates_tables: bool) -> Self {
         Self {
             watches_fields: settings.options.unknown_fields == UnknownFields::Add,
             settings: Arc::new(settings),
@@ -38,7 +38,7 @@ impl Evolver {
 
     /// For records that a batch has taken already. It asks for no alteration, and passes every
     /// record that the batch can have passed because its table was missing.
-    pub fn for_rebuild(settings: Settings, missing: BTreeSet<TableName>) -> Self {
+    pub fn for_rebuild(settings: SchemaSettings, missing: BTreeSet<TableName>) -> Self {
         Self {
             watches_fields: false,
             missing,
@@ -77,7 +77,7 @@ impl Evolver {
         if !self.may_create(table) {
             return Ok(true);
         }
-        let mut settings = Settings::clone(&self.settings);
+        let mut settings = SchemaSettings::clone(&self.settings);
         let truncate = &mut settings.options.changelog.truncate;
         if *truncate == Truncate::Apply && !self.has_one_partition {
             *truncate = Truncate::Block;

@@ -11,14 +11,16 @@ use super::*;
 use crate::encode::testing::changelogs::{Message, message, options, record_of};
 use crate::encode::{Options, Plan, Rows, UnknownFields};
 use crate::format::{Format, Passed, count_reads};
+use crate::observe::messages::with_field;
+use crate::observe::{Blocked, Reason};
 use crate::record::Record;
-use crate::schema::{CreateTable, Settings};
+use crate::schema::{CreateTable, SchemaSettings};
 use crate::sql::TableName;
 
 /// A processor with every step turned on, and one partition's state.
 struct Steps {
     processor: Processor,
-    settings: Settings,
+    settings: SchemaSettings,
     deduplicator: Deduplicator,
     rows: Option<Rows>,
     offset: i64,
@@ -26,7 +28,7 @@ struct Steps {
 
 impl Steps {
     fn new(format: Format, table: &str, dedup_by: &str, time_field: &str) -> Self {
-        let settings = Settings {
+        let settings = SchemaSettings {
             options: Options {
                 unknown_fields: UnknownFields::Add,
                 ..options(format)
@@ -146,4 +148,17 @@ fn a_wrapped_json_record_is_unwrapped_once_and_a_plain_one_only_streamed() {
     steps.processor.overlap = None;
     let plain = message(Value::Null, row(2));
     assert!(matches!(steps.process(&plain, 0), Outcome::Rows(1)));
+}
+
+#[test]
+fn the_status_of_a_truncate_that_cannot_be_applied_shows_its_record() {
+    let truncate = message(Value::Null, json!({"op": "t"}));
+    let outcome = Outcome::Truncate {
+        table: TableName::new("d", "things"),
+        condition: "1".into(),
+    };
+    let rejection = outcome.into_rejection(&record_of(&truncate)).unwrap();
+    let blocked = Blocked::new(Reason::BadRecord, rejection.to_string());
+    let details = with_field(&rejection, blocked).details;
+    assert_eq!(details.value.as_deref(), Some(r#"{"op":"t"}"#));
 }

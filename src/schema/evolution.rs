@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use super::ddl::column::{column_for, plain_column, with_lasting_default};
 use super::infer::fields::{FieldReader, is_mongodb};
-use super::infer::shape::Field;
+use super::infer::shape::InferredField;
 use super::names::{ColumnFinder, FieldMatch, unusable};
 use super::types::loss::{NULL, loss};
 use super::types::widening::{
     against_silent_loss, in_place_of, is_scalar, join, nullable, wider_types, with_labels,
     without_null,
 };
-use super::{Alteration, MAX_COLUMNS, Mismatch, RowShape, Settings};
+use super::{Alteration, MAX_COLUMNS, Mismatch, RowShape, SchemaSettings};
 use crate::encode::{BadRecord, Encoded, Encoder, Options, Plan, Rows, UnknownFields};
 use crate::format::{Decoded, Format, ValueScratch};
 use crate::json::Json;
@@ -21,7 +21,7 @@ use crate::sql::{Column, ColumnType, DefaultKind, Table, TableName, definition, 
 pub struct Evolution<'a, 'd> {
     table: &'a Arc<Table>,
     finder: &'a ColumnFinder,
-    settings: &'a Settings,
+    settings: &'a SchemaSettings,
     decoded: &'a Decoded<'d>,
     shape: RowShape,
 }
@@ -30,16 +30,15 @@ impl<'a, 'd> Evolution<'a, 'd> {
     pub fn new(
         table: &'a Arc<Table>,
         finder: &'a ColumnFinder,
-        settings: &'a Settings,
+        settings: &'a SchemaSettings,
         decoded: &'a Decoded<'d>,
     ) -> Self {
-        let shape = RowShape::of(decoded, &table.name, &settings.options);
         Self {
             table,
             finder,
             settings,
             decoded,
-            shape,
+            shape: RowShape::of(decoded, &table.name, &settings.options),
         }
     }
 
@@ -106,11 +105,11 @@ impl<'a, 'd> Evolution<'a, 'd> {
         })
     }
 
-    fn match_of(&self, field: &Field) -> FieldMatch {
+    fn match_of(&self, field: &InferredField) -> FieldMatch {
         (self.finder).find(&field.name, |name| self.shape.get(name).is_some())
     }
 
-    fn matched(&self) -> impl Iterator<Item = (&Field, &Column)> {
+    fn matched(&self) -> impl Iterator<Item = (&InferredField, &Column)> {
         (self.shape.fields.iter()).filter_map(|field| match self.match_of(field) {
             FieldMatch::Column(index) => Some((field, &self.table.columns[index])),
             _ => None,
@@ -118,25 +117,21 @@ impl<'a, 'd> Evolution<'a, 'd> {
     }
 
     /// The type is Nullable only if the schema says that the field is optional.
-    fn declared_type(&self, field: &Field) -> Option<ColumnType> {
+    fn declared_type(&self, field: &InferredField) -> Option<ColumnType> {
         let is_optional = field.declared.as_ref()?.is_optional == Some(true);
         let bare = field.bare_type(&self.table.name, &self.settings.options)?;
         Some(if is_optional { nullable(bare) } else { bare })
     }
 
-    fn check_new_name(&self, field: &Field) -> Result<(), Box<BadRecord>> {
+    fn check_new_name(&self, field: &InferredField) -> Result<(), Box<BadRecord>> {
         let (table, options) = (&self.table.name, &self.settings.options);
         let group = format!("{}.", field.name);
-        if self
-            .table
-            .columns
-            .iter()
-            .any(|it| it.name.starts_with(&group))
-        {
+        let mut columns = self.table.columns.iter();
+        if columns.any(|it| it.name.starts_with(&group)) {
             let why = "ClickHouse takes that name for the columns that start with it and a dot";
             return Err(nameless(table, field, why, options));
         }
-        unusable_name(table, field, options).map_or(Ok(()), Err)
+        check_name(table, field, options)
     }
 
     fn has_room(&self, added: usize) -> bool {
@@ -228,15 +223,18 @@ impl<'a, 'd> Evolution<'a, 'd> {
             return Mismatch::Bad(bad.with_table_hint(None));
         };
         let alteration = self.alteration(Vec::new(), vec![retyped(column, &wanted)]);
-        Mismatch::Bad(bad.with_table_hint(Some(match self.is_key(column) {
-            true => format!(
+        let hint = if self.is_key(column) {
+            format!(
                 "No ALTER can change a key column. Copy the rows to a new table that has {} \
                  {wanted}, exchange the two",
                 quote_name(&column.name)
-            ),
-            false if is_lossless && self.can_change(column) => return automatic(alteration),
-            false => format!("Run {}", alteration.statement()),
-        })))
+            )
+        } else if is_lossless && self.can_change(column) {
+            return automatic(alteration);
+        } else {
+            format!("Run {}", alteration.statement())
+        };
+        Mismatch::Bad(bad.with_table_hint(Some(hint)))
     }
 
     fn passes(&self, index: usize, column_type: &ColumnType) -> bool {
@@ -318,11 +316,11 @@ pub fn try_encode(
     Some(Encoder::with_lookups(plan.clone()).encode(decoded, &mut Rows::new(&plan)))
 }
 
-pub fn unusable_name(
+pub fn check_name(
     table: &TableName,
-    field: &Field,
+    field: &InferredField,
     options: &Options,
-) -> Option<Box<BadRecord>> {
+) -> Result<(), Box<BadRecord>> {
     if field.is_shadowed {
         let cause = format!(
             "WEIR_COLUMN_MAP fills a column {:?} of {table} from elsewhere, so the field of that name would be lost",
@@ -330,13 +328,18 @@ pub fn unusable_name(
         );
         let hint =
             "Name the entry's table, as in table.column=path, or give its column another name";
-        return Some(BadRecord::of_setting(cause, hint, &field.name));
+        return Err(BadRecord::of_setting(cause, hint, &field.name));
     }
-    let why = unusable(&field.name, options.format != Format::Json)?;
-    Some(nameless(table, field, why, options))
+    let why = unusable(&field.name, options.format != Format::Json);
+    why.map_or(Ok(()), |why| Err(nameless(table, field, why, options)))
 }
 
-fn nameless(table: &TableName, field: &Field, why: &str, options: &Options) -> Box<BadRecord> {
+fn nameless(
+    table: &TableName,
+    field: &InferredField,
+    why: &str,
+    options: &Options,
+) -> Box<BadRecord> {
     let name = crate::encode::excerpt(field.name.as_bytes());
     let cause = format!("field \"{name}\" cannot have a column in {table}: {why}");
     let mut hint = format!("Give it another name, as with WEIR_COLUMN_MAP=source{name}={name}");
@@ -346,7 +349,7 @@ fn nameless(table: &TableName, field: &Field, why: &str, options: &Options) -> B
     BadRecord::of_setting(cause, &hint, &field.name)
 }
 
-pub fn over_the_limit(table: &TableName, field: &Field) -> Box<BadRecord> {
+pub fn over_the_limit(table: &TableName, field: &InferredField) -> Box<BadRecord> {
     let name = crate::encode::excerpt(field.name.as_bytes());
     let cause =
         format!("with field \"{name}\", {table} would have more than {MAX_COLUMNS} columns");

@@ -33,7 +33,7 @@ use crate::sql::quote_name;
 pub const MAX_COLUMNS: usize = 1000;
 
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct SchemaSettings {
     pub options: Options,
     pub is_replicated: bool,
     pub cluster: Option<String>,

@@ -10,7 +10,7 @@ use super::infer::declared::schema_of;
 use super::infer::fields::{FieldReader, is_mongodb};
 use super::names::{ColumnFinder, FieldMatch};
 use super::types::loss::loss;
-use super::{Mismatch, Settings};
+use super::{Mismatch, SchemaSettings};
 use crate::encode::{BadRecord, Encoded, Encoder, Rows, is_own_column};
 use crate::format::{Decoded, Format, LARGE_RECORD_BYTES, ValueScratch};
 use crate::sql::{ColumnType, Table};
@@ -23,7 +23,7 @@ const MAX_OWN_NAME: usize = 20;
 /// Watches the records for one version of one table.
 pub struct Watcher {
     table: Arc<Table>,
-    settings: Arc<Settings>,
+    settings: Arc<SchemaSettings>,
     finder: ColumnFinder,
     reader: FieldReader,
     types: Vec<Option<ColumnType>>,
@@ -41,7 +41,7 @@ struct KnownSchema {
 
 impl Watcher {
     #[cold]
-    pub fn new(table: &Arc<Table>, settings: &Arc<Settings>) -> Self {
+    pub fn new(table: &Arc<Table>, settings: &Arc<SchemaSettings>) -> Self {
         let options = &settings.options;
         // A stated encoding says how the column is meant to read its values.
         let is_stated = |name| options.changelog.encoding_of(&table.name, name).is_some();
@@ -121,10 +121,8 @@ impl Watcher {
     fn is_suspect(&self, decoded: &Decoded, scratch: &mut ValueScratch) -> bool {
         let mut is_suspect = false;
         let visited = self.reader.visit(decoded, &mut |value| {
-            is_suspect |= match self
-                .finder
-                .find(value.name, |name| value.row.json.has(name))
-            {
+            let has_field = |name: &str| value.row.json.has(name);
+            is_suspect |= match self.finder.find(value.name, has_field) {
                 FieldMatch::Column(index) => (self.types[index].as_ref())
                     .filter(|_| value.is_new)
                     .is_some_and(|it| loss(it, value.encoding, value.json, scratch).is_some()),

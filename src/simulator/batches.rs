@@ -8,8 +8,8 @@ use super::plan::Removal;
 use super::process::{Attempt, Pid, Task};
 use super::world::{World, WorldEvent};
 use crate::delivery::{
-    Answer, BatchId, Built, Digest, Event, Fingerprint, Insert, Intent, Moment, Offer, Range,
-    Rebuilt, Remainder, Resolution, TargetState,
+    Answer, BatchId, Built, DeliveryEvent, Digest, Fingerprint, Insert, Intent, Moment, Offer,
+    Range, Rebuilt, Remainder, Resolution, TargetState,
 };
 use crate::position::Position;
 
@@ -21,7 +21,7 @@ pub struct Block {
 }
 
 #[derive(Debug)]
-pub struct Sealed {
+pub struct PendingOffer {
     offer: Offer,
     blocks: Vec<Block>,
 }
@@ -82,7 +82,7 @@ impl World {
         self.process(pid).is_sealing = true;
         let offer = Offer { topic, intent };
         let max_delay = if self.rng.u8(..8) == 0 { 600 } else { 30 };
-        let task = Task::Offer(Sealed { offer, blocks });
+        let task = Task::Offer(PendingOffer { offer, blocks });
         self.within(max_delay, WorldEvent::Process(pid, task));
     }
 
@@ -134,11 +134,11 @@ impl World {
         ranges
     }
 
-    pub fn offer(&mut self, pid: Pid, Sealed { offer, blocks }: Sealed) {
+    pub fn offer(&mut self, pid: Pid, PendingOffer { offer, blocks }: PendingOffer) {
         self.process(pid).is_sealing = false;
         let batch = offer.intent.batch;
         self.begin_work(pid, batch, blocks);
-        self.handle(pid, Event::Offered(offer));
+        self.handle(pid, DeliveryEvent::Offered(offer));
         let delivery = &self.process(pid).delivery;
         if delivery.partitions().all(|it| it.batch != Some(batch)) {
             self.coverage.hit(Reached::OfferRefused);
@@ -222,7 +222,7 @@ impl World {
         let blocks = tables.map(|table| self.build(topic, intent, table));
         let Some(blocks) = blocks.collect::<Option<Vec<_>>>().filter(|_| reachable) else {
             self.coverage.hit(Reached::RebuildFailed);
-            let event = Event::Rebuilt(intent.batch, None);
+            let event = DeliveryEvent::Rebuilt(intent.batch, None);
             return self.soon(pid, Task::Report(attempt, event));
         };
         let answer = |it| Resolution::for_insert(&self.operator.resolutions, intent.batch, it);
@@ -261,7 +261,7 @@ impl World {
         if let Some(work) = self.process(pid).work_of(attempt) {
             (work.blocks, work.recovered) = (blocks, Some(intent.clone()));
         }
-        let event = Event::Rebuilt(intent.batch, Some(rebuilt));
+        let event = DeliveryEvent::Rebuilt(intent.batch, Some(rebuilt));
         self.soon(pid, Task::Report(attempt, event));
     }
 }

@@ -7,7 +7,7 @@ use super::files::{TOPIC, index_of};
 use super::plan::Removal;
 use super::process::{Pid, Task};
 use super::world::{World, WorldEvent};
-use crate::delivery::{BatchOutcome, Checkpoint, CommitResult, Event, Metadata, Note};
+use crate::delivery::{BatchOutcome, Checkpoint, CommitResult, DeliveryEvent, Metadata, Note};
 use crate::record::Partition;
 
 #[derive(Clone, Debug)]
@@ -23,7 +23,7 @@ pub struct CommitRequest {
 impl World {
     pub fn fetch_arrives(&mut self, pid: Pid, partitions: Vec<Partition>) {
         if self.now < self.broker_down_until || self.happens(|rates| rates.fetch_fails) {
-            let task = Task::Answer(Event::Fetched(None));
+            let task = Task::Answer(DeliveryEvent::Fetched(None));
             return self.within(300, WorldEvent::Process(pid, task));
         }
         let positions = partitions.into_iter().map(|partition| {
@@ -32,7 +32,7 @@ impl World {
         });
         let mut positions = positions.collect();
         self.add_file_positions(pid, &mut positions);
-        let event = Event::Fetched(Some(positions));
+        let event = DeliveryEvent::Fetched(Some(positions));
         self.soon(pid, Task::Answer(event));
     }
 
@@ -68,7 +68,7 @@ impl World {
         for _ in 0..self.rng.u8(..3) {
             self.within(2000, WorldEvent::CommitArrives(request.clone()));
         }
-        let task = Task::Answer(Event::Committed(CommitResult::Unsettled));
+        let task = Task::Answer(DeliveryEvent::Committed(CommitResult::Unsettled));
         self.within(800, WorldEvent::Process(pid, task));
     }
 
@@ -125,7 +125,7 @@ impl World {
 
     fn answer_commit(&mut self, caller: Option<Pid>, result: CommitResult) {
         if let Some(pid) = caller {
-            self.soon(pid, Task::Answer(Event::Committed(result)));
+            self.soon(pid, Task::Answer(DeliveryEvent::Committed(result)));
         }
     }
 }

@@ -7,7 +7,7 @@ use super::plan::Removal;
 use super::process::{Attempt, Pid, Task};
 use super::world::{World, WorldEvent};
 use super::{LEASE, Millis, RECEIVE_TIMEOUT, VERDICT_LIFE};
-use crate::delivery::{BatchId, Digest, Event, InsertResult, Intent, Moment, Resolution};
+use crate::delivery::{BatchId, DeliveryEvent, Digest, InsertResult, Intent, Moment, Resolution};
 use crate::sql::TableName;
 
 /// An insert whose last bytes have not left.
@@ -203,7 +203,7 @@ impl World {
 
     fn report(&mut self, caller: Option<Pid>, attempt: Attempt, result: InsertResult) {
         if let Some(pid) = caller {
-            let event = Event::Inserted(attempt.batch, result);
+            let event = DeliveryEvent::Inserted(attempt.batch, result);
             self.soon(pid, Task::Report(attempt, event));
         }
     }

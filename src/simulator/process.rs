@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::batches::{Sealed, Work};
+use super::batches::{PendingOffer, Work};
 use super::checkers::Checked;
 use super::coordinator::{GroupEvent, MemberId};
 use super::coverage::Reached;
@@ -11,7 +11,8 @@ use super::world::{World, WorldEvent};
 use super::{LEASE, Millis, SESSION_TIMEOUT, VERDICT_LIFE};
 use crate::backfill::Tracker;
 use crate::delivery::{
-    BatchId, BatchOutcome, Checkpoint, Command, Delivery, Event, Intent, Moment, Notice, Settings,
+    BatchId, BatchOutcome, Checkpoint, Command, Delivery, DeliveryEvent, DeliverySettings, Intent,
+    Moment, Notice,
 };
 use crate::position::Position;
 use crate::record::Partition;
@@ -33,11 +34,11 @@ pub enum Task {
     SendFetch(Vec<Partition>),
     SendCommit(Vec<Checkpoint>),
     /// The answer to the call that the main thread waits in.
-    Answer(Event),
-    Offer(Sealed),
+    Answer(DeliveryEvent),
+    Offer(PendingOffer),
     Rebuild(Attempt, String, Intent),
     LastBytes(Upload),
-    Report(Attempt, Event),
+    Report(Attempt, DeliveryEvent),
 }
 
 pub struct Process {
@@ -74,7 +75,7 @@ impl World {
         if self.operator.is_at_work || self.processes.len() >= self.plan.processes {
             return;
         }
-        let settings = Settings {
+        let settings = DeliverySettings {
             lease: Moment::from_millis(LEASE),
             verdict_life: Moment::from_millis(VERDICT_LIFE),
             resolutions: self.operator.resolutions.clone(),
@@ -190,7 +191,7 @@ impl World {
         match self.coordinator.next_event(member) {
             None => self.process(pid).revoke_by = None,
             Some(GroupEvent::Assign(indexes)) => {
-                self.handle(pid, Event::Assigned(self.named(&indexes)))
+                self.handle(pid, DeliveryEvent::Assigned(self.named(&indexes)))
             }
             Some(GroupEvent::Revoke(indexes)) => {
                 let partitions = self.named(&indexes);
@@ -200,13 +201,13 @@ impl World {
                 if !flying || *process.revoke_by.get_or_insert(now + grace) <= now {
                     process.revoke_by = None;
                     process.unacknowledged = indexes;
-                    self.handle(pid, Event::Revoked(partitions));
+                    self.handle(pid, DeliveryEvent::Revoked(partitions));
                 }
             }
             Some(GroupEvent::Lost) => {
                 let owned = self.process(pid).delivery.partitions();
                 let owned = owned.map(|it| it.partition.clone()).collect();
-                self.handle(pid, Event::Revoked(owned));
+                self.handle(pid, DeliveryEvent::Revoked(owned));
                 self.join_anew(pid);
             }
         }
@@ -227,7 +228,7 @@ impl World {
         logs.map(|log| log.partition.clone()).collect()
     }
 
-    pub fn handle(&mut self, pid: Pid, event: Event) {
+    pub fn handle(&mut self, pid: Pid, event: DeliveryEvent) {
         self.trace(format_args!("#{pid} <- {event:?}"));
         let now = self.moment();
         self.process(pid).delivery.handle(event, now);

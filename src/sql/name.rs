@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::quote_name;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {
     pub database: String,
     pub name: String,

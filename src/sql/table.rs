@@ -3,7 +3,7 @@
 use super::TableName;
 
 /// Everything about a table that decides how a record becomes rows.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Table {
     pub name: TableName,
     /// The name of the engine, such as `ReplicatedReplacingMergeTree`.
@@ -62,7 +62,7 @@ pub fn is_replicated(engine: &str) -> bool {
     engine.starts_with("Replicated") || engine.starts_with("Shared")
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Column {
     pub name: String,
     /// The type as `system.columns` prints it.
@@ -74,8 +74,9 @@ pub struct Column {
     pub in_sorting_key: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum DefaultKind {
+    #[default]
     None,
     Default,
     Materialized,

@@ -17,7 +17,7 @@ use crate::encode::Plan;
 use crate::error::Hint;
 use crate::observe::Metrics;
 use crate::schema::{
-    Alteration, CreateTable, FOR_TOPIC, GUARD_PREFIX, LiveView, OWN_COMMENT, Settings,
+    Alteration, CreateTable, FOR_TOPIC, GUARD_PREFIX, LiveView, OWN_COMMENT, SchemaSettings,
     VIEW_COMMENT, on_cluster,
 };
 use crate::sql::{Table, TableName, definition, quote_text};
@@ -35,7 +35,7 @@ pub struct Ddl<'a> {
     config: &'a Config,
     metrics: &'a Metrics,
     topic: &'a str,
-    settings: Settings,
+    settings: SchemaSettings,
 }
 
 impl<'a> Ddl<'a> {

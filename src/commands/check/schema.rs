@@ -10,7 +10,7 @@ use crate::config::Config;
 use crate::encode::{Encoder, Plan, Rows, UnknownFields};
 use crate::process::{Evolver, Outcome, Processor, RecordContext, Rejection};
 use crate::record::{OwnedRecord, Record};
-use crate::schema::{CreateTable, Settings};
+use crate::schema::{CreateTable, SchemaSettings};
 use crate::sql::TableName;
 
 const BAD_RECORDS_SHOWN: usize = 5;
@@ -108,12 +108,12 @@ struct Rehearsal {
     /// The plan of the table as it would be by now.
     plan: Arc<Plan>,
     processor: Processor,
-    settings: Settings,
+    settings: SchemaSettings,
     statements: Vec<String>,
 }
 
 impl Rehearsal {
-    fn new(plan: Arc<Plan>, settings: Settings) -> Self {
+    fn new(plan: Arc<Plan>, settings: SchemaSettings) -> Self {
         let mut processor = Processor::for_table(Encoder::with_lookups(plan.clone()));
         processor.tables.evolver = Some(Evolver::new(settings.clone(), false));
         Self {

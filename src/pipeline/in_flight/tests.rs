@@ -89,11 +89,11 @@ fn a_failed_insert_is_of_unknown_outcome_unless_it_surely_wrote_nothing() {
     let event = |wrote_nothing| fail_insert(&mut in_flight(), 16, wrote_nothing).event;
     assert!(matches!(
         event(true),
-        Event::Inserted(_, InsertResult::NotWritten)
+        DeliveryEvent::Inserted(_, InsertResult::NotWritten)
     ));
     assert!(matches!(
         event(false),
-        Event::Inserted(_, InsertResult::Unknown)
+        DeliveryEvent::Inserted(_, InsertResult::Unknown)
     ));
 }
 
@@ -103,7 +103,7 @@ fn a_blocked_rebuild_offers_to_resolve_its_insert_only_where_that_helps() {
         let mut in_flight = in_flight();
         in_flight.rebuild(&"orders".into(), intent, |_| Task::finished(Err(error)));
         let step = in_flight.poll().unwrap();
-        assert!(matches!(step.event, Event::Rebuilt(_, None)));
+        assert!(matches!(step.event, DeliveryEvent::Rebuilt(_, None)));
         step.blocked.unwrap().settings
     };
     let intent = intent();

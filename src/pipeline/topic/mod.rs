@@ -95,11 +95,11 @@ impl Topic {
         let (route, policy) = (config.route_of(&name), config.bad_records.policy_for(&name));
         let evolver = (config.evolves_tables(&name))
             .then(|| Evolver::new(config.schema_settings(&name), config.tables.may_create));
-        let batcher = Batcher::new(route, &config.encode_options, config.batch_limits, policy)
-            .with_dedup(config.dedup_of(&name), dedup_memory)
-            .with_evolver(evolver);
+        let mut batcher = Batcher::new(route, &config.encode_options, config.batch_limits, policy)
+            .with_dedup(config.dedup_of(&name), dedup_memory);
+        batcher.processor.tables.evolver = evolver;
         Self {
-            intent_room: IntentRoom::new(batcher.route(), config.dead_letter_table_of(&name)),
+            intent_room: IntentRoom::new(&batcher.route, config.dead_letter_table_of(&name)),
             name,
             config,
             metrics,
@@ -182,7 +182,7 @@ impl Topic {
 
     /// Call before a partition is read, if the topic follows history files.
     pub fn follow_files(&mut self, splits: &Splits) {
-        self.batcher.set_overlap(splits.load.overlap());
+        self.batcher.processor.overlap = splits.load.overlap();
         self.intent_room.reserve_bookmark();
     }
 
@@ -264,12 +264,13 @@ impl Topic {
         now: Moment,
         spawn: impl FnOnce(InspectRequest) -> Task<InspectionResult>,
     ) {
-        self.batcher
-            .set_has_one_partition(offsets.has_one_partition(&self.name));
+        if let Some(evolver) = &mut self.batcher.processor.tables.evolver {
+            evolver.has_one_partition = offsets.has_one_partition(&self.name);
+        }
         let batcher = &self.batcher;
         let waiters: Vec<_> = batcher.waiters().cloned().collect();
         let names = (waiters.iter().map(|waiter| &waiter.table))
-            .chain(batcher.route().table())
+            .chain(batcher.route.table())
             .chain(self.last_table.iter().filter(|_| self.is_paused()));
         let with_plan = |table: &TableName| (table.clone(), batcher.plan(table).cloned());
         let mut tables = BTreeMap::from_iter(names.map(with_plan));
@@ -411,7 +412,7 @@ impl Topic {
         }
         // A topic that may need no table is blocked only by a record that does.
         let may_lack_table = self.config.may_be_side_topic(&self.name);
-        let sole_error = (self.batcher.route().table().and_then(error_of))
+        let sole_error = (self.batcher.route.table().and_then(error_of))
             .filter(|error| !(may_lack_table && matches!(error, TargetError::Missing(_))));
         let blocked = sole_error.and_then(block_for);
         self.blocks.set(None, BlockSource::Inspection, blocked);
@@ -447,7 +448,8 @@ impl Topic {
 
     /// Call after an inspection, which tells a field that has no column from one whose column is new.
     fn report_unknown_fields(&mut self, table: &TableName) {
-        let seen = self.batcher.take_unknown_fields(table);
+        let encoder = self.batcher.processor.tables.encoder_of(table);
+        let seen = encoder.map(|encoder| encoder.take_unknown_fields());
         let Some(seen) = seen.filter(|seen| seen.count > 0) else {
             return;
         };
@@ -465,9 +467,10 @@ impl Topic {
     pub fn count_passed_records(&mut self) -> bool {
         let had_dropped = self.has_dropped_tombstones;
         for (kind, count) in self.batcher.take_passed() {
-            (self.metrics.passed.with_label_values(&[&*self.name, kind])).inc_by(count);
+            let labels = [&*self.name, kind.name()];
+            self.metrics.passed.with_label_values(&labels).inc_by(count);
             self.has_dropped_tombstones |=
-                kind == Passed::Tombstone.name() && self.batcher.route().drops_tombstones();
+                kind == Passed::Tombstone && self.batcher.route.drops_tombstones();
         }
         self.has_dropped_tombstones && !had_dropped
     }

@@ -12,14 +12,12 @@ use crate::kafka::{MetadataClient, Reader};
 use crate::process::Processor;
 use crate::record::{Partition, Record};
 
-/// The verdicts by partition. There are none unless the topic is deduplicated.
+/// Both maps are by partition, and are empty unless the topic is deduplicated.
 #[derive(Default)]
-pub struct Duplicates(BTreeMap<i32, Scanned>);
-
-struct Scanned {
-    verdicts: Verdicts,
+pub struct Duplicates {
+    verdicts: BTreeMap<i32, Verdicts>,
     /// Retention has cut into the dedup windows of the offsets before this one.
-    sure_from: i64,
+    sure_from: BTreeMap<i32, i64>,
 }
 
 impl Duplicates {
@@ -52,37 +50,30 @@ impl Duplicates {
                 let deduplicator = Deduplicator::new(dedup, memory.clone(), range.start);
                 let start = deduplicator.next().max(beginning);
                 wanted.insert(partition.clone(), start..range.end);
-                scans.insert(partition.index, (deduplicator, beginning));
+                scans.insert(partition.index, deduplicator);
+                if beginning > 0 {
+                    (found.sure_from).insert(partition.index, beginning + dedup.reach());
+                }
             }
             reader.read_ranges(&wanted, |record| {
-                let (deduplicator, _) =
-                    scans.get_mut(&record.partition).context("a stray record")?;
+                let deduplicator = scans.get_mut(&record.partition).context("a stray record")?;
                 let remembered = processor.remember(record, deduplicator);
                 remembered.ok().context("a window cannot grow")
             })?;
-            for (index, (deduplicator, beginning)) in scans {
-                let scanned = Scanned {
-                    verdicts: deduplicator.into_verdicts(),
-                    sure_from: if beginning > 0 {
-                        beginning + dedup.reach()
-                    } else {
-                        0
-                    },
-                };
-                found.0.insert(index, scanned);
+            for (index, deduplicator) in scans {
+                found.verdicts.insert(index, deduplicator.into_verdicts());
             }
         }
         Ok(found)
     }
 
     pub fn is_duplicate(&self, record: &Record) -> bool {
-        let scanned = self.0.get(&record.partition);
-        scanned.is_some_and(|scanned| scanned.verdicts.of(record.offset) == DedupVerdict::Duplicate)
+        let verdicts = self.verdicts.get(&record.partition);
+        verdicts.is_some_and(|verdicts| verdicts.of(record.offset) == DedupVerdict::Duplicate)
     }
 
     /// Whether the record may repeat one that Kafka has deleted.
     pub fn may_be_duplicate(&self, record: &Record) -> bool {
-        let scanned = self.0.get(&record.partition);
-        scanned.is_some_and(|scanned| record.offset < scanned.sure_from)
+        (self.sure_from.get(&record.partition)).is_some_and(|from| record.offset < *from)
     }
 }

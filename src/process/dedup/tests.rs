@@ -10,13 +10,13 @@ use crate::format::{Decoder, Format};
 use crate::record::{Header, Record};
 
 #[derive(Clone, Default)]
-struct Message {
+struct LogEntry {
     key: Option<String>,
     value: Option<String>,
     headers: Vec<Header>,
 }
 
-impl Message {
+impl LogEntry {
     fn new(key: Value, value: Value) -> Self {
         let text = |json: Value| (!json.is_null()).then(|| json.to_string());
         Self {
@@ -57,10 +57,10 @@ fn deduplicator(by: &str, window: u32, start: i64) -> Deduplicator {
 }
 
 /// Gives a letter for each record: kept, duplicate, or no identity.
-fn verdicts(format: Format, by: &str, log: &[Message]) -> String {
+fn verdicts(format: Format, by: &str, log: &[LogEntry]) -> String {
     let (mut decoder, mut identifier) = (Decoder::new(format, None), Identifier::default());
     let mut deduplicator = deduplicator(by, 100, 0);
-    let judge = |(offset, message): (i64, &Message)| match deduplicator
+    let judge = |(offset, message): (i64, &LogEntry)| match deduplicator
         .judge(&decoder.decode(&message.at(offset)), &mut identifier)
     {
         Ok(DedupVerdict::Keep) => 'k',
@@ -72,21 +72,21 @@ fn verdicts(format: Format, by: &str, log: &[Message]) -> String {
 }
 
 /// Each call differs in what a duplicate may change.
-fn postgres(op: &str, lsn: u32, id: Option<u32>, page: u32) -> Message {
+fn postgres(op: &str, lsn: u32, id: Option<u32>, page: u32) -> LogEntry {
     let noise = fastrand::u64(..);
     let source = json!({"connector": "postgresql", "table": "t", "txId": 7, "lsn": lsn, "sequence": format!("[\"{noise}\",\"{lsn}\"]")});
     let row = if op == "d" { "before" } else { "after" };
     let value = json!({"op": op, "source": source, "ts_ms": noise, row: {"id": id, "page": page}});
-    Message::new(id.map_or(Value::Null, |id| json!({"id": id})), value)
+    LogEntry::new(id.map_or(Value::Null, |id| json!({"id": id})), value)
 }
 
-fn tombstone(id: u32) -> Message {
-    Message::new(json!({"id": id}), Value::Null)
+fn tombstone(id: u32) -> LogEntry {
+    LogEntry::new(json!({"id": id}), Value::Null)
 }
 
 #[test]
 fn changes_that_share_a_position_are_no_duplicates() {
-    let by_position = |log: &[Message]| verdicts(Format::Debezium, "source-position", log);
+    let by_position = |log: &[LogEntry]| verdicts(Format::Debezium, "source-position", log);
     let keyed = |op, lsn, id| {
         let page = if op == "c" { 0 } else { fastrand::u32(..) };
         postgres(op, lsn, Some(id), page)
@@ -126,8 +126,8 @@ fn changes_that_share_a_position_are_no_duplicates() {
         keyed("c", 7, 1),
     ];
     assert_eq!(by_position(&recreated), "kkkDD");
-    let flink = Message::new(Value::Null, json!({"op": "c", "after": {"id": 1}}));
-    let heartbeat = Message::new(Value::Null, json!({"ts_ms": 1}));
+    let flink = LogEntry::new(Value::Null, json!({"op": "c", "after": {"id": 1}}));
+    let heartbeat = LogEntry::new(Value::Null, json!({"ts_ms": 1}));
     assert_eq!(by_position(&[flink, heartbeat.clone(), heartbeat]), "?kk");
 }
 
@@ -137,7 +137,7 @@ fn each_format_has_its_position() {
         let log = values
             .iter()
             .chain(values)
-            .map(|it| Message::new(json!({"id": 1}), it.clone()));
+            .map(|it| LogEntry::new(json!({"id": 1}), it.clone()));
         verdicts(format, "source-position", &Vec::from_iter(log))
     };
     let mysql = |row| json!({"op": "c", "after": {"id": 1}, "source": {"file": "b.1", "pos": 4, "row": row}});
@@ -159,7 +159,7 @@ fn each_format_has_its_position() {
 #[test]
 fn events_are_named_by_key_header_or_field() {
     let event =
-        |key: Value, value| Message::new(key.clone(), value).with_header("id", &key.to_string());
+        |key: Value, value| LogEntry::new(key.clone(), value).with_header("id", &key.to_string());
     let log = [
         event(json!(1), json!({"event": {"id": 1}})),
         event(json!(2), json!(r#"{"event": {"id": 2}}"#)),

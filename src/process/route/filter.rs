@@ -44,14 +44,12 @@ impl Filter {
 impl fmt::Display for Filter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (sign, list) in [('+', &self.include), ('-', &self.exclude)] {
-            for list in list.iter() {
-                let patterns = list.patterns.iter().map(Regex::as_str);
-                let mut entries: Vec<_> =
-                    list.names.iter().map(|it| &**it).chain(patterns).collect();
-                entries.sort_unstable();
-                entries
-                    .iter()
-                    .try_for_each(|entry| write!(f, "{sign}{entry}\0"))?;
+            let names = list.iter().flat_map(|it| &it.names).map(String::as_str);
+            let patterns = list.iter().flat_map(|it| &it.patterns).map(Regex::as_str);
+            let mut entries = Vec::from_iter(names.chain(patterns));
+            entries.sort_unstable();
+            for entry in entries {
+                write!(f, "{sign}{entry}\0")?;
             }
         }
         Ok(())

@@ -139,7 +139,7 @@ fn leaves_out(
         (Some(database), None) if origin.is_truncate => {
             spell(database, "");
             let is_wanted = filter.may_want_any_of(source);
-            if is_wanted && route.template.pieces().any(|it| *it == Piece::Table) {
+            if is_wanted && route.names_source_table() {
                 return match format {
                     // A drop of each collection has come before it.
                     Format::Mongodb => Ok(Some(Passed::SchemaChange)),

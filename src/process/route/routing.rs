@@ -97,11 +97,8 @@ impl Routing {
 
     pub fn transaction_table(&self) -> Option<TableName> {
         let (topic, template) = self.rules.transactions.as_ref()?;
-        Some(
-            template
-                .for_topic(&self.rules.database, topic, None)
-                .spelled(),
-        )
+        let filled = template.for_topic(&self.rules.database, topic, None);
+        Some(filled.spelled())
     }
 
     fn transactions_in(&self, topic: &str) -> Option<&Template> {
@@ -227,14 +224,12 @@ impl Route {
 
     /// Whether the template has `{db}`.
     pub fn names_source_database(&self) -> bool {
-        self.template
-            .pieces()
-            .any(|it| matches!(it, Piece::Database))
+        self.template.pieces().any(|it| *it == Piece::Database)
     }
 
     /// Whether the template has `{table}`.
     pub fn names_source_table(&self) -> bool {
-        self.template.pieces().any(|it| matches!(it, Piece::Table))
+        self.template.pieces().any(|it| *it == Piece::Table)
     }
 
     /// Whether each record's envelope is read for its source table.

@@ -1,7 +1,7 @@
 //! Designs the column for a field.
 
 use crate::encode::Options;
-use crate::schema::infer::shape::Field;
+use crate::schema::infer::shape::InferredField;
 use crate::schema::types::widening::{is_scalar, without_null};
 use crate::sql::{Column, ColumnType, DefaultKind, TableName, quote_name, quote_text};
 
@@ -9,15 +9,12 @@ pub fn plain_column(name: &str, type_name: impl ToString) -> Column {
     Column {
         name: name.to_owned(),
         type_name: type_name.to_string(),
-        default_kind: DefaultKind::None,
-        default_expression: String::new(),
-        in_partition_key: false,
-        in_sorting_key: false,
+        ..Column::default()
     }
 }
 
 /// Gives `None` while the field's type is unknown.
-pub fn column_for(field: &Field, table: &TableName, options: &Options) -> Option<Column> {
+pub fn column_for(field: &InferredField, table: &TableName, options: &Options) -> Option<Column> {
     let column_type = field.column_type(table, options)?;
     let mut column = plain_column(&field.name, &column_type);
     if (field.declared.as_ref()).is_some_and(|it| !it.labels.is_empty()) {

@@ -4,12 +4,12 @@ use super::column::{column_for, definition, plain_column};
 use crate::encode::{BadRecord, Options, UnknownFields, VersionSource};
 use crate::format::{Decoded, Format, looks_like};
 use crate::record::Record;
-use crate::schema::evolution::{over_the_limit, try_encode, unusable_name};
+use crate::schema::evolution::{check_name, over_the_limit, try_encode};
 use crate::schema::infer::fields::is_mongodb;
-use crate::schema::infer::shape::{Field, KeyShape};
+use crate::schema::infer::shape::{InferredField, KeyShape};
 use crate::schema::types::widening::{integer, join, nullable};
 use crate::schema::{
-    FOR_TOPIC, LiveView, MAX_COLUMNS, OWN_COMMENT, RowShape, Settings, on_cluster,
+    FOR_TOPIC, LiveView, MAX_COLUMNS, OWN_COMMENT, RowShape, SchemaSettings, on_cluster,
 };
 use crate::sql::{Column, ColumnType, Table, TableName, quote_name, quote_text};
 
@@ -24,7 +24,6 @@ pub struct CreateTable {
     pub table: Table,
     sorting_key: Vec<String>,
     comment: String,
-    is_replicated: bool,
     cluster: Option<String>,
 }
 
@@ -43,25 +42,19 @@ fn bare_table(name: &TableName, columns: Vec<Column>) -> Table {
     Table {
         name: name.clone(),
         engine: "MergeTree".to_owned(),
-        engine_arguments: Vec::new(),
-        partition_key: String::new(),
         columns,
-        checks: Vec::new(),
         server_timezone: "UTC".to_owned(),
-        feeds_partitioned_view: false,
-        has_ttl: false,
-        sharding: None,
+        ..Table::default()
     }
 }
 
 impl CreateTable {
     /// Designs a missing table for the record, or gives `None` if it needs none. Whether it fits is
-    /// judged
-    /// once the table is there.
+    /// judged once the table is there.
     pub fn for_record(
         name: &TableName,
         record: &Record,
-        settings: &Settings,
+        settings: &SchemaSettings,
     ) -> Result<Option<Self>, Box<BadRecord>> {
         Self::for_decoded(name, &settings.options.decoder().decode(record), settings)
     }
@@ -70,7 +63,7 @@ impl CreateTable {
     pub fn for_decoded(
         name: &TableName,
         decoded: &Decoded,
-        settings: &Settings,
+        settings: &SchemaSettings,
     ) -> Result<Option<Self>, Box<BadRecord>> {
         let (options, record) = (&settings.options, decoded.record());
         let is_foreign = looks_like(record).is_some_and(|found| found != options.format);
@@ -91,7 +84,7 @@ impl CreateTable {
     pub fn new(
         name: &TableName,
         shape: &RowShape,
-        settings: &Settings,
+        settings: &SchemaSettings,
     ) -> Result<Option<Self>, Box<BadRecord>> {
         let options = &settings.options;
         let format = options.format;
@@ -156,7 +149,6 @@ impl CreateTable {
             } else {
                 OWN_COMMENT.to_owned()
             },
-            is_replicated: settings.is_replicated,
             cluster: settings.cluster.clone(),
         }))
     }
@@ -175,7 +167,8 @@ impl CreateTable {
             [only] => only.clone(),
             _ => format!("({})", key.join(", ")),
         };
-        let kind = if self.is_replicated { "" } else { "non_" };
+        let is_replicated = table.engine.starts_with("Replicated");
+        let kind = if is_replicated { "" } else { "non_" };
         let mut settings = format!("{kind}replicated_deduplication_window = {TOKEN_WINDOW}");
         let mut engine = table.engine.clone();
         if !table.engine_arguments.is_empty() {
@@ -205,9 +198,7 @@ fn data_columns(
 ) -> Result<Vec<Column>, Box<BadRecord>> {
     let mut columns = Vec::new();
     for field in &shape.fields {
-        if let Some(bad) = unusable_name(table, field, options) {
-            return Err(bad);
-        }
+        check_name(table, field, options)?;
         columns.extend(if key.contains(&field.name) {
             Some(plain_column(&field.name, key_type(field, table, options)))
         } else {
@@ -223,7 +214,7 @@ fn data_columns(
 }
 
 /// No ALTER can widen a key column, so it starts wide.
-fn key_type(field: &Field, table: &TableName, options: &Options) -> ColumnType {
+fn key_type(field: &InferredField, table: &TableName, options: &Options) -> ColumnType {
     match field.bare_type(table, options) {
         _ if is_mongodb(options.format) => ColumnType::String,
         Some(short @ ColumnType::Integer { bytes: ..8, .. }) => {

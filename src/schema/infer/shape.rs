@@ -18,7 +18,7 @@ use crate::sql::{ColumnType, TableName};
 #[derive(Clone, Debug, Default)]
 pub struct RowShape {
     /// The fields in the order of first sight. There is at most one more than a table may have.
-    pub(in crate::schema) fields: Vec<Field>,
+    pub(in crate::schema) fields: Vec<InferredField>,
     by_name: BTreeMap<String, usize>,
     /// `None` until a record has had a row.
     pub(in crate::schema) key: Option<KeyShape>,
@@ -33,7 +33,7 @@ pub enum KeyShape {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Field {
+pub struct InferredField {
     pub name: String,
     pub declared: Option<Declared>,
     /// The type that its values suggest, or `None` while all of them are null.
@@ -82,7 +82,7 @@ impl RowShape {
         }
         // A path that leads nowhere yet gets its column with its root, since no later record would ask.
         for (column, root) in reader.nested() {
-            let is_typed = |it: &Field| it.declared.is_some() || it.sampled.is_some();
+            let is_typed = |it: &InferredField| it.declared.is_some() || it.sampled.is_some();
             if self.get(root).is_some_and(is_typed)
                 && let Some(field) = self.field(column)
             {
@@ -103,16 +103,16 @@ impl RowShape {
         shape
     }
 
-    pub(in crate::schema) fn get(&self, name: &str) -> Option<&Field> {
+    pub(in crate::schema) fn get(&self, name: &str) -> Option<&InferredField> {
         Some(&self.fields[*self.by_name.get(name)?])
     }
 
-    fn field(&mut self, name: &str) -> Option<&mut Field> {
+    fn field(&mut self, name: &str) -> Option<&mut InferredField> {
         if !self.by_name.contains_key(name) && self.fields.len() <= MAX_COLUMNS {
             self.by_name.insert(name.to_owned(), self.fields.len());
-            self.fields.push(Field {
+            self.fields.push(InferredField {
                 name: name.to_owned(),
-                ..Field::default()
+                ..InferredField::default()
             });
         }
         Some(&mut self.fields[*self.by_name.get(name)?])
@@ -132,7 +132,7 @@ impl RowShape {
     }
 }
 
-impl Field {
+impl InferredField {
     /// A schema that changes within the sample gives the type that holds both.
     fn declare(&mut self, mut declared: Declared) {
         if let Some(earlier) = self.declared.take() {

@@ -230,7 +230,7 @@ fn the_column_map_gives_columns_and_renames_keys() {
 
 #[test]
 fn statements_for_a_cluster_parse() {
-    let settings = Settings {
+    let settings = SchemaSettings {
         is_replicated: true,
         cluster: Some("east`1".into()),
         ..settings(options(Format::Debezium))

@@ -15,8 +15,8 @@ use crate::format::{Format, ValueScratch};
 use crate::record::Record;
 use crate::sql::TableName;
 
-fn settings(options: Options) -> Settings {
-    Settings {
+fn settings(options: Options) -> SchemaSettings {
+    SchemaSettings {
         options: Options {
             unknown_fields: UnknownFields::Add,
             ..options
@@ -43,7 +43,7 @@ fn declared(row: Value, fields: Value) -> Message {
 /// What `run` does with the mismatchs, for a table `t`.
 struct Mirror {
     database: Database,
-    settings: Arc<Settings>,
+    settings: Arc<SchemaSettings>,
     open: Option<(Watcher, Encoder, Rows)>,
     offset: i64,
     /// Each ALTER so far, without the table's name.
