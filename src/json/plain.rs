@@ -219,13 +219,8 @@ pub fn string_length(content: &[u8]) -> Option<usize> {
 #[inline(always)]
 pub fn string_stop(text: &[u8], mut at: usize) -> Option<usize> {
     while let Some(word) = word_at(text, at) {
-        // Flipping one bit puts the quote next to the control characters. A subtraction then sets
-        // the high bit of the first byte that is below its limit; later bytes may be marked wrongly.
-        let low = (word ^ (EACH * 2)).wrapping_sub(EACH * 0x21);
-        let backslash = (word ^ (EACH * b'\\' as u64)).wrapping_sub(EACH);
-        let stops = (low | backslash) & !word & HIGH_BITS;
-        if stops != 0 {
-            return Some(at + stops.trailing_zeros() as usize / 8);
+        if let Some(stop) = stop_in(word) {
+            return Some(at + stop);
         }
         at += 8;
     }
@@ -233,6 +228,25 @@ pub fn string_stop(text: &[u8], mut at: usize) -> Option<usize> {
         at += 1;
     }
     Some(at)
+}
+
+/// Works as [`string_stop`] does, but within the first 16 bytes, which takes no loop.
+#[inline(always)]
+pub fn early_string_stop(text: &[u8]) -> Option<usize> {
+    match stop_in(word_at(text, 0)?) {
+        None => Some(8 + stop_in(word_at(text, 8)?)?),
+        stop => stop,
+    }
+}
+
+#[inline(always)]
+fn stop_in(word: u64) -> Option<usize> {
+    // Flipping one bit puts the quote next to the control characters. A subtraction then sets the
+    // high bit of the first byte that is below its limit; later bytes may be marked wrongly.
+    let low = (word ^ (EACH * 2)).wrapping_sub(EACH * 0x21);
+    let backslash = (word ^ (EACH * b'\\' as u64)).wrapping_sub(EACH);
+    let stops = (low | backslash) & !word & HIGH_BITS;
+    (stops != 0).then(|| stops.trailing_zeros() as usize / 8)
 }
 
 fn is_stop(byte: u8) -> bool {

@@ -2,7 +2,7 @@
 //! function takes the index of a value's first byte and returns the index after its last. As in
 //! [`super::plain`], `None` only means that the full parser must decide.
 
-use super::plain::{count_length, digit_count, string_stop};
+use super::plain::{count_length, digit_count, early_string_stop, string_stop};
 
 /// These limits are far below the parser's own, so that whatever passes here passes there.
 const MAX_DEPTH: u32 = 32;
@@ -40,6 +40,14 @@ pub fn object(
 /// Returns the key after the brace or comma at `at`, and the index of its value.
 #[inline(always)]
 fn key(text: &[u8], at: usize) -> Option<(&[u8], usize)> {
+    // Most keys are short and have no space around them. Within a window of a fixed size, one
+    // bounds check serves for all of such a key.
+    if let Some([_, b'"', window @ ..]) = text.get(at..)?.first_chunk::<20>()
+        && let Some(length) = early_string_stop(window)
+        && let (key, [b'"', b':', b'!'..=u8::MAX, ..]) = window.split_at(length)
+    {
+        return Some((key, at + length + 4));
+    }
     let start = match text.get(at..)? {
         [_, b'"', ..] => at + 2,
         [_, b' ', b'"', ..] => at + 3,

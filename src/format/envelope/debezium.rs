@@ -51,13 +51,11 @@ pub fn relational<'a>(
         Some(row) if envelope.connector == Some("postgresql") => Old::Doubtful(Image::of(row)),
         _ => Old::of(before),
     };
-    let change = match envelope.op {
-        "d" => Change::Delete(old),
-        "u" => Change::Update {
-            old,
-            new: new.ok_or(NO_NEW_ROW)?,
-        },
-        _ => Change::Insert(new.ok_or(NO_NEW_ROW)?),
+    let change = match (envelope.op, new) {
+        ("d", _) => Change::Delete(old),
+        (_, None) => return Err(NO_NEW_ROW),
+        ("u", Some(new)) => Change::Update { old, new },
+        (_, Some(new)) => Change::Insert(new),
     };
     // Flink writes no connector's name, and no Kafka key even for a table that has a key.
     let if_none = envelope
