@@ -32,7 +32,7 @@ mod time;
 mod time_text;
 mod value;
 
-pub use block::{BlockReader, BlockWriter, ColumnHeader};
+pub use block::{BlockWriter, ColumnHeader};
 pub use buffer::Buffer;
 pub use compiler::{NodeCompiler, UnknownZone};
 pub use names::FieldNames;
@@ -43,5 +43,5 @@ pub use row_binary::{ColumnReader, append_value, split_value};
 pub use scalar::{Literal, Scalar};
 #[cfg(test)]
 pub use time_text::wall_clock;
-pub use time_text::{DAY, EPOCH, WallClock};
+pub use time_text::{DAY, WallClock, clock_at};
 pub use value::{BadValue, Unit, Value};

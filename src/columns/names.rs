@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 /// The field names that one kind of object may have: a row, a named tuple or a Nested element.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct FieldNames {
     /// This prefix, such as `address.`, goes before an unknown field when it is reported.
     pub prefix: String,

@@ -105,11 +105,13 @@ impl Scalar {
         let count = match (self, value) {
             (Self::Date(dates), Value::Days(days)) => dates.of_days(days)?,
             (Self::Date(dates), Value::Instant(count, unit)) => dates.of_count(count, unit)?,
-            (Self::Date(dates), Value::Infinity { negative }) => dates.bound(negative),
             (Self::Instant(instants), Value::Instant(count, unit)) => {
                 instants.of_count(count, unit)?
             }
-            (Self::Instant(instants), Value::Infinity { negative }) => instants.bound(negative),
+            (
+                Self::Date(Dates { range, .. }) | Self::Instant(Instants { range, .. }),
+                Value::Infinity { negative },
+            ) => *if negative { range.start() } else { range.end() },
             (Self::Duration(durations), Value::Duration(count, unit)) => {
                 durations.of_count(count, unit)?
             }

@@ -2,12 +2,11 @@
 
 use std::ops::RangeInclusive;
 
-use jiff::SignedDuration;
 use jiff::tz::{AmbiguousOffset, TimeZone};
 
 use super::number::{Number, POWERS_OF_TEN, plain_digits};
 use super::scalar::Literal;
-use super::time_text::{self, DAY, EPOCH, WallClock};
+use super::time_text::{self, DAY, WallClock, clock_at};
 use super::{BadValue, Unit};
 
 /// The days from 0000-01-01 to 9999-12-31, counted from 1970.
@@ -21,7 +20,7 @@ const AMBIGUOUS_DIGITS: BadValue = BadValue("its digits could be a date or a cou
 #[derive(Clone, Debug)]
 pub struct Dates {
     pub bytes: usize,
-    range: RangeInclusive<i64>,
+    pub(super) range: RangeInclusive<i64>,
 }
 
 impl Dates {
@@ -58,10 +57,6 @@ impl Dates {
         let per_second = unit.per_second();
         self.of_days(whole_days(count / per_second, count % per_second == 0)?)
     }
-
-    pub fn bound(&self, is_first: bool) -> i64 {
-        bound(&self.range, is_first)
-    }
 }
 
 fn days_of_number(number: &Number) -> Result<i64, BadValue> {
@@ -87,7 +82,7 @@ pub struct Instants {
     pub scale: u32,
     /// `None` means UTC.
     zone: Option<TimeZone>,
-    range: RangeInclusive<i64>,
+    pub(super) range: RangeInclusive<i64>,
 }
 
 impl Instants {
@@ -139,10 +134,6 @@ impl Instants {
         self.ticks(count.div_euclid(per_second), nanoseconds as u32)
     }
 
-    pub fn bound(&self, is_first: bool) -> i64 {
-        bound(&self.range, is_first)
-    }
-
     fn of_number(&self, number: &Number) -> Result<i64, BadValue> {
         let unit = epoch_scale(number)?;
         let scaled = number.scaled(i64::from(self.scale) - unit)?;
@@ -187,13 +178,8 @@ impl Instants {
 /// Returns the zone's offset at a local time. A time that a clock change skips or repeats gives the
 /// earlier instant, as in ClickHouse.
 fn offset_at(zone: &TimeZone, wall_seconds: i64) -> Result<i64, BadValue> {
-    let reading = EPOCH
-        .at(0, 0, 0, 0)
-        .checked_add(SignedDuration::from_secs(wall_seconds));
-    let offset = match zone
-        .to_ambiguous_timestamp(reading.map_err(|_| BadValue::OUT_OF_RANGE)?)
-        .offset()
-    {
+    let reading = clock_at(wall_seconds).ok_or(BadValue::OUT_OF_RANGE)?;
+    let offset = match zone.to_ambiguous_timestamp(reading).offset() {
         AmbiguousOffset::Unambiguous { offset } => offset,
         AmbiguousOffset::Gap { after, .. } => after,
         AmbiguousOffset::Fold { before, .. } => before,
@@ -269,14 +255,6 @@ impl Durations {
     fn of_ticks(&self, ticks: i64) -> Result<i64, BadValue> {
         let max = 1000 * 3600 * 10_i64.pow(self.scale) - 1;
         within(ticks, &(-max..=max))
-    }
-}
-
-fn bound(range: &RangeInclusive<i64>, is_first: bool) -> i64 {
-    if is_first {
-        *range.start()
-    } else {
-        *range.end()
     }
 }
 

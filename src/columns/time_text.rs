@@ -1,12 +1,13 @@
 //! Parses dates and times from text, before any column's zone or range applies.
 
-use jiff::civil::Date;
+use jiff::SignedDuration;
+use jiff::civil::{Date, DateTime};
 
 use super::BadValue;
 use super::number::{POWERS_OF_TEN, plain_digits, split_digits, split_sign};
 
 pub const DAY: i64 = 86_400;
-pub const EPOCH: Date = Date::constant(1970, 1, 1);
+const EPOCH: Date = Date::constant(1970, 1, 1);
 
 pub struct WallClock {
     /// The seconds since 1970, as if the clock showed UTC.
@@ -14,6 +15,12 @@ pub struct WallClock {
     pub nanoseconds: u32,
     /// The seconds east of UTC, if the text gives an offset.
     pub offset: Option<i64>,
+}
+
+/// Returns what a clock shows this many seconds after the start of 1970.
+pub fn clock_at(seconds: i64) -> Option<DateTime> {
+    let start = EPOCH.at(0, 0, 0, 0);
+    start.checked_add(SignedDuration::from_secs(seconds)).ok()
 }
 
 /// Parses ISO 8601 and its common variants, or RFC 2822.

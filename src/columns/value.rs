@@ -4,10 +4,8 @@ use std::fmt::{self, Write};
 use std::io;
 
 use base64::engine::general_purpose::STANDARD;
-use jiff::SignedDuration;
-use jiff::civil::Date;
 
-use super::ShortDecimal;
+use super::{DAY, ShortDecimal, clock_at};
 
 /// A value whose type is known. A column converts it to its own type, or refuses it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,8 +57,8 @@ impl Unit {
     }
 }
 
-/// A value does not fit its column's type. The text gives the reason, and is empty if the value and
-/// the type make that obvious.
+/// A value cannot be decoded, or does not fit its column's type. The text gives the reason, and is
+/// empty if the value and the type make that obvious.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BadValue(pub &'static str);
 
@@ -72,10 +70,6 @@ impl BadValue {
 /// Prints the value as text. A date beyond the year 9999 prints as its count.
 impl fmt::Display for Value<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let since_1970 = |seconds: i64| {
-            let epoch = Date::constant(1970, 1, 1).at(0, 0, 0, 0);
-            epoch.checked_add(SignedDuration::from_secs(seconds)).ok()
-        };
         let fraction = |f: &mut fmt::Formatter<'_>, ticks: u64, unit: Unit| match unit as usize {
             0 => Ok(()),
             digits => write!(f, ".{ticks:0digits$}"),
@@ -90,12 +84,12 @@ impl fmt::Display for Value<'_> {
             Self::Infinity { negative } => {
                 f.write_str(if negative { "-infinity" } else { "infinity" })
             }
-            Self::Days(days) => match since_1970(days.saturating_mul(86_400)) {
+            Self::Days(days) => match clock_at(days.saturating_mul(DAY)) {
                 Some(time) => time.date().fmt(f),
                 None => days.fmt(f),
             },
             Self::Instant(count, unit) => {
-                let Some(time) = since_1970(count.div_euclid(unit.per_second())) else {
+                let Some(time) = clock_at(count.div_euclid(unit.per_second())) else {
                     return count.fmt(f);
                 };
                 time.fmt(f)?;

@@ -12,14 +12,13 @@ use crate::columns::Unit;
 use crate::format::{
     Decoded, Event, Format, LARGE_RECORD_BYTES, Malformed, Objects, Passed, looks_like,
 };
-use crate::json::{JsonError, ReaderScratch};
+use crate::json::JsonError;
 use crate::record::Record;
 
 /// Writes decoded records into the rows of one plan. Each thread needs its own.
 pub struct Encoder {
     plan: Arc<Plan>,
     scratch: Scratch,
-    reader_scratch: ReaderScratch,
     looks_up: bool,
 }
 
@@ -58,7 +57,6 @@ impl Encoder {
             scratch: Scratch::new(&plan.layout),
             plan,
             looks_up: false,
-            reader_scratch: ReaderScratch::default(),
         }
     }
 
@@ -96,7 +94,7 @@ impl Encoder {
         let mut progress = RecordProgress::default();
         let outcome = self.write_rows(decoded, rows, &mut progress);
         if size.max(self.scratch.largest_buffer()) > LARGE_RECORD_BYTES {
-            self.free_scratch();
+            self.scratch.free_space();
         }
         match outcome {
             Ok(encoded) => {
@@ -121,13 +119,7 @@ impl Encoder {
 
     /// Swaps scratch space, so that the encoders of many tables need one set.
     pub fn take_space_of(&mut self, other: &mut Self) {
-        use std::mem::swap;
-        let (own, theirs) = (&mut self.scratch, &mut other.scratch);
-        swap(own, theirs);
-        swap(&mut own.guesses, &mut theirs.guesses);
-        swap(&mut own.filled, &mut theirs.filled);
-        swap(&mut own.unknown, &mut theirs.unknown);
-        swap(&mut self.reader_scratch, &mut other.reader_scratch);
+        self.scratch.swap_space(&mut other.scratch);
     }
 
     pub fn limit_unknown_names(&mut self, max: usize) {
@@ -181,7 +173,8 @@ impl Encoder {
             (None, None) => Encoded::Passed(Passed::Tombstone),
             (None, Some(_)) => {
                 let value = plan.objects_of(decoded);
-                let mut objects = Objects::open(value, std::mem::take(&mut self.reader_scratch))?;
+                let mut objects =
+                    Objects::open(value, std::mem::take(&mut writer.scratch.reader_scratch))?;
                 while let Some(reader) = objects.next_row()? {
                     if progress.items == MAX_ROWS_OF_RECORD {
                         return Err(EncodeError::new(Problem::TooManyRows));
@@ -189,7 +182,7 @@ impl Encoder {
                     writer.row(&plan.layout, record, reader)?;
                     progress.items += 1;
                 }
-                self.reader_scratch = objects.into_scratch();
+                writer.scratch.reader_scratch = objects.into_scratch();
                 Encoded::rows_or(progress.items, Passed::Empty)
             }
         };
@@ -226,23 +219,6 @@ impl Encoder {
             None if has_no_envelope => Refusal::OtherFormat(Format::Json).into(),
             _ => error,
         }
-    }
-
-    #[cold]
-    fn free_scratch(&mut self) {
-        let Scratch {
-            guesses,
-            filled,
-            unknown,
-            ..
-        } = std::mem::take(&mut self.scratch);
-        self.scratch = Scratch {
-            guesses,
-            filled,
-            unknown,
-            ..Scratch::default()
-        };
-        self.reader_scratch = ReaderScratch::default();
     }
 }
 

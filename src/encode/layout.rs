@@ -15,7 +15,7 @@ use crate::columns::{ColumnNode, FieldNames, NodeCompiler, UnknownZone};
 use crate::format::Path;
 use crate::sql::{Column, ColumnType, DefaultKind, Table};
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Layout {
     pub inputs: Vec<InsertColumn>,
     pub slots: Vec<Slot>,
@@ -94,15 +94,8 @@ impl Layout {
         envelope_fields: &[&str],
         column_map: &[MappedColumn],
     ) -> Result<Self, UnusableTable> {
-        let server_zone = table.server_timezone.clone();
-        let compiler = NodeCompiler {
-            server_zone,
-            ..NodeCompiler::default()
-        };
-        let mut builder = LayoutBuilder {
-            compiler,
-            ..LayoutBuilder::default()
-        };
+        let mut builder = LayoutBuilder::default();
+        builder.compiler.server_zone = table.server_timezone.clone();
         for (index, column) in table.columns.iter().enumerate() {
             let column_name = || format!("{}.{}", table.name, column.name);
             let cdc_column = cdc_columns.get(index).copied().flatten();
@@ -112,28 +105,23 @@ impl Layout {
                     column: column_name(),
                     zone,
                 })?;
-            let slot = builder.slots.last().filter(|slot| slot.column == index);
+            let layout = &mut builder.layout;
+            let own_slot = |fits: &dyn Fn(&ColumnNode) -> bool, wanted| match layout.slots.last() {
+                Some(slot) if slot.column == index && fits(&slot.node) => {
+                    Ok(layout.slots.len() - 1)
+                }
+                _ => Err(UnusableTable::LineageType {
+                    column: column_name(),
+                    found: column.type_name.clone(),
+                    wanted,
+                }),
+            };
             if let Some(cdc_column) = cdc_column {
-                if !slot.is_some_and(|slot| cdc_column.fits(&slot.node)) {
-                    return Err(UnusableTable::LineageType {
-                        column: column_name(),
-                        found: column.type_name.clone(),
-                        wanted: cdc_column.usual_type(),
-                    });
-                }
-                builder
-                    .cdc_columns
-                    .push((cdc_column, builder.slots.len() - 1));
+                let slot = own_slot(&|node| cdc_column.fits(node), cdc_column.usual_type())?;
+                layout.cdc_columns.push((cdc_column, slot));
             } else if let Some(lineage) = lineage_of(column) {
-                if !slot.is_some_and(|slot| lineage.fits(&slot.node)) {
-                    let (found, wanted) = (column.type_name.clone(), lineage.usual_type());
-                    return Err(UnusableTable::LineageType {
-                        column: column_name(),
-                        found,
-                        wanted,
-                    });
-                }
-                builder.lineage.push((lineage, builder.slots.len() - 1));
+                let slot = own_slot(&|node| lineage.fits(node), lineage.usual_type())?;
+                layout.lineage.push((lineage, slot));
             }
             if let Some(path) = mapped_path(column_map, &table.name, &column.name) {
                 let unmappable = || UnusableTable::Unmappable {
@@ -142,36 +130,20 @@ impl Layout {
                 builder.map_column(index, path).ok_or_else(unmappable)?;
             }
         }
-        let has_document = builder
-            .cdc_columns
-            .iter()
-            .any(|(cdc_column, _)| *cdc_column == CdcColumn::Document);
-        if builder.slots.len() == builder.lineage.len() + builder.cdc_columns.len() && !has_document
-        {
-            return Err(
-                match builder
-                    .unsupported
-                    .first()
-                    .map(|index| &table.columns[*index])
-                {
-                    Some(column) => UnusableTable::UnsupportedType {
-                        column: format!("{}.{}", table.name, column.name),
-                        found: column.type_name.clone(),
-                    },
-                    None => UnusableTable::NothingToFill {
-                        table: table.name.to_string(),
-                    },
-                },
-            );
+        let layout = builder.finish(envelope_fields);
+        if (0..layout.slots.len()).any(|slot| layout.holds_row_value(slot)) {
+            return Ok(layout);
         }
-        for name in envelope_fields {
-            if builder.fields.iter().all(|(field, _)| field != name) {
-                builder
-                    .fields
-                    .push(((*name).to_owned(), FieldTarget::Taken));
-            }
-        }
-        Ok(builder.finish())
+        let unsupported = layout.unsupported.first();
+        Err(match unsupported.map(|index| &table.columns[*index]) {
+            Some(column) => UnusableTable::UnsupportedType {
+                column: format!("{}.{}", table.name, column.name),
+                found: column.type_name.clone(),
+            },
+            None => UnusableTable::NothingToFill {
+                table: table.name.to_string(),
+            },
+        })
     }
 
     pub fn has_cdc_column(&self, cdc_column: CdcColumn) -> bool {
@@ -199,14 +171,15 @@ impl Layout {
             .map(|entry| entry.0)
     }
 
+    pub fn lineage_of(&self, slot: usize) -> Option<LineageColumn> {
+        let entry = self.lineage.iter().find(|entry| entry.1 == slot);
+        entry.map(|entry| entry.0)
+    }
+
     /// Whether the slot holds a value of the source's row, and not metadata about the change.
     pub fn holds_row_value(&self, slot: usize) -> bool {
         matches!(self.cdc_column_of(slot), None | Some(CdcColumn::Document))
-            && self.lineage.iter().all(|entry| entry.1 != slot)
-    }
-
-    pub fn path_of(&self, slot: usize) -> &Path {
-        &self.slots[slot].path
+            && self.lineage_of(slot).is_none()
     }
 
     /// Returns the mapped slots whose paths start at this one of `fields`.
@@ -226,14 +199,10 @@ impl Layout {
 #[derive(Default)]
 struct LayoutBuilder {
     compiler: NodeCompiler,
-    inputs: Vec<InsertColumn>,
-    slots: Vec<Slot>,
-    lineage: Vec<(LineageColumn, usize)>,
-    cdc_columns: Vec<(CdcColumn, usize)>,
-    unsupported: Vec<usize>,
+    /// This lacks its fields and groups until `finish`.
+    layout: Layout,
     fields: Vec<(String, FieldTarget)>,
     groups: BTreeMap<String, Vec<(String, FieldTarget)>>,
-    column_map: ColumnMap,
 }
 
 impl LayoutBuilder {
@@ -251,7 +220,7 @@ impl LayoutBuilder {
         let target = match column_type {
             _ if is_computed(column) => FieldTarget::Taken,
             None => {
-                self.unsupported.push(index);
+                self.layout.unsupported.push(index);
                 FieldTarget::Unsupported(index)
             }
             Some(ColumnType::Nested(members)) if !has_default(column) && !is_lineage => {
@@ -274,7 +243,7 @@ impl LayoutBuilder {
         {
             // Lineage arrays take part in the check of lengths.
             let target = if is_lineage {
-                FieldTarget::Slot(self.slots.len().saturating_sub(1))
+                FieldTarget::Slot(self.layout.slots.len().saturating_sub(1))
             } else {
                 target
             };
@@ -295,10 +264,10 @@ impl LayoutBuilder {
         let mut members = self.groups.values().flatten();
         let is_member =
             members.any(|(_, member)| matches!(member, FieldTarget::Slot(own) if *own == index));
-        let slot =
-            Some(&mut self.slots[index]).filter(|slot| slot.column == column && !is_member)?;
+        let slot = Some(&mut self.layout.slots[index])
+            .filter(|slot| slot.column == column && !is_member)?;
         (*target, slot.path, slot.is_mapped) = (FieldTarget::Taken, path.clone(), true);
-        self.column_map.add(index, path);
+        self.layout.column_map.add(index, path);
         Some(())
     }
 
@@ -312,16 +281,8 @@ impl LayoutBuilder {
         let first_buffer = self.compiler.holds_offsets.len();
         let node = self.compiler.node(&column_type, &column.name)?;
         let buffers = (first_buffer..self.compiler.holds_offsets.len()).collect();
-        let slot = self.slots.len();
-        self.slots.push(Slot {
-            name: column.name.clone(),
-            column: index,
-            node,
-            missing,
-            path: Path::of_field(&column.name),
-            is_mapped: false,
-        });
-        self.inputs.push(InsertColumn {
+        let slot = self.add_slot(&column.name, index, node, missing);
+        self.layout.inputs.push(InsertColumn {
             column: index,
             column_type,
             missing,
@@ -338,30 +299,26 @@ impl LayoutBuilder {
         group: &str,
         members: Vec<(String, ColumnType)>,
     ) -> Result<(), UnknownZone> {
-        let first_slot = self.slots.len();
+        let first_slot = self.layout.slots.len();
         let mut buffers = Vec::new();
         for (member, member_type) in &members {
             let name = format!("{group}.{member}");
             let array = self.compiler.array(member_type, &name)?;
             let first_sent = array.offsets + usize::from(!buffers.is_empty());
             buffers.extend(first_sent..self.compiler.holds_offsets.len());
-            let target = FieldTarget::Slot(self.slots.len());
-            self.fields.push((name.clone(), target));
+            let slot = self.add_slot(&name, column, ColumnNode::Array(array), None);
+            let target = FieldTarget::Slot(slot);
+            self.fields.push((name, target));
             self.groups
                 .entry(group.to_owned())
                 .or_default()
                 .push((member.clone(), target));
-            self.slots.push(Slot {
-                path: Path::of_field(&name),
-                is_mapped: false,
-                name,
-                column,
-                node: ColumnNode::Array(array),
-                missing: None,
-            });
         }
-        let (column_type, slots) = (ColumnType::Nested(members), first_slot..self.slots.len());
-        self.inputs.push(InsertColumn {
+        let (column_type, slots) = (
+            ColumnType::Nested(members),
+            first_slot..self.layout.slots.len(),
+        );
+        self.layout.inputs.push(InsertColumn {
             column,
             column_type,
             missing: None,
@@ -371,11 +328,39 @@ impl LayoutBuilder {
         Ok(())
     }
 
-    fn finish(mut self) -> Layout {
-        let mut groups = Vec::new();
-        for (name, members) in self.groups {
+    fn add_slot(
+        &mut self,
+        name: &str,
+        column: usize,
+        node: ColumnNode,
+        missing: Option<usize>,
+    ) -> usize {
+        self.layout.min_row_bytes += node.min_bytes() + usize::from(missing.is_some());
+        self.layout.slots.push(Slot {
+            name: name.to_owned(),
+            column,
+            node,
+            missing,
+            path: Path::of_field(name),
+            is_mapped: false,
+        });
+        self.layout.slots.len() - 1
+    }
+
+    /// Adds a field, unless there is one of this name.
+    fn offer_field(&mut self, name: &str, target: FieldTarget) {
+        if self.fields.iter().all(|(field, _)| field != name) {
+            self.fields.push((name.to_owned(), target));
+        }
+    }
+
+    fn finish(mut self, envelope_fields: &[&str]) -> Layout {
+        for name in envelope_fields {
+            self.offer_field(name, FieldTarget::Taken);
+        }
+        for (name, members) in std::mem::take(&mut self.groups) {
             let (list, members): (_, Vec<_>) = members.into_iter().unzip();
-            let is_lineage = |target: &FieldTarget| matches!(target, FieldTarget::Slot(slot) if self.lineage.iter().any(|(_, own)| own == slot));
+            let is_lineage = |target: &FieldTarget| matches!(target, FieldTarget::Slot(slot) if self.layout.lineage_of(*slot).is_some());
             let is_taken = members.iter().any(is_lineage)
                 || members
                     .iter()
@@ -383,48 +368,30 @@ impl LayoutBuilder {
             let target = if is_taken {
                 FieldTarget::Taken
             } else {
-                FieldTarget::Group(groups.len())
+                FieldTarget::Group(self.layout.groups.len())
             };
-            groups.push(NestedGroup {
+            self.layout.groups.push(NestedGroup {
                 names: self.compiler.names(format!("{name}."), list),
                 members,
             });
-            if self.fields.iter().all(|(field, _)| *field != name) {
-                self.fields.push((name, target));
-            }
+            self.offer_field(&name, target);
         }
-        for root in self.column_map.roots() {
+        for root in self.layout.column_map.roots() {
             let lower = root.to_lowercase();
             let mut known = self.fields.iter();
             if known.all(|(field, _)| field.to_lowercase() != lower) {
                 self.fields.push((root.to_owned(), FieldTarget::Taken));
             }
         }
-        let (list, targets): (_, Vec<_>) = self.fields.into_iter().unzip();
-        let fields = self.compiler.names(String::new(), list);
-        let (object_keys, guess_count) = ObjectKeys::of_lists(&self.compiler.name_lists);
-        let slot_bytes = |slot: &Slot| slot.node.min_bytes() + usize::from(slot.missing.is_some());
-        Layout {
-            min_row_bytes: self.slots.iter().map(slot_bytes).sum(),
-            fast_fields: targets
-                .iter()
-                .enumerate()
-                .map(|(index, target)| FastField::new(fields.text(index), *target, &self.slots))
-                .collect(),
-            inputs: self.inputs,
-            slots: self.slots,
-            groups,
-            lineage: self.lineage,
-            cdc_columns: self.cdc_columns,
-            unsupported: self.unsupported,
-            fields,
-            targets,
-            column_map: self.column_map,
-            holds_offsets: self.compiler.holds_offsets,
-            object_keys,
-            guess_count,
-            zones: self.compiler.zones,
-        }
+        let mut layout = self.layout;
+        layout.fast_fields = (self.fields.iter())
+            .map(|(name, target)| FastField::new(name, *target, &layout.slots))
+            .collect();
+        let (list, targets) = self.fields.into_iter().unzip();
+        (layout.fields, layout.targets) = (self.compiler.names(String::new(), list), targets);
+        (layout.object_keys, layout.guess_count) = ObjectKeys::of_lists(&self.compiler.name_lists);
+        (layout.holds_offsets, layout.zones) = (self.compiler.holds_offsets, self.compiler.zones);
+        layout
     }
 }
 

@@ -1,6 +1,6 @@
 //! Says why a text is not the JSON that its reader expects.
 
-use jiter::{JiterError, JiterErrorType, JsonErrorType, Peek};
+use jiter::{JiterError, JiterErrorType, JsonErrorType};
 
 use super::MAX_NESTING;
 
@@ -15,19 +15,6 @@ pub enum JsonError {
     /// The value is valid, but it is not the string or array that was asked for.
     #[error("{0}")]
     WrongKind(&'static str),
-}
-
-impl JsonError {
-    #[cold]
-    pub fn not_an_object(found: Peek) -> Self {
-        Self::NotAnObject(match found {
-            Peek::Null => "null",
-            Peek::True | Peek::False => "a boolean",
-            Peek::String => "a string",
-            Peek::Array => "an array",
-            _ => "a number",
-        })
-    }
 }
 
 impl From<JiterError> for JsonError {

@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use jiter::{Jiter, JiterError, Peek};
 
 use super::plain::{self, PlainNumber};
-use super::skim;
+use super::{JsonError, skim};
 
 type Parsed<T> = Result<T, JiterError>;
 
@@ -143,11 +143,7 @@ impl<'j> JsonReader<'j> {
     /// Works as `known_object` does if `is_first`, and otherwise as `next_key` does.
     #[inline]
     pub fn key(&mut self, is_first: bool) -> Parsed<Option<&str>> {
-        if let Some(start) = self.key_start(is_first)
-            && let Some(key) = self.plain_string(start)
-            && self.text.as_bytes().get(start + key.len() + 2) == Some(&b':')
-        {
-            self.position = start + key.len() + 3;
+        if let Some(key) = self.plain_key(is_first) {
             return Ok(Some(key));
         }
         match (is_first, self.rest()) {
@@ -160,11 +156,7 @@ impl<'j> JsonReader<'j> {
     /// Works as `key` does, but lets the caller read on while it holds the key.
     #[inline]
     pub fn lasting_key(&mut self, is_first: bool) -> Parsed<Option<Cow<'j, str>>> {
-        if let Some(start) = self.key_start(is_first)
-            && let Some(key) = self.plain_string(start)
-            && self.text.as_bytes().get(start + key.len() + 2) == Some(&b':')
-        {
-            self.position = start + key.len() + 3;
+        if let Some(key) = self.plain_key(is_first) {
             return Ok(Some(key.into()));
         }
         Ok(self.key(is_first)?.map(|key| key.to_owned().into()))
@@ -191,6 +183,22 @@ impl<'j> JsonReader<'j> {
             None => self.parse(|json| json.known_skip(peek))?,
         }
         Ok(&self.text.as_bytes()[start..self.position])
+    }
+
+    /// Returns the error for an announced value that should have been an object. If the value is
+    /// broken, the error says so instead.
+    #[cold]
+    pub fn not_an_object(&mut self, peek: Peek) -> JsonError {
+        if let Err(error) = self.skip(peek) {
+            return error.into();
+        }
+        JsonError::NotAnObject(match peek {
+            Peek::Null => "null",
+            Peek::True | Peek::False => "a boolean",
+            Peek::String => "a string",
+            Peek::Array => "an array",
+            _ => "a number",
+        })
     }
 
     /// Requires that only white space is left.
@@ -236,14 +244,21 @@ impl<'j> JsonReader<'j> {
         value
     }
 
+    /// Reads the next key and its colon only if they are plainly written.
     #[inline(always)]
-    fn key_start(&self, is_first: bool) -> Option<usize> {
-        match self.rest() {
-            [mark, ..] if !is_first && *mark != b',' => None,
-            [_, b'"', ..] => Some(self.position + 1),
-            [_, b' ', b'"', ..] => Some(self.position + 2),
-            _ => None,
-        }
+    fn plain_key(&mut self, is_first: bool) -> Option<&'j str> {
+        let start = match self.rest() {
+            [mark, ..] if !is_first && *mark != b',' => return None,
+            [_, b'"', ..] => self.position + 1,
+            [_, b' ', b'"', ..] => self.position + 2,
+            _ => return None,
+        };
+        let key = self.plain_string(start)?;
+        let colon = start + key.len() + 2;
+        (self.text.as_bytes().get(colon) == Some(&b':')).then(|| {
+            self.position = colon + 1;
+            key
+        })
     }
 
     /// Returns the content of the string whose opening quote is at `quote`, if it has no escapes.

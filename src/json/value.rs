@@ -176,8 +176,7 @@ impl<'j> Members<'j> {
         if is_first {
             let peek = reader.peek()?;
             if peek != Peek::Object {
-                reader.skip(peek)?;
-                return Err(JsonError::not_an_object(peek));
+                return Err(reader.not_an_object(peek));
             }
         }
         let Some(key) = reader.lasting_key(is_first)? else {

@@ -5,13 +5,14 @@ use jiter::Peek;
 
 use super::version::Version;
 use crate::columns::{BadValue, ColumnNode, Scalar, Unit, Value};
-use crate::encode::VersionSource;
 use crate::encode::error::refusal::Refusal;
-use crate::encode::error::{EncodeError, EncodeResult, Problem};
+use crate::encode::error::{EncodeResult, Problem};
 use crate::encode::json::writer::RowWriter;
 use crate::encode::lineage::{LineageColumn, with_number};
+use crate::encode::{ChangelogOptions, VersionSource};
 use crate::format::{Encoding, Image, Snapshot, Source, is_placeholder};
 use crate::json::Json;
+use crate::record::Record;
 
 /// What a row does to its table. The kinds and their names in `_op` are Flink's, plus truncate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,9 +52,8 @@ pub struct ChangeRow<'a> {
     pub op: RowKind,
     pub image: Image<'a>,
     pub source: &'a Source<'a>,
-    pub epoch: u8,
-    pub offset: i64,
-    pub rank: Option<u64>,
+    pub options: &'a ChangelogOptions,
+    pub record: &'a Record<'a>,
     /// For each slot, the encoding that `WEIR_COLUMN_ENCODINGS` gives it.
     pub encodings: &'a [Option<Encoding>],
     pub change: usize,
@@ -173,48 +173,37 @@ impl RowWriter<'_> {
     ) -> EncodeResult<bool> {
         let source = row.source;
         let outcome = match cdc_column {
-            CdcColumn::Op => self.bytes(node, row.op.name().as_bytes()).map(Some),
-            CdcColumn::Version(versions) => self.version(node, versions, row).map(Some),
-            CdcColumn::Deleted => self.flag(node, !row.op.adds()).map(Some),
-            CdcColumn::Sign if row.op == RowKind::Truncate => Ok(None),
-            CdcColumn::Sign => self
-                .count(node, if row.op.adds() { 1 } else { -1 })
-                .map(Some),
-            CdcColumn::Database => source
-                .database
-                .map(|json| self.as_written(node, json))
-                .transpose(),
-            CdcColumn::Table => source
-                .table
-                .map(|json| self.as_written(node, json))
-                .transpose(),
-            CdcColumn::Transaction => source
-                .transaction
-                .map(|id| self.transaction(node, id))
-                .transpose(),
-            CdcColumn::TransactionOrder => {
-                let block = source
-                    .in_transaction
-                    .map(|block| block.pick(["total_order"]));
-                let order = block.transpose()?.and_then(|[order]| order);
-                order.map(|json| self.as_written(node, json)).transpose()
+            CdcColumn::Op => self.bytes(node, row.op.name().as_bytes()),
+            CdcColumn::Version(_) => self.version(node, row),
+            CdcColumn::Deleted => self.flag(node, !row.op.adds()),
+            CdcColumn::Sign if row.op != RowKind::Truncate => {
+                self.count(node, if row.op.adds() { 1 } else { -1 })
             }
-            CdcColumn::Time => source
-                .time
-                .map(|(count, unit)| self.source_time(node, count, unit))
-                .transpose(),
-            CdcColumn::Position => self.position(node, source),
-            CdcColumn::Snapshot => self.flag(node, source.snapshot != Snapshot::No).map(Some),
-            CdcColumn::Document => self.document(node, row).map(Some),
+            CdcColumn::Database if let Some(name) = source.database => self.as_written(node, name),
+            CdcColumn::Table if let Some(name) = source.table => self.as_written(node, name),
+            CdcColumn::Transaction if let Some(id) = source.transaction => {
+                self.transaction(node, id)
+            }
+            CdcColumn::TransactionOrder
+                if let Some(block) = source.in_transaction
+                    && let [Some(order)] = block.pick(["total_order"])? =>
+            {
+                self.as_written(node, order)
+            }
+            CdcColumn::Time if let Some((count, unit)) = source.time => {
+                self.source_time(node, count, unit)
+            }
+            CdcColumn::Position if let Some(outcome) = self.position(node, source) => outcome,
+            CdcColumn::Snapshot => self.flag(node, source.snapshot != Snapshot::No),
+            CdcColumn::Document => self.document(node, row),
+            _ => return Ok(false),
         };
-        outcome
-            .map(|written| written.is_some())
-            .map_err(|mut error| {
-                if let (Problem::BadValue(bad_value), None) = (&error.kind, &error.path) {
-                    error.kind = Problem::BadMetadata(cdc_column.part(), *bad_value);
-                }
-                error
-            })
+        outcome.map(|()| true).map_err(|mut error| {
+            if let (Problem::BadValue(bad_value), None) = (&error.kind, &error.path) {
+                error.kind = Problem::BadMetadata(cdc_column.part(), *bad_value);
+            }
+            error
+        })
     }
 
     fn flag(&mut self, node: &ColumnNode, flag: bool) -> EncodeResult {
@@ -222,22 +211,11 @@ impl RowWriter<'_> {
         Ok(())
     }
 
-    fn version(
-        &mut self,
-        node: &ColumnNode,
-        versions: VersionSource,
-        row: &ChangeRow,
-    ) -> EncodeResult {
+    fn version(&mut self, node: &ColumnNode, row: &ChangeRow) -> EncodeResult {
         let version = Version {
-            epoch: row.epoch,
-            position: match versions {
-                VersionSource::Offset => 0,
-                VersionSource::SourcePosition => row.source.rank().ok_or(Refusal::NoPosition)?,
-            },
-            offset: row.offset,
-            rank: row.rank,
             change: row.change,
             is_new_row: row.op.adds(),
+            ..Version::lowest(row.options, row.record, row.source).ok_or(Refusal::NoPosition)?
         };
         let (scalar, out) = node.open_scalar(self.buffers)?;
         if let (8, Some(number)) = (scalar.bytes(), version.number(8)) {
@@ -246,7 +224,7 @@ impl RowWriter<'_> {
         }
         let Some(number) = version.number(scalar.bytes()) else {
             let too_high = BadValue("a version has no room for so high an offset");
-            return Err(with_number(too_high, row.offset));
+            return Err(with_number(too_high, version.offset));
         };
         out.extend_from_slice(&number.to_le_bytes()[..scalar.bytes()]);
         Ok(())
@@ -271,29 +249,27 @@ impl RowWriter<'_> {
     }
 
     fn source_time(&mut self, node: &ColumnNode, count: i64, unit: Unit) -> EncodeResult {
-        let shown = |error: Box<EncodeError>| error.with_value(count.to_string().as_bytes());
-        match node.scalar() {
-            Some(Scalar::FixedPoint(_)) => {
-                let millis = i128::from(count) * 1000 / i128::from(unit.per_second());
-                self.count(
-                    node,
-                    millis
-                        .try_into()
-                        .map_err(|_| shown(BadValue::OUT_OF_RANGE.into()))?,
-                )
-            }
-            _ => self.store(node, Value::Instant(count, unit)).map_err(shown),
+        if matches!(node.scalar(), Some(Scalar::FixedPoint(_))) {
+            let millis = i128::from(count) * 1000 / i128::from(unit.per_second());
+            let millis = millis.try_into();
+            return self.count(
+                node,
+                millis.map_err(|_| with_number(BadValue::OUT_OF_RANGE, count))?,
+            );
         }
+        self.store(node, Value::Instant(count, unit))
+            .map_err(|error| error.with_value(count.to_string().as_bytes()))
     }
 
-    fn position(&mut self, node: &ColumnNode, source: &Source) -> EncodeResult<Option<()>> {
+    /// Returns `None` if the change has no position.
+    fn position(&mut self, node: &ColumnNode, source: &Source) -> Option<EncodeResult> {
         let mut text = std::mem::take(&mut self.scratch.text);
         text.clear();
         let outcome = source
             .write_position(&mut text)
             .then(|| self.bytes(node, text.as_bytes()));
         self.scratch.text = text;
-        outcome.transpose()
+        outcome
     }
 
     fn document(&mut self, node: &ColumnNode, row: &ChangeRow) -> EncodeResult {

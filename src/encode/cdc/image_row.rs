@@ -13,7 +13,7 @@ use crate::encode::json::writer::RowWriter;
 use crate::encode::layout::{FieldTarget, Layout};
 use crate::encode::{MAX_ROWS_OF_RECORD, Plan};
 use crate::format::{Encoding, Format, Image, Part, Source, is_placeholder};
-use crate::json::{Json, JsonError, JsonReader};
+use crate::json::{Json, JsonReader};
 
 impl ChangeWriter<'_, '_> {
     pub fn row(&mut self, op: RowKind, image: Image, source: &Source) -> EncodeResult {
@@ -27,9 +27,8 @@ impl ChangeWriter<'_, '_> {
             op,
             image,
             source,
-            epoch: options.changelog.version_epoch,
-            offset: self.record.offset,
-            rank: self.record.file_origin.map(|file_origin| file_origin.rank),
+            options: &options.changelog,
+            record: self.record,
             encodings: if self.record.is_snapshot_row() {
                 &self.rules.snapshot_encodings
             } else {
@@ -99,8 +98,7 @@ impl ChangeWriter<'_, '_> {
         let mut reader = JsonReader::new(part.json.raw(), reader_scratch);
         let peek = reader.peek()?;
         if peek != Peek::Object {
-            reader.skip(peek)?;
-            return Err(JsonError::not_an_object(peek).into());
+            return Err(reader.not_an_object(peek).into());
         }
         let (mut has_match, mut has_fast_match) = (false, false);
         let frame = self.writer.object_with_fast_path(

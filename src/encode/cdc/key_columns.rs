@@ -53,9 +53,8 @@ impl KeyColumns {
                 .filter(|(_, column)| column.in_sorting_key)
                 .map(|(index, _)| index),
         );
-        let column_of = |slot: &usize| layout.slots[*slot].column;
         let column_of_field = |target: &FieldTarget| match target {
-            FieldTarget::Slot(slot) => Some(column_of(slot)),
+            FieldTarget::Slot(slot) => Some(layout.slots[*slot].column),
             _ => None,
         };
         // A column that is mapped from a part of a field does not identify rows as the whole field
@@ -90,19 +89,16 @@ impl KeyColumns {
                     column.name
                 )));
             }
-            let own_slots = layout.input_of(index).map(|input| input.slots.clone());
-            key_columns.slots.extend(own_slots.into_iter().flatten());
-            let lineage = layout
-                .lineage
-                .iter()
-                .find(|(_, slot)| column_of(slot) == index);
-            let cdc_column = layout
-                .cdc_columns
-                .iter()
-                .find(|(_, slot)| column_of(slot) == index);
+            // A column that weir cannot write or that the server computes has no slots.
+            let own_slots = layout
+                .input_of(index)
+                .map_or(0..0, |input| input.slots.clone());
+            key_columns.slots.extend(own_slots.clone());
             match (
-                lineage.map(|entry| entry.0),
-                cdc_column.map(|entry| entry.0),
+                own_slots.clone().find_map(|slot| layout.lineage_of(slot)),
+                own_slots
+                    .clone()
+                    .find_map(|slot| layout.cdc_column_of(slot)),
             ) {
                 (Some(LineageColumn::Key), _) => {
                     key_columns.is_sorted_by_kafka_key = sorted.contains(&index)
@@ -117,13 +113,8 @@ impl KeyColumns {
                     key_columns.fields.extend(
                         own.map(|(field, _)| (index, Path::of_field(layout.fields.text(field)))),
                     );
-                    let mut slots = layout.slots.iter();
-                    if let Some(slot) =
-                        slots.position(|slot| slot.column == index && slot.is_mapped)
-                    {
-                        key_columns
-                            .fields
-                            .push((index, layout.path_of(slot).clone()));
+                    if let Some(slot) = layout.slots[own_slots].iter().find(|slot| slot.is_mapped) {
+                        key_columns.fields.push((index, slot.path.clone()));
                         let is_sorted = sorted.contains(&index);
                         key_columns
                             .mapped

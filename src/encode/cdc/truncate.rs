@@ -4,8 +4,8 @@
 use super::column::CdcColumn;
 use super::version::Version;
 use crate::columns::{ColumnNode, Scalar};
+use crate::encode::Plan;
 use crate::encode::lineage::LineageColumn;
-use crate::encode::{Plan, VersionSource};
 use crate::format::Source;
 use crate::record::Record;
 use crate::sql::{quote_name, quote_text};
@@ -42,17 +42,7 @@ impl Plan {
             .layout
             .cdc_slot(CdcColumn::Version(options.version_source))?;
         let slot = &self.layout.slots[slot];
-        let version = Version {
-            epoch: options.version_epoch,
-            position: match options.version_source {
-                VersionSource::Offset => 0,
-                VersionSource::SourcePosition => source.rank()?,
-            },
-            offset: record.offset,
-            rank: record.file_origin.map(|file_origin| file_origin.rank),
-            change: 0,
-            is_new_row: false,
-        };
+        let version = Version::lowest(options, record, source)?;
         let bytes = slot.node.scalar()?.bytes();
         Some(format!(
             "{} < toUInt{}('{}')",

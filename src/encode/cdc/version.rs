@@ -11,7 +11,9 @@
 
 use ethnum::U256;
 
-use crate::record::FileOrigin;
+use crate::encode::{ChangelogOptions, VersionSource};
+use crate::format::Source;
+use crate::record::{FileOrigin, Record};
 
 const EPOCH_BITS: usize = 8;
 const STEP_BITS: u32 = 14;
@@ -31,6 +33,23 @@ pub struct Version {
 }
 
 impl Version {
+    /// Returns the lowest version of a record's rows, or `None` if the settings ask for a source
+    /// position that it lacks.
+    #[inline(always)]
+    pub fn lowest(options: &ChangelogOptions, record: &Record, source: &Source) -> Option<Self> {
+        Some(Self {
+            epoch: options.version_epoch,
+            position: match options.version_source {
+                VersionSource::Offset => 0,
+                VersionSource::SourcePosition => source.rank()?,
+            },
+            offset: record.offset,
+            rank: record.file_origin.map(|file_origin| file_origin.rank),
+            change: 0,
+            is_new_row: false,
+        })
+    }
+
     /// Packs the version for a column of 8, 16 or 32 bytes. Returns `None` if the offset is too
     /// high.
     #[inline(always)]

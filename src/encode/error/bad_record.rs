@@ -15,7 +15,7 @@ use crate::sql::{Column, TableName};
 const EXCERPT_BYTES: usize = 200;
 
 /// Why a record cannot be stored. `Display` gives the cause on one line.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct BadRecord {
     /// The path of the field, such as `items[2].price`.
     pub field: Option<String>,
@@ -186,13 +186,10 @@ impl BadRecord {
     pub fn of_setting(cause: String, hint: &str, field: &str) -> Box<Self> {
         Box::new(Self {
             field: Some(excerpt(field.as_bytes())),
-            value: None,
-            column: None,
-            column_type: None,
             cause,
             hint: hint.to_owned(),
-            refusal: None,
             needs_setting: true,
+            ..Self::default()
         })
     }
 
@@ -211,8 +208,7 @@ impl BadRecord {
             column: Some(column.name.clone()),
             column_type: Some(column.type_name.clone()),
             hint: "Change the column".to_owned(),
-            refusal: None,
-            needs_setting: false,
+            ..Self::default()
         })
     }
 

@@ -9,7 +9,7 @@ use jiter::JiterError;
 use self::refusal::Refusal;
 use super::excerpt;
 use crate::columns::BadValue;
-use crate::format::{Malformed, Unreadable};
+use crate::format::Malformed;
 use crate::json::JsonError;
 
 pub type EncodeResult<T = ()> = Result<T, Box<EncodeError>>;
@@ -126,13 +126,6 @@ impl From<JiterError> for Box<EncodeError> {
     #[cold]
     fn from(error: JiterError) -> Self {
         Malformed::from(error).into()
-    }
-}
-
-impl From<Unreadable> for Box<EncodeError> {
-    #[cold]
-    fn from(Unreadable(reason): Unreadable) -> Self {
-        BadValue(reason).into()
     }
 }
 

@@ -4,9 +4,8 @@ use std::io::{self, Write};
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use ethnum::U256;
-use jiff::SignedDuration;
 
-use crate::columns::{DAY, EPOCH, Scalar};
+use crate::columns::{Scalar, Unit, Value, clock_at};
 
 /// For a String, `value` is the text without its length.
 pub fn write(scalar: &Scalar, value: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
@@ -45,32 +44,21 @@ pub fn write(scalar: &Scalar, value: &[u8], out: &mut Vec<u8>) -> io::Result<()>
         Scalar::Enum(members) => text(out, members.name(signed()).unwrap_or_default()),
         Scalar::Date(dates) => {
             let days = widen(value, dates.bytes == 4).as_i64();
-            write!(out, "\"{}\"", utc_clock(days * DAY)?.date())
+            write!(out, "\"{}\"", Value::Days(days))
         }
         Scalar::Instant(instants) => {
             let ticks = widen(value, instants.bytes == 8).as_i64();
             let per_second = 10_i64.pow(instants.scale);
-            let clock = utc_clock(ticks.div_euclid(per_second))?;
             // The server takes the year 0000 in a text for the present year.
-            if clock.year() == 0 {
-                return Err(io::ErrorKind::InvalidData.into());
-            }
-            write!(out, "\"{clock}")?;
+            let clock = clock_at(ticks.div_euclid(per_second)).filter(|clock| clock.year() != 0);
+            write!(out, "\"{}", clock.ok_or(io::ErrorKind::InvalidData)?)?;
             end_with_fraction(out, ticks.rem_euclid(per_second), instants.scale, "Z")
         }
         Scalar::Duration(durations) => {
             let per_second = 10_i64.pow(durations.scale);
-            let (sign, seconds) = (
-                if signed() < 0 { "-" } else { "" },
-                signed().abs() / per_second,
-            );
-            write!(
-                out,
-                "\"{sign}{:02}:{:02}:{:02}",
-                seconds / 3600,
-                seconds / 60 % 60,
-                seconds % 60
-            )?;
+            let sign = if signed() < 0 { "-" } else { "" };
+            let whole = Value::Duration(signed().abs() / per_second, Unit::Seconds);
+            write!(out, "\"{sign}{whole}")?;
             end_with_fraction(out, signed().abs() % per_second, durations.scale, "")
         }
     }
@@ -88,13 +76,6 @@ fn widen(value: &[u8], is_signed: bool) -> U256 {
 
 fn is_top_bit_set(value: &[u8]) -> bool {
     value.last().is_some_and(|byte| *byte >= 0x80)
-}
-
-fn utc_clock(seconds: i64) -> io::Result<jiff::civil::DateTime> {
-    EPOCH
-        .at(0, 0, 0, 0)
-        .checked_add(SignedDuration::from_secs(seconds))
-        .map_err(io::Error::other)
 }
 
 fn end_with_fraction(

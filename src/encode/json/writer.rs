@@ -1,5 +1,7 @@
 //! Writes one JSON value into the buffers of its column.
 
+use std::mem::swap;
+
 use jiter::Peek;
 
 use super::json_column::JsonScratch;
@@ -28,6 +30,8 @@ pub struct Scratch {
     /// Which slots of the current row have a value.
     pub filled: Vec<bool>,
     pub folded_key: String,
+    pub reader_scratch: ReaderScratch,
+    /// This serves a second reader while the record's own is open.
     pub spare_reader_scratch: ReaderScratch,
     pub json: JsonScratch,
     pub unknown: UnknownFieldLog,
@@ -45,6 +49,19 @@ impl Scratch {
             filled: vec![false; layout.slots.len()],
             ..Self::default()
         }
+    }
+
+    /// Swaps all but what belongs to one plan.
+    pub fn swap_space(&mut self, other: &mut Self) {
+        swap(self, other);
+        swap(&mut self.guesses, &mut other.guesses);
+        swap(&mut self.filled, &mut other.filled);
+        swap(&mut self.unknown, &mut other.unknown);
+    }
+
+    #[cold]
+    pub fn free_space(&mut self) {
+        self.swap_space(&mut Self::default());
     }
 
     /// Returns the size of the largest buffer that can grow beyond the size of a record.

@@ -123,7 +123,7 @@ impl<'a> Lookup<'a> {
     /// Returns the query for [`StoredRows::rows`](super::StoredRows), and its columns, or `None` if
     /// the batch itself has every old row. A view sees old rows, so `has_views` selects all their
     /// values.
-    pub fn query(&self, has_views: bool) -> Option<(String, Vec<(String, String)>)> {
+    pub fn query(&self, has_views: bool) -> Option<(String, Vec<ColumnHeader>)> {
         let keys = self.asked().collect::<Vec<_>>().concat();
         if keys.is_empty() {
             return None;
@@ -145,7 +145,6 @@ impl<'a> Lookup<'a> {
 
         let key_columns = self.key.iter().map(|slot| plan.column_of(*slot));
         let key = list(self.key.iter().map(name));
-        let key_columns = key_columns.map(|(name, type_name)| ColumnHeader { name, type_name });
         let asked = inline_rows("RowBinary", key_columns, &keys);
         let is_asked = format!("({key}) IN (SELECT * FROM {asked})");
         let cdc_name = |cdc_column| {

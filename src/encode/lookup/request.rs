@@ -40,7 +40,7 @@ impl Unchanged {
     pub fn add_field(&mut self, layout: &Layout, target: FieldTarget) {
         let slots = slots_of(layout, target);
         if let (None, Some(slot)) = (&self.field, slots.first()) {
-            self.field = Some(layout.path_of(*slot).to_string());
+            self.field = Some(layout.slots[*slot].path.to_string());
         }
         self.slots.extend(slots);
     }
@@ -110,7 +110,7 @@ impl ChangeWriter<'_, '_> {
         let mut is_whole = true;
         let mut add = |name: &str| -> EncodeResult {
             match layout.key_slot(name) {
-                Some(slot) if image.member(&layout.path_of(slot).root)?.is_some() => {
+                Some(slot) if image.member(&layout.slots[slot].path.root)?.is_some() => {
                     slots.push(slot)
                 }
                 _ => is_whole = false,

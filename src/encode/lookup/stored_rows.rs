@@ -12,8 +12,7 @@ use crate::sql::{ColumnType, quote_name, quote_text};
 /// must not change.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StoredRows {
-    /// The name and type of each column.
-    pub columns: Vec<(String, String)>,
+    pub columns: Vec<ColumnHeader>,
     /// The rows as RowBinary, each key's latest first. A byte before each row is 1 if it is
     /// deleted.
     pub rows: Vec<u8>,
@@ -40,15 +39,14 @@ impl StoredRows {
 
     /// If the table has changed since the lookup, returns a query that converts the rows to its
     /// current types, and their new columns.
-    pub fn conversion(&self, plan: &Plan) -> Option<(String, Vec<(String, String)>)> {
-        let present = |(name, _): &(String, String)| Some(plan.column_of(plan.slot_named(name)?));
+    pub fn conversion(&self, plan: &Plan) -> Option<(String, Vec<ColumnHeader>)> {
+        let present = |(name, _): &ColumnHeader| Some(plan.column_of(plan.slot_named(name)?));
         let columns: Vec<_> = self.columns.iter().filter_map(present).collect();
         if columns == self.columns {
             return None;
         }
         let flag = (format!("{}deleted", plan.own_prefix), "UInt8".to_owned());
         let old = [&flag].into_iter().chain(&self.columns).cloned();
-        let old = old.map(|(name, type_name)| ColumnHeader { name, type_name });
         let old = inline_rows("RowBinary", old, &self.rows);
         let sql = format!(
             "SELECT {} FROM {old} SETTINGS max_threads = 1{}",
@@ -61,7 +59,7 @@ impl StoredRows {
     /// Parses the rows. A slot that was not selected gets `blank`'s cell. Returns `None` if the
     /// bytes are damaged.
     pub(super) fn read<'a>(&'a self, plan: &Plan, blank: &BinaryRow) -> Option<Vec<StoredRow<'a>>> {
-        let slot_for = |column: &(String, String)| {
+        let slot_for = |column: &ColumnHeader| {
             (plan.slot_named(&column.0)).filter(|slot| plan.column_of(*slot) == *column)
         };
         let slots: Vec<usize> = self.columns.iter().map(slot_for).collect::<Option<_>>()?;
@@ -96,7 +94,7 @@ impl Plan {
     }
 
     /// Returns the name and type by which a slot is selected.
-    pub(super) fn column_of(&self, index: usize) -> (String, String) {
+    pub(super) fn column_of(&self, index: usize) -> ColumnHeader {
         let slot = &self.layout.slots[index];
         let input = self.layout.input_of(slot.column).expect("a slot's input");
         let type_name = match &input.column_type {
@@ -110,13 +108,13 @@ impl Plan {
 }
 
 /// RowBinary names no types, so the cast keeps a column that has just changed from being misread.
-pub fn cast((name, type_name): &(String, String)) -> String {
+pub fn cast((name, type_name): &ColumnHeader) -> String {
     format!("CAST({}, {})", quote_name(name), quote_text(type_name))
 }
 
 /// Returns the settings for JSON columns only if there is one, since older servers do not know
 /// them.
-pub fn json_settings(columns: &[(String, String)]) -> &'static str {
+pub fn json_settings(columns: &[ColumnHeader]) -> &'static str {
     let is_json = |part: &ColumnType| matches!(part, ColumnType::Json { .. });
     let mut types = columns
         .iter()

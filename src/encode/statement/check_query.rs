@@ -1,9 +1,8 @@
 //! Builds a query that finds the rows of a block that break a CHECK constraint, without inserting
 //! any.
 
-use super::insert::{InsertForm, inline_rows, list};
-use crate::columns::{BlockReader, BlockWriter, ColumnHeader, ColumnNode};
-use crate::encode::layout::InsertColumn;
+use super::insert::{inline_rows, list};
+use crate::columns::BlockWriter;
 use crate::encode::{Block, Plan};
 use crate::sql::quote_text;
 
@@ -29,12 +28,10 @@ impl Plan {
         );
 
         let row_numbers = Vec::from_iter((0..block.rows as u32).flat_map(u32::to_le_bytes));
-        let mut columns = vec![(ColumnHeader::new(&row, "UInt32"), &row_numbers[..])];
+        let mut columns = vec![((row.clone(), "UInt32".to_owned()), &row_numbers[..])];
         let sealed = block.chunks.concat();
-        let mut reader = BlockReader(&sealed);
-        let _column_and_row_counts = (reader.varint(), reader.varint());
-        for input in &self.layout.inputs {
-            let parts = self.next_parts(input, block.rows, &mut reader);
+        for (input, places) in self.layout.inputs.iter().zip(&block.column_data) {
+            let parts = places.iter().map(|place| &sealed[place.clone()]);
             if needed.contains(&input.column) {
                 columns.extend(self.sent_with_flag(input).into_iter().zip(parts));
             }
@@ -64,39 +61,5 @@ impl Plan {
              multiIf({cases}, '') AS {broken} FROM {source}) \
              WHERE {broken} != '' ORDER BY `row` SETTINGS allow_suspicious_fixed_string_types = 1"
         ))
-    }
-
-    /// Reads one column of the block, and returns its DEFAULT flags, if it has any, and its values.
-    fn next_parts<'a>(
-        &self,
-        input: &InsertColumn,
-        rows: usize,
-        reader: &mut BlockReader<'a>,
-    ) -> Vec<&'a [u8]> {
-        let mut parts = Vec::new();
-        reader.skip_strings(2);
-        if input.missing.is_some() {
-            parts.push(reader.take(rows));
-            if self.form == InsertForm::Select {
-                reader.skip_strings(2);
-            }
-        }
-        let start = reader.0;
-        if rows > 0 {
-            reader.take(8 * self.json_count(input));
-        }
-        // The members of an unflattened Nested column share the first one's offsets.
-        let mut shared_elements = None;
-        for slot in &self.layout.slots[input.slots.clone()] {
-            match &slot.node {
-                ColumnNode::Array(array) => {
-                    let elements = *shared_elements.get_or_insert_with(|| reader.offsets(rows));
-                    reader.skip(&array.element, elements);
-                }
-                node => reader.skip(node, rows),
-            }
-        }
-        parts.push(&start[..start.len() - reader.0.len()]);
-        parts
     }
 }

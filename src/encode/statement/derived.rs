@@ -11,7 +11,7 @@ use crate::sql::expression::{
 };
 
 /// The numbers are indexes into the table's columns.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct DerivedColumns {
     by_name: FxHashMap<String, usize>,
     /// For each column, the columns that its expression reads.
@@ -31,10 +31,7 @@ impl DerivedColumns {
             by_name: columns()
                 .map(|(index, column)| (column.name.clone(), index))
                 .collect(),
-            reads: Vec::new(),
-            keyed: BTreeSet::new(),
-            placing: BTreeSet::new(),
-            clocked: BTreeSet::new(),
+            ..Self::default()
         };
         derived.reads = columns()
             .map(|(_, column)| derived.read_by(&column.default_expression))

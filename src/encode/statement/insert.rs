@@ -89,13 +89,10 @@ impl Plan {
         let type_name = input.column_type.to_string();
         if input.missing.is_none() {
             let name = &self.table().columns[input.column].name;
-            return vec![ColumnHeader::new(name, type_name)];
+            return vec![(name.clone(), type_name)];
         }
         let (missing, value) = self.flag_and_value_names(input);
-        vec![
-            ColumnHeader::new(missing, "UInt8"),
-            ColumnHeader::new(value, type_name),
-        ]
+        vec![(missing, "UInt8".to_owned()), (value, type_name)]
     }
 
     /// Wraps a source of sent columns so that it has the `needed` columns as the table would.
@@ -186,9 +183,8 @@ pub fn inline_rows(
 
 /// Returns the structure argument of a table function.
 fn structure(columns: impl IntoIterator<Item = ColumnHeader>) -> String {
-    quote_text(&list(columns.into_iter().map(|sent| {
-        format!("{} {}", quote_name(&sent.name), sent.type_name)
-    })))
+    let declare = |(name, type_name): ColumnHeader| format!("{} {type_name}", quote_name(&name));
+    quote_text(&list(columns.into_iter().map(declare)))
 }
 
 pub fn list(items: impl Iterator<Item = String>) -> String {

@@ -1,12 +1,13 @@
 //! Seals the rows of a batch into the one Native block of its insert.
 
 use std::mem;
+use std::ops::Range;
 
 use bytes::Bytes;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::insert::InsertForm;
-use crate::columns::{BlockWriter, ColumnHeader, dictionary, push_string};
+use crate::columns::{BlockWriter, dictionary, push_string};
 use crate::encode::layout::InsertColumn;
 use crate::encode::{Plan, Rows};
 
@@ -18,6 +19,8 @@ pub struct Block {
     pub rows: usize,
     /// A stable hash of every value that may decide the table partition of a row.
     pub placement: u64,
+    /// For each column of the insert, where its DEFAULT flags lie, if it has any, and its values.
+    pub(super) column_data: Vec<Vec<Range<usize>>>,
 }
 
 impl Plan {
@@ -45,55 +48,60 @@ impl Plan {
                 .count(),
         };
         let mut body = BlockWriter::new(inputs.len() + flag_columns, rows);
-        for input in inputs {
-            self.write_column(input, &mut slices, rows, &mut body);
-        }
+        let column_data = (inputs.iter())
+            .map(|input| self.write_column(input, &mut slices, rows, &mut body))
+            .collect();
         Block {
             chunks: body.finish(),
             rows,
             placement,
+            column_data,
         }
     }
 
-    /// Moves one column's buffers out of the slices and into the block.
+    /// Moves one column's buffers out of the slices and into the block, and returns where they
+    /// lie. A column with a dictionary has no such places.
     fn write_column(
         &self,
         input: &InsertColumn,
         slices: &mut [Rows],
         rows: usize,
         body: &mut BlockWriter,
-    ) {
-        let name = &self.table().columns[input.column].name;
+    ) -> Vec<Range<usize>> {
+        let name = self.table().columns[input.column].name.clone();
         if let Some([keys, indexes]) = self.with_dictionary(input, slices, rows) {
-            body.start_column(&ColumnHeader::new(name, dictionary::TYPE));
+            body.start_column(&(name, dictionary::TYPE.to_owned()));
             body.push_bytes(keys);
             body.push_bytes(indexes);
-            return;
+            return Vec::new();
         }
-        let mut move_buffer = |body: &mut BlockWriter, buffer: usize| {
-            for slice in slices.iter_mut() {
-                body.push_buffer(mem::take(&mut slice.buffers[buffer]));
-            }
+        // A nullable column has one header for both its flags and its values.
+        let headers = if input.missing.is_some() && self.form == InsertForm::Plain {
+            vec![(name, format!("Nullable({})", input.column_type))]
+        } else {
+            self.sent_with_flag(input)
         };
-        match (input.missing, self.form, &self.sent_with_flag(input)[..]) {
-            (Some(missing), InsertForm::Plain, [.., values]) => {
-                let nullable = format!("Nullable({})", values.type_name);
-                body.start_column(&ColumnHeader::new(name, nullable));
-                move_buffer(body, missing);
+        let slots = &self.layout.slots[input.slots.clone()];
+        let json_count = slots.iter().map(|slot| slot.node.json_count()).sum();
+        let flags = input.missing.map(|_| (input.missing.as_slice(), 0));
+        let parts = flags.into_iter().chain([(&input.buffers[..], json_count)]);
+        let mut places = Vec::new();
+        for (index, (buffers, json_count)) in parts.enumerate() {
+            if let Some(header) = headers.get(index) {
+                body.start_column(header);
             }
-            (Some(missing), InsertForm::Select, [flags, values]) => {
-                body.start_column(flags);
-                move_buffer(body, missing);
-                body.start_column(values);
+            let start = body.position();
+            if rows > 0 {
+                body.announce_json_texts(json_count);
             }
-            (.., headers) => headers.iter().for_each(|header| body.start_column(header)),
+            for buffer in buffers {
+                for slice in slices.iter_mut() {
+                    body.push_buffer(mem::take(&mut slice.buffers[*buffer]));
+                }
+            }
+            places.push(start..body.position());
         }
-        if rows > 0 {
-            body.announce_json_texts(self.json_count(input));
-        }
-        for buffer in &input.buffers {
-            move_buffer(body, *buffer);
-        }
+        places
     }
 
     /// Encodes the column with a dictionary where that is possible. The select form and the check
@@ -113,13 +121,6 @@ impl Plan {
             .iter()
             .flat_map(|slice| slice.buffers[input.buffers[0]].pages());
         is_fit.then(|| dictionary::encode(parts, rows))?
-    }
-
-    pub fn json_count(&self, input: &InsertColumn) -> usize {
-        self.layout.slots[input.slots.clone()]
-            .iter()
-            .map(|slot| slot.node.json_count())
-            .sum()
     }
 
     fn rebase_offsets(&self, slices: &mut [Rows]) {

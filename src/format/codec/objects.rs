@@ -4,7 +4,7 @@ use jiter::Peek;
 
 use super::json::json_text;
 use crate::format::Malformed;
-use crate::json::{JsonError, JsonReader, ReaderScratch};
+use crate::json::{JsonReader, ReaderScratch};
 
 /// Walks the objects in a record of the `json` format. It leaves each unread, so that the encoder
 /// takes its fields straight from the record's bytes.
@@ -46,7 +46,7 @@ impl<'j> Objects<'j> {
             };
             match element {
                 Some(Peek::Object) => return Ok(Some(&mut self.reader)),
-                Some(other) => return Err(self.not_an_object(other)),
+                Some(other) => return Err(self.reader.not_an_object(other).into()),
                 None => self.in_array = false,
             }
         }
@@ -55,13 +55,5 @@ impl<'j> Objects<'j> {
     #[inline]
     pub fn into_scratch(self) -> ReaderScratch {
         self.reader.into_scratch()
-    }
-
-    #[cold]
-    fn not_an_object(&mut self, peek: Peek) -> Malformed {
-        if let Err(error) = self.reader.skip(peek) {
-            return error.into();
-        }
-        JsonError::not_an_object(peek).into()
     }
 }

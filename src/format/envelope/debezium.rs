@@ -14,13 +14,6 @@ use crate::json::Json;
 
 const NO_NEW_ROW: Malformed = Malformed::Envelope("its \"after\" has no row");
 
-struct Envelope<'a> {
-    op: &'a str,
-    before: Option<Json<'a>>,
-    after: Option<Json<'a>>,
-    connector: Option<&'a str>,
-}
-
 #[inline]
 pub fn relational<'a>(
     value: Option<Part<'a>>,
@@ -31,11 +24,11 @@ pub fn relational<'a>(
         let key = Key::of_object(key.read(&Encoding::Undeclared)?, KeyNames::Untold);
         return Ok(tombstone(key));
     };
-    let envelope = match Envelope::open(value.json, members)? {
-        Ok(envelope) => envelope,
-        Err(event) => return Ok(event),
+    let Some(op) = row_op(members) else {
+        return other_event(value.json, members);
     };
-    if envelope.connector == Some("mongodb") {
+    let connector = members.source.as_ref().and_then(|source| source.connector);
+    if connector == Some("mongodb") {
         return Err(Malformed::Envelope("its rows are MongoDB's documents"));
     }
     let part = |json, name| Part {
@@ -45,24 +38,22 @@ pub fn relational<'a>(
             _ => &Encoding::Undeclared,
         },
     };
-    let before = envelope.before.map(|json| part(json, "before"));
-    let new = envelope.after.map(|json| Image::of(part(json, "after")));
+    let before = members.before.map(|json| part(json, "before"));
+    let new = members.after.map(|json| Image::of(part(json, "after")));
     let old = match before {
-        Some(row) if envelope.connector == Some("postgresql") => Old::Doubtful(Image::of(row)),
+        Some(row) if connector == Some("postgresql") => Old::Doubtful(Image::of(row)),
         _ => Old::of(before),
     };
-    let change = match (envelope.op, new) {
+    let change = match (op, new) {
         ("d", _) => Change::Delete(old),
         (_, None) => return Err(NO_NEW_ROW),
         ("u", Some(new)) => Change::Update { old, new },
         (_, Some(new)) => Change::Insert(new),
     };
     // Flink writes no connector's name, and no Kafka key even for a table that has a key.
-    let if_none = envelope
-        .connector
-        .map_or(KeyNames::Untold, |_| KeyNames::Keyless);
+    let if_none = connector.map_or(KeyNames::Untold, |_| KeyNames::Keyless);
     let key = Key::of_object(key.read(&Encoding::Undeclared)?, if_none);
-    Ok(Event::one(change, key, members.source_of(envelope.op)))
+    Ok(Event::one(change, key, members.source_of(op)))
 }
 
 pub fn mongodb<'a>(
@@ -74,17 +65,16 @@ pub fn mongodb<'a>(
     let Some(value) = value else {
         return Ok(tombstone(document_key(key, texts)?));
     };
-    let envelope = match Envelope::open(value.json, members)? {
-        Ok(envelope) => envelope,
-        Err(event) => return Ok(event),
+    let Some(op) = row_op(members) else {
+        return other_event(value.json, members);
     };
-    let mut rows = [envelope.before, envelope.after].into_iter().flatten();
+    let mut rows = [members.before, members.after].into_iter().flatten();
     if rows.any(|row| row.peek() != Peek::String) {
         return Err(Malformed::Envelope("its documents are not strings"));
     }
-    let old = Old::of(super::mongodb::document(envelope.before, texts)?);
-    let new = super::mongodb::document(envelope.after, texts)?.map(Image::of);
-    let change = match (envelope.op, new) {
+    let old = Old::of(super::mongodb::document(members.before, texts)?);
+    let new = super::mongodb::document(members.after, texts)?.map(Image::of);
+    let change = match (op, new) {
         ("d", _) => Change::Delete(old),
         ("u", Some(new)) => Change::Update { old, new },
         // A connector that sends only deltas writes the same as one whose lookup found nothing.
@@ -98,7 +88,7 @@ pub fn mongodb<'a>(
     Ok(Event::one(
         change,
         document_key(key, texts)?,
-        members.source_of(envelope.op),
+        members.source_of(op),
     ))
 }
 
@@ -124,32 +114,24 @@ fn tombstone(key: Key) -> Event {
     Event::one(Change::Tombstone, key, Source::default())
 }
 
-impl<'a> Envelope<'a> {
-    /// The envelope of a row's change, or else the event that the record is.
-    #[inline(always)]
-    fn open(
-        value: Json<'a>,
-        members: &EnvelopeMembers<'a>,
-    ) -> Result<Result<Self, Event<'a>>, Malformed> {
-        let Some(op) = members.op.and_then(Json::word) else {
-            let passed = side_record(value).ok_or(Malformed::NoEnvelope)?;
-            return Ok(Err(Event::Passed(passed)));
-        };
-        Ok(match op {
-            "c" | "r" | "u" | "d" => Ok(Self {
-                op,
-                before: members.before,
-                after: members.after,
-                connector: members.source.as_ref().and_then(|it| it.connector),
-            }),
-            "t" => Err(Event::Truncate(members.source_of(op))),
-            "m" => Err(Event::Passed(Passed::Message)),
-            _ => {
-                return Err(Malformed::Envelope(
-                    "its \"op\" is none of c, r, u, d, t and m",
-                ));
-            }
-        })
+/// Returns the `op` of an envelope that holds a row's change.
+#[inline(always)]
+fn row_op<'a>(members: &EnvelopeMembers<'a>) -> Option<&'a str> {
+    let op = members.op.and_then(Json::word);
+    op.filter(|op| matches!(*op, "c" | "r" | "u" | "d"))
+}
+
+/// Reads a record that holds no row's change.
+fn other_event<'a>(value: Json, members: &EnvelopeMembers<'a>) -> Result<Event<'a>, Malformed> {
+    match members.op.and_then(Json::word) {
+        None => side_record(value)
+            .map(Event::Passed)
+            .ok_or(Malformed::NoEnvelope),
+        Some("t") => Ok(Event::Truncate(members.source_of("t"))),
+        Some("m") => Ok(Event::Passed(Passed::Message)),
+        _ => Err(Malformed::Envelope(
+            "its \"op\" is none of c, r, u, d, t and m",
+        )),
     }
 }
 
@@ -221,18 +203,10 @@ impl SourceField {
 }
 
 impl<'a> SourceFields<'a> {
-    /// Like `add`, for a field that is in the `source` block itself.
-    #[inline]
-    pub fn add_to_block(&mut self, name: &[u8], value: Json<'a>) {
-        if let Some(field) = SourceField::named(name) {
-            self.set(field, value);
-        }
-    }
-
     #[inline]
     pub fn add(&mut self, name: &[u8], value: Json<'a>) {
-        if name != b"connector" {
-            self.add_to_block(name, value);
+        if let Some(field) = SourceField::named(name) {
+            self.set(field, value);
         }
     }
 

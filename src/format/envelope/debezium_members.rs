@@ -82,7 +82,7 @@ impl<'a> EnvelopeMembers<'a> {
         }
         let length = skim::object(bytes, 0, |key, start| {
             let end = skim::value(bytes, start)?;
-            source.add_to_block(key, Json::trimmed(text.get(start..end)?));
+            source.add(key, Json::trimmed(text.get(start..end)?));
             Some(end)
         })?;
         cache.note_miss(&bytes[..length]);
@@ -105,7 +105,7 @@ impl<'a> EnvelopeMembers<'a> {
             let source = self.source.insert(SourceFields::default());
             for member in block.members() {
                 let (key, value) = member?;
-                source.add_to_block(key.as_bytes(), value);
+                source.add(key.as_bytes(), value);
             }
         }
         Ok(())

@@ -112,10 +112,8 @@ pub fn flat<'a>(value: Option<Part<'a>>, key: KeySource<'a>) -> Result<Event<'a>
             // This time is the connector's own clock, and not the source's.
             Some("ts_ms" | "ts_us") => {}
             Some(name) => {
-                source.add(
-                    name.strip_prefix("source_").unwrap_or(name).as_bytes(),
-                    value,
-                );
+                let name = name.strip_prefix("source_").unwrap_or(name);
+                source.add(name.as_bytes(), value);
             }
             None => may_be_side_record |= matches!(&*name, "ts_ms" | "ddl" | "message"),
         }

@@ -3,11 +3,11 @@
 use jiter::Peek;
 
 use super::DecodedValue;
-use crate::columns::{Unit, Value};
-use crate::format::{Unreadable, ValueScratch};
+use crate::columns::{BadValue, Unit, Value};
+use crate::format::ValueScratch;
 use crate::json::Json;
 
-const BROKEN: Unreadable = Unreadable("it is not valid Extended JSON");
+const BROKEN: BadValue = BadValue("it is not valid Extended JSON");
 
 /// The first member of an object, if its name marks a type.
 fn marked(json: Json<'_>) -> Option<(&str, Json<'_>)> {
@@ -68,7 +68,7 @@ impl ValueScratch {
         }))
     }
 
-    fn binary(&mut self, json: Json) -> Result<Value<'_>, Unreadable> {
+    fn binary(&mut self, json: Json) -> Result<Value<'_>, BadValue> {
         let mut parts = json.pick(["$binary", "$type"]).map_err(|_| BROKEN)?;
         if let Some(inner) = parts[0].filter(|inner| inner.peek() == Peek::Object) {
             parts = inner.pick(["base64", "subType"]).map_err(|_| BROKEN)?;

@@ -13,15 +13,11 @@ use ethnum::{I256, U256};
 use jiter::Peek;
 
 use self::encoding::MAX_SCALE;
-use crate::columns::{Unit, Value};
+use crate::columns::{BadValue, Unit, Value};
 use crate::format::Encoding;
 use crate::json::Json;
 
-/// Why a value is not what its encoding promises.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Unreadable(pub &'static str);
-
-pub type DecodedValue<'a> = Result<Option<Value<'a>>, Unreadable>;
+pub type DecodedValue<'a> = Result<Option<Value<'a>>, BadValue>;
 
 #[derive(Default)]
 pub struct ValueScratch {
@@ -71,8 +67,8 @@ impl ValueScratch {
         &self.text
     }
 
-    fn base64(&mut self, json: Json) -> Result<&[u8], Unreadable> {
-        const PROBLEM: Unreadable = Unreadable("it is not base64");
+    fn base64(&mut self, json: Json) -> Result<&[u8], BadValue> {
+        const PROBLEM: BadValue = BadValue("it is not base64");
         let text = json.text_in(&mut self.text).map_err(|_| PROBLEM)?;
         let engine = if text.contains(['-', '_']) {
             &URL_SAFE
@@ -86,16 +82,16 @@ impl ValueScratch {
         Ok(&self.bytes)
     }
 
-    fn hex(&mut self, json: Json) -> Result<Value<'_>, Unreadable> {
-        const PROBLEM: Unreadable = Unreadable("it is not hexadecimal");
+    fn hex(&mut self, json: Json) -> Result<Value<'_>, BadValue> {
+        const PROBLEM: BadValue = BadValue("it is not hexadecimal");
         let digits = json.word().ok_or(PROBLEM)?;
         self.bytes.resize(digits.len() / 2, 0);
         hex::decode_to_slice(digits, &mut self.bytes).map_err(|_| PROBLEM)?;
         Ok(Value::Bytes(&self.bytes))
     }
 
-    fn latin1(&mut self, json: Json) -> Result<Value<'_>, Unreadable> {
-        const PROBLEM: Unreadable = Unreadable("it is binary, but has a character above 255");
+    fn latin1(&mut self, json: Json) -> Result<Value<'_>, BadValue> {
+        const PROBLEM: BadValue = BadValue("it is binary, but has a character above 255");
         self.bytes.clear();
         for character in json.text_in(&mut self.text).map_err(|_| PROBLEM)?.chars() {
             self.bytes.push(character.try_into().map_err(|_| PROBLEM)?);
@@ -103,21 +99,21 @@ impl ValueScratch {
         Ok(Value::Bytes(&self.bytes))
     }
 
-    fn bits(&mut self, json: Json) -> Result<Value<'_>, Unreadable> {
+    fn bits(&mut self, json: Json) -> Result<Value<'_>, BadValue> {
         let (bytes, mut word) = (self.base64(json)?, [0; 32]);
         (word
             .get_mut(..bytes.len())
-            .ok_or(Unreadable("it has more than 256 bits"))?)
+            .ok_or(BadValue("it has more than 256 bits"))?)
         .copy_from_slice(bytes);
         Ok(self.number(U256::from_le_bytes(word)))
     }
 
-    fn decimal(&mut self, json: Json, scale: i32) -> Result<Value<'_>, Unreadable> {
+    fn decimal(&mut self, json: Json, scale: i32) -> Result<Value<'_>, BadValue> {
         let bytes = self.base64(json)?;
-        let first = bytes.first().ok_or(Unreadable("it has no digits"))?;
+        let first = bytes.first().ok_or(BadValue("it has no digits"))?;
         let mut word = [if *first < 0x80 { 0 } else { 0xFF }; 32];
         let start =
-            (32_usize.checked_sub(bytes.len())).ok_or(Unreadable("it has more than 76 digits"))?;
+            (32_usize.checked_sub(bytes.len())).ok_or(BadValue("it has more than 76 digits"))?;
         word[start..].copy_from_slice(bytes);
         let unscaled = I256::from_be_bytes(word);
         let places = scale.max(0) as usize;
@@ -143,15 +139,15 @@ impl ValueScratch {
             Some(scale) if (-MAX_SCALE..=MAX_SCALE).contains(&scale) => {
                 self.decimal(digits, scale).map(Some)
             }
-            _ => Err(Unreadable("its scale is beyond 1000")),
+            _ => Err(BadValue("its scale is beyond 1000")),
         }
     }
 
     /// The mask of a set with 64 labels may come as a negative number.
-    fn set(&mut self, labels: &[String], mask: i128) -> Result<Value<'_>, Unreadable> {
+    fn set(&mut self, labels: &[String], mask: i128) -> Result<Value<'_>, BadValue> {
         let mask = mask as u64;
         if (u64::BITS - mask.leading_zeros()) as usize > labels.len() {
-            return Err(Unreadable("the set has fewer members"));
+            return Err(BadValue("the set has fewer members"));
         }
         self.text.clear();
         for (_, label) in (0..64).zip(labels).filter(|(bit, _)| mask >> bit & 1 == 1) {
@@ -163,13 +159,13 @@ impl ValueScratch {
 }
 
 /// MySQL stores an invalid label as number 0, and shows it as empty.
-fn label(labels: &[String], number: usize) -> Result<Value<'_>, Unreadable> {
+fn label(labels: &[String], number: usize) -> Result<Value<'_>, BadValue> {
     let label = number
         .checked_sub(1)
         .map_or(Some(""), |index| labels.get(index).map(String::as_str));
     label
         .map(Value::Text)
-        .ok_or(Unreadable("the enum has fewer members"))
+        .ok_or(BadValue("the enum has fewer members"))
 }
 
 /// Debezium's counts for infinity overflow, in one way while it streams and in another in a snapshot.

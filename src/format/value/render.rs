@@ -5,11 +5,11 @@ use std::fmt::Write;
 use jiter::Peek;
 use rustc_hash::FxHashMap;
 
-use crate::columns::Value;
-use crate::format::{Encoding, Image, MAX_RECORD_BYTES, Unreadable, ValueScratch};
+use crate::columns::{BadValue, Value};
+use crate::format::{Encoding, Image, MAX_RECORD_BYTES, ValueScratch};
 use crate::json::{Json, MAX_NESTING};
 
-const BROKEN: Unreadable = Unreadable("its text is not valid JSON");
+const BROKEN: BadValue = BadValue("its text is not valid JSON");
 
 #[derive(Default)]
 pub struct Renderer {
@@ -23,14 +23,14 @@ impl Renderer {
         self.text.capacity()
     }
 
-    pub fn value(&mut self, encoding: &Encoding, json: Json) -> Result<&str, Unreadable> {
+    pub fn value(&mut self, encoding: &Encoding, json: Json) -> Result<&str, BadValue> {
         self.text.clear();
         self.push(encoding, json, 0)?;
         Ok(&self.text)
     }
 
     /// The row as one object. Its fields keep the base's order, so that equal rows have equal text.
-    pub fn image(&mut self, image: Image) -> Result<&str, Unreadable> {
+    pub fn image(&mut self, image: Image) -> Result<&str, BadValue> {
         let broken = |_| BROKEN;
         let mut overlay = FxHashMap::default();
         if let Some(part) = image.overlay {
@@ -55,9 +55,9 @@ impl Renderer {
         Ok(&self.text)
     }
 
-    fn push(&mut self, encoding: &Encoding, json: Json, depth: usize) -> Result<(), Unreadable> {
+    fn push(&mut self, encoding: &Encoding, json: Json, depth: usize) -> Result<(), BadValue> {
         if depth > MAX_NESTING || self.text.len() > 2 * MAX_RECORD_BYTES {
-            return Err(Unreadable("it is too large or too deep once decoded"));
+            return Err(BadValue("it is too large or too deep once decoded"));
         }
         // An object of `scale` and `value` is a decimal only where a schema or a column says so.
         let value = match encoding {
@@ -101,7 +101,7 @@ impl Renderer {
         object: &Encoding,
         value: Json,
         depth: usize,
-    ) -> Result<(), Unreadable> {
+    ) -> Result<(), BadValue> {
         push_quoted(&mut self.text, name);
         self.text.push(':');
         self.push(object.member(name), value, depth + 1)?;

@@ -2,9 +2,8 @@
 
 use ethnum::U256;
 use fastrand::Rng;
-use jiff::SignedDuration;
 
-use crate::columns::EPOCH;
+use crate::columns::clock_at;
 use crate::sql::ColumnType;
 
 #[rustfmt::skip]
@@ -231,7 +230,7 @@ fn instant(rng: &mut Rng, earliest: i64) -> String {
 }
 
 fn clock(seconds: i64) -> jiff::civil::DateTime {
-    EPOCH.at(0, 0, 0, 0) + SignedDuration::from_secs(seconds)
+    clock_at(seconds).unwrap()
 }
 
 fn duration(rng: &mut Rng) -> String {
