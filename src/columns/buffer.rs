@@ -37,8 +37,11 @@ impl Buffer {
         let added = self.data.len() - self.kept;
         self.kept = self.data.len();
         let wanted = 2 * added + OVERSHOOT;
-        if self.data.capacity() - self.kept < wanted && self.kept >= MIN_MANAGED_BYTES {
-            self.make_room(wanted.min(PAGE_BYTES / 2));
+        if self.data.capacity() - self.kept < wanted {
+            std::hint::cold_path();
+            if self.kept >= MIN_MANAGED_BYTES {
+                self.make_room(wanted.min(PAGE_BYTES / 2));
+            }
         }
         added
     }

@@ -2,6 +2,8 @@
 //! function takes the index of a value's first byte and returns the index after its last. As in
 //! [`super::plain`], `None` only means that the full parser must decide.
 
+use std::hint::cold_path;
+
 use super::plain::{count_length, digit_count, early_string_stop, string_stop};
 
 /// These limits are far below the parser's own, so that whatever passes here passes there.
@@ -69,7 +71,10 @@ fn nested(text: &[u8], at: usize, depth: u32) -> Option<usize> {
         [b'0'..=b'9', ..] => unsigned_number(text, at),
         [b'n', b'u', b'l', b'l', ..] | [b't', b'r', b'u', b'e', ..] => Some(at + 4),
         [b'f', b'a', b'l', b's', b'e', ..] => Some(at + 5),
-        _ => rarer(text, at, depth),
+        _ => {
+            cold_path();
+            rarer(text, at, depth)
+        }
     }
 }
 
@@ -119,6 +124,7 @@ fn unsigned_number(text: &[u8], at: usize) -> Option<usize> {
     }
 }
 
+#[cold]
 #[inline(never)]
 fn any_unsigned_number(text: &[u8], at: usize) -> Option<usize> {
     let digits = |at| Some(digit_count(text, at)).filter(|count| (1..MAX_DIGITS).contains(count));

@@ -155,9 +155,12 @@ impl<'j> Json<'j> {
         while let Some(start) = keys.iter().find_map(|key| key.value_after(text, at, mark))
             && let Some(end) = skim::value(text, start)
         {
+            if text[end..] == *b"}" {
+                return true;
+            }
             (at, mark) = (end, b',');
         }
-        at > 0 && text[at..] == *b"}"
+        false
     }
 
     /// Whether the object has the member, even if that is null.

@@ -206,6 +206,7 @@ impl RowWriter<'_> {
         })
     }
 
+    #[inline(always)]
     fn flag(&mut self, node: &ColumnNode, flag: bool) -> EncodeResult {
         node.write(Value::Bool(flag), self.buffers)?;
         Ok(())

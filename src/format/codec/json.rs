@@ -45,7 +45,7 @@ impl JsonCodec {
             let encoding = schemas.at(index);
             return Ok(Some(Part { json, encoding }));
         }
-        let whole = Json::new(json_text(bytes)?);
+        let whole = Json::trimmed(json_text(bytes)?.trim_ascii_start());
         if starts_as_no_wrapper(whole.raw().as_bytes()) {
             return Ok(Some(Part {
                 json: whole,

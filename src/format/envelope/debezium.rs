@@ -117,8 +117,8 @@ fn tombstone(key: Key) -> Event {
 /// Returns the `op` of an envelope that holds a row's change.
 #[inline(always)]
 fn row_op<'a>(members: &EnvelopeMembers<'a>) -> Option<&'a str> {
-    let op = members.op.and_then(Json::word);
-    op.filter(|op| matches!(*op, "c" | "r" | "u" | "d"))
+    let op = members.op?.raw();
+    matches!(op.as_bytes(), [b'"', b'c' | b'r' | b'u' | b'd', b'"']).then(|| &op[1..2])
 }
 
 /// Reads a record that holds no row's change.
