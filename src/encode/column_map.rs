@@ -3,8 +3,8 @@
 use std::str::FromStr;
 
 use super::error::{EncodeError, EncodeResult};
-use super::layout::Slot;
-use crate::format::{Image, Part, Path, Step, is_placeholder};
+use super::layout::ColumnSlot;
+use crate::format::{Image, Part, Path, PathStep, is_placeholder};
 use crate::sql::TableName;
 
 /// One entry of `WEIR_COLUMN_MAP`.
@@ -56,7 +56,7 @@ pub struct ColumnMap {
 struct Branch {
     /// The slots whose path ends here.
     slots: Vec<usize>,
-    steps: Vec<(Step, Branch)>,
+    steps: Vec<(PathStep, Branch)>,
 }
 
 type Fill<'f> = dyn FnMut(usize, Part) -> EncodeResult + 'f;
@@ -83,7 +83,7 @@ impl ColumnMap {
     #[inline(never)]
     pub fn visit(
         &self,
-        slots: &[Slot],
+        slots: &[ColumnSlot],
         row: Image,
         may_have_placeholders: bool,
         mut fill: impl FnMut(usize, Part) -> EncodeResult,
@@ -108,7 +108,7 @@ impl ColumnMap {
 }
 
 impl Branch {
-    fn walk(&self, slots: &[Slot], value: Part, fill: &mut Fill) -> EncodeResult {
+    fn walk(&self, slots: &[ColumnSlot], value: Part, fill: &mut Fill) -> EncodeResult {
         self.slots.iter().try_for_each(|slot| fill(*slot, value))?;
         let Some((_, first)) = self.steps.first() else {
             return Ok(());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::cdc::changes::ChangeWriter;
 use super::error::refusal::Refusal;
 use super::error::{EncodeError, EncodeResult, Problem};
-use super::json::writer::{RowWriter, Scratch};
+use super::json::writer::{RecordWriter, Scratch};
 use super::tally::Operation;
 use super::{BadRecord, MAX_ROWS_OF_RECORD, Plan, Rows, UnknownFieldCounts, UnknownFieldLog};
 use crate::columns::Unit;
@@ -153,7 +153,7 @@ impl Encoder {
         if let Some(file_origin) = record.file_origin {
             plan.check_line(file_origin, record)?;
         }
-        let mut writer = RowWriter::new(&mut rows.buffers, &mut self.scratch, plan);
+        let mut writer = RecordWriter::new(&mut rows.buffers, &mut self.scratch, plan);
         writer.spent_bytes = record.value.map_or(0, <[u8]>::len);
         let encoded = match (&plan.rules, record.value) {
             (Some(rules), _) => {

@@ -18,7 +18,7 @@ use crate::sql::{Column, ColumnType, DefaultKind, Table};
 #[derive(Debug, Default)]
 pub struct Layout {
     pub inputs: Vec<InsertColumn>,
-    pub slots: Vec<Slot>,
+    pub slots: Vec<ColumnSlot>,
     pub groups: Vec<NestedGroup>,
     /// The lineage columns, each with its slot.
     pub lineage: Vec<(LineageColumn, usize)>,
@@ -55,7 +55,7 @@ pub struct InsertColumn {
 /// A slot takes one value for each row. It is a column, or a member of an unflattened Nested
 /// column.
 #[derive(Debug)]
-pub struct Slot {
+pub struct ColumnSlot {
     pub name: String,
     pub column: usize,
     pub node: ColumnNode,
@@ -183,7 +183,7 @@ impl Layout {
     }
 
     /// Returns the mapped slots whose paths start at this one of `fields`.
-    pub fn mapped_from(&self, field: usize) -> impl Iterator<Item = &Slot> {
+    pub fn mapped_from(&self, field: usize) -> impl Iterator<Item = &ColumnSlot> {
         let mapped = self.slots.iter().filter(|slot| slot.is_mapped);
         mapped.filter(move |slot| self.fields.find_either(&slot.path.root) == Some(field))
     }
@@ -336,7 +336,7 @@ impl LayoutBuilder {
         missing: Option<usize>,
     ) -> usize {
         self.layout.min_row_bytes += node.min_bytes() + usize::from(missing.is_some());
-        self.layout.slots.push(Slot {
+        self.layout.slots.push(ColumnSlot {
             name: name.to_owned(),
             column,
             node,

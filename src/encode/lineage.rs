@@ -1,7 +1,7 @@
 //! The lineage columns, such as `_offset`, which say which Kafka record a row came from.
 
 use super::error::{EncodeError, EncodeResult, Problem};
-use super::json::writer::RowWriter;
+use super::json::writer::RecordWriter;
 use crate::columns::{Array, BadValue, ColumnNode, Scalar, Unit, Value};
 use crate::json::JsonReader;
 use crate::record::Record;
@@ -80,7 +80,7 @@ impl LineageColumn {
     }
 }
 
-impl RowWriter<'_> {
+impl RecordWriter<'_> {
     /// Writes one lineage column. Returns `false` if the record has no value for it.
     #[inline]
     pub fn lineage(

@@ -32,13 +32,13 @@ pub use envelope::placeholders::{could_be_base64, is_filler, is_placeholder};
 pub use envelope::upsert::FLAT_FIELDS;
 pub use event::delta::{Delta, Edit, EditKind};
 pub use event::image::{Image, Part};
-pub use event::source::{LogPosition, Snapshot, Source};
+pub use event::source::{LogPosition, SnapshotKind, Source};
 pub use event::{Change, Changes, Event, Key, KeyNames, Old, Passed};
 pub use malformed::Malformed;
 pub use time_field::{TimeField, TimeReader, micros_of};
 pub use value::ValueScratch;
 pub use value::encoding::Encoding;
-pub use value::path::{Path, Step, follow};
+pub use value::path::{Path, PathStep, follow};
 pub use value::render::Renderer;
 
 /// Scratch space is freed after a record that is larger than this.

@@ -11,17 +11,17 @@ use super::column::RowKind;
 use super::table_mode::{CdcRules, TableMode};
 use crate::encode::error::EncodeResult;
 use crate::encode::error::refusal::Refusal;
-use crate::encode::json::writer::RowWriter;
+use crate::encode::json::writer::RecordWriter;
 use crate::encode::lineage::LineageColumn;
 use crate::encode::lookup::{LookupNeeds, OldRow, Unchanged};
 use crate::encode::tally::Operation;
 use crate::encode::{Encoded, MissingDocuments, Plan, Truncate, VersionSource};
-use crate::format::{Change, Delta, Event, Image, Key, Old, Passed, Snapshot, Source};
+use crate::format::{Change, Delta, Event, Image, Key, Old, Passed, SnapshotKind, Source};
 use crate::record::Record;
 
 /// Writes the rows of one changelog record.
 pub struct ChangeWriter<'a, 'w> {
-    pub writer: &'a mut RowWriter<'w>,
+    pub writer: &'a mut RecordWriter<'w>,
     pub needs: &'a mut LookupNeeds,
     /// Whether a lookup follows, which may fill in what a change lacks.
     pub looks_up: bool,
@@ -119,7 +119,8 @@ impl ChangeWriter<'_, '_> {
         let (before, after) = match change {
             // The table may have counted the row already.
             Change::Insert(new)
-                if mode == TableMode::Collapsing && source.snapshot == Snapshot::Incremental =>
+                if mode == TableMode::Collapsing
+                    && source.snapshot == SnapshotKind::Incremental =>
             {
                 let before = Before::Lacking(Refusal::IncrementalSnapshot, None);
                 (before, After::Row(RowKind::Insert, new))

@@ -7,10 +7,10 @@ use super::version::Version;
 use crate::columns::{BadValue, ColumnNode, Scalar, Unit, Value};
 use crate::encode::error::refusal::Refusal;
 use crate::encode::error::{EncodeResult, Problem};
-use crate::encode::json::writer::RowWriter;
+use crate::encode::json::writer::RecordWriter;
 use crate::encode::lineage::{LineageColumn, with_number};
 use crate::encode::{ChangelogOptions, VersionSource};
-use crate::format::{Encoding, Image, Snapshot, Source, is_placeholder};
+use crate::format::{Encoding, Image, SnapshotKind, Source, is_placeholder};
 use crate::json::Json;
 use crate::record::Record;
 
@@ -163,7 +163,7 @@ pub fn is_own_column(name: &str, is_changelog: bool) -> bool {
         || (is_changelog && CdcColumn::named(name, VersionSource::Offset).is_some())
 }
 
-impl RowWriter<'_> {
+impl RecordWriter<'_> {
     /// Writes one CDC column. Returns `false` if the change has no value for it.
     pub fn write_cdc_column(
         &mut self,
@@ -194,7 +194,7 @@ impl RowWriter<'_> {
                 self.source_time(node, count, unit)
             }
             CdcColumn::Position if let Some(outcome) = self.position(node, source) => outcome,
-            CdcColumn::Snapshot => self.flag(node, source.snapshot != Snapshot::No),
+            CdcColumn::Snapshot => self.flag(node, source.snapshot != SnapshotKind::No),
             CdcColumn::Document => self.document(node, row),
             _ => return Ok(false),
         };

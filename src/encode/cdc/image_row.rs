@@ -9,7 +9,7 @@ use crate::columns::{ColumnNode, Scalar};
 use crate::encode::error::{EncodeError, EncodeResult, Problem};
 use crate::encode::json::encoded::ValueEncoding;
 use crate::encode::json::row::skip_value;
-use crate::encode::json::writer::RowWriter;
+use crate::encode::json::writer::RecordWriter;
 use crate::encode::layout::{FieldTarget, Layout};
 use crate::encode::{MAX_ROWS_OF_RECORD, Plan};
 use crate::format::{Encoding, Format, Image, Part, Source, is_placeholder};
@@ -128,7 +128,7 @@ impl ChangeWriter<'_, '_> {
     }
 }
 
-impl RowWriter<'_> {
+impl RecordWriter<'_> {
     /// Writes the next value, which belongs to a field or to a mapped path, to its target.
     #[inline(always)]
     #[expect(
@@ -169,7 +169,7 @@ impl RowWriter<'_> {
             }
         }
         let Some(index) = slot else {
-            let write = |writer: &mut RowWriter, json: Json| {
+            let write = |writer: &mut RecordWriter, json: Json| {
                 writer.field(layout, target, &mut json.reader(), json.peek())
             };
             return self

@@ -2,7 +2,7 @@
 
 use jiter::Peek;
 
-use super::writer::{RowWriter, blame};
+use super::writer::{RecordWriter, blame};
 use crate::columns::{BadValue, ColumnNode, Number, Scalar, Value};
 use crate::encode::error::EncodeResult;
 use crate::encode::error::refusal::Refusal;
@@ -19,7 +19,7 @@ pub struct ValueEncoding<'a> {
     pub configured: Option<&'a Encoding>,
 }
 
-impl RowWriter<'_> {
+impl RecordWriter<'_> {
     /// Decodes and writes the next value. For one that means NULL, it writes nothing and returns
     /// `false`.
     #[inline]

@@ -6,12 +6,12 @@ use std::cell::Cell;
 
 use super::iso_time::quoted_clock;
 use super::object::ObjectCursor;
-use super::writer::RowWriter;
+use super::writer::RecordWriter;
 use crate::columns::{
     ColumnNode, DAY, Literal, Scalar, ShortDecimal, Unit, push_integer, push_string,
 };
 use crate::encode::MAX_BYTES_OF_RECORD;
-use crate::encode::layout::{FieldTarget, Layout, Slot};
+use crate::encode::layout::{ColumnSlot, FieldTarget, Layout};
 use crate::format::{Encoding, Part, is_placeholder};
 use crate::json::{PlainKey, PlainNumber, plain_string};
 
@@ -27,11 +27,11 @@ pub struct FastField {
 }
 
 impl FastField {
-    pub fn new(name: &str, target: FieldTarget, slots: &[Slot]) -> Option<Self> {
+    pub fn new(name: &str, target: FieldTarget, slots: &[ColumnSlot]) -> Option<Self> {
         let FieldTarget::Slot(slot) = target else {
             return None;
         };
-        let Slot { node, missing, .. } = &slots[slot];
+        let ColumnSlot { node, missing, .. } = &slots[slot];
         let ColumnNode::Scalar { scalar, values } = node.without_null() else {
             return None;
         };
@@ -51,7 +51,7 @@ impl FastField {
 
 /// Each method takes members for as long as the fast path applies, and returns whether it took any.
 /// They are not inlined, so that their loops have the registers to themselves.
-impl RowWriter<'_> {
+impl RecordWriter<'_> {
     /// Takes fields of a record in the `json` format.
     #[inline(never)]
     pub fn write_fast_fields(

@@ -4,13 +4,13 @@ use jiter::Peek;
 
 use super::row::skip_value;
 use super::scalar::wrong_kind;
-use super::writer::{RowWriter, blame};
+use super::writer::{RecordWriter, blame};
 use crate::columns::{Array, ColumnNode};
 use crate::encode::error::{EncodeError, EncodeResult, Problem};
-use crate::encode::layout::{FieldTarget, Layout, NestedGroup, Slot};
+use crate::encode::layout::{ColumnSlot, FieldTarget, Layout, NestedGroup};
 use crate::json::JsonReader;
 
-impl RowWriter<'_> {
+impl RecordWriter<'_> {
     #[inline(never)]
     pub fn group(
         &mut self,
@@ -46,7 +46,7 @@ impl RowWriter<'_> {
 
     /// Pads the arrays that the row lacks to the length of those that it has.
     pub fn pad_arrays(&mut self, layout: &Layout, group: &NestedGroup) -> EncodeResult {
-        let mut first: Option<(&Slot, u64)> = None;
+        let mut first: Option<(&ColumnSlot, u64)> = None;
         for (index, slot, array) in arrays(layout, group) {
             if self.scratch.filled[index] {
                 let length = self.buffers[array.offsets].last_array_length();
@@ -147,7 +147,7 @@ impl RowWriter<'_> {
         &self,
         layout: &'l Layout,
         member: FieldTarget,
-    ) -> Option<(usize, &'l Slot, &'l Array)> {
+    ) -> Option<(usize, &'l ColumnSlot, &'l Array)> {
         array_of(layout, member).filter(|(index, ..)| !self.scratch.filled[*index])
     }
 }
@@ -155,14 +155,14 @@ impl RowWriter<'_> {
 fn arrays<'l>(
     layout: &'l Layout,
     group: &'l NestedGroup,
-) -> impl Iterator<Item = (usize, &'l Slot, &'l Array)> {
+) -> impl Iterator<Item = (usize, &'l ColumnSlot, &'l Array)> {
     group
         .members
         .iter()
         .filter_map(|member| array_of(layout, *member))
 }
 
-fn array_of(layout: &Layout, member: FieldTarget) -> Option<(usize, &Slot, &Array)> {
+fn array_of(layout: &Layout, member: FieldTarget) -> Option<(usize, &ColumnSlot, &Array)> {
     let FieldTarget::Slot(index) = member else {
         return None;
     };

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use jiter::Peek;
 
-use super::writer::{RowWriter, blame};
+use super::writer::{RecordWriter, blame};
 use crate::columns::FieldNames;
 use crate::encode::UnknownFields;
 use crate::encode::error::{EncodeError, EncodeResult, Problem};
@@ -65,7 +65,7 @@ impl ObjectCursor {
     }
 }
 
-impl RowWriter<'_> {
+impl RecordWriter<'_> {
     /// Calls `write` at most once for each name. It leaves a frame on the stack `seen` that says
     /// for which names, and returns the start of that frame. The caller removes the frame.
     #[inline]

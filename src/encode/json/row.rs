@@ -2,15 +2,15 @@
 
 use jiter::Peek;
 
-use super::writer::{RowWriter, blame};
+use super::writer::{RecordWriter, blame};
 use crate::columns::ColumnNode;
 use crate::encode::error::{EncodeError, EncodeResult, Problem};
-use crate::encode::layout::{FieldTarget, Layout, Slot};
+use crate::encode::layout::{ColumnSlot, FieldTarget, Layout};
 use crate::format::Image;
 use crate::json::{Json, JsonReader};
 use crate::record::Record;
 
-impl RowWriter<'_> {
+impl RecordWriter<'_> {
     #[inline]
     pub fn row(
         &mut self,
@@ -110,7 +110,7 @@ impl RowWriter<'_> {
     }
 
     #[inline]
-    pub fn end_slot(&mut self, index: usize, slot: &Slot, is_missing: bool) {
+    pub fn end_slot(&mut self, index: usize, slot: &ColumnSlot, is_missing: bool) {
         self.scratch.filled[index] = true;
         if let Some(missing) = slot.missing {
             self.buffers[missing].data.push(is_missing.into());

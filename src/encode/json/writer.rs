@@ -72,7 +72,7 @@ impl Scratch {
 }
 
 /// Writes the rows of one record. After an error the buffers are uneven and must be rolled back.
-pub struct RowWriter<'a> {
+pub struct RecordWriter<'a> {
     pub buffers: &'a mut [Buffer],
     pub scratch: &'a mut Scratch,
     pub object_keys: &'a [ObjectKeys],
@@ -83,7 +83,7 @@ pub struct RowWriter<'a> {
     pub may_be_envelope: bool,
 }
 
-impl<'a> RowWriter<'a> {
+impl<'a> RecordWriter<'a> {
     #[inline]
     pub fn new(buffers: &'a mut [Buffer], scratch: &'a mut Scratch, plan: &'a Plan) -> Self {
         Self {

@@ -11,7 +11,7 @@ use crate::encode::Plan;
 use crate::encode::cdc::column::CdcColumn;
 use crate::encode::error::{EncodeError, EncodeResult};
 use crate::encode::json::encoded::ValueEncoding;
-use crate::encode::json::writer::{RowWriter, Scratch};
+use crate::encode::json::writer::{RecordWriter, Scratch};
 use crate::format::{Edit, EditKind, Encoding, Renderer};
 use crate::json::Json;
 
@@ -86,14 +86,14 @@ impl<'a> Patcher<'a> {
     pub fn value_of(
         &mut self,
         node: &ColumnNode,
-        write: impl FnOnce(&mut RowWriter) -> EncodeResult,
+        write: impl FnOnce(&mut RecordWriter) -> EncodeResult,
     ) -> EncodeResult<Vec<u8>> {
         self.buffers
             .iter_mut()
             .for_each(|buffer| buffer.data.clear());
         self.scratch.seen.clear();
         self.scratch.postponed.clear();
-        write(&mut RowWriter::new(
+        write(&mut RecordWriter::new(
             &mut self.buffers,
             &mut self.scratch,
             self.plan,
@@ -122,7 +122,7 @@ impl<'a> Patcher<'a> {
     }
 
     fn zero(&mut self, node: &ColumnNode) -> Vec<u8> {
-        let write = |writer: &mut RowWriter| {
+        let write = |writer: &mut RecordWriter| {
             node.write_zero(writer.buffers);
             Ok(())
         };

@@ -8,11 +8,11 @@ use crate::encode::cdc::table_mode::TableMode;
 use crate::encode::error::refusal::Refusal;
 use crate::encode::error::{EncodeError, EncodeResult};
 use crate::encode::json::encoded::ValueEncoding;
-use crate::encode::json::writer::RowWriter;
-use crate::encode::layout::{FieldTarget, Layout, Slot};
+use crate::encode::json::writer::RecordWriter;
+use crate::encode::layout::{ColumnSlot, FieldTarget, Layout};
 use crate::encode::lineage::LineageColumn;
 use crate::format::{
-    Edit, EditKind, Encoding, Image, Key, KeyNames, Malformed, Part, Path, Source, Step,
+    Edit, EditKind, Encoding, Image, Key, KeyNames, Malformed, Part, Path, PathStep, Source,
 };
 use crate::json::Json;
 use crate::record::Record;
@@ -88,7 +88,7 @@ impl Layout {
             return Some(slot);
         }
         let name = self.fields.text(field);
-        let holds = |slot: &Slot| slot.name == name || slot.path == Path::of_field(name);
+        let holds = |slot: &ColumnSlot| slot.name == name || slot.path == Path::of_field(name);
         self.slots
             .iter()
             .position(|slot| slot.is_mapped && holds(slot))
@@ -251,7 +251,7 @@ impl ChangeWriter<'_, '_> {
                 }
                 None => return None,
             };
-            let write = |writer: &mut RowWriter| writer.bytes(&slot.node, scope.as_bytes());
+            let write = |writer: &mut RecordWriter| writer.bytes(&slot.node, scope.as_bytes());
             bytes.extend(patcher.value_of(&slot.node, write).ok()?);
         }
         Some(bytes)
@@ -302,9 +302,9 @@ impl ChangeWriter<'_, '_> {
 
 /// Returns what an edit under the same root field does to the value at `path`.
 fn edit_from(path: &Path, edit: &Edit) -> Result<Option<Edit>, Malformed> {
-    let is_same = |step: &Step, name: &String| match step {
-        Step::Member(own) => own == name,
-        Step::Element(index) => name.parse() == Ok(*index),
+    let is_same = |step: &PathStep, name: &String| match step {
+        PathStep::Member(own) => own == name,
+        PathStep::Element(index) => name.parse() == Ok(*index),
     };
     let steps = &edit.path[1..];
     if !path
@@ -323,7 +323,7 @@ fn edit_from(path: &Path, edit: &Edit) -> Result<Option<Edit>, Malformed> {
             let found = crate::format::follow(Part { json, encoding }, beyond)?;
             found.map_or(EditKind::Remove, |json| EditKind::Set(json.into()))
         }
-        (EditKind::Truncate(length), [Step::Element(index), ..]) if index < length => {
+        (EditKind::Truncate(length), [PathStep::Element(index), ..]) if index < length => {
             return Ok(None);
         }
         _ => EditKind::Remove,

@@ -7,8 +7,8 @@ use super::{KeySource, TextBuffers};
 use crate::columns::Unit;
 use crate::format::LogPosition;
 use crate::format::{
-    Change, Delta, Encoding, Event, Image, Key, KeyNames, Malformed, Old, Part, Passed, Snapshot,
-    Source,
+    Change, Delta, Encoding, Event, Image, Key, KeyNames, Malformed, Old, Part, Passed,
+    SnapshotKind, Source,
 };
 use crate::json::Json;
 
@@ -224,9 +224,9 @@ impl<'a> SourceFields<'a> {
             SourceField::Transaction => source.transaction = Some(value),
             SourceField::Snapshot => {
                 source.snapshot = match value.raw() {
-                    "false" | r#""false""# => Snapshot::No,
-                    r#""incremental""# => Snapshot::Incremental,
-                    _ => Snapshot::Initial,
+                    "false" | r#""false""# => SnapshotKind::No,
+                    r#""incremental""# => SnapshotKind::Incremental,
+                    _ => SnapshotKind::Initial,
                 }
             }
             SourceField::Lsn => self.lsn = Some(value),
@@ -247,8 +247,8 @@ impl<'a> SourceFields<'a> {
             row,
             ..
         } = *self;
-        if op == "r" && source.snapshot == Snapshot::No {
-            source.snapshot = Snapshot::Initial;
+        if op == "r" && source.snapshot == SnapshotKind::No {
+            source.snapshot = SnapshotKind::Initial;
         }
         if let (Some(file), Some(offset)) = (self.file, self.offset) {
             source.position = LogPosition::Binlog { file, offset, row };

@@ -6,7 +6,7 @@ use crate::columns::Unit;
 use crate::format::LogPosition;
 use crate::format::codec::bare_json;
 use crate::format::event::Action;
-use crate::format::{Encoding, Event, Key, KeyNames, Malformed, Passed, Snapshot, Source};
+use crate::format::{Encoding, Event, Key, KeyNames, Malformed, Passed, SnapshotKind, Source};
 use crate::json::Json;
 
 pub fn decode<'a>(value: Option<Json<'a>>, key: Option<&'a [u8]>) -> Result<Event<'a>, Malformed> {
@@ -51,7 +51,7 @@ pub fn decode<'a>(value: Option<Json<'a>>, key: Option<&'a [u8]>) -> Result<Even
         "update" => Action::Update,
         "delete" => Action::Delete,
         "bootstrap-insert" => {
-            source.snapshot = Snapshot::Initial;
+            source.snapshot = SnapshotKind::Initial;
             Action::Insert
         }
         "bootstrap-start" | "bootstrap-complete" => {

@@ -8,8 +8,8 @@ use crate::columns::Unit;
 use crate::format::LogPosition;
 use crate::format::value::extended_json::timestamp;
 use crate::format::{
-    Change, Delta, Encoding, Event, Image, Key, KeyNames, Malformed, Old, Part, Passed, Snapshot,
-    Source,
+    Change, Delta, Encoding, Event, Image, Key, KeyNames, Malformed, Old, Part, Passed,
+    SnapshotKind, Source,
 };
 use crate::json::Json;
 
@@ -79,7 +79,7 @@ pub fn decode<'a>(
             source.position = LogPosition::ClusterTime { seconds, increment };
         }
         None if id.is_some_and(|id| id.raw().contains("copyingData")) => {
-            source.snapshot = Snapshot::Initial;
+            source.snapshot = SnapshotKind::Initial;
         }
         None => {}
     }

@@ -2,7 +2,7 @@
 
 use crate::format::codec::Codec;
 use crate::format::{
-    Change, Encoding, Event, Format, Image, Key, KeyNames, Malformed, Passed, Snapshot, Source,
+    Change, Encoding, Event, Format, Image, Key, KeyNames, Malformed, Passed, SnapshotKind, Source,
 };
 
 pub fn decode<'a>(
@@ -19,7 +19,7 @@ pub fn decode<'a>(
         return Ok(Event::Passed(Passed::Empty));
     };
     let source = Source {
-        snapshot: Snapshot::Initial,
+        snapshot: SnapshotKind::Initial,
         ..Source::default()
     };
     let insert = Change::Insert(Image::of(row));

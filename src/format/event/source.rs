@@ -17,12 +17,12 @@ pub struct Source<'a> {
     pub in_transaction: Option<Json<'a>>,
     /// MongoDB's resume token, which no two events share.
     pub token: Option<Json<'a>>,
-    pub snapshot: Snapshot,
+    pub snapshot: SnapshotKind,
     pub position: LogPosition<'a>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Snapshot {
+pub enum SnapshotKind {
     #[default]
     No,
     Initial,
@@ -80,7 +80,7 @@ impl Source<'_> {
                     digits => digits.parse().ok(),
                 };
                 // A transaction that was open during the snapshot has changes below its LSN.
-                let is_initial = self.snapshot == Snapshot::Initial;
+                let is_initial = self.snapshot == SnapshotKind::Initial;
                 Some(pair(
                     lsn(commit)?,
                     if is_initial { 0 } else { lsn(change)? },
@@ -93,7 +93,7 @@ impl Source<'_> {
             LogPosition::ClusterTime { seconds, increment } => {
                 Some(pair(seconds.into(), increment.into()))
             }
-            _ => (self.snapshot == Snapshot::Initial).then_some(0),
+            _ => (self.snapshot == SnapshotKind::Initial).then_some(0),
         }
     }
 }

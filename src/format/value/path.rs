@@ -15,11 +15,11 @@ const MAX_STEPS: usize = 32;
 pub struct Path {
     /// A field of the row.
     pub root: String,
-    pub steps: Vec<Step>,
+    pub steps: Vec<PathStep>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum PathStep {
     Member(String),
     /// An array's element, counted from 0.
     Element(usize),
@@ -44,7 +44,7 @@ impl Path {
 }
 
 /// The JSON text that these steps lead to.
-pub fn follow<'a>(value: Part<'a>, steps: &[Step]) -> Result<Option<Cow<'a, str>>, Malformed> {
+pub fn follow<'a>(value: Part<'a>, steps: &[PathStep]) -> Result<Option<Cow<'a, str>>, Malformed> {
     let Some((step, rest)) = steps.split_first() else {
         return Ok(Some(value.json.raw().into()));
     };
@@ -59,7 +59,7 @@ pub fn follow<'a>(value: Part<'a>, steps: &[Step]) -> Result<Option<Cow<'a, str>
     Ok(found.map(|text| text.into_owned().into()))
 }
 
-impl Step {
+impl PathStep {
     /// Gives `None` if the value is not the object or array that the step needs.
     pub fn take<'a>(&self, value: Part<'a>) -> Result<Option<Part<'a>>, Malformed> {
         match (self, value.json.peek()) {
@@ -107,11 +107,11 @@ impl FromStr for Path {
                 (step, rest) = match rest.strip_prefix('[') {
                     Some(inside) => {
                         let (index, rest) = inside.split_once(']')?;
-                        (Step::Element(index.parse().ok()?), rest)
+                        (PathStep::Element(index.parse().ok()?), rest)
                     }
                     None => {
                         let (member, rest) = name(rest.strip_prefix('.')?)?;
-                        (Step::Member(member.to_owned()), rest)
+                        (PathStep::Member(member.to_owned()), rest)
                     }
                 };
                 path.steps.push(step);
@@ -143,8 +143,8 @@ impl fmt::Display for Path {
         };
         write_name(f, &self.root)?;
         self.steps.iter().try_for_each(|step| match step {
-            Step::Member(name) => f.write_str(".").and_then(|()| write_name(f, name)),
-            Step::Element(index) => write!(f, "[{index}]"),
+            PathStep::Member(name) => f.write_str(".").and_then(|()| write_name(f, name)),
+            PathStep::Element(index) => write!(f, "[{index}]"),
         })
     }
 }

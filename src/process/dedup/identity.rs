@@ -5,7 +5,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::DedupBy;
 use crate::format::{
     Change, Changes, Decoded, Event, Format, Image, LARGE_RECORD_BYTES, LogPosition, Malformed,
-    Objects, Old, Path, Snapshot, Source,
+    Objects, Old, Path, SnapshotKind, Source,
 };
 use crate::json::{Json, ReaderScratch};
 use crate::record::Record;
@@ -108,7 +108,7 @@ impl Identifier {
             self.add_some(record.key);
             return Ok(Identity::Unique(self.hash()));
         }
-        if source.snapshot != Snapshot::No {
+        if source.snapshot != SnapshotKind::No {
             return Ok(Identity::Exempt);
         }
         if !self.add_place(source) {

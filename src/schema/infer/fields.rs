@@ -7,7 +7,7 @@ use super::shape::KeyShape;
 use crate::encode::{Options, mapped_path};
 use crate::format::{
     Change, Decoded, Encoding, Event, FLAT_FIELDS, Format, KeyNames, Malformed, Objects, Old, Part,
-    Path, Step,
+    Path, PathStep,
 };
 use crate::json::{Json, ReaderScratch};
 use crate::sql::TableName;
@@ -159,7 +159,7 @@ impl FieldReader {
     }
 }
 
-fn follow(value: Part, steps: &[Step], found: &mut dyn FnMut(Part)) -> Result<(), Malformed> {
+fn follow(value: Part, steps: &[PathStep], found: &mut dyn FnMut(Part)) -> Result<(), Malformed> {
     let Some((step, rest)) = steps.split_first() else {
         found(value);
         return Ok(());
