@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::columns::{BlockWriter, ColumnHeader, push_string};
+use crate::columns::{BlockWriter, push_string};
 use crate::delivery::BatchId;
 use crate::position::Position;
 use crate::record::{FileOrigin, Header, LineError, OwnedRecord};
@@ -107,7 +107,7 @@ pub fn dead_letter_block(
     ];
     let mut block = BlockWriter::new(columns.len(), rows);
     for (name, (type_name, data)) in COLUMNS.split(", ").zip(columns) {
-        block.start_column(&ColumnHeader::new(name, type_name));
+        block.start_column(&(name.into(), type_name.into()));
         block.push_bytes(data);
     }
     block.finish()

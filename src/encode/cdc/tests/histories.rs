@@ -22,7 +22,7 @@ struct Row {
 }
 
 /// A row before and after.
-type PathStep = (Option<Row>, Option<Row>);
+type RowChange = (Option<Row>, Option<Row>);
 
 impl Row {
     fn random(id: u32, rng: &mut Rng) -> Self {
@@ -75,7 +75,7 @@ impl Row {
     }
 }
 
-fn random_step(source: &mut BTreeMap<u32, Row>, rng: &mut Rng) -> PathStep {
+fn random_step(source: &mut BTreeMap<u32, Row>, rng: &mut Rng) -> RowChange {
     let (id, other_id) = (rng.u32(..12), rng.u32(..12));
     let old = source.remove(&id);
     let new = match (&old, rng.u8(..5)) {
@@ -100,7 +100,7 @@ fn changed(format: Format, old: &Row, new: &Row) -> Value {
     old
 }
 
-fn kind<T>(step: &PathStep, [insert, update, delete]: [T; 3]) -> T {
+fn kind<T>(step: &RowChange, [insert, update, delete]: [T; 3]) -> T {
     match step {
         (None, _) => insert,
         (_, Some(_)) => update,
@@ -111,18 +111,18 @@ fn kind<T>(step: &PathStep, [insert, update, delete]: [T; 3]) -> T {
 /// Returns the records for some steps, each with its partition.
 fn write(
     format: Format,
-    steps: &[PathStep],
+    steps: &[RowChange],
     has_old_rows: bool,
     rng: &mut Rng,
 ) -> Vec<(i32, Message)> {
-    let latest = |(old, new): &PathStep| new.as_ref().or(old.as_ref()).unwrap().json(format);
-    let old_values = |(old, new): &PathStep| Some(changed(format, old.as_ref()?, new.as_ref()?));
-    let canal = |run: &[PathStep]| {
+    let latest = |(old, new): &RowChange| new.as_ref().or(old.as_ref()).unwrap().json(format);
+    let old_values = |(old, new): &RowChange| Some(changed(format, old.as_ref()?, new.as_ref()?));
+    let canal = |run: &[RowChange]| {
         let (rows, old): (Vec<_>, Vec<_>) =
             run.iter().map(|it| (latest(it), old_values(it))).unzip();
         json!({"data": rows, "old": old, "pkNames": ["_id"], "type": kind(&run[0], ["INSERT", "UPDATE", "DELETE"])})
     };
-    let maxwell = |step: &PathStep| json!({"type": kind(step, ["insert", "update", "delete"]), "data": latest(step), "old": old_values(step)});
+    let maxwell = |step: &RowChange| json!({"type": kind(step, ["insert", "update", "delete"]), "data": latest(step), "old": old_values(step)});
     let values: Vec<Value> = match format {
         Format::Canal => steps
             .chunk_by(|a, b| kind(a, [0, 1, 2]) == kind(b, [0, 1, 2]))
@@ -149,7 +149,7 @@ fn write(
 
 fn write_keyed(
     format: Format,
-    step: &PathStep,
+    step: &RowChange,
     has_old_rows: bool,
     rng: &mut Rng,
 ) -> Vec<(i32, Message)> {
