@@ -136,26 +136,11 @@ pub enum StepError {
 
 #[derive(Debug)]
 pub struct Triage {
-    pub disposition: Disposition,
+    /// The system and the kind of failure that the retry metrics blame.
     pub label: RetryLabel,
-}
-
-#[derive(Debug)]
-pub enum Disposition {
-    /// The failure passes with no one's help.
-    Retry,
-    /// The failure lasts until an operator acts. One [`Reason::InsertRefused`] may only mean that
-    /// the table changed a moment ago, so the caller waits for a second one before it shows it.
-    Block(Box<Blocked>),
-}
-
-impl Disposition {
-    pub fn into_block(self) -> Option<Blocked> {
-        match self {
-            Self::Retry => None,
-            Self::Block(block) => Some(*block),
-        }
-    }
+    /// It is set if the failure lasts until an operator acts. One [`Reason::InsertRefused`] may only
+    /// mean that the table changed a moment ago, so the caller waits for a second before it shows it.
+    pub block: Option<Blocked>,
 }
 
 impl From<ClickHouseError> for StepError {
@@ -215,14 +200,12 @@ impl StepError {
             Self::Rerouted(batch) => (table, Some(messages::rerouted(*batch))),
             Self::Unlisted(error) => return error.triage(),
             Self::Truncate { place, error } => {
-                let Triage { disposition, label } = error.triage();
-                let block = |_| messages::truncate(&place.partition, place.offset, error);
-                (label, disposition.into_block().map(block))
+                let Triage { label, block } = error.triage();
+                let explain = |_| messages::truncate(&place.partition, place.offset, error);
+                (label, block.map(explain))
             }
         };
-        let disposition =
-            block.map_or(Disposition::Retry, |block| Disposition::Block(block.into()));
-        Triage { disposition, label }
+        Triage { label, block }
     }
 
     /// Whether `WEIR_RESOLVE` can settle the announced insert that this error holds up.
@@ -326,24 +309,20 @@ mod tests {
             ),
         ];
         for (error, names, reason) in cases {
-            let Triage { disposition, label } = error.triage();
+            let Triage { label, block } = error.triage();
             assert_eq!(
                 format!("{} {}", label_of(label.system), label_of(label.kind)),
                 names
             );
             assert!(RetryLabel::all().any(|known| known == label), "{names}");
-            assert_eq!(
-                disposition.into_block().map(|block| block.reason),
-                reason,
-                "{error}"
-            );
+            assert_eq!(block.map(|block| block.reason), reason, "{error}");
         }
     }
 
     #[test]
     fn a_block_keeps_the_cause_and_the_hint_apart() {
         let triage = StepError::from(TargetError::Missing(table())).triage();
-        let block = triage.disposition.into_block().unwrap();
+        let block = triage.block.unwrap();
         assert_eq!(
             block.cause,
             "table shop.orders does not exist, or this user cannot see it"

@@ -184,6 +184,13 @@ pub struct RecordId {
     pub offset: i64,
 }
 
+impl RecordId {
+    pub fn new(topic: impl Into<Arc<str>>, index: i32, offset: i64) -> Self {
+        let partition = Partition::new(topic, index);
+        Self { partition, offset }
+    }
+}
+
 impl FromStr for RecordId {
     type Err = &'static str;
 

@@ -45,7 +45,7 @@ impl From<TargetError> for Obstacle {
 
 impl From<StepError> for Obstacle {
     fn from(error: StepError) -> Self {
-        match error.triage().disposition.into_block() {
+        match error.triage().block {
             Some(blocked) => Self::Blocked(blocked.into()),
             None => Self::Retrying(error.to_string()),
         }

@@ -16,7 +16,6 @@ use super::read::{ReadOptions, Splits};
 use super::table::HistoryTable;
 use crate::clickhouse::{Client, TargetError};
 use crate::config::Config;
-use crate::error::Diagnosis;
 use crate::kafka::MetadataClient;
 use crate::observe::HistoryStatus;
 use crate::position::FilePosition;
@@ -144,7 +143,7 @@ impl Planner {
         }
         let routes = [self.config.route_of(&self.reading.topic)];
         let inspector = Inspector::new(&self.clickhouse, &self.config);
-        let unusable = |error| TargetError::Unusable(Diagnosis::without_hint(format!("{error:#}")));
+        let unusable = |error| TargetError::because(format!("{error:#}"));
         let table_with_rows = self.wait(inspector.check_targets(&routes, true));
         Ok(table_with_rows.map_err(unusable)?.is_some())
     }

@@ -1,7 +1,6 @@
 //! The table of sql/history.sql. Its rows never change, so writing one twice or late is harmless.
 
 use anyhow::ensure;
-use serde::Deserialize;
 
 use super::bookmark::LoadId;
 use super::load::Load;
@@ -23,11 +22,6 @@ pub struct HistoryTable<'a> {
     name: TableName,
     group: &'a str,
     topic: &'a str,
-}
-
-#[derive(Deserialize)]
-struct Detail {
-    detail: String,
 }
 
 impl<'a> HistoryTable<'a> {
@@ -122,9 +116,9 @@ impl<'a> HistoryTable<'a> {
     async fn details(&self, rest: &str) -> Result<Vec<String>, ClickHouseError> {
         let (table, topic) = (self.name.quoted(), quote_text(self.topic));
         let sql = format!("SELECT detail FROM {table} WHERE topic = {topic} AND {rest}");
-        match self.clickhouse.query::<Detail>(&sql).await {
+        match self.clickhouse.column(&sql).await {
             Err(error) if error.is_unknown_table() => Ok(Vec::new()),
-            rows => Ok(rows?.into_iter().map(|row| row.detail).collect()),
+            rows => rows,
         }
     }
 }

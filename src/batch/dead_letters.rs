@@ -36,21 +36,20 @@ impl DeadLetter {
     }
 
     /// Takes the header that `stored_headers` added off a dead letter that was read from the table.
-    pub fn restored(mut self) -> Self {
-        if !Position::from_offset(self.record.offset).is_in_files() {
-            return self;
+    pub fn restore(record: &mut OwnedRecord) {
+        if !Position::from_offset(record.offset).is_in_files() {
+            return;
         }
-        let headers = &mut self.record.headers;
+        let headers = &mut record.headers;
         let own = headers.pop_if(|(name, _)| name == FILE_ORIGIN_HEADER);
         let parts = own.and_then(|(_, value)| serde_json::from_slice(&value?).ok());
         let (rank, is_row, place) = parts.unwrap_or_default();
-        self.record.file_origin = Some(FileOrigin {
+        record.file_origin = Some(FileOrigin {
             rank,
             is_row,
             place,
             line_error: parts.is_none().then_some(LineError::SetAside),
         });
-        self
     }
 
     pub fn bytes(&self) -> usize {

@@ -59,6 +59,11 @@ impl TargetError {
         Self::Unusable(Diagnosis::new(cause, hint))
     }
 
+    /// The same as [`unusable`](Self::unusable), for a cause that has no hint or says it itself.
+    pub fn because(cause: impl ToString) -> Self {
+        Self::Unusable(Diagnosis::without_hint(cause.to_string()))
+    }
+
     /// Parts a failure of the server, which is the outer error, from a fault of one table.
     pub fn of_table<T>(outcome: Result<T, Self>) -> Result<Result<T, Self>, ClickHouseError> {
         match outcome {
@@ -122,6 +127,16 @@ impl ClickHouseError {
             1000, // POCO_EXCEPTION
         ];
         self.code().is_none_or(|code| TRANSIENT.contains(&code)) && !self.is_about_a_value()
+    }
+
+    /// The error of a statement that weir has run for a table. A refusal that lasts is the table's
+    /// fault, which `explain` words. Any other failure stays the server's.
+    pub fn blame_table(self, explain: impl FnOnce(Self) -> TargetError) -> TargetError {
+        if self.is_transient() {
+            self.into()
+        } else {
+            explain(self)
+        }
     }
 
     pub fn is_unknown_table(&self) -> bool {
@@ -246,16 +261,9 @@ impl ClickHouseError {
         if is_in_view && !message.contains(IN_VIEW) {
             message += &format!(" … {IN_VIEW}");
         }
-        let digits = |rest: &str| {
-            rest.split(|it: char| !it.is_ascii_digit())
-                .next()?
-                .parse()
-                .ok()
-        };
-        match message
-            .split_once("Code: ")
-            .and_then(|(_, rest)| digits(rest))
-        {
+        let after_code = message.split_once("Code: ").map_or("", |(_, rest)| rest);
+        let digits = after_code.split(|it: char| !it.is_ascii_digit()).next();
+        match digits.and_then(|digits| digits.parse().ok()) {
             Some(code) => Self::Refused {
                 code,
                 is_in_view,

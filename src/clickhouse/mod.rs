@@ -15,15 +15,15 @@ mod cluster;
 mod error;
 mod failover;
 mod inspection;
-mod old_rows;
+pub mod old_rows;
 mod own_table;
 mod token_windows;
 
 pub use client::{Client, Connection, InsertFailure, Lease, SettingConflict, access};
 pub use cluster::{await_earlier_attempts, await_rows_of};
 pub use error::{ClickHouseError, TargetError};
-pub use failover::FailoverMonitor;
+pub use failover::{fallback_urls, monitor_servers};
 pub use inspection::Inspection;
-pub use old_rows::{OLD_ROWS, OldRowsTable, Receipt};
+pub use old_rows::OLD_ROWS;
 pub use own_table::OwnTable;
 pub use token_windows::ensure_token_windows;

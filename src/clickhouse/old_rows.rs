@@ -1,7 +1,5 @@
 //! The table of sql/old_rows.sql, which keeps what a lookup found until its batch is settled.
 
-use serde::Deserialize;
-
 use super::{ClickHouseError, Client, OwnTable, TargetError};
 use crate::columns::{push_string, push_varint};
 use crate::delivery::{BatchId, Digest};
@@ -23,77 +21,54 @@ pub struct Receipt {
     pub digest: Digest,
 }
 
-pub struct OldRowsTable<'a> {
-    pub client: &'a Client,
-    pub name: TableName,
-}
-
-impl OldRowsTable<'_> {
-    /// Stores `found`, and empties the entries of batches that are settled.
-    pub async fn keep(
-        &self,
-        receipt: Receipt,
-        found: &StoredRows,
-        spent: &[Receipt],
-    ) -> Result<(), TargetError> {
-        let (batch, mut rows) = (receipt.batch, Vec::new());
-        push_row(&mut rows, receipt, found, false);
-        for receipt in spent {
-            push_row(&mut rows, *receipt, &StoredRows::default(), true);
-        }
-        let statement = format!(
-            "INSERT INTO {} (batch, digest, format, columns, rows, is_spent) FORMAT RowBinary",
-            self.name.quoted()
-        );
-        let purpose = format!("old-rows/{batch}");
-        OLD_ROWS
-            .write(self.client, &self.name, &statement, rows.into(), &purpose)
-            .await
-    }
-
-    /// `None` if they are gone, or are not what the receipt names.
-    pub async fn load(
-        &self,
-        Receipt { batch, digest }: Receipt,
-    ) -> Result<Option<StoredRows>, ClickHouseError> {
-        #[derive(Deserialize)]
-        struct Heading {
-            names: Vec<String>,
-            types: Vec<String>,
-        }
-        let entry = format!(
-            "FROM {} WHERE batch = '{batch}' AND digest = '{digest}' AND format = {FORMAT} \
-             AND NOT is_spent LIMIT 1",
-            self.name.quoted()
-        );
-        let heading = format!("SELECT columns.name AS names, columns.type AS types {entry}");
-        let heading = match self.client.query::<Heading>(&heading).await {
-            Err(error) if error.is_unknown_table() => None,
-            found => found?.pop(),
-        };
-        let Some(Heading { names, types }) = heading else {
-            return Ok(None);
-        };
-        let rows = format!("SELECT rows {entry}");
-        let found = StoredRows {
-            columns: names.into_iter().zip(types).collect(),
-            rows: (self
-                .client
-                .query_bytes(&rows, "RawBLOB", usize::MAX)
-                .await?)
-                .unwrap_or_default(),
-        };
-        Ok((found.digest() == digest.0).then_some(found))
-    }
-}
-
-fn push_row(
-    out: &mut Vec<u8>,
-    Receipt { batch, digest }: Receipt,
+/// Stores `found` in `table`, and empties the entries of batches that are settled.
+pub async fn keep(
+    client: &Client,
+    table: &TableName,
+    receipt: Receipt,
     found: &StoredRows,
-    is_spent: bool,
-) {
-    for id in [batch, digest] {
+    spent: &[Receipt],
+) -> Result<(), TargetError> {
+    let mut rows = Vec::new();
+    push_row(&mut rows, receipt, found, false);
+    for receipt in spent {
+        push_row(&mut rows, *receipt, &StoredRows::default(), true);
+    }
+    let statement = format!(
+        "INSERT INTO {} (batch, digest, format, columns, rows, is_spent) FORMAT RowBinary",
+        table.quoted()
+    );
+    let purpose = format!("old-rows/{}", receipt.batch);
+    (OLD_ROWS.write(client, table, &statement, rows.into(), &purpose)).await
+}
+
+/// `None` if they are gone, or are not what the receipt names.
+pub async fn load(
+    client: &Client,
+    table: &TableName,
+    Receipt { batch, digest }: Receipt,
+) -> Result<Option<StoredRows>, ClickHouseError> {
+    let entry = format!(
+        "FROM {} WHERE batch = '{batch}' AND digest = '{digest}' AND format = {FORMAT} \
+         AND NOT is_spent LIMIT 1",
+        table.quoted()
+    );
+    let pairs = "arrayMap((name, type) -> [name, type], columns.name, columns.type)";
+    let columns = match client.column(&format!("SELECT {pairs} {entry}")).await {
+        Err(error) if error.is_unknown_table() => None,
+        found => found?.pop(),
+    };
+    let Some(columns) = columns else {
+        return Ok(None);
+    };
+    let sql = format!("SELECT rows {entry}");
+    let rows = client.query_bytes(&sql, "RawBLOB", usize::MAX).await?;
+    let rows = rows.unwrap_or_default();
+    Ok(Some(StoredRows { columns, rows }).filter(|found| found.digest() == digest.0))
+}
+
+fn push_row(out: &mut Vec<u8>, receipt: Receipt, found: &StoredRows, is_spent: bool) {
+    for id in [receipt.batch, receipt.digest] {
         push_string(out, id.to_string().as_bytes());
     }
     out.push(FORMAT);

@@ -63,20 +63,14 @@ impl OwnTable {
     }
 
     async fn create(&self, client: &Client, name: &TableName) -> Result<(), TargetError> {
-        let (ddl, purpose) = (
-            self.ddl.replacen(self.name_in_ddl, &name.quoted(), 1),
-            self.purpose,
-        );
-        match client.execute(&ddl).await {
-            Ok(()) => {
-                tracing::info!("created {name} for {purpose}");
-                Ok(())
-            }
-            Err(error) if error.is_transient() => Err(error.into()),
-            Err(error) => Err(TargetError::unusable(
-                format!("weir cannot create {name} for {purpose} ({error})"),
-                Hint::Resumes(self.hint.into()),
-            )),
-        }
+        let (purpose, hint) = (self.purpose, Hint::Resumes(self.hint.into()));
+        let refusal = |error| {
+            let cause = format!("weir cannot create {name} for {purpose} ({error})");
+            TargetError::unusable(cause, hint)
+        };
+        let ddl = self.ddl.replacen(self.name_in_ddl, &name.quoted(), 1);
+        (client.execute(&ddl).await).map_err(|error| error.blame_table(refusal))?;
+        tracing::info!("created {name} for {purpose}");
+        Ok(())
     }
 }

@@ -9,41 +9,33 @@ pub async fn ensure_token_windows(
     inspection: Inspection,
     may_alter: bool,
 ) -> Result<Inspection, TargetError> {
-    if !may_alter {
-        return require_windows(inspection, "WEIR_ALTER_TABLES is false");
-    }
     if inspection.windowless.is_empty() {
         return Ok(inspection);
     }
+    if !may_alter {
+        return Err(no_window(&inspection, "WEIR_ALTER_TABLES is false"));
+    }
     for (_, statement) in &inspection.windowless {
-        match client.execute(statement).await {
-            Ok(()) => tracing::info!("set a deduplication window: {statement}"),
-            Err(error) if error.is_transient() => return Err(error.into()),
-            Err(error) => {
-                return require_windows(inspection, &format!("weir cannot set one ({error})"));
-            }
-        }
+        let refusal = |error| no_window(&inspection, &format!("weir cannot set one ({error})"));
+        (client.execute(statement).await).map_err(|error| error.blame_table(refusal))?;
+        tracing::info!("set a deduplication window: {statement}");
     }
     let inspection = client.catalog().inspect(&inspection.table.name).await?;
-    require_windows(inspection, "the one that weir set is gone")
+    if !inspection.windowless.is_empty() {
+        return Err(no_window(&inspection, "the one that weir set is gone"));
+    }
+    Ok(inspection)
 }
 
-/// `why` says why weir does not set the window itself.
-fn require_windows(inspection: Inspection, why: &str) -> Result<Inspection, TargetError> {
-    let Some((table, _)) = inspection.windowless.first() else {
-        return Ok(inspection);
-    };
+/// The inspection must have a table that lacks a window. `why` says why weir does not set it.
+fn no_window(inspection: &Inspection, why: &str) -> TargetError {
+    let (tables, statements): (Vec<_>, Vec<_>) = inspection.windowless.iter().cloned().unzip();
     let mut cause = format!(
-        "{table} has no deduplication window, so a resent batch would be stored twice, and {why}"
+        "{} has no deduplication window, so a resent batch would be stored twice, and {why}",
+        tables[0]
     );
     if (inspection.state.stores.iter()).any(|store| store.shard.is_some()) {
         cause += ". With no Keeper, leave out ON CLUSTER and do it on each shard";
     }
-    let statements: Vec<_> = inspection
-        .windowless
-        .iter()
-        .map(|(_, alter)| &**alter)
-        .collect();
-    let hint = Hint::Run(statements.join("; "));
-    Err(TargetError::NoWindow(Diagnosis::new(cause, hint)))
+    TargetError::NoWindow(Diagnosis::new(cause, Hint::Run(statements.join("; "))))
 }

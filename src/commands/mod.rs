@@ -20,7 +20,10 @@ pub use redrive::redrive;
 pub use status::{health, idle, status};
 pub use verify::verify;
 
+use anyhow::{Context, Result};
+
 use self::group_offsets::GroupOffsets;
+use crate::clickhouse::Client;
 use crate::config::Config;
 
 /// How a command has ended, from best to worst.
@@ -30,6 +33,14 @@ pub enum Exit {
     /// Something is left for an operator to decide.
     Blocked,
     Failure,
+}
+
+/// A client whose server has answered.
+async fn connect(config: &Config) -> Result<Client> {
+    let clickhouse = Client::new(config.clickhouse.clone());
+    let answer = clickhouse.ping().await;
+    answer.with_context(|| config.clickhouse.url.clone())?;
+    Ok(clickhouse)
 }
 
 fn kafka_failure(config: &Config) -> String {

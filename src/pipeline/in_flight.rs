@@ -251,7 +251,7 @@ impl InFlight {
     fn failed(&mut self, id: BatchId, event: DeliveryEvent, error: &StepError) -> FinishedStep {
         let triage = error.triage();
         self.telemetry.failed(id, triage.label);
-        let mut blocked = triage.disposition.into_block();
+        let mut blocked = triage.block;
         let topic = self.batches[&id].topic.clone();
         let failures = self.failures_of(id);
         if matches!(error, StepError::Insert { .. }) {

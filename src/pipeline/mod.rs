@@ -34,7 +34,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use self::main_loop::Pipeline;
 use crate::backfill::Splits;
 use crate::clickhouse::Client;
-use crate::clickhouse::FailoverMonitor;
+use crate::clickhouse::monitor_servers;
 use crate::config::{BadSetting, Config, Listen};
 use crate::delivery::Moment;
 use crate::kafka::MetadataClient;
@@ -122,7 +122,7 @@ pub fn run(config: Config, runtime: &Handle) -> Result<Ending> {
         watch_signals(context.clone())?;
         listen(&context).await
     })?;
-    runtime.spawn(FailoverMonitor::new(context.clickhouse.clone()).run());
+    runtime.spawn(monitor_servers(context.clickhouse.clone()));
     let kafka = &context.config.kafka;
     tracing::info!(
         "weir {} reads from {} as group {:?} and writes to {}",

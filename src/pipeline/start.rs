@@ -65,7 +65,10 @@ fn attempt(context: &Context) -> Result<Startup> {
     }
     let routes: Vec<_> = topics.iter().map(|topic| config.route_of(topic)).collect();
     let guards_rows = is_new_group && config.start.is_none();
-    let checked = context.writer.check_targets(&routes, guards_rows);
+    let checked = context
+        .writer
+        .inspector()
+        .check_targets(&routes, guards_rows);
     if let Some(table) = context.runtime.block_on(checked)?
         // Another process may have begun meanwhile, and written those rows.
         && kafka.committed(&partitions)?.is_empty()

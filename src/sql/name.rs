@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::quote_name;
+use super::{quote_name, quote_text};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {
@@ -21,6 +21,12 @@ impl TableName {
     /// The name as SQL. `Display` is for people.
     pub fn quoted(&self) -> String {
         format!("{}.{}", quote_name(&self.database), quote_name(&self.name))
+    }
+
+    /// The SQL condition for its rows in a system table, which has its name in `name_column`.
+    pub fn condition(&self, name_column: &str) -> String {
+        let (database, name) = (quote_text(&self.database), quote_text(&self.name));
+        format!("database = {database} AND {name_column} = {name}")
     }
 }
 

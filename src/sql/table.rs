@@ -39,6 +39,10 @@ impl Table {
         is_replicated(&self.engine)
     }
 
+    pub fn has_column(&self, name: &str) -> bool {
+        self.columns.iter().any(|column| column.name == name)
+    }
+
     /// The cluster of a Distributed table.
     pub fn cluster(&self) -> Option<&str> {
         self.sharding.as_ref().map(|sharding| &*sharding.cluster)

@@ -9,13 +9,11 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Inspector, Target, Targets};
+use super::{TableWriter, Target, Targets};
 use crate::batch::Waiter;
-use crate::clickhouse::{ClickHouseError, Client, TargetError};
-use crate::config::Config;
+use crate::clickhouse::{ClickHouseError, TargetError};
 use crate::encode::Plan;
 use crate::error::Hint;
-use crate::observe::Metrics;
 use crate::schema::{
     Alteration, CreateTable, FOR_TOPIC, GUARD_PREFIX, LiveView, OWN_COMMENT, SchemaSettings,
     VIEW_COMMENT, on_cluster,
@@ -31,36 +29,23 @@ pub type Refusals = BTreeMap<TableName, TargetError>;
 
 /// The DDL for one topic's tables.
 pub struct Ddl<'a> {
-    clickhouse: &'a Client,
-    config: &'a Config,
-    metrics: &'a Metrics,
-    topic: &'a str,
+    writer: &'a TableWriter,
     settings: SchemaSettings,
 }
 
 impl<'a> Ddl<'a> {
-    pub fn new(
-        clickhouse: &'a Client,
-        config: &'a Config,
-        metrics: &'a Metrics,
-        topic: &'a str,
-    ) -> Self {
-        Self {
-            clickhouse,
-            config,
-            metrics,
-            topic,
-            settings: config.schema_settings(topic),
-        }
+    pub fn new(writer: &'a TableWriter, topic: &str) -> Self {
+        let settings = writer.config.schema_settings(topic);
+        Self { writer, settings }
     }
 
     /// Makes the changes that the waiting records ask for, and inspects the tables as they are then.
-    pub async fn run_and_inspect(
+    pub async fn run(
         &self,
         known: BTreeMap<TableName, Option<Arc<Plan>>>,
         waiters: &[Arc<Waiter>],
     ) -> Result<(Targets, Refusals), ClickHouseError> {
-        let mut refusals = Refusals::new();
+        let (topic, mut refusals) = (&self.settings.topic, Refusals::new());
         let alterations = waiters.iter().filter_map(|it| it.alteration.as_ref());
         let alterations: BTreeMap<_, _> = alterations.map(|it| (&it.table.name, it)).collect();
         for (table, alteration) in alterations {
@@ -68,12 +53,12 @@ impl<'a> Ddl<'a> {
                 refusals.insert(table.clone(), refusal);
             }
         }
-        let mut targets = self.inspector().inspect_all(known.clone()).await?;
+        let mut targets = self.writer.inspector().inspect_all(known.clone()).await?;
         for Waiter { table, record, .. } in waiters.iter().map(Arc::as_ref) {
             let is_missing = matches!(targets.get(table), Some(Err(TargetError::Missing(_))));
             let design =
-                || CreateTable::for_record(table, &record.as_record(self.topic), &self.settings);
-            if self.config.tables.may_create
+                || CreateTable::for_record(table, &record.as_record(topic), &self.settings);
+            if self.writer.config.tables.may_create
                 && is_missing
                 && let Ok(Some(design)) = design()
             {
@@ -88,7 +73,9 @@ impl<'a> Ddl<'a> {
             {
                 // The record is judged again by the table as it is now.
                 refusals.remove(table);
-                if let Err(refusal) = TargetError::of_table(self.update_view(&found.table).await)? {
+                if let Err(refusal) =
+                    TargetError::of_table(self.update_view(found.plan.table()).await)?
+                {
                     *target = Err(refusal);
                 }
             }
@@ -96,19 +83,15 @@ impl<'a> Ddl<'a> {
         Ok((targets, refusals))
     }
 
-    fn inspector(&self) -> Inspector<'a> {
-        Inspector::new(self.clickhouse, self.config)
-    }
-
     fn count(&self, table: &TableName, kind: &str, changes: usize) {
         if changes > 0 {
-            let counter = &self.metrics.schema_changes;
+            let counter = &self.writer.metrics.schema_changes;
             (counter.with_label_values(&[&table.to_string(), kind])).inc_by(changes as u64);
         }
     }
 
     async fn create(&self, design: &CreateTable) -> Result<Target, TargetError> {
-        let (clickhouse, name) = (self.clickhouse, &design.table.name);
+        let (clickhouse, name) = (&self.writer.clickhouse, &design.table.name);
         let statement = design.create_table();
         let mut outcome = clickhouse.execute(&statement).await;
         // The database is created only if it is missing, since even IF NOT EXISTS takes a grant.
@@ -122,7 +105,7 @@ impl<'a> Ddl<'a> {
         let columns = design.table.columns.len();
         tracing::info!("created {name} with {columns} columns");
         self.count(name, "table_created", 1);
-        match self.inspector().inspect(name, None).await {
+        match self.writer.inspector().inspect(name, None).await {
             Err(TargetError::Missing(_)) => Err(TargetError::unusable(
                 format!("{name} was created, but this user cannot see it"),
                 format!("GRANT SHOW, INSERT ON {}", name.quoted()),
@@ -133,7 +116,7 @@ impl<'a> Ddl<'a> {
 
     /// Does nothing if the table differs from the one that the alteration was worked out for.
     async fn alter(&self, alteration: &Alteration) -> Result<(), TargetError> {
-        let (clickhouse, name) = (self.clickhouse, &alteration.table.name);
+        let (clickhouse, name) = (&self.writer.clickhouse, &alteration.table.name);
         let guard = self.last_guard(name).await?;
         let inspection = match TargetError::of_table(clickhouse.catalog().inspect(name).await)? {
             Ok(found) if found.table == alteration.table => found,
@@ -148,7 +131,7 @@ impl<'a> Ddl<'a> {
             );
             return Err(left_to_operator(cause, &statement));
         }
-        if !self.config.tables.may_alter {
+        if !self.writer.config.tables.may_alter {
             let cause =
                 format!("the record needs a change to {name}, and WEIR_ALTER_TABLES is false");
             return Err(left_to_operator(cause, &statement));
@@ -176,25 +159,17 @@ impl<'a> Ddl<'a> {
 
     /// The number of the newest guard constraint on the table, or 0.
     async fn last_guard(&self, table: &TableName) -> Result<u64, ClickHouseError> {
-        #[derive(Deserialize)]
-        struct Row {
-            last: u64,
-        }
         let sql = format!(
             "SELECT arrayMax(arrayMap(it -> toUInt64OrZero(it), extractAll(create_table_query, \
              'CONSTRAINT {GUARD_PREFIX}([0-9]+) ASSUME'))) AS last FROM system.tables WHERE {}",
-            is_table(table)
+            table.condition("name")
         );
-        let found: Vec<Row> = self.clickhouse.query(&sql).await?;
-        Ok(found.first().map_or(0, |row| row.last))
+        let mut found = self.writer.clickhouse.column(&sql).await?;
+        Ok(found.pop().unwrap_or(0))
     }
 
     /// Whether a materialized view may read a column that is to be widened.
     async fn views_may_read(&self, alteration: &Alteration) -> Result<bool, ClickHouseError> {
-        #[derive(Deserialize)]
-        struct View {
-            as_select: String,
-        }
         // A batch in flight is recognized by all its columns if it feeds a partitioned table.
         if alteration.widened.is_empty() || alteration.table.feeds_partitioned_view {
             return Ok(!alteration.widened.is_empty());
@@ -202,10 +177,10 @@ impl<'a> Ddl<'a> {
         let sql = format!(
             "SELECT as_select FROM system.tables WHERE (database, name) IN (SELECT \
              arrayJoin(arrayZip(dependencies_database, dependencies_table)) FROM system.tables WHERE {})",
-            is_table(&alteration.table.name)
+            alteration.table.name.condition("name")
         );
-        let views: Vec<View> = self.clickhouse.query(&sql).await?;
-        Ok(views.iter().any(|View { as_select }| {
+        let views: Vec<String> = self.writer.clickhouse.column(&sql).await?;
+        Ok(views.iter().any(|as_select| {
             let names = definition::names_in(as_select);
             let mut widened = alteration.widened.iter();
             as_select.contains('*')
@@ -237,7 +212,7 @@ impl<'a> Ddl<'a> {
         );
         let cluster = self.settings.cluster.as_deref();
         for _ in 0..VIEW_ATTEMPTS {
-            let rows: Vec<Row> = self.clickhouse.query(&sql).await?;
+            let rows: Vec<Row> = self.writer.clickhouse.query(&sql).await?;
             let find = |wanted: &TableName| rows.iter().find(|row| row.name == wanted.name);
             let Some(source) = find(&table.name).filter(|row| row.comment.starts_with(OWN_COMMENT))
             else {
@@ -257,7 +232,7 @@ impl<'a> Ddl<'a> {
                 Some(found) if view.is_current(&found.columns, &source.columns) => return Ok(()),
                 Some(_) => view.replace(cluster),
             };
-            let outcome = self.clickhouse.execute(&statement).await;
+            let outcome = self.writer.clickhouse.execute(&statement).await;
             let task = format!("keep {} current", view.name);
             outcome.map_err(|error| refused(error, &task, &statement))?;
         }
@@ -282,20 +257,11 @@ impl<'a> Ddl<'a> {
 }
 
 fn refused(error: ClickHouseError, task: &str, statement: &str) -> TargetError {
-    if error.is_transient() {
-        return error.into();
-    }
-    left_to_operator(format!("weir cannot {task} ({error})"), statement)
+    error.blame_table(|error| left_to_operator(format!("weir cannot {task} ({error})"), statement))
 }
 
 fn left_to_operator(cause: String, statement: &str) -> TargetError {
     // Names and defaults have their line breaks escaped, so the statement can go on one line.
     let lines: Vec<_> = statement.lines().map(str::trim).collect();
     TargetError::unusable(cause, Hint::Run(lines.join(" ")))
-}
-
-/// The condition for a table's row in `system.tables`.
-fn is_table(table: &TableName) -> String {
-    let [database, name] = [&table.database, &table.name].map(|it| quote_text(it));
-    format!("database = {database} AND name = {name}")
 }

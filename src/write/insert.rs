@@ -6,10 +6,10 @@ use bytes::Bytes;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::Target;
-use super::crash_check::{CrashCheck, Finding};
+use super::crash_check::CrashCheck;
 use crate::batch::{Sealed, TableBlock, dead_letter_block, dead_letter_statement};
 use crate::clickhouse::{ClickHouseError, Client, InsertFailure, Inspection, Lease};
-use crate::delivery::{Built, Digest, Fingerprint, Insert, Intent, TargetState, Verdict, judge};
+use crate::delivery::{Built, Fingerprint, Insert, Intent, TargetState, Verdict, judge};
 use crate::encode::Tally;
 use crate::error::StepError;
 use crate::sql::{Table, TableName};
@@ -17,14 +17,15 @@ use crate::sql::{Table, TableName};
 /// A clone shares the block with the original.
 #[derive(Clone)]
 pub struct PreparedInsert {
-    table: Arc<Table>,
+    pub(super) table: Arc<Table>,
     /// The table's token logs, as the inspection before this attempt found them.
-    state: TargetState,
-    has_views: bool,
+    pub(super) state: TargetState,
+    pub(super) has_views: bool,
     statement: String,
     block: Vec<Bytes>,
     fingerprint: Fingerprint,
     tallies: Vec<Tally>,
+    /// Only a resend has it.
     crash_check: Option<CrashCheck>,
     /// A batch that lookups have made large holds it, so that few such are in memory at once.
     permit: Option<Arc<OwnedSemaphorePermit>>,
@@ -58,7 +59,7 @@ impl PreparedInsert {
     /// `selection` is explained at [`TableBlock::fingerprint`].
     pub fn of_rows(block: TableBlock, target: &Target, time_ms: i64, selection: u64) -> Self {
         Self {
-            table: target.table.clone(),
+            table: target.plan.table().clone(),
             state: target.state.clone(),
             has_views: target.has_views,
             statement: block.plan.insert_statement(time_ms),
@@ -134,9 +135,7 @@ impl PreparedInsert {
     /// Makes this a resend of `announced`, so that [`send`](Self::send) checks for a server crash.
     /// The SQL `condition` picks the insert's rows, if the table tells where rows come from.
     pub fn mark_as_resend(&mut self, announced: &Insert, time_ms: i64, condition: Option<String>) {
-        let (table, state) = (&self.table, &self.state);
-        self.crash_check =
-            CrashCheck::new(announced, time_ms, table, state, self.has_views, condition);
+        self.crash_check = CrashCheck::new(announced, time_ms, &self.state, condition);
     }
 
     /// Sends the block under `token`. Its last byte leaves only while `lease` holds.
@@ -146,8 +145,14 @@ impl PreparedInsert {
         token: &str,
         lease: Lease,
     ) -> Result<InsertOutcome, InsertError> {
-        let sent = self.send_and_check(clickhouse, token, lease).await;
-        sent.map_err(|failure| InsertError {
+        let sent = async {
+            self.send_block(clickhouse, token, &lease).await?;
+            match &self.crash_check {
+                Some(check) => check.run(clickhouse, self, token, &lease).await,
+                None => Ok(InsertOutcome::Stored),
+            }
+        };
+        sent.await.map_err(|failure| InsertError {
             table: self.table().clone(),
             // A failure during the check follows an insert that has succeeded.
             wrote_nothing: self.crash_check.is_none() && failure.wrote_nothing(self.has_views),
@@ -155,34 +160,12 @@ impl PreparedInsert {
         })
     }
 
-    async fn send_and_check(
+    pub(super) async fn send_block(
         &self,
-        clickhouse: &Client,
+        client: &Client,
         token: &str,
-        lease: Lease,
-    ) -> Result<InsertOutcome, InsertFailure> {
-        let (statement, block, rows) = (&self.statement, &self.block, self.fingerprint.rows);
-        clickhouse
-            .insert(statement, block, token, lease.clone())
-            .await?;
-        let Some(check) = &self.crash_check else {
-            return Ok(InsertOutcome::Stored);
-        };
-        match check.examine(clickhouse, token, rows).await? {
-            Finding::Stored => Ok(InsertOutcome::Stored),
-            Finding::Short(found) => Ok(InsertOutcome::Short(found)),
-            Finding::HarmlessToRepeat => {
-                let token = format!("{token}/{}", Digest(fastrand::u64(..)));
-                clickhouse.insert(statement, block, &token, lease).await?;
-                Ok(InsertOutcome::Repaired)
-            }
-            // The first token stops every copy of this insert, and the second every other repair.
-            Finding::Absent => {
-                let token = format!("{token}/again");
-                clickhouse.insert(statement, block, &token, lease).await?;
-                let shortfall = check.shortfall(clickhouse, rows).await?;
-                Ok(shortfall.map_or(InsertOutcome::Repaired, InsertOutcome::Short))
-            }
-        }
+        lease: &Lease,
+    ) -> Result<(), InsertFailure> {
+        (client.insert(&self.statement, &self.block, token, lease.clone())).await
     }
 }

@@ -13,11 +13,10 @@ use crate::clickhouse::{
 use crate::config::{BadSetting, Config};
 use crate::delivery::TargetState;
 use crate::encode::Plan;
-use crate::error::Diagnosis;
 use crate::process::Rejection;
 use crate::process::route::Route;
+use crate::sql::TableName;
 use crate::sql::expression::names_read;
-use crate::sql::{Table, TableName};
 
 const STARTUP_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -38,7 +37,6 @@ const TRANSACTIONS: OwnTable = OwnTable {
 /// A table as a writer needs it.
 #[derive(Clone)]
 pub struct Target {
-    pub table: Arc<Table>,
     pub plan: Arc<Plan>,
     pub state: TargetState,
     pub has_views: bool,
@@ -57,26 +55,19 @@ impl Target {
         config: &Config,
         known: Option<Arc<Plan>>,
     ) -> Result<Self, TargetError> {
-        let Inspection {
-            table,
-            mut state,
-            has_views,
-            ..
-        } = inspection;
+        let (table, mut state) = (inspection.table, inspection.state);
         let plan = match known.filter(|plan| *plan.table() == table) {
             Some(plan) => plan,
-            None => Plan::new(table.clone(), &config.options_for(&table.name))
-                .map(Arc::new)
-                .map_err(|error| {
-                    TargetError::Unusable(Diagnosis::without_hint(error.to_string()))
-                })?,
+            None => {
+                let options = config.options_for(&table.name);
+                Arc::new(Plan::new(table, &options).map_err(TargetError::because)?)
+            }
         };
         state.unrepeatable = plan.unrepeatable_partition_key().or(state.unrepeatable);
         Ok(Self {
-            table,
             plan,
             state,
-            has_views,
+            has_views: inspection.has_views,
         })
     }
 }
@@ -120,11 +111,8 @@ impl<'a> Inspector<'a> {
                 }
                 Err(error) => Err(error),
             };
-            let ready = TargetError::of_table(ready)?;
-            targets.insert(
-                name,
-                ready.and_then(|found| Target::new(found, config, plan)),
-            );
+            let target = ready.and_then(|found| Target::new(found, config, plan));
+            targets.insert(name, TargetError::of_table(target)?);
         }
         Ok(targets)
     }
@@ -135,8 +123,8 @@ impl<'a> Inspector<'a> {
         definition: &OwnTable,
         name: &TableName,
     ) -> Result<Inspection, TargetError> {
-        self.with_windows(definition.inspect_or_create(self.clickhouse, name).await?)
-            .await
+        let found = definition.inspect_or_create(self.clickhouse, name).await?;
+        self.with_windows(found).await
     }
 
     pub async fn dead_letter_table(self, name: &TableName) -> Result<Inspection, TargetError> {
@@ -162,6 +150,22 @@ impl<'a> Inspector<'a> {
         ensure_token_windows(self.clickhouse, found, self.config.tables.may_alter).await
     }
 
+    /// The [`violations`](Self::violations), or the block's only record if a constraint throws on
+    /// it. `None` if one throws on a block of several records, since the server does not say on which.
+    pub async fn rejections(
+        self,
+        block: &TableBlock,
+        time_ms: i64,
+    ) -> Result<Option<Rejections>, ClickHouseError> {
+        match self.violations(block, time_ms).await {
+            Err(error) if error.is_about_a_value() => {
+                let rejection = Rejection::Uncheckable(error.to_string().into());
+                Ok(block.only_record().map(|only| [(only, rejection)].into()))
+            }
+            checked => checked.map(Some),
+        }
+    }
+
     /// The records whose rows the table's CHECK constraints would refuse.
     pub async fn violations(
         self,
@@ -169,7 +173,7 @@ impl<'a> Inspector<'a> {
         time_ms: i64,
     ) -> Result<Rejections, ClickHouseError> {
         #[derive(Deserialize)]
-        struct Violation {
+        struct Row {
             row: usize,
             constraint: String,
         }
@@ -177,9 +181,8 @@ impl<'a> Inspector<'a> {
             return Ok(Rejections::new());
         };
         let table: Arc<str> = block.table().to_string().into();
-        let timeout = self.clickhouse.timeout();
-        let found: Vec<Violation> = self.clickhouse.query_within(timeout, &query).await?;
-        let trace = |Violation { row, constraint }| {
+        let found: Vec<Row> = self.clickhouse.scan(&query).await?;
+        let trace = |Row { row, constraint }| {
             let (name, table) = (String::into(constraint), table.clone());
             Some((block.record_of(row)?, Rejection::Constraint { name, table }))
         };

@@ -1,7 +1,5 @@
 //! Finding a batch's rows by the columns that say which record each row comes from.
 
-use serde::Deserialize;
-
 use crate::clickhouse::Client;
 use crate::delivery::{Insert, Range};
 use crate::sql::{Table, quote_text};
@@ -23,13 +21,7 @@ impl Lineage {
     };
 
     pub fn of(table: &Table) -> Option<Self> {
-        let find = |name| {
-            table
-                .columns
-                .iter()
-                .any(|it| it.name == name)
-                .then_some(name)
-        };
+        let find = |name| table.has_column(name).then_some(name);
         Some(Self {
             topic: find("_topic"),
             partition: find("_partition")?,
@@ -72,10 +64,6 @@ pub async fn evidence(
     insert: &Insert,
     lineage: Option<Lineage>,
 ) -> String {
-    #[derive(Deserialize)]
-    struct Count {
-        found: u64,
-    }
     let (table, rows) = (&insert.table, insert.fingerprint.rows);
     let Some(lineage) = lineage else {
         return format!(
@@ -87,8 +75,8 @@ pub async fn evidence(
         "SELECT count() AS found FROM {} WHERE {condition}",
         table.quoted()
     );
-    match clickhouse.query::<Count>(&sql).await.as_deref() {
-        Ok([Count { found }]) => format!("By {offset}, {table} has {found} of its {rows} rows"),
+    match clickhouse.column::<u64>(&sql).await.as_deref() {
+        Ok([found]) => format!("By {offset}, {table} has {found} of its {rows} rows"),
         _ => format!("It has {rows} rows for {table}; count them with: {sql}"),
     }
 }

@@ -12,15 +12,12 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::block_in_place;
 
-use super::Rejections;
-use crate::batch::TableRows;
-use crate::clickhouse::{
-    ClickHouseError, Client, OldRowsTable, Receipt, TargetError, await_rows_of,
-};
-use crate::config::Config;
+use super::{Rejections, TableWriter};
+use crate::batch::{Share, TableRows};
+use crate::clickhouse::old_rows::{self, Receipt};
+use crate::clickhouse::{ClickHouseError, TargetError, await_rows_of};
 use crate::delivery::{BatchId, Digest, Intent};
 use crate::encode::{CompletedRows, CompletionError, Lookup, Plan, Rows, StoredRows};
-use crate::observe::Metrics;
 use crate::process::Rejection;
 
 /// This many batches may look up at once, each with its share of the memory limit.
@@ -30,9 +27,6 @@ const MAX_SPENT: usize = 10_000;
 
 /// What the lookups of all batches share.
 pub struct Lookups {
-    config: Arc<Config>,
-    clickhouse: Client,
-    metrics: Arc<Metrics>,
     permits: Arc<Semaphore>,
     /// The entries of batches that are settled or were never offered. The next write of old rows
     /// empties them.
@@ -42,7 +36,7 @@ pub struct Lookups {
 
 /// The lookups of one batch, over all its tables.
 pub struct Completer<'a> {
-    lookups: &'a Lookups,
+    writer: &'a TableWriter,
     topic: &'a str,
     batch: BatchId,
     /// `None` for a rebuild, which cannot be made smaller, and of which there is one at a time.
@@ -86,40 +80,17 @@ impl From<CompletionError> for LookupError {
 }
 
 impl Lookups {
-    pub fn new(config: Arc<Config>, clickhouse: Client, metrics: Arc<Metrics>) -> Self {
+    pub fn new() -> Self {
         Self {
-            config,
-            clickhouse,
-            metrics,
             permits: Arc::new(Semaphore::new(CONCURRENT_BATCHES)),
             spent: Mutex::default(),
             has_warned: AtomicBool::new(false),
         }
     }
 
-    pub fn for_new_batch<'a>(&'a self, topic: &'a str, batch: BatchId) -> Completer<'a> {
-        let mut completer = self.for_rebuild(topic, batch);
-        completer.bytes_left = Some(self.config.memory.lookup);
-        completer
-    }
-
-    pub fn for_rebuild<'a>(&'a self, topic: &'a str, batch: BatchId) -> Completer<'a> {
-        Completer {
-            lookups: self,
-            topic,
-            batch,
-            bytes_left: None,
-            permit: None,
-            written: Vec::new(),
-        }
-    }
-
     pub fn settled(&self, intent: &Intent) {
-        let batch = intent.batch;
-        let digests = intent
-            .inserts
-            .iter()
-            .filter_map(|it| it.fingerprint.old_rows);
+        let (batch, inserts) = (intent.batch, intent.inserts.iter());
+        let digests = inserts.filter_map(|it| it.fingerprint.old_rows);
         self.spend(digests.map(|digest| Receipt { batch, digest }));
     }
 
@@ -128,79 +99,36 @@ impl Lookups {
         spent.extend(receipts);
         spent.truncate(MAX_SPENT);
     }
-
-    async fn query(
-        &self,
-        plan: &Plan,
-        lookup: &Lookup<'_>,
-        has_views: bool,
-        max_bytes: usize,
-    ) -> Result<StoredRows, LookupError> {
-        let Some((sql, columns)) = lookup.query(has_views) else {
-            return Ok(StoredRows::default());
-        };
-        let (clickhouse, metrics, asked) = (&self.clickhouse, &self.metrics, Instant::now());
-        let pin = clickhouse.pin();
-        await_rows_of(clickhouse, plan.table()).await?;
-        let rows = clickhouse.query_bytes(&sql, "RowBinary", max_bytes);
-        let rows = rows.await?.ok_or(LookupError::TooLarge)?;
-        pin.check()?;
-        let label = [plan.table().name.to_string()];
-        metrics.lookups.with_label_values(&label).inc();
-        (metrics.lookup_keys.with_label_values(&label)).inc_by(lookup.key_count() as u64);
-        (metrics.lookup_seconds.with_label_values(&label)).inc_by(asked.elapsed().as_secs_f64());
-        Ok(StoredRows { columns, rows })
-    }
-
-    fn old_rows_table(&self) -> OldRowsTable<'_> {
-        OldRowsTable {
-            client: &self.clickhouse,
-            name: self.config.old_rows_table(),
-        }
-    }
-
-    /// Writes the old rows that a batch has used, and empties the spent entries in the same insert.
-    async fn keep(&self, receipt: Receipt, used: &StoredRows) -> Result<(), TargetError> {
-        let spent = std::mem::take(&mut *self.spent.lock());
-        let kept = self.old_rows_table().keep(receipt, used, &spent).await;
-        kept.inspect_err(|_| self.spend(spent))
-    }
-
-    /// Reads back what [`keep`](Self::keep) wrote, in the types that the table has now.
-    async fn load(&self, plan: &Plan, receipt: Receipt) -> Result<StoredRows, TargetError> {
-        let (clickhouse, table) = (&self.clickhouse, self.old_rows_table());
-        let kept = table.load(receipt).await?;
-        let kept = kept.ok_or_else(|| {
-            let (batch, target, table) = (receipt.batch, &plan.table().name, &table.name);
-            TargetError::unusable(
-                format!(
-                    "the old rows that batch {batch} took from {target} are no longer in {table}"
-                ),
-                "If that table or WEIR_CLICKHOUSE_DATABASE has changed, change it back",
-            )
-        })?;
-        let Some((sql, columns)) = kept.conversion(plan) else {
-            return Ok(kept);
-        };
-        let rows = clickhouse
-            .query_bytes(&sql, "RowBinary", usize::MAX)
-            .await?;
-        let rows = rows.unwrap_or_default();
-        Ok(StoredRows { columns, rows })
-    }
 }
 
 impl Drop for Completer<'_> {
     fn drop(&mut self) {
-        self.lookups.spend(self.written.drain(..));
+        self.writer.lookups.spend(self.written.drain(..));
     }
 }
 
-impl Completer<'_> {
+impl<'a> Completer<'a> {
+    /// `max_bytes` is `None` for a rebuild.
+    pub fn new(
+        writer: &'a TableWriter,
+        topic: &'a str,
+        batch: BatchId,
+        max_bytes: Option<usize>,
+    ) -> Self {
+        Self {
+            writer,
+            topic,
+            batch,
+            bytes_left: max_bytes,
+            permit: None,
+            written: Vec::new(),
+        }
+    }
+
     /// Call for a batch that will be offered. One that has grown large keeps its permit until it ends.
     pub fn finish(mut self) -> Option<OwnedSemaphorePermit> {
         self.written.clear();
-        let is_large = |left| left < self.lookups.config.memory.lookup / 8 * 7;
+        let is_large = |left| left < self.writer.config.memory.lookup / 8 * 7;
         self.permit
             .take()
             .filter(|_| self.bytes_left.is_some_and(is_large))
@@ -215,7 +143,7 @@ impl Completer<'_> {
         let Some(slices) = take_incomplete(table) else {
             return Ok(());
         };
-        let lookups = self.lookups;
+        let lookups = &self.writer.lookups;
         if self.permit.is_none() && self.bytes_left.is_some() {
             self.permit = lookups.permits.clone().acquire_owned().await.ok();
         }
@@ -237,7 +165,7 @@ impl Completer<'_> {
         let bytes = completed.slices.iter().map(Rows::bytes).sum();
         self.bytes_left = self.bytes_left.map(|left| left.saturating_sub(bytes));
         if completed.left_out > 0 {
-            let passed = &lookups.metrics.passed;
+            let passed = &self.writer.metrics.passed;
             (passed.with_label_values(&[self.topic, "superseded"])).inc_by(completed.left_out);
         }
         put_back(table, completed);
@@ -254,7 +182,6 @@ impl Completer<'_> {
         let max_bytes = max_bytes.unwrap_or(usize::MAX);
         // Rows take several times the size of their RowBinary once they are read.
         let found = self
-            .lookups
             .query(&table.plan, lookup, has_views, max_bytes / 4)
             .await?;
         let completed = block_in_place(|| lookup.complete(&found, max_bytes))?;
@@ -264,11 +191,39 @@ impl Completer<'_> {
         }
         let (batch, digest) = (self.batch, Digest(completed.used.digest()));
         let receipt = Receipt { batch, digest };
-        self.lookups.keep(receipt, &completed.used).await?;
+        // The same insert empties the spent entries.
+        let (client, lookups) = (&self.writer.clickhouse, &self.writer.lookups);
+        let spent = std::mem::take(&mut *lookups.spent.lock());
+        let keeper = self.writer.config.old_rows_table();
+        let kept = old_rows::keep(client, &keeper, receipt, &completed.used, &spent).await;
+        kept.inspect_err(|_| lookups.spend(spent))?;
         // A rebuild may write an entry that another process has announced, so it never spends one.
         self.written.extend(self.bytes_left.map(|_| receipt));
         table.old_rows = Some(digest);
         Ok(completed)
+    }
+
+    async fn query(
+        &self,
+        plan: &Plan,
+        lookup: &Lookup<'_>,
+        has_views: bool,
+        max_bytes: usize,
+    ) -> Result<StoredRows, LookupError> {
+        let Some((sql, columns)) = lookup.query(has_views) else {
+            return Ok(StoredRows::default());
+        };
+        let (clickhouse, metrics) = (&self.writer.clickhouse, &self.writer.metrics);
+        let (pin, asked) = (clickhouse.pin(), Instant::now());
+        await_rows_of(clickhouse, plan.table()).await?;
+        let rows = clickhouse.query_bytes(&sql, "RowBinary", max_bytes);
+        let rows = rows.await?.ok_or(LookupError::TooLarge)?;
+        pin.check()?;
+        let label = [plan.table().name.to_string()];
+        metrics.lookups.with_label_values(&label).inc();
+        (metrics.lookup_keys.with_label_values(&label)).inc_by(lookup.key_count() as u64);
+        (metrics.lookup_seconds.with_label_values(&label)).inc_by(asked.elapsed().as_secs_f64());
+        Ok(StoredRows { columns, rows })
     }
 
     /// Completes rows as their first attempt did. With no digest, no stored row made a difference.
@@ -281,13 +236,8 @@ impl Completer<'_> {
         let Some(slices) = take_incomplete(table) else {
             return Ok(());
         };
-        let batch = self.batch;
         let found = match digest {
-            Some(digest) => {
-                self.lookups
-                    .load(&table.plan, Receipt { batch, digest })
-                    .await?
-            }
+            Some(digest) => self.load(&table.plan, digest).await?,
             None => StoredRows::default(),
         };
         let completed = block_in_place(|| {
@@ -297,19 +247,35 @@ impl Completer<'_> {
         put_back(table, completed);
         Ok(())
     }
+
+    /// Reads back the old rows that the first attempt kept, in the types that the table has now.
+    async fn load(&self, plan: &Plan, digest: Digest) -> Result<StoredRows, TargetError> {
+        let (clickhouse, keeper) = (&self.writer.clickhouse, self.writer.config.old_rows_table());
+        let (batch, target) = (self.batch, &plan.table().name);
+        let Some(kept) = old_rows::load(clickhouse, &keeper, Receipt { batch, digest }).await?
+        else {
+            return Err(TargetError::unusable(
+                format!(
+                    "the old rows that batch {batch} took from {target} are no longer in {keeper}"
+                ),
+                "If that table or WEIR_CLICKHOUSE_DATABASE has changed, change it back",
+            ));
+        };
+        let Some((sql, columns)) = kept.conversion(plan) else {
+            return Ok(kept);
+        };
+        let rows = clickhouse.query_bytes(&sql, "RowBinary", usize::MAX);
+        let rows = rows.await?.unwrap_or_default();
+        Ok(StoredRows { columns, rows })
+    }
 }
 
 /// Takes the rows out of the table's shares. `None` if no row lacks anything.
 fn take_incomplete(table: &mut TableRows) -> Option<Vec<Rows>> {
     let TableRows { plan, shares, .. } = table;
-    let take = |rows: &mut Rows| std::mem::replace(rows, Rows::new(plan));
+    let take = |share: &mut Share| std::mem::replace(&mut share.rows, Rows::new(plan));
     let is_incomplete = shares.iter().any(|share| share.rows.lack_old_rows());
-    is_incomplete.then(|| {
-        shares
-            .iter_mut()
-            .map(|share| take(&mut share.rows))
-            .collect()
-    })
+    is_incomplete.then(|| shares.iter_mut().map(take).collect())
 }
 
 fn put_back(table: &mut TableRows, completed: CompletedRows) {

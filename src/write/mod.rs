@@ -12,7 +12,6 @@
 mod contents;
 mod crash_check;
 mod ddl;
-mod inputs;
 mod insert;
 mod inspector;
 mod lineage;

@@ -4,36 +4,38 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use tokio::task::spawn_blocking;
+
 use super::ddl::{Ddl, Refusals};
-use super::inputs::Inputs;
-use super::lookup::{LookupError, Lookups};
+use super::lookup::{Completer, LookupError, Lookups};
 use super::rebuild::{Rebuild, RebuiltBatch};
 use super::truncate;
 use super::{InsertError, InsertOutcome, Inspector, PreparedInsert, Rejections, Target, Targets};
 use crate::backfill::Splits;
-use crate::batch::{Sealed, Waiter};
-use crate::clickhouse::{ClickHouseError, Client, Lease, TargetError};
+use crate::batch::{DeadLetter, Sealed, Waiter};
+use crate::clickhouse::{ClickHouseError, Client, Inspection, Lease, TargetError};
 use crate::config::Config;
 use crate::delivery::{Digest, Intent, Range};
 use crate::encode::Plan;
 use crate::error::StepError;
 use crate::kafka::MetadataClient;
 use crate::observe::Metrics;
-use crate::process::Rejection;
-use crate::process::route::Route;
+use crate::position::FilePosition;
 use crate::record::RecordId;
 use crate::sql::TableName;
 
 /// A clone shares everything with the original. Each method may be cancelled at any point.
 #[derive(Clone)]
 pub struct TableWriter {
-    config: Arc<Config>,
-    clickhouse: Client,
-    metrics: Arc<Metrics>,
-    inputs: Inputs,
-    lookups: Arc<Lookups>,
+    pub(super) config: Arc<Config>,
+    pub(super) clickhouse: Client,
+    pub(super) kafka: Arc<MetadataClient>,
+    pub(super) metrics: Arc<Metrics>,
     /// The start of the clock that `delivery` reads.
-    epoch: Instant,
+    pub(super) epoch: Instant,
+    /// The group's backfill, once it is known.
+    pub(super) splits: Arc<OnceLock<Arc<Splits>>>,
+    pub(super) lookups: Arc<Lookups>,
 }
 
 /// The tables of one topic to inspect, and the batch to prepare if they are unchanged.
@@ -74,30 +76,18 @@ impl TableWriter {
         splits: Arc<OnceLock<Arc<Splits>>>,
     ) -> Self {
         Self {
-            inputs: Inputs {
-                config: config.clone(),
-                kafka,
-                splits,
-            },
-            lookups: Lookups::new(config.clone(), clickhouse.clone(), metrics.clone()).into(),
             config,
             clickhouse,
+            kafka,
             metrics,
             epoch,
+            splits,
+            lookups: Arc::new(Lookups::new()),
         }
     }
 
-    fn inspector(&self) -> Inspector<'_> {
+    pub fn inspector(&self) -> Inspector<'_> {
         Inspector::new(&self.clickhouse, &self.config)
-    }
-
-    /// See [`Inspector::check_targets`].
-    pub async fn check_targets(
-        &self,
-        routes: &[Route],
-        guards_rows: bool,
-    ) -> anyhow::Result<Option<TableName>> {
-        self.inspector().check_targets(routes, guards_rows).await
     }
 
     /// Runs the DDL that the waiting records need, inspects the tables and prepares the batch.
@@ -107,9 +97,8 @@ impl TableWriter {
     pub async fn inspect(&self, request: InspectRequest) -> Result<Inspected, ClickHouseError> {
         let topic = &request.topic;
         let (targets, refusals) = if self.config.evolves_tables(topic) {
-            let ddl = Ddl::new(&self.clickhouse, &self.config, &self.metrics, topic);
-            ddl.run_and_inspect(request.tables, &request.waiters)
-                .await?
+            let ddl = Ddl::new(self, topic);
+            ddl.run(request.tables, &request.waiters).await?
         } else {
             let targets = self.inspector().inspect_all(request.tables).await?;
             (targets, Refusals::new())
@@ -141,7 +130,7 @@ impl TableWriter {
         };
         let (time_ms, row_count) = (intent.time_ms, sealed.row_count());
         let (mut inserts, mut rejections) = (Vec::new(), Rejections::new());
-        let mut completer = self.lookups.for_new_batch(topic, intent.batch);
+        let mut completer = Completer::new(self, topic, intent.batch, Some(config.memory.lookup));
         // The rows go before the dead letters. If a table refuses the first insert, the batch is
         // withdrawn.
         for target in targets {
@@ -156,15 +145,10 @@ impl TableWriter {
                 Err(LookupError::Target(error)) => return Err(error),
             }
             let block = rows.seal();
-            match inspector.violations(&block, time_ms).await {
-                Err(error) if error.is_about_a_value() => {
-                    let Some(record) = block.only_record() else {
-                        return Ok(Prepared::TooManyRows(row_count));
-                    };
-                    rejections.insert(record, Rejection::Uncheckable(error.to_string().into()));
-                }
-                checked => rejections.extend(checked?),
-            }
+            let Some(found) = inspector.rejections(&block, time_ms).await? else {
+                return Ok(Prepared::TooManyRows(row_count));
+            };
+            rejections.extend(found);
             let insert = PreparedInsert::of_rows(block, target, time_ms, config.selection());
             if insert.fingerprint().rows > 0 {
                 inserts.push(insert);
@@ -182,16 +166,41 @@ impl TableWriter {
                 ));
             }
             let found = inspector.dead_letter_table(&table).await?;
-            let letters = self
-                .inputs
-                .dead_letter_insert(&mut sealed, found, topic, &intent);
-            inserts.push(letters.await);
+            inserts.push(self.dead_letters(&mut sealed, found, topic, &intent).await);
         }
         if let (Some(permit), Some(first)) = (completer.finish(), inserts.first_mut()) {
             first.hold(permit);
         }
         intent.inserts = inserts.iter().map(PreparedInsert::announcement).collect();
         Ok(Prepared::Ready(intent, inserts))
+    }
+
+    /// Prepares the insert of a batch's dead letters, each of which says where it comes from.
+    pub(super) async fn dead_letters(
+        &self,
+        sealed: &mut Sealed,
+        table: Inspection,
+        topic: &str,
+        intent: &Intent,
+    ) -> PreparedInsert {
+        self.name_lines(&mut sealed.dead_letters).await;
+        PreparedInsert::of_dead_letters(sealed, table, [topic, &self.config.kafka.group], intent)
+    }
+
+    /// Puts the file and the line in front of the error of each dead letter that is from a file.
+    async fn name_lines(&self, letters: &mut [DeadLetter]) {
+        let Some(splits) = self.splits.get().filter(|_| !letters.is_empty()).cloned() else {
+            return;
+        };
+        let offsets: Vec<_> = letters.iter().map(|letter| letter.record.offset).collect();
+        let name =
+            move |offset| FilePosition::from_offset(offset).map(|at| splits.name_exactly(at));
+        let names = spawn_blocking(|| Vec::from_iter(offsets.into_iter().map(name))).await;
+        for (letter, name) in letters.iter_mut().zip(names.unwrap_or_default()) {
+            if let Some(name) = name {
+                letter.error = format!("{name}: {}", letter.error);
+            }
+        }
     }
 
     /// Builds an announced batch again from its records. Evidence costs a scan of each table that is
@@ -202,8 +211,8 @@ impl TableWriter {
         intent: &Intent,
         wants_evidence: bool,
     ) -> Result<RebuiltBatch, StepError> {
-        let rebuild = Rebuild::new(&self.clickhouse, &self.inputs, &self.lookups, topic, intent)?;
-        rebuild.run(self.epoch, wants_evidence).await
+        let rebuild = Rebuild::new(self.clone(), topic, intent.clone())?;
+        Arc::new(rebuild).run(wants_evidence).await
     }
 
     /// See [`PreparedInsert::send`].
@@ -224,7 +233,7 @@ impl TableWriter {
         condition: &str,
     ) -> Result<(), StepError> {
         let topic = &place.partition.topic;
-        let applied = truncate::apply(&self.clickhouse, &self.inputs, topic, plan, condition).await;
+        let applied = truncate::apply(self, topic, plan, condition).await;
         applied.map_err(|error| StepError::Truncate {
             place,
             error: error.into(),

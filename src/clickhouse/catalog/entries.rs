@@ -17,8 +17,8 @@ pub const REACH_LIMIT: usize = 100;
 /// A row of `system.tables`, with what other system tables say of the same table.
 #[derive(Deserialize)]
 pub struct TableEntry {
-    database: String,
-    name: String,
+    #[serde(flatten)]
+    table: TableName,
     pub uuid: String,
     pub engine: String,
     pub engine_full: String,
@@ -32,7 +32,7 @@ pub struct TableEntry {
     #[serde(skip)]
     pub columns: Vec<Column>,
     #[serde(skip)]
-    pub parts: Parts,
+    pub parts: PartCounts,
     /// Only a Replicated table has it, and only if this user may see it.
     #[serde(skip)]
     pub replica: Option<Replica>,
@@ -43,27 +43,26 @@ pub struct TableEntry {
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
-pub struct Parts {
+pub struct PartCounts {
     /// The highest block number. A plain table counts across its partitions.
     pub highest: u64,
     /// The blocks of each partition, added up. A replicated table counts in each.
     pub summed: u64,
+    #[serde(rename = "total_rows")]
     pub rows: u64,
 }
 
+/// A row of another system table, with the table that it is about.
 #[derive(Deserialize)]
-struct PartsRow {
+pub(super) struct AboutTable<Row> {
     database: String,
     table: String,
-    highest: u64,
-    summed: u64,
-    total_rows: u64,
+    #[serde(flatten)]
+    row: Row,
 }
 
 #[derive(Deserialize)]
 struct ColumnRow {
-    database: String,
-    table: String,
     name: String,
     r#type: String,
     default_kind: String,
@@ -136,11 +135,11 @@ impl TableEntry {
     fn view_target(&self) -> TableName {
         definition::view_target(&self.create_table_query).unwrap_or_else(|| {
             let inner = if self.uuid.bytes().all(|byte| matches!(byte, b'0' | b'-')) {
-                format!(".inner.{}", self.name)
+                format!(".inner.{}", self.table.name)
             } else {
                 format!(".inner_id.{}", self.uuid)
             };
-            TableName::new(&self.database, inner)
+            TableName::new(&self.table.database, inner)
         })
     }
 }
@@ -175,7 +174,7 @@ pub(super) async fn read_entries(
         let all = all.get_or_insert_with(|| rows.keys().map(blank).collect());
         let mut next = BTreeSet::new();
         join(all, rows, |entries, entry| {
-            let name = TableName::new(&entry.database, &entry.name);
+            let name = entry.table.clone();
             if wanted.contains(&name) {
                 let successors = entry.successors().into_iter();
                 next.extend(successors.filter(|it| asked.insert(it.clone())));
@@ -211,25 +210,26 @@ async fn add_columns_and_parts(
          GROUP BY database, table, partition_id) GROUP BY database, table"
     );
     let (mut columns, parts) = tokio::try_join!(
-        cluster.query::<ColumnRow>(&columns),
-        cluster.query::<PartsRow>(&parts)
+        cluster.query::<AboutTable<ColumnRow>>(&columns),
+        cluster.query(&parts)
     )?;
-    (columns.values_mut()).for_each(|rows| rows.sort_by_key(|it| it.position));
-    join(all, columns, |entries, row| {
-        if let Some(entry) = entries.get_mut(&TableName::new(&row.database, &row.table)) {
-            entry.columns.push(row.into());
-        }
-    });
-    join(all, parts, |entries, row| {
-        if let Some(entry) = entries.get_mut(&TableName::new(row.database, row.table)) {
-            entry.parts = Parts {
-                highest: row.highest,
-                summed: row.summed,
-                rows: row.total_rows,
-            };
-        }
-    });
+    (columns.values_mut()).for_each(|rows| rows.sort_by_key(|it| it.row.position));
+    add_rows(all, columns, |entry, row| entry.columns.push(row.into()));
+    add_rows(all, parts, |entry, row| entry.parts = row);
     Ok(())
+}
+
+/// Adds each row to the entry of its table, and forgets the servers that did not answer.
+pub(super) fn add_rows<Row>(
+    all: &mut ByNode<TableEntries>,
+    rows: ByNode<Vec<AboutTable<Row>>>,
+    add: impl Fn(&mut TableEntry, Row),
+) {
+    join(all, rows, |entries, about| {
+        if let Some(entry) = entries.get_mut(&TableName::new(about.database, about.table)) {
+            add(entry, about.row);
+        }
+    });
 }
 
 pub fn into_reach(entries: TableEntries) -> Reach {

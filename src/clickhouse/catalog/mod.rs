@@ -20,8 +20,8 @@ const INSPECTED_AT_ONCE: usize = 250;
 /// None of its methods changes anything on the server.
 #[derive(Clone, Copy)]
 pub struct Catalog<'a> {
-    client: &'a Client,
-    rounds: &'a Rounds,
+    pub(super) client: &'a Client,
+    pub(super) rounds: &'a Rounds,
 }
 
 /// What some tables show before anything is written to them.
@@ -35,15 +35,16 @@ pub struct Preflight {
     pub unseen: Vec<TableName>,
 }
 
-impl<'a> Catalog<'a> {
-    pub(super) fn new(client: &'a Client, rounds: &'a Rounds) -> Self {
-        Self { client, rounds }
-    }
-
+impl Catalog<'_> {
     pub async fn inspect(self, name: &TableName) -> Result<Inspection, TargetError> {
         let (pin, defaults) = (self.client.pin(), self.client.defaults().await?);
         let reach = self.read(std::slice::from_ref(name)).await?;
         pin.vouch(name, assess(name, &reach, &defaults))
+    }
+
+    /// Whether the table is known not to exist, or is hidden from this user.
+    pub async fn lacks(self, name: &TableName) -> bool {
+        matches!(self.inspect(name).await, Err(TargetError::Missing(_)))
     }
 
     /// What `inspect` would give for a Null table with the same columns and views.
@@ -62,10 +63,8 @@ impl<'a> Catalog<'a> {
     ) -> Result<Vec<Result<Inspection, TargetError>>, ClickHouseError> {
         let (pin, mut inspections) = (self.client.pin(), Vec::new());
         for names in names.chunks(INSPECTED_AT_ONCE) {
-            let (defaults, all) = (
-                self.client.defaults().await?,
-                self.read_in_round(names).await?,
-            );
+            let defaults = self.client.defaults().await?;
+            let all = self.read_in_round(names).await?;
             let inspect = |name| pin.vouch(name, assess(name, &reach_of(name, &all), &defaults));
             inspections.extend(names.iter().map(inspect));
         }
@@ -95,9 +94,8 @@ impl<'a> Catalog<'a> {
 
     /// Fails if the user may not see the table. The system tables would show it as absent.
     pub async fn prove_absent(self, name: &TableName) -> Result<(), ClickHouseError> {
-        self.client
-            .execute(&format!("EXISTS TABLE {}", name.quoted()))
-            .await
+        let sql = format!("EXISTS TABLE {}", name.quoted());
+        self.client.execute(&sql).await
     }
 
     /// Every table of the MergeTree family, Null table or Distributed table that this user can see.

@@ -5,19 +5,20 @@ use std::sync::atomic::Ordering;
 
 use serde::Deserialize;
 
-use super::entries::{TableEntries, TableEntry};
-use crate::clickhouse::cluster::{ByNode, Cluster, join};
+use super::entries::{TableEntries, TableEntry, add_rows};
+use crate::clickhouse::cluster::{ByNode, Cluster};
 use crate::clickhouse::{ClickHouseError, Client};
-use crate::sql::{TableName, quote_text};
+use crate::sql::quote_text;
 
 const UNKNOWN_IDENTIFIER: u32 = 47;
 /// This is the only Keeper that `system.zookeeper` shows in every version.
 const MAIN_KEEPER: &str = "default";
 
+#[derive(Deserialize)]
 pub struct Replica {
     pub keeper: String,
     pub path: String,
-    pub is_read_only: bool,
+    pub is_readonly: u8,
     /// When Keeper created the token log. It tells the table from an earlier one at its path, and
     /// from one in another Keeper. It is not read on shards.
     pub created: Option<String>,
@@ -35,37 +36,20 @@ pub(super) async fn add_replicas(
     condition: &str,
     all: &mut ByNode<TableEntries>,
 ) -> Result<(), ClickHouseError> {
-    #[derive(Deserialize)]
-    struct Row {
-        database: String,
-        table: String,
-        zookeeper_name: String,
-        zookeeper_path: String,
-        is_readonly: u8,
-    }
     if !(all.values().flat_map(TableEntries::values)).any(TableEntry::is_replicated) {
         return Ok(());
     }
     let sql = format!(
-        "SELECT database, table, zookeeper_name, zookeeper_path, is_readonly \
-         FROM system.replicas WHERE {condition}"
+        "SELECT database, table, zookeeper_name AS keeper, zookeeper_path AS path, \
+         is_readonly FROM system.replicas WHERE {condition}"
     );
-    let Some(rows) = unless_hidden(cluster.query::<Row>(&sql).await)? else {
+    let Some(rows) = unless_hidden(cluster.query(&sql).await)? else {
         return Ok(());
     };
-    join(all, rows, |entries, row| {
-        if let Some(entry) = entries.get_mut(&TableName::new(row.database, row.table)) {
-            entry.replica = Some(Replica {
-                keeper: row.zookeeper_name,
-                path: row.zookeeper_path,
-                is_read_only: row.is_readonly != 0,
-                created: None,
-            });
-        }
-    });
+    add_rows(all, rows, |entry, replica| entry.replica = Some(replica));
     match all.values_mut().next() {
-        Some(entries) if cluster.is_one_server() => {
-            add_creation_stamps(cluster.client(), entries).await
+        Some(entries) if cluster.name.is_none() => {
+            add_creation_stamps(cluster.client, entries).await
         }
         _ => Ok(()),
     }
@@ -82,7 +66,7 @@ async fn add_creation_stamps(
     }
     let replicas = entries.values_mut().filter_map(|it| it.replica.as_mut());
     let replicas: Vec<_> =
-        (replicas.filter(|it| it.keeper == MAIN_KEEPER && !it.is_read_only)).collect();
+        (replicas.filter(|it| it.keeper == MAIN_KEEPER && it.is_readonly == 0)).collect();
     let defaults = client.defaults().await?;
     if replicas.is_empty() || defaults.hides_keeper.load(Ordering::Relaxed) {
         return Ok(());

@@ -28,10 +28,10 @@ pub struct ShardLayout {
     /// The addresses of all its replicas.
     pub addresses: Vec<String>,
     /// The replicas that answer.
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<ShardNode>,
 }
 
-pub struct Node {
+pub struct ShardNode {
     pub number: u32,
     pub address: String,
     pub facts: Arc<ServerFacts>,
@@ -72,7 +72,7 @@ pub struct ClusterLayout {
 }
 
 impl Distribution {
-    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+    pub fn nodes(&self) -> impl Iterator<Item = &ShardNode> {
         self.shards.iter().flat_map(|shard| &shard.nodes)
     }
 }
@@ -146,7 +146,7 @@ impl DistributedEngine {
             });
             shard.addresses.push(address.clone());
             let answer = cluster.nodes.get(&number);
-            shard.nodes.extend(answer.map(|(facts, all)| Node {
+            shard.nodes.extend(answer.map(|(facts, all)| ShardNode {
                 number,
                 address,
                 facts: facts.clone(),

@@ -1,18 +1,12 @@
 //! What changes only when a server is restarted or reconfigured, and is therefore cached.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::{Client, settings};
-use crate::clickhouse::ClickHouseError;
+use super::settings;
 use crate::sql::quote_text;
-
-const MAX_AGE: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize)]
 pub struct Defaults {
@@ -30,28 +24,8 @@ pub struct Defaults {
     pub hides_keeper: AtomicBool,
 }
 
-#[derive(Default)]
-pub struct DefaultsCache(Mutex<Option<(Instant, Arc<Defaults>)>>);
-
-impl DefaultsCache {
-    pub async fn get(&self, client: &Client) -> Result<Arc<Defaults>, ClickHouseError> {
-        if let Some((read_at, defaults)) = &*self.0.lock()
-            && read_at.elapsed() < MAX_AGE
-        {
-            return Ok(defaults.clone());
-        }
-        let empty = || ClickHouseError::Unreachable("the answer is empty".into());
-        let defaults = Arc::<Defaults>::new(client.query(&query()).await?.pop().ok_or_else(empty)?);
-        *self.0.lock() = Some((Instant::now(), defaults.clone()));
-        Ok(defaults)
-    }
-
-    pub fn clear(&self) {
-        *self.0.lock() = None;
-    }
-}
-
-fn query() -> String {
+/// The query for [`Defaults`].
+pub fn query() -> String {
     let names: Vec<_> = settings::FIXED.iter().map(|it| quote_text(it.0)).collect();
     let table_defaults = |table| {
         format!(

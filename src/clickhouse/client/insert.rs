@@ -38,7 +38,7 @@ impl InsertFailure {
     }
 }
 
-/// This is for the failure of a step that follows the insert, which may well have written.
+/// This is for a failure after the last byte has left, when the insert may well have written.
 impl From<ClickHouseError> for InsertFailure {
     fn from(error: ClickHouseError) -> Self {
         Self {
@@ -61,10 +61,9 @@ pub async fn send_leased(
         request.send(last_byte).await?;
         request.end().await
     };
-    finish.await.map_err(|error| InsertFailure {
-        error: error.into(),
-        incomplete: false,
-    })
+    finish
+        .await
+        .map_err(|error| ClickHouseError::from(error).into())
 }
 
 async fn send_all_but_last_byte(

@@ -8,16 +8,16 @@ pub(super) mod settings;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use clickhouse::query::Query;
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
 use self::access::Access;
 pub(super) use self::defaults::Defaults;
-use self::defaults::DefaultsCache;
 pub use self::insert::{InsertFailure, Lease};
 pub use self::settings::SettingConflict;
 use super::ClickHouseError;
@@ -27,6 +27,7 @@ use super::failover::{Failover, ServerPin};
 
 const CONCURRENT_QUERIES: usize = 8;
 const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
+const DEFAULTS_MAX_AGE: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
 /// What `max_query_size` allows beyond the length of the query.
 const QUERY_SIZE_MARGIN: usize = 256 << 10;
@@ -43,12 +44,13 @@ pub struct Connection {
 
 /// A clone shares everything with the original.
 #[derive(Clone)]
-pub struct Client(Arc<Parts>);
+pub struct Client(Arc<SharedState>);
 
-struct Parts {
+struct SharedState {
     connection: Connection,
     failover: Failover,
-    defaults: DefaultsCache,
+    /// The defaults, with the time at which they were read.
+    defaults: Mutex<Option<(Instant, Arc<Defaults>)>>,
     rounds: Rounds,
     queries: Semaphore,
     /// Queries to shards take turns apart from the others, since a shard that hangs keeps each waiting.
@@ -67,10 +69,10 @@ impl Client {
     }
 
     fn with_failover(connection: Connection, failover: Failover) -> Self {
-        Self(Arc::new(Parts {
+        Self(Arc::new(SharedState {
             connection,
             failover,
-            defaults: DefaultsCache::default(),
+            defaults: Mutex::default(),
             rounds: Rounds::default(),
             queries: Semaphore::new(CONCURRENT_QUERIES),
             shard_queries: Semaphore::new(CONCURRENT_QUERIES),
@@ -78,12 +80,13 @@ impl Client {
     }
 
     pub fn catalog(&self) -> Catalog<'_> {
-        Catalog::new(self, &self.0.rounds)
+        let (client, rounds) = (self, &self.0.rounds);
+        Catalog { client, rounds }
     }
 
     /// The servers of the cluster with this name, or else the server in use alone.
     pub fn cluster<'a>(&'a self, name: Option<&'a str>) -> Cluster<'a> {
-        Cluster::new(self, name)
+        Cluster { client: self, name }
     }
 
     pub(super) fn failover(&self) -> &Failover {
@@ -105,11 +108,20 @@ impl Client {
     }
 
     pub(super) async fn defaults(&self) -> Result<Arc<Defaults>, ClickHouseError> {
-        self.0.defaults.get(self).await
+        if let Some((read_at, defaults)) = &*self.0.defaults.lock()
+            && read_at.elapsed() < DEFAULTS_MAX_AGE
+        {
+            return Ok(defaults.clone());
+        }
+        let empty = || ClickHouseError::Unreachable("the answer is empty".into());
+        let row = self.query(&defaults::query()).await?.pop();
+        let defaults = Arc::<Defaults>::new(row.ok_or_else(empty)?);
+        *self.0.defaults.lock() = Some((Instant::now(), defaults.clone()));
+        Ok(defaults)
     }
 
     pub(super) fn forget_defaults(&self) {
-        self.0.defaults.clear();
+        *self.0.defaults.lock() = None;
     }
 
     /// The rows of a SELECT that has no FORMAT clause, and that should be quick.
@@ -117,17 +129,25 @@ impl Client {
         &self,
         sql: &str,
     ) -> Result<Vec<Row>, ClickHouseError> {
-        self.rows(&self.0.queries, self.timeout().min(QUERY_TIMEOUT), sql)
-            .await
+        self.rows(&self.0.queries, QUERY_TIMEOUT, sql).await
     }
 
-    /// The same as [`query`](Self::query), within a time limit of the caller's.
-    pub async fn query_within<Row: DeserializeOwned>(
+    /// The same as [`query`](Self::query), for a SELECT of one column.
+    pub async fn column<T: DeserializeOwned>(&self, sql: &str) -> Result<Vec<T>, ClickHouseError> {
+        Ok(self
+            .query(sql)
+            .await?
+            .into_iter()
+            .flat_map(BTreeMap::<String, T>::into_values)
+            .collect())
+    }
+
+    /// The same as [`query`](Self::query), for a SELECT that may take as long as an insert.
+    pub async fn scan<Row: DeserializeOwned>(
         &self,
-        limit: Duration,
         sql: &str,
     ) -> Result<Vec<Row>, ClickHouseError> {
-        self.rows(&self.0.queries, limit, sql).await
+        self.rows(&self.0.queries, Duration::MAX, sql).await
     }
 
     /// The same as [`query`](Self::query), for a SELECT that waits for other servers.
@@ -135,12 +155,7 @@ impl Client {
         &self,
         sql: &str,
     ) -> Result<Vec<Row>, ClickHouseError> {
-        self.rows(
-            &self.0.shard_queries,
-            self.timeout().min(QUERY_TIMEOUT),
-            sql,
-        )
-        .await
+        self.rows(&self.0.shard_queries, QUERY_TIMEOUT, sql).await
     }
 
     /// The answer to a SELECT in a binary format. `None` if it has more than `max_bytes`.
@@ -168,11 +183,8 @@ impl Client {
     /// Runs a statement, but only on the first server, since a table that is made on another would
     /// not be shared.
     pub async fn execute(&self, sql: &str) -> Result<(), ClickHouseError> {
-        let first = self
-            .0
-            .connection
-            .access
-            .client(self.0.failover.require_first()?);
+        self.0.failover.require_first()?;
+        let first = self.0.connection.access.client(0);
         let query = first.query_raw(sql).with_setting("wait_end_of_query", "1");
         within(self.timeout(), query.execute()).await
     }
@@ -244,11 +256,8 @@ impl Client {
         sql: &str,
     ) -> Result<Vec<Row>, ClickHouseError> {
         let _permit = permits.acquire().await;
-        let body = within(
-            limit,
-            self.select(sql).fetch_bytes("JSONEachRow")?.collect(),
-        )
-        .await?;
+        let mut answer = self.select(sql).fetch_bytes("JSONEachRow")?;
+        let body = within(limit.min(self.timeout()), answer.collect()).await?;
         let text = String::from_utf8_lossy(&body);
         let rows = serde_json::Deserializer::from_str(&text).into_iter();
         rows.collect::<Result<_, _>>().map_err(|error| {

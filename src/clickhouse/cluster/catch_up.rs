@@ -23,7 +23,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// A row of `system.replicas`.
 #[derive(Deserialize)]
-struct Log {
+struct ReplicaLog {
     #[serde(flatten)]
     table: TableName,
     is_readonly: u8,
@@ -86,12 +86,8 @@ pub async fn await_earlier_attempts(
         for name in replicated.keys() {
             let shards = stores.iter().filter_map(|it| it.shard.as_ref());
             let there = shards.filter(|shard| *name == Some(&shard.cluster));
-            require_idle(
-                client.cluster(*name),
-                there.map(|it| it.node).collect(),
-                batch,
-            )
-            .await?;
+            let nodes = there.map(|shard| shard.node).collect();
+            require_idle(client.cluster(*name), nodes, batch).await?;
         }
     }
     for (name, tables) in replicated.iter().filter(|it| !it.1.is_empty()) {
@@ -137,7 +133,7 @@ async fn await_replicas(
 ) -> Result<(), ClickHouseError> {
     static WARNING: Once = Once::new();
     let waited = await_log_and_queue(cluster, tables).await;
-    if !cluster.is_one_server() || cluster.client().failover().has_several_urls() {
+    if cluster.name.is_some() || cluster.client.failover().has_several_urls() {
         return waited;
     }
     // One fixed server has all that this process wrote, and needs no further grant.
@@ -191,7 +187,7 @@ fn each<Row>(rows: &ByNode<Vec<Row>>) -> impl Iterator<Item = (u32, &Row)> + Clo
     (rows.iter()).flat_map(|(node, rows)| rows.iter().map(|row| (*node, row)))
 }
 
-fn behind_in_log(goals: &mut Goals, logs: &ByNode<Vec<Log>>) -> Option<TableName> {
+fn behind_in_log(goals: &mut Goals, logs: &ByNode<Vec<ReplicaLog>>) -> Option<TableName> {
     if let Some((_, log)) = each(logs).find(|(_, it)| it.is_readonly != 0) {
         return Some(log.table.clone());
     }
@@ -219,7 +215,7 @@ mod tests {
     fn a_replica_must_pass_the_log_as_it_was_at_first() {
         let mut goals = Goals::default();
         let mut is_behind = |is_readonly, log_pointer, log_max_index| {
-            let log = Log {
+            let log = ReplicaLog {
                 table: table(),
                 is_readonly,
                 log_max_index,

@@ -13,34 +13,22 @@ use crate::sql::quote_text;
 
 #[derive(Clone, Copy)]
 pub struct Cluster<'a> {
-    client: &'a Client,
+    pub(super) client: &'a Client,
     /// `None` stands for the server in use alone.
-    name: Option<&'a str>,
+    pub(super) name: Option<&'a str>,
 }
 
 /// The key is a server's place in `system.clusters`, from 1. The server itself is 0.
 pub type ByNode<T> = BTreeMap<u32, T>;
 
-impl<'a> Cluster<'a> {
-    pub(super) fn new(client: &'a Client, name: Option<&'a str>) -> Self {
-        Self { client, name }
-    }
-
-    pub(super) fn is_one_server(self) -> bool {
-        self.name.is_none()
-    }
-
-    pub(super) fn client(self) -> &'a Client {
-        self.client
-    }
-
+impl Cluster<'_> {
     /// A server that has no rows gives an empty list, and one that does not answer gives none.
     pub async fn query<Row: DeserializeOwned>(
         self,
         sql: &str,
     ) -> Result<ByNode<Vec<Row>>, ClickHouseError> {
         #[derive(Deserialize)]
-        struct Answer {
+        struct PackedRows {
             node: u32,
             rows: Vec<String>,
         }
@@ -60,7 +48,7 @@ impl<'a> Cluster<'a> {
                 "a shard's answer is not the JSON asked for ({error})"
             ))
         };
-        let unpack = |Answer { node, rows }| {
+        let unpack = |PackedRows { node, rows }| {
             let rows = rows.iter().map(|row| serde_json::from_str(row));
             Ok((node, rows.collect::<Result<_, _>>().map_err(unreadable)?))
         };

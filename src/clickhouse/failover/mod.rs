@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-pub use self::monitor::FailoverMonitor;
+pub use self::monitor::{fallback_urls, monitor_servers};
 use super::{ClickHouseError, Inspection, TargetError};
 use crate::delivery::Digest;
 use crate::sql::{Table, TableName};
@@ -32,11 +32,11 @@ pub struct Failover {
     urls: Vec<String>,
     /// A probe only compares one server with the first, and never moves.
     is_probe: bool,
-    state: Mutex<State>,
+    state: Mutex<FailoverState>,
 }
 
 #[derive(Default)]
-struct State {
+struct FailoverState {
     /// The index of the URL in use.
     index: usize,
     switches: u64,
@@ -44,6 +44,7 @@ struct State {
     known: BTreeMap<TableName, KnownTable>,
     /// It grows whenever `known` says something new.
     revision: u64,
+    /// An inspection has failed for want of the server since the monitor last asked.
     inspection_has_failed: bool,
 }
 
@@ -73,9 +74,9 @@ impl Failover {
         Self {
             urls: self.urls.clone(),
             is_probe: true,
-            state: Mutex::new(State {
+            state: Mutex::new(FailoverState {
                 index,
-                ..State::default()
+                ..FailoverState::default()
             }),
         }
     }
@@ -99,20 +100,15 @@ impl Failover {
         }
     }
 
-    /// The index of the first URL, or an error while another is in use.
-    pub fn require_first(&self) -> Result<usize, ClickHouseError> {
+    /// Fails while another server than the first is in use.
+    pub fn require_first(&self) -> Result<(), ClickHouseError> {
         match self.index() {
-            0 => Ok(0),
+            0 => Ok(()),
             _ => Err(ClickHouseError::Waiting(format!(
                 "weir changes tables only through {}, which is away",
                 self.urls[0]
             ))),
         }
-    }
-
-    /// Whether an inspection has failed for want of the server since the last call.
-    fn take_failure(&self) -> bool {
-        std::mem::take(&mut self.state.lock().inspection_has_failed)
     }
 
     /// The tables in recent use, with the revision that [`switch`](Self::switch) needs.
@@ -121,10 +117,8 @@ impl Failover {
         let latest = state.known.values().map(|known| known.seen).max();
         let is_recent =
             |known: &&KnownTable| latest.is_some_and(|latest| latest - known.seen < RECENT);
-        (
-            state.revision,
-            state.known.values().filter(is_recent).cloned().collect(),
-        )
+        let recent = state.known.values().filter(is_recent);
+        (state.revision, recent.cloned().collect())
     }
 
     /// Moves to another URL, unless something new has been learned of the tables since `revision`.
@@ -138,7 +132,7 @@ impl Failover {
     }
 }
 
-impl State {
+impl FailoverState {
     fn remember(&mut self, found: &Inspection) {
         if self.known.len() >= MAX_KNOWN && !self.known.contains_key(&found.table.name) {
             // A recent table stays, because its batch may still be about to leave.
@@ -188,7 +182,7 @@ impl ServerPin<'_> {
         self.check_in(&self.failover.state.lock())
     }
 
-    fn check_in(&self, state: &State) -> Result<(), ClickHouseError> {
+    fn check_in(&self, state: &FailoverState) -> Result<(), ClickHouseError> {
         if state.switches != self.switches {
             return Err(ClickHouseError::Waiting(
                 "weir has just moved to another server".into(),

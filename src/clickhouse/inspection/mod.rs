@@ -13,7 +13,7 @@ use std::sync::Arc;
 use self::hazards::check_reach;
 use self::repeatability::{unrepeatable_view_key, varying_columns};
 use self::sharded_table::over_shards;
-use self::stores::{Store, stores_of};
+use self::stores::{TokenStore, stores_of};
 use super::TargetError;
 use super::catalog::entries::{Reach, TableEntry};
 use super::client::Defaults;
@@ -98,7 +98,7 @@ fn describe(name: &TableName, entry: &TableEntry, reach: &Reach, defaults: &Defa
 }
 
 /// One statement for each table, however many shards lack the window. It lowers none of theirs.
-fn window_statements(stores: &[Store]) -> Vec<(TableName, String)> {
+fn window_statements(stores: &[TokenStore]) -> Vec<(TableName, String)> {
     let each = stores.iter().filter_map(|store| {
         let table = &store.state.table;
         let namesakes = stores.iter().filter(|it| it.state.table == *table);
@@ -106,14 +106,11 @@ fn window_statements(stores: &[Store]) -> Vec<(TableName, String)> {
         Some((store.window_statement(largest)?, table.clone()))
     });
     let distinct: BTreeMap<_, _> = each.collect();
-    let window_statements = distinct.into_iter();
-    window_statements
-        .map(|(statement, table)| (table, statement))
-        .collect()
+    Vec::from_iter(distinct.into_iter().map(|(alter, table)| (table, alter)))
 }
 
-fn token_logs(stores: &[Store]) -> Result<Digest, TableName> {
-    let each = stores.iter().map(|Store { state, log, .. }| {
+fn token_logs(stores: &[TokenStore]) -> Result<Digest, TableName> {
+    let each = stores.iter().map(|TokenStore { state, log, .. }| {
         let log = log.as_ref().ok_or_else(|| state.table.clone())?;
         Ok(format!(
             "{log} {} {}\n",

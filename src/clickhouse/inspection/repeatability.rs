@@ -20,7 +20,7 @@ pub fn varying_columns(columns: &[Column]) -> Names {
 }
 
 /// A table or view, the columns that vary on the way to it, and those that it is given.
-type Step = (TableName, Names, Names);
+type Visit = (TableName, Names, Names);
 
 /// Why a view's target may put a resent row into another table partition or shard, if it may.
 pub fn unrepeatable_view_key(reach: &Reach, root: &TableEntry, varying: &Names) -> Option<String> {
@@ -34,7 +34,7 @@ pub fn unrepeatable_view_key(reach: &Reach, root: &TableEntry, varying: &Names) 
     })
 }
 
-fn follow(reach: &Reach, mut pending: Vec<Step>) -> Option<String> {
+fn follow(reach: &Reach, mut pending: Vec<Visit>) -> Option<String> {
     let mut visited = BTreeSet::new();
     while let Some(step) = pending.pop() {
         let (name, varying, selected) = step.clone();

@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::clickhouse::catalog::entries::{Reach, TableEntry};
-use crate::clickhouse::catalog::shards::{Distribution, Node, ShardLayout};
+use crate::clickhouse::catalog::shards::{Distribution, ShardLayout, ShardNode};
 use crate::clickhouse::client::Defaults;
 use crate::clickhouse::client::settings::FOREGROUND;
 use crate::clickhouse::{ClickHouseError, TargetError};
 use crate::delivery::{DedupWatermark, Digest, METADATA_LIMIT, Metadata, Shard, StoreState};
 use crate::error::Diagnosis;
+use crate::schema::on_cluster;
 use crate::sql::expression::names_read;
-use crate::sql::{TableName, definition, quote_name};
+use crate::sql::{TableName, definition};
 
 /// weir sets this token window where a table has none. Half of it must outlast a restart; see
 /// docs/start/delivery.md.
@@ -21,13 +22,13 @@ const MIN_WINDOW_SECONDS: u64 = 180;
 const SECONDS_SETTING: &str = "replicated_deduplication_window_seconds";
 
 /// A MergeTree table on one shard, which keeps a log of the tokens that it has seen.
-pub struct Store {
+pub struct TokenStore {
     pub state: StoreState,
     /// Names the token log in the same way on every server. `None` if no other can reach it.
     pub log: Option<String>,
 }
 
-impl Store {
+impl TokenStore {
     /// The ALTER that the store needs, if it keeps tokens too briefly or not at all.
     pub fn window_statement(&self, min_window: u64) -> Option<String> {
         let StoreState {
@@ -44,8 +45,7 @@ impl Store {
                 .map(|_| format!("{SECONDS_SETTING} = {WINDOW_SECONDS}")),
         ];
         let changes = Vec::from_iter(changes.into_iter().flatten()).join(", ");
-        let on_cluster = |it: &Shard| format!(" ON CLUSTER {}", quote_name(&it.cluster));
-        let cluster = shard.as_ref().map(on_cluster).unwrap_or_default();
+        let cluster = on_cluster(shard.as_ref().map(|shard| &*shard.cluster));
         let alter = format!("ALTER TABLE {}{cluster}", table.quoted());
         (!changes.is_empty()).then(|| format!("{alter} MODIFY SETTING {changes}"))
     }
@@ -55,7 +55,7 @@ pub(super) fn stores_of(
     root: &TableName,
     reach: &Reach,
     defaults: &Defaults,
-) -> Result<Vec<Store>, TargetError> {
+) -> Result<Vec<TokenStore>, TargetError> {
     if let Some(table) = read_only_table(reach) {
         return Err(waiting(format!("{table} is read-only on this replica")));
     }
@@ -151,7 +151,7 @@ fn waiting(cause: String) -> TargetError {
 }
 
 fn read_only_table(reach: &Reach) -> Option<&TableName> {
-    let is_read_only = |it: &TableEntry| it.replica.as_ref().is_some_and(|it| it.is_read_only);
+    let is_read_only = |it: &TableEntry| it.replica.as_ref().is_some_and(|it| it.is_readonly != 0);
     (reach.iter().find(|(_, it)| is_read_only(it))).map(|it| it.0)
 }
 
@@ -164,18 +164,15 @@ fn window_setting(is_replicated: bool) -> &'static str {
 }
 
 /// The stores on the server that `reach` was read from.
-fn own_stores(reach: &Reach, defaults: &Defaults) -> Vec<Store> {
+fn own_stores(reach: &Reach, defaults: &Defaults) -> Vec<TokenStore> {
     let tables = (reach.iter()).filter(|(_, it)| it.engine.ends_with("MergeTree"));
     let store = |(table, entry): (&TableName, &std::sync::Arc<TableEntry>)| {
         let is_replicated = entry.is_replicated();
         let by_uuid = Digest::of(format!("{} {}", table.quoted(), entry.uuid));
         let log = entry.replica.as_ref().map(|it| it.token_log());
         // Unrelated clusters often have equal paths, so a path alone proves nothing.
-        let is_unique = entry
-            .replica
-            .as_ref()
-            .is_some_and(|it| it.created.is_some());
-        let by_path = log.as_ref().filter(|_| is_unique).map(Digest::of);
+        let unique = entry.replica.as_ref().filter(|it| it.created.is_some());
+        let by_path = unique.map(|replica| Digest::of(replica.token_log()));
         let state = StoreState {
             table: table.clone(),
             mark: DedupWatermark {
@@ -193,7 +190,7 @@ fn own_stores(reach: &Reach, defaults: &Defaults) -> Vec<Store> {
             former_identity: by_path.map(|_| by_uuid),
             shard: None,
         };
-        Store { state, log }
+        TokenStore { state, log }
     };
     tables.map(store).collect()
 }
@@ -204,7 +201,7 @@ fn shard_stores(
     name: &TableName,
     distribution: &Distribution,
     shard: &ShardLayout,
-) -> Result<Vec<(String, Store)>, TargetError> {
+) -> Result<Vec<(String, TokenStore)>, TargetError> {
     let place = format!("shard {} of {name}", shard.number);
     let addresses = shard.addresses.join(", ");
     let mut writable = (shard.nodes.iter()).filter(|it| read_only_table(&it.reach).is_none());
@@ -221,7 +218,7 @@ fn shard_stores(
             rows_vanish(&distribution.local).on(&place),
         ));
     }
-    let tokens = |stores: &[(String, Store)]| {
+    let tokens = |stores: &[(String, TokenStore)]| {
         Vec::from_iter((stores.iter()).map(|(log, it)| (log.clone(), it.state.mark.route)))
     };
     for node in writable {
@@ -236,7 +233,7 @@ fn shard_stores(
                 "Create the tables and views ON CLUSTER",
             ));
         }
-        for ((_, Store { state, .. }), (_, other)) in stores.iter_mut().zip(others) {
+        for ((_, TokenStore { state, .. }), (_, other)) in stores.iter_mut().zip(others) {
             let other = other.state;
             state.mark.window = state.mark.window.min(other.mark.window);
             state.mark.counter = state.mark.counter.max(other.mark.counter);
@@ -248,11 +245,11 @@ fn shard_stores(
 }
 
 fn node_stores(
-    node: &Node,
+    node: &ShardNode,
     distribution: &Distribution,
     shard: &ShardLayout,
-) -> Result<Vec<(String, Store)>, TargetError> {
-    let on_shard = |Store { mut state, log }| {
+) -> Result<Vec<(String, TokenStore)>, TargetError> {
+    let on_shard = |TokenStore { mut state, log }| {
         let (log, whereabouts) = match (log, state.window_seconds) {
             (Some(path), _) => {
                 state.mark.identity = Digest::of(&path);
@@ -277,7 +274,7 @@ fn node_stores(
             number: shard.number,
             node: node.number,
         });
-        let store = Store {
+        let store = TokenStore {
             state,
             log: Some(format!("{log} {whereabouts}")),
         };

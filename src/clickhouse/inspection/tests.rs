@@ -57,7 +57,7 @@ fn replica(uuid: &str, path: &str, created: Option<&str>) -> TableEntry {
     entry.replica = Some(Replica {
         keeper: "default".into(),
         path: path.into(),
-        is_read_only: false,
+        is_readonly: 0,
         created: created.map(Into::into),
     });
     entry
@@ -69,7 +69,7 @@ fn changed(mut entry: TableEntry, change: impl FnOnce(&mut TableEntry)) -> Table
 }
 
 fn read_only(entry: &mut TableEntry) {
-    entry.replica.as_mut().unwrap().is_read_only = true;
+    entry.replica.as_mut().unwrap().is_readonly = 1;
 }
 
 fn reach(table: &str, entry: TableEntry) -> Reach {

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Report;
 use super::tables::TableChecker;
-use crate::clickhouse::{FailoverMonitor, Inspection};
+use crate::clickhouse::{self, Inspection};
 
 pub async fn grants(
     report: &mut Report,
@@ -26,8 +26,7 @@ pub async fn grants(
 
 /// Call this once the tables have been inspected.
 pub async fn fallback_urls(report: &mut Report, tables: &TableChecker<'_>) -> Result<()> {
-    let monitor = FailoverMonitor::new(tables.clickhouse().clone());
-    for (url, verdict) in monitor.fallback_urls().await {
+    for (url, verdict) in clickhouse::fallback_urls(tables.clickhouse()).await {
         report.heading(format!("Server {url}"))?;
         match verdict {
             Ok(()) => report.ok("it shares the tables' tokens, so weir can fail over to it")?,

@@ -93,6 +93,13 @@ impl RedriveIntent {
     }
 }
 
+impl JournalEntry {
+    pub fn with_state(&self, state: EntryState) -> Self {
+        let entry = self.clone();
+        Self { state, ..entry }
+    }
+}
+
 impl JournalHead {
     /// The entry, if its insert's outcome is unknown.
     pub fn unfinished(&self) -> Option<&JournalEntry> {
@@ -197,11 +204,8 @@ impl<'a> Journal<'a> {
         let token = format!("weir/journal/{identity}/{log}/{number}");
         let (_holder, lease) = watch::channel(fresh.seen + LEASE);
         let block = [row.to_string().into()];
-        let sent = self
-            .clickhouse
-            .insert(&statement, &block, &token, lease)
-            .await;
-        match sent.map_err(|failure| failure.error) {
+        let sent = self.clickhouse.insert(&statement, &block, &token, lease);
+        match sent.await.map_err(|failure| failure.error) {
             Ok(()) => {}
             Err(error) if is_overtaken(&error) => return Ok(None),
             Err(error) => bail!("cannot write to {}: {error}", self.table),

@@ -4,7 +4,6 @@
 pub mod journal;
 mod table;
 
-pub use self::journal::Journal;
 pub use self::table::{DeadLetterId, DeadLetterTable, PartitionOffset, StoredDeadLetter};
 use crate::config::Config;
 use crate::sql::{TableName, quote_text};

@@ -4,7 +4,6 @@ use anyhow::{Result, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 
 use super::journal::Journal;
 use super::own_rows;
@@ -24,29 +23,25 @@ pub type PartitionOffset = (i32, i64);
 
 pub struct StoredDeadLetter {
     pub batch: String,
-    /// Its error and its target are not read, and stay empty.
-    pub content: DeadLetter,
+    pub record: OwnedRecord,
 }
 
 pub struct DeadLetterTable<'a> {
     clickhouse: &'a Client,
-    config: &'a Config,
-    pub is_sharded: bool,
-    topic: &'a str,
     pub table: TableName,
+    pub is_sharded: bool,
+    /// A FROM and a WHERE for the dead letters of the group and the topic.
+    rows: String,
 }
 
 impl StoredDeadLetter {
     pub fn position(&self) -> PartitionOffset {
-        (self.content.record.partition, self.content.record.offset)
+        (self.record.partition, self.record.offset)
     }
 
     pub fn id(&self) -> DeadLetterId {
-        (
-            self.content.record.partition,
-            self.content.record.offset,
-            self.batch.clone(),
-        )
+        let (partition, offset) = self.position();
+        (partition, offset, self.batch.clone())
     }
 }
 
@@ -54,16 +49,15 @@ impl<'a> DeadLetterTable<'a> {
     /// `None` if the table does not exist.
     pub async fn open(
         clickhouse: &'a Client,
-        config: &'a Config,
-        topic: &'a str,
+        config: &Config,
+        topic: &str,
     ) -> Result<Option<Self>> {
         let table = config.dead_letter_table_of(topic);
         match clickhouse.catalog().inspect(&table).await {
             Ok(found) => Ok(Some(Self {
                 is_sharded: found.table.sharding.is_some(),
                 clickhouse,
-                config,
-                topic,
+                rows: own_rows(&table, config, topic),
                 table,
             })),
             Err(TargetError::Missing(_)) => Ok(None),
@@ -75,7 +69,7 @@ impl<'a> DeadLetterTable<'a> {
     pub fn waiting(&self, journal: &Journal) -> String {
         let applied = journal.applied();
         let unless = applied.map(|it| format!(" AND (partition, offset, batch) NOT IN ({it})"));
-        own_rows(&self.table, self.config, self.topic) + &unless.unwrap_or_default()
+        self.rows.clone() + &unless.unwrap_or_default()
     }
 
     /// The waiting dead letters after an offset, in order. It gives all those of at most `count`
@@ -101,16 +95,13 @@ impl<'a> DeadLetterTable<'a> {
             self.waiting(journal)
         );
         let (mut ids, mut size) = (Vec::new(), 0);
-        for row in self.query::<Row>(&sql).await? {
+        for row in self.clickhouse.scan::<Row>(&sql).await? {
             size += row.size;
             if size > bytes && !ids.is_empty() {
                 break;
             }
-            ids.extend(
-                row.batches
-                    .into_iter()
-                    .map(|it| (row.partition, row.offset, it)),
-            );
+            let id = |batch| (row.partition, row.offset, batch);
+            ids.extend(row.batches.into_iter().map(id));
         }
         Ok(ids)
     }
@@ -142,25 +133,21 @@ impl<'a> DeadLetterTable<'a> {
         let letter = |row: Row| {
             let headers = row.headers64.into_iter();
             let headers = headers.map(|(name, value)| Ok((STANDARD.decode(name)?, bytes(value)?)));
-            let content = DeadLetter {
-                record: OwnedRecord {
-                    partition: row.partition,
-                    offset: row.offset,
-                    timestamp_ms: row.time_ms,
-                    key: bytes(row.key64)?,
-                    value: bytes(row.value64)?,
-                    headers: headers.collect::<Result<_>>()?,
-                    file_origin: None,
-                },
-                error: String::new(),
-                target: String::new(),
+            let mut record = OwnedRecord {
+                partition: row.partition,
+                offset: row.offset,
+                timestamp_ms: row.time_ms,
+                key: bytes(row.key64)?,
+                value: bytes(row.value64)?,
+                headers: headers.collect::<Result<_>>()?,
+                file_origin: None,
             };
-            Ok(StoredDeadLetter {
-                batch: row.batch,
-                content: content.restored(),
-            })
+            DeadLetter::restore(&mut record);
+            let batch = row.batch;
+            Ok(StoredDeadLetter { batch, record })
         };
-        self.query(&sql).await?.into_iter().map(letter).collect()
+        let rows = self.clickhouse.scan(&sql).await?;
+        rows.into_iter().map(letter).collect()
     }
 
     /// Deletes the dead letters that the journal shows as stored.
@@ -177,11 +164,11 @@ impl<'a> DeadLetterTable<'a> {
         let sql = format!(
             "SELECT DISTINCT partition, offset, batch {} AND (partition, offset, batch) \
              IN ({applied}) ORDER BY partition, offset, batch LIMIT {DELETED_AT_ONCE}",
-            own_rows(&self.table, self.config, self.topic)
+            self.rows
         );
         let mut deleted = Vec::new();
         loop {
-            let rows = self.query::<Row>(&sql).await?.into_iter();
+            let rows = self.clickhouse.scan::<Row>(&sql).await?.into_iter();
             let ids: Vec<_> = rows.map(|it| (it.partition, it.offset, it.batch)).collect();
             if ids.is_empty() {
                 return Ok(());
@@ -194,21 +181,11 @@ impl<'a> DeadLetterTable<'a> {
         }
     }
 
-    async fn query<Row: DeserializeOwned>(&self, sql: &str) -> Result<Vec<Row>> {
-        Ok(self
-            .clickhouse
-            .query_within(self.config.clickhouse.timeout, sql)
-            .await?)
-    }
-
     fn named(&self, ids: &[DeadLetterId]) -> String {
         let tuple = |(partition, offset, batch): &DeadLetterId| {
             format!("({partition},{offset},{})", quote_text(batch))
         };
         let list = ids.iter().map(tuple).collect::<Vec<_>>().join(",");
-        format!(
-            "{} AND (partition, offset, batch) IN ({list})",
-            own_rows(&self.table, self.config, self.topic)
-        )
+        format!("{} AND (partition, offset, batch) IN ({list})", self.rows)
     }
 }

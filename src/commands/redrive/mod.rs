@@ -16,30 +16,23 @@
 //! 4. A dead letter that an applied entry lists is never read again, whether it is deleted or not.
 
 mod block;
-mod lease;
 mod next_batch;
 mod topic;
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
+use anyhow::{Context, Result};
 
-use self::topic::Redrive;
-use super::dead_letters::{DeadLetterTable, Journal};
+use self::topic::redrive_topic;
 use super::output::{escape, say};
-use super::{Exit, kafka_failure};
-use crate::clickhouse::{Client, TargetError};
+use super::{Exit, connect, kafka_failure};
+use crate::clickhouse::Client;
 use crate::config::Config;
 use crate::kafka::MetadataClient;
 use crate::sql::quote_text;
 
 pub async fn redrive(config: &Config) -> Result<Exit> {
-    let clickhouse = Client::new(config.clickhouse.clone());
-    clickhouse
-        .ping()
-        .await
-        .with_context(|| config.clickhouse.url.clone())?;
+    let clickhouse = connect(config).await?;
     let mut worst = None;
     for topic in &topics(&clickhouse, config).await? {
         let outcome = redrive_topic(&clickhouse, config, topic).await;
@@ -58,29 +51,8 @@ pub async fn redrive(config: &Config) -> Result<Exit> {
     Ok(worst.unwrap_or(Exit::Success))
 }
 
-/// `None` if there was nothing to do.
-async fn redrive_topic(clickhouse: &Client, config: &Config, topic: &str) -> Result<Option<Exit>> {
-    let Some(letters) = DeadLetterTable::open(clickhouse, config, topic).await? else {
-        return Ok(None);
-    };
-    ensure!(
-        !letters.is_sharded,
-        "{} is a Distributed table, from which weir cannot delete letters. Copy them to a \
-         MergeTree table, and name that in WEIR_DEAD_LETTER_TABLE",
-        letters.table
-    );
-    let journal = Journal::open(clickhouse, config, topic).await?;
-    Redrive::new(clickhouse, config, topic, letters, journal)
-        .run()
-        .await
-}
-
 /// Dead letters outlive their topic, so Kafka is asked only if nothing else can name the tables.
 async fn topics(clickhouse: &Client, config: &Config) -> Result<BTreeSet<String>> {
-    #[derive(Deserialize)]
-    struct Row {
-        topic: String,
-    }
     let mut topics: BTreeSet<_> = config.topics.names.iter().cloned().collect();
     if config.topics.patterns.is_empty() {
         return Ok(topics);
@@ -90,18 +62,11 @@ async fn topics(clickhouse: &Client, config: &Config) -> Result<BTreeSet<String>
         let partitions = MetadataClient::new(&config.kafka)?.partitions(&config.topics);
         let partitions = partitions.with_context(|| kafka_failure(config))?;
         topics.extend(partitions.iter().map(|it| it.topic.to_string()));
-    } else if !matches!(
-        clickhouse.catalog().inspect(&table).await,
-        Err(TargetError::Missing(_))
-    ) {
+    } else if !clickhouse.catalog().lacks(&table).await {
         let (table, group) = (table.quoted(), quote_text(&config.kafka.group));
         let sql = format!("SELECT DISTINCT topic FROM {table} WHERE consumer_group = {group}");
-        let found = clickhouse.query::<Row>(&sql).await?.into_iter();
-        topics.extend(
-            found
-                .map(|row| row.topic)
-                .filter(|it| config.topics.matches(it)),
-        );
+        let found = clickhouse.column::<String>(&sql).await?.into_iter();
+        topics.extend(found.filter(|topic| config.topics.matches(topic)));
     }
     Ok(topics)
 }

@@ -2,16 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
-use super::block::seal;
-use super::lease::send;
-use super::next_batch::{NextBatch, next_batch, unusable};
-use crate::clickhouse::await_earlier_attempts;
-use crate::clickhouse::{ClickHouseError, Client};
+use tokio::sync::watch;
+
+use super::block::encode;
+use super::next_batch::{NextBatch, explain};
+use crate::clickhouse::{ClickHouseError, Client, TargetError, await_earlier_attempts};
 use crate::commands::Exit;
 use crate::commands::dead_letters::journal::{
-    EntryState, Journal, JournalEntry, JournalHead, RedriveIntent, is_overtaken,
+    EntryState, Journal, JournalEntry, JournalHead, LEASE, RedriveIntent, is_overtaken,
 };
 use crate::commands::dead_letters::{
     DeadLetterId, DeadLetterTable, PartitionOffset, StoredDeadLetter,
@@ -19,6 +19,7 @@ use crate::commands::dead_letters::{
 use crate::commands::output::{counted, escape, say};
 use crate::config::Config;
 use crate::delivery::{Answer, Digest, Resolution, VERDICT_LIFE, Verdict};
+use crate::error::StepError;
 use crate::position::Position;
 use crate::write::{InsertError, InsertOutcome, Inspector, Lineage, PreparedInsert};
 
@@ -26,7 +27,7 @@ const MAX_DEAD_LETTERS: usize = 10_000;
 const REFUSALS_SHOWN: usize = 20;
 const BEFORE_ALL: PartitionOffset = (-1, -1);
 
-pub struct Redrive<'a> {
+struct Redrive<'a> {
     clickhouse: &'a Client,
     config: &'a Config,
     topic: &'a str,
@@ -41,7 +42,7 @@ pub struct Redrive<'a> {
     first_refusals: Vec<(PartitionOffset, String)>,
 }
 
-enum Step {
+enum StepResult {
     Moved,
     /// Another process was quicker, or is still sending.
     Contested,
@@ -54,30 +55,38 @@ enum Step {
     Doubtful(String),
 }
 
-impl<'a> Redrive<'a> {
-    pub fn new(
-        clickhouse: &'a Client,
-        config: &'a Config,
-        topic: &'a str,
-        letters: DeadLetterTable<'a>,
-        journal: Journal<'a>,
-    ) -> Self {
-        Self {
-            clickhouse,
-            config,
-            topic,
-            letters,
-            journal,
-            cursor: BEFORE_ALL,
-            acknowledged: None,
-            stored: 0,
-            refused: 0,
-            first_refusals: Vec::new(),
-        }
-    }
+/// `None` if there was nothing to do.
+pub async fn redrive_topic(
+    clickhouse: &Client,
+    config: &Config,
+    topic: &str,
+) -> Result<Option<Exit>> {
+    let Some(letters) = DeadLetterTable::open(clickhouse, config, topic).await? else {
+        return Ok(None);
+    };
+    ensure!(
+        !letters.is_sharded,
+        "{} is a Distributed table, from which weir cannot delete letters. Copy them to a \
+         MergeTree table, and name that in WEIR_DEAD_LETTER_TABLE",
+        letters.table
+    );
+    let redrive = Redrive {
+        clickhouse,
+        config,
+        topic,
+        letters,
+        journal: Journal::open(clickhouse, config, topic).await?,
+        cursor: BEFORE_ALL,
+        acknowledged: None,
+        stored: 0,
+        refused: 0,
+        first_refusals: Vec::new(),
+    };
+    redrive.run().await
+}
 
-    /// `None` if there was nothing to do.
-    pub async fn run(mut self) -> Result<Option<Exit>> {
+impl Redrive<'_> {
+    async fn run(mut self) -> Result<Option<Exit>> {
         let has_work = self.journal.head().await?.unfinished().is_some()
             || !self.next_page().await?.is_empty();
         let stop = if has_work {
@@ -100,16 +109,12 @@ impl<'a> Redrive<'a> {
             return Ok(None);
         }
         self.report()?;
-        let stop = stop?;
-        if let Some(stop) = &stop {
-            say(format!("{} is blocked: {stop}.", self.topic))?;
+        match stop? {
+            Some(stop) => say(format!("{} is blocked: {stop}.", self.topic))?,
+            None if self.refused == 0 => return Ok(Some(Exit::Success)),
+            None => {}
         }
-        let is_blocked = stop.is_some() || self.refused > 0;
-        Ok(Some(if is_blocked {
-            Exit::Blocked
-        } else {
-            Exit::Success
-        }))
+        Ok(Some(Exit::Blocked))
     }
 
     /// Redrives batch after batch, and gives the reason if it stops early.
@@ -124,15 +129,15 @@ impl<'a> Redrive<'a> {
                 None => self.begin(&head).await?,
             };
             let pause = match step {
-                Step::Done => return Ok(None),
-                Step::Stopped(why) => return Ok(Some(why)),
+                StepResult::Done => return Ok(None),
+                StepResult::Stopped(why) => return Ok(Some(why)),
                 // What another process has settled meanwhile, and perhaps deleted, is no doubt.
-                Step::Doubtful(why) if self.journal.head().await?.number == head.number => {
+                StepResult::Doubtful(why) if self.journal.head().await?.number == head.number => {
                     return Ok(Some(why));
                 }
-                Step::Moved => Duration::ZERO,
-                Step::Waiting => Duration::from_secs(2),
-                Step::Contested | Step::Doubtful(_) => {
+                StepResult::Moved => Duration::ZERO,
+                StepResult::Waiting => Duration::from_secs(2),
+                StepResult::Contested | StepResult::Doubtful(_) => {
                     Duration::from_millis(fastrand::u64(100..600))
                 }
             };
@@ -158,108 +163,102 @@ impl<'a> Redrive<'a> {
         self.letters.page(&self.journal, self.cursor, limits).await
     }
 
-    async fn begin(&mut self, head: &JournalHead) -> Result<Step> {
+    async fn begin(&mut self, head: &JournalHead) -> Result<StepResult> {
         let ids = self.next_page().await?;
         if ids.is_empty() {
-            return Ok(Step::Done);
+            return Ok(StepResult::Done);
         }
         let offered = self.letters.fetch(&ids).await?;
         if offered.is_empty() {
-            return Ok(Step::Contested);
+            return Ok(StepResult::Contested);
         }
-        let time_ms = jiff::Timestamp::now().as_millisecond();
-        let next = next_batch(self.clickhouse, self.config, (self.topic, time_ms), offered);
-        let NextBatch {
-            insert,
-            refused,
-            last,
-        } = match next.await? {
+        let inspector = Inspector::new(self.clickhouse, self.config);
+        let next = NextBatch::choose(inspector, self.config, self.topic, offered);
+        let next = match TargetError::of_table(next.await)? {
             Ok(next) => next,
-            Err(why) => return Ok(Step::Stopped(why)),
+            Err(error) => return Ok(StepResult::Stopped(explain(&error))),
         };
-        let Some((letters, prepared)) = insert else {
-            self.pass(last, refused);
-            return Ok(Step::Moved);
+        let Some(prepared) = next.insert else {
+            self.pass(next.last, next.refused);
+            return Ok(StepResult::Moved);
         };
         let entry = JournalEntry {
             state: match prepared.fingerprint().rows {
                 0 => EntryState::Applied,
                 _ => EntryState::Announced,
             },
-            letters: letters.into_iter().map(|letter| letter.id()).collect(),
+            letters: next.letters.iter().map(StoredDeadLetter::id).collect(),
             intent: RedriveIntent {
                 batch: Digest(getrandom::u64()?),
-                time_ms,
+                time_ms: next.time_ms,
                 insert: prepared.announcement(),
             },
         };
         let Some(head) = self.journal.append(head, &entry).await? else {
-            return Ok(Step::Contested);
+            return Ok(StepResult::Contested);
         };
-        self.pass(last, refused);
+        self.pass(next.last, next.refused);
         if entry.state == EntryState::Applied {
             self.stored += entry.letters.len();
-            return Ok(Step::Moved);
+            return Ok(StepResult::Moved);
         }
         match self.send(&head, &entry, &prepared, None).await {
-            Ok(step) => Ok(step),
             // Anyone else who sent it would have added an entry, so this fails unless none has.
             Err(failure) if failure.wrote_nothing => {
-                match (
-                    self.conclude(&head, &entry, EntryState::Withdrawn).await?,
-                    failure.error,
-                ) {
-                    (Step::Moved, ClickHouseError::HeldBack) | (Step::Contested, _) => {
-                        Ok(Step::Contested)
-                    }
-                    (_, error) if error.is_transient() => bail!(error),
-                    (_, error) => Ok(Step::Stopped(refusal(&entry, &error))),
+                let step = self.conclude(&head, &entry, EntryState::Withdrawn).await?;
+                if matches!(step, StepResult::Contested)
+                    || failure.error == ClickHouseError::HeldBack
+                {
+                    return Ok(StepResult::Contested);
                 }
+                Ok(StepResult::Stopped(refusal(failure)?))
             }
-            Err(failure) => failed(&entry, failure),
+            sent => sent.or_else(|failure| failed(&entry, failure)),
         }
     }
 
     /// Settles an entry whose insert may have been written, wholly or in part.
-    async fn finish(&mut self, head: &JournalHead, entry: &JournalEntry) -> Result<Step> {
-        let RedriveIntent {
-            batch,
-            time_ms,
-            insert,
-        } = &entry.intent;
+    async fn finish(&mut self, head: &JournalHead, entry: &JournalEntry) -> Result<StepResult> {
+        let (batch, time_ms, insert) = (
+            entry.intent.batch,
+            entry.intent.time_ms,
+            &entry.intent.insert,
+        );
         let resolutions = self.config.resolutions.as_slice();
-        let answer = Resolution::for_insert(resolutions, *batch, insert);
+        let answer = Resolution::for_insert(resolutions, batch, insert);
         if self.acknowledged == Some(entry.intent.token()) || answer == Some(Answer::Applied) {
             return self.conclude(head, entry, EntryState::Applied).await;
         }
         if answer == Some(Answer::Resend) {
             return self.conclude(head, entry, EntryState::Withdrawn).await;
         }
-        let stop = |cause: String| Ok(Step::Doubtful(in_doubt(entry, &cause)));
+        let stop = |cause: String| Ok(StepResult::Doubtful(in_doubt(entry, &cause)));
         let letters = self.letters.fetch(&entry.letters).await?;
         if letters.len() < entry.letters.len() {
-            return stop(format!(
-                "some of its letters are gone from {}",
-                self.letters.table
-            ));
+            let table = &self.letters.table;
+            return stop(format!("some of its letters are gone from {table}"));
         }
         let seen = Instant::now();
         let tables = std::slice::from_ref(&insert.table);
-        match await_earlier_attempts(self.clickhouse, tables, *batch).await {
-            Err(ClickHouseError::Waiting(_)) => return Ok(Step::Waiting),
+        match await_earlier_attempts(self.clickhouse, tables, batch).await {
+            Err(ClickHouseError::Waiting(_)) => return Ok(StepResult::Waiting),
             settled => settled?,
         }
-        let target = match Inspector::new(self.clickhouse, self.config)
-            .inspect(&insert.table, None)
-            .await
-        {
+        let inspector = Inspector::new(self.clickhouse, self.config);
+        let target = match TargetError::of_table(inspector.inspect(&insert.table, None).await)? {
             Ok(target) => target,
-            Err(error) => return stop(unusable(error)?),
+            Err(error) => return stop(explain(&error)),
         };
-        let mut prepared = match seal(&target.plan, self.topic, &letters) {
-            Ok((block, _)) => PreparedInsert::of_rows(block, &target, *time_ms, 0),
-            Err(misfit) => return stop(misfit.to_string()),
-        };
+        let traced = encode(&target.plan, self.topic, &letters, None);
+        for (letter, key) in letters.iter().zip(&traced.keys) {
+            if let Some(why) = traced.misfits.get(key) {
+                let (partition, offset) = letter.position();
+                return stop(format!(
+                    "the letter of partition {partition}, offset {offset}, no longer fits: {why}"
+                ));
+            }
+        }
+        let mut prepared = PreparedInsert::of_rows(traced.block, &target, time_ms, 0);
         let again = match prepared.judge(insert) {
             Verdict::SameToken(again) => again,
             Verdict::NewToken => return self.conclude(head, entry, EntryState::Withdrawn).await,
@@ -275,56 +274,68 @@ impl<'a> Redrive<'a> {
                 return self.conclude(head, entry, EntryState::Fenced).await;
             }
             if head.age < VERDICT_LIFE {
-                return Ok(Step::Waiting);
+                return Ok(StepResult::Waiting);
             }
         }
         // The rows of backfill files do not tell their positions.
         let records: Vec<_> = letters.iter().map(StoredDeadLetter::position).collect();
-        let is_from_files = records
-            .iter()
-            .any(|(_, offset)| Position::from_offset(*offset).is_in_files());
-        let lineage = Lineage::of(&target.table).filter(|_| !is_from_files);
+        let is_in_files = |(_, offset): &(i32, i64)| Position::from_offset(*offset).is_in_files();
+        let lineage = Lineage::of(target.plan.table()).filter(|_| !records.iter().any(is_in_files));
         let condition = lineage.map(|lineage| lineage.among_records(self.topic, &records));
-        prepared.mark_as_resend(insert, *time_ms, condition);
-        let mut entry = JournalEntry {
-            state: EntryState::Announced,
-            ..entry.clone()
-        };
+        prepared.mark_as_resend(insert, time_ms, condition);
+        let mut entry = entry.with_state(EntryState::Announced);
         entry.intent.insert = again;
         let Some(head) = self.journal.append(head, &entry).await? else {
-            return Ok(Step::Contested);
+            return Ok(StepResult::Contested);
         };
         tracing::info!("sending batch {batch} again, because its outcome is unknown");
-        let sent = self
-            .send(&head, &entry, &prepared, Some(seen + VERDICT_LIFE))
-            .await;
-        sent.or_else(|failure| failed(&entry, failure))
+        let sent = self.send(&head, &entry, &prepared, Some(seen + VERDICT_LIFE));
+        sent.await.or_else(|failure| failed(&entry, failure))
     }
 
+    /// Sends the insert that `head` announces, under a lease that the journal renews. `deadline` is
+    /// when the verdict that allowed a resend lapses.
     async fn send(
         &mut self,
         head: &JournalHead,
         entry: &JournalEntry,
         prepared: &PreparedInsert,
         deadline: Option<Instant>,
-    ) -> Result<Step, InsertError> {
-        let sent = send(
-            self.clickhouse,
-            &self.journal,
-            (head, entry),
-            prepared,
-            deadline,
-        );
-        if let InsertOutcome::Short(found) = sent.await? {
+    ) -> Result<StepResult, InsertError> {
+        let until =
+            |head: &JournalHead| (head.seen + LEASE).min(deadline.unwrap_or(head.seen + LEASE));
+        let ((holder, lease), token) = (watch::channel(until(head)), entry.intent.token());
+        // Another process's announcement of the same rows does as well, so that neither starves.
+        let stands = |now: &JournalEntry| {
+            let rows = &now.intent.insert.fingerprint;
+            now.state == EntryState::Announced
+                && now.intent.token() == token
+                && rows.has_same_rows(&entry.intent.insert.fingerprint)
+        };
+        let renew = async {
+            loop {
+                tokio::time::sleep(LEASE / 4).await;
+                if let Ok(head) = self.journal.head().await
+                    && head.entry.as_ref().is_some_and(stands)
+                {
+                    holder.send_replace(until(&head));
+                }
+            }
+        };
+        let outcome = tokio::select! {
+            sent = prepared.send(self.clickhouse, &token, lease) => sent?,
+            never = renew => never,
+        };
+        if let InsertOutcome::Short(found) = outcome {
             let cause = format!(
                 "ClickHouse restarted during the batch, and has acknowledged it since, but {} has \
                  at most {found} of its rows. A crash can leave a token with no part",
                 prepared.table()
             );
-            return Ok(Step::Stopped(in_doubt(entry, &cause)));
+            return Ok(StepResult::Stopped(in_doubt(entry, &cause)));
         }
-        self.acknowledged = Some(entry.intent.token());
-        Ok(Step::Moved)
+        self.acknowledged = Some(token);
+        Ok(StepResult::Moved)
     }
 
     async fn conclude(
@@ -332,26 +343,21 @@ impl<'a> Redrive<'a> {
         head: &JournalHead,
         entry: &JournalEntry,
         state: EntryState,
-    ) -> Result<Step> {
-        let next = JournalEntry {
-            state,
-            ..entry.clone()
-        };
-        let written = self.journal.append(head, &next).await?.is_some();
-        match state {
-            EntryState::Applied if written => self.stored += entry.letters.len(),
+    ) -> Result<StepResult> {
+        let next = entry.with_state(state);
+        let written = self.journal.append(head, &next).await?;
+        if state == EntryState::Withdrawn {
             // Its dead letters are waiting again, behind the cursor.
-            EntryState::Withdrawn => {
-                (self.cursor, self.refused) = (BEFORE_ALL, 0);
-                self.first_refusals.clear();
-            }
-            _ => {}
+            (self.cursor, self.refused) = (BEFORE_ALL, 0);
+            self.first_refusals.clear();
         }
-        Ok(if written {
-            Step::Moved
-        } else {
-            Step::Contested
-        })
+        if written.is_none() {
+            return Ok(StepResult::Contested);
+        }
+        if state == EntryState::Applied {
+            self.stored += entry.letters.len();
+        }
+        Ok(StepResult::Moved)
     }
 
     fn pass(&mut self, last: PartitionOffset, refused: Vec<(PartitionOffset, String)>) {
@@ -363,10 +369,8 @@ impl<'a> Redrive<'a> {
 
     fn report(&self) -> Result<()> {
         let (topic, table) = (self.topic, self.config.route_of(self.topic).name());
-        say(format!(
-            "{topic}: {} stored in {table}.",
-            counted(self.stored, "dead letter")
-        ))?;
+        let stored = counted(self.stored, "dead letter");
+        say(format!("{topic}: {stored} stored in {table}."))?;
         for ((partition, offset), rejection) in &self.first_refusals {
             say(format!(
                 "{topic}/{partition}/{offset} still does not fit: {rejection}"
@@ -381,17 +385,18 @@ impl<'a> Redrive<'a> {
 }
 
 /// The step that follows a failed insert that may have written something.
-fn failed(entry: &JournalEntry, failure: InsertError) -> Result<Step> {
-    match failure.error {
-        error if is_overtaken(&error) => Ok(Step::Contested),
-        error if error.is_transient() => bail!(error),
-        error => Ok(Step::Stopped(in_doubt(entry, &refusal(entry, &error)))),
+fn failed(entry: &JournalEntry, failure: InsertError) -> Result<StepResult> {
+    if is_overtaken(&failure.error) {
+        return Ok(StepResult::Contested);
     }
+    Ok(StepResult::Stopped(in_doubt(entry, &refusal(failure)?)))
 }
 
-fn refusal(entry: &JournalEntry, error: &ClickHouseError) -> String {
-    let table = &entry.intent.insert.table;
-    format!("the insert into {table} is refused. {error}. Cure that and redrive again")
+/// Words a failure that would block `weir run`. Any other is an error.
+fn refusal(failure: InsertError) -> Result<String> {
+    let error = failure.error.clone();
+    let block = StepError::from(failure).triage().block.ok_or(error)?;
+    Ok(format!("{}. Cure that and redrive again", block.cause))
 }
 
 fn in_doubt(entry: &JournalEntry, cause: &str) -> String {

@@ -187,10 +187,7 @@ impl<'a> StoredOffsets<'a> {
     }
 
     async fn query<Row: DeserializeOwned>(&self, sql: &str) -> Result<Vec<Row>> {
-        Ok(self
-            .clickhouse
-            .query_within(self.config.clickhouse.timeout, sql)
-            .await?)
+        Ok(self.clickhouse.scan(sql).await?)
     }
 }
 

@@ -405,7 +405,7 @@ impl Topic {
         let error_of = |table| targets.get(table)?.as_ref().err();
         let block_for = |error: &TargetError| {
             let triage = StepError::from(error.clone()).triage();
-            triage.disposition.into_block()
+            triage.block
         };
         if let Some(error) = targets.values().find_map(|target| target.as_ref().err()) {
             self.triage(&error.clone().into());
@@ -443,7 +443,7 @@ impl Topic {
     fn triage(&self, error: &StepError) -> Option<Blocked> {
         let triage = error.triage();
         self.metrics.count_retries(triage.label, 1);
-        triage.disposition.into_block()
+        triage.block
     }
 
     /// Call after an inspection, which tells a field that has no column from one whose column is new.

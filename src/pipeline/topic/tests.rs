@@ -19,7 +19,6 @@ struct Scene {
 fn target(column_type: &str) -> Result<Target, TargetError> {
     let plan = plan(table(&[("id", column_type)]));
     Ok(Target {
-        table: plan.table().clone(),
         plan,
         state: TargetState {
             stores: Vec::new(),

@@ -348,6 +348,25 @@ fn a_record_set_aside_twice_goes_once_and_another_at_its_offset_goes_too() {
 }
 
 #[test]
+fn a_constraint_that_throws_refuses_only_the_letters_that_it_throws_on() {
+    let letters = Letters::new(10);
+    let sandbox = &letters.sandbox;
+    sandbox.sql("ALTER TABLE events ADD CONSTRAINT some CHECK intDiv(100, id * (id - 9)) != 1000");
+    assert_mentions(
+        &letters.redrive.run().expect_code(3).stdout,
+        &[
+            "8 dead letters stored",
+            "a CHECK constraint fails on it",
+            "2 dead letters left",
+        ],
+    );
+    sandbox.assert_events(1..9);
+
+    sandbox.sql("ALTER TABLE events DROP CONSTRAINT some");
+    letters.finish(0..10);
+}
+
+#[test]
 fn a_journal_from_a_newer_weir_is_not_guessed_at() {
     let letters = Letters::new(10);
     let (sandbox, topic) = (&letters.sandbox, &letters.topic.name);
