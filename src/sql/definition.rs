@@ -97,6 +97,7 @@ pub fn aliases(query: &str) -> Vec<(String, &str)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sql::expression;
 
     #[test]
     fn engines_give_their_arguments_and_settings() {
@@ -121,6 +122,27 @@ mod tests {
             expression: "(a IN (1, 2)) OR a > 5".into(),
         };
         assert_eq!(checks(sql), [expected]);
+    }
+
+    /// ClickHouse 26.11 printed this for a statement that had comments, a heredoc, `\x41`, doubled
+    /// quotes, and names in double quotes or with a bare `$`. It prints none of those again.
+    #[test]
+    fn what_a_server_prints_of_odd_names_and_strings_is_read() {
+        let check = r#"(`q"$1` != 'x\'y') AND arrayExists(x -> (x > `a$b`), [1000., 0.5, 31]) AND (`é`.`a$b` > 0)"#;
+        let sql = format!(
+            r#"CREATE TABLE d.t (`a\`b` Enum8('A\'s' = -1, 'he\'r"e' = 2), `q"$1` String DEFAULT concat('A\\x', 'it\'s now()'), `j` JSON(`c d.e` Date, SKIP REGEXP 'a\'\\)'), CONSTRAINT `cA\`\n` CHECK {check}) ENGINE = ReplacingMergeTree ORDER BY `a$b` COMMENT 'TTL'"#
+        );
+        let expected = Check {
+            name: "cA`\n".into(),
+            expression: check.into(),
+        };
+        assert_eq!(checks(&sql), [expected]);
+        assert!(!has_ttl(&sql));
+        assert_eq!(expression::unrepeatable_function(&sql), None);
+        assert_eq!(
+            expression::names_read(check),
+            ["q\"$1", "a$b", "é", "é.a$b"]
+        );
     }
 
     #[test]

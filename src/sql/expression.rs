@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::lexer::{Kind, Token, tokens};
+use super::lexer::{Token, TokenKind, tokens};
 
 /// Names are compared in lower case and without underscores.
 const UNREPEATABLE_PREFIXES: [&str; 4] = ["rand", "generateuuid", "generaterandom", "nowinblock"];
@@ -176,7 +176,7 @@ fn calls(sql: &str) -> Vec<Call> {
     let tokens = tokens(sql);
     let mut calls = Vec::new();
     for (index, token) in tokens.iter().enumerate() {
-        if token.kind != Kind::Word {
+        if token.kind != TokenKind::Word {
             continue;
         }
         let name = token.text;

@@ -3,7 +3,7 @@
 use super::unquote;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum TokenKind {
     /// A keyword, or a name without quotes.
     Word,
     /// A word that starts with a digit. A sign or a decimal point is a token of its own.
@@ -16,7 +16,7 @@ pub enum Kind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Token<'a> {
-    pub kind: Kind,
+    pub kind: TokenKind,
     /// The token as it is written, with any quotes.
     pub text: &'a str,
     pub start: usize,
@@ -31,14 +31,14 @@ impl Token<'_> {
 
     /// The text without quotes and escapes.
     pub fn value(&self) -> String {
-        let is_quoted = matches!(self.kind, Kind::QuotedName | Kind::String);
+        let is_quoted = matches!(self.kind, TokenKind::QuotedName | TokenKind::String);
         let unquoted = is_quoted.then(|| unquote(self.text)).flatten();
         unquoted.map_or_else(|| self.text.to_owned(), |(value, _)| value)
     }
 
     /// The identifier that it spells, if it is one.
     pub fn name(&self) -> Option<String> {
-        matches!(self.kind, Kind::Word | Kind::QuotedName).then(|| self.value())
+        matches!(self.kind, TokenKind::Word | TokenKind::QuotedName).then(|| self.value())
     }
 
     /// Whether it is this keyword or symbol, outside all brackets.
@@ -93,7 +93,7 @@ impl<'a> Iterator for Lexer<'a> {
 }
 
 /// The kind and the length of the token that `sql` starts with.
-fn first_token(sql: &str) -> Option<(Kind, usize)> {
+fn first_token(sql: &str) -> Option<(TokenKind, usize)> {
     let is_word = |character: char| character.is_alphanumeric() || matches!(character, '_' | '$');
     let word_length = || {
         sql.find(|character| !is_word(character))
@@ -101,15 +101,15 @@ fn first_token(sql: &str) -> Option<(Kind, usize)> {
     };
     let quoted = |kind| match unquote(sql) {
         Some((_, after)) => (kind, sql.len() - after.len()),
-        None => (Kind::Symbol, 1),
+        None => (TokenKind::Symbol, 1),
     };
     Some(match sql.chars().next()? {
-        '\'' => quoted(Kind::String),
-        '`' | '"' => quoted(Kind::QuotedName),
-        '0'..='9' => (Kind::Number, word_length()),
-        '-' if sql.starts_with("->") => (Kind::Symbol, 2),
-        first if is_word(first) => (Kind::Word, word_length()),
-        other => (Kind::Symbol, other.len_utf8()),
+        '\'' => quoted(TokenKind::String),
+        '`' | '"' => quoted(TokenKind::QuotedName),
+        '0'..='9' => (TokenKind::Number, word_length()),
+        '-' if sql.starts_with("->") => (TokenKind::Symbol, 2),
+        first if is_word(first) => (TokenKind::Word, word_length()),
+        other => (TokenKind::Symbol, other.len_utf8()),
     })
 }
 
@@ -147,21 +147,21 @@ mod tests {
         let found = tokens(r"f(x$1 -> [1e5, 'a\')'], `b``c`) é 'open");
         let found = Vec::from_iter(found.iter().map(|it| (it.kind, it.value(), it.depth)));
         let expected = [
-            (Kind::Word, "f", 0),
-            (Kind::Symbol, "(", 0),
-            (Kind::Word, "x$1", 1),
-            (Kind::Symbol, "->", 1),
-            (Kind::Symbol, "[", 1),
-            (Kind::Number, "1e5", 2),
-            (Kind::Symbol, ",", 2),
-            (Kind::String, "a')", 2),
-            (Kind::Symbol, "]", 1),
-            (Kind::Symbol, ",", 1),
-            (Kind::QuotedName, "b`c", 1),
-            (Kind::Symbol, ")", 0),
-            (Kind::Word, "é", 0),
-            (Kind::Symbol, "'", 0),
-            (Kind::Word, "open", 0),
+            (TokenKind::Word, "f", 0),
+            (TokenKind::Symbol, "(", 0),
+            (TokenKind::Word, "x$1", 1),
+            (TokenKind::Symbol, "->", 1),
+            (TokenKind::Symbol, "[", 1),
+            (TokenKind::Number, "1e5", 2),
+            (TokenKind::Symbol, ",", 2),
+            (TokenKind::String, "a')", 2),
+            (TokenKind::Symbol, "]", 1),
+            (TokenKind::Symbol, ",", 1),
+            (TokenKind::QuotedName, "b`c", 1),
+            (TokenKind::Symbol, ")", 0),
+            (TokenKind::Word, "é", 0),
+            (TokenKind::Symbol, "'", 0),
+            (TokenKind::Word, "open", 0),
         ];
         assert_eq!(
             found,

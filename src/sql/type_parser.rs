@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use super::ColumnType;
-use super::lexer::{Kind, Lexer, Token};
+use super::lexer::{Lexer, Token, TokenKind};
 
 const MAX_DEPTH: usize = 64;
 /// This is ClickHouse's own limit.
@@ -26,7 +26,7 @@ impl<'a> Parser<'a> {
         if depth > MAX_DEPTH {
             return None;
         }
-        let name = self.take(Kind::Word)?;
+        let name = self.take(TokenKind::Word)?;
         if !self.eat("(") {
             return without_arguments(name.text);
         }
@@ -114,7 +114,7 @@ impl<'a> Parser<'a> {
 
     fn is_at_member(&self) -> bool {
         let mut ahead = self.clone();
-        ahead.name().is_some() && ahead.take(Kind::Word).is_some()
+        ahead.name().is_some() && ahead.take(TokenKind::Word).is_some()
     }
 
     fn member(&mut self, depth: usize) -> Option<(String, ColumnType)> {
@@ -142,12 +142,13 @@ impl<'a> Parser<'a> {
 
     /// A path inside a JSON type may have dots and no quotes.
     fn name(&mut self) -> Option<String> {
-        if let Some(quoted) = self.take(Kind::QuotedName) {
+        if let Some(quoted) = self.take(TokenKind::QuotedName) {
             return Some(quoted.value());
         }
         let start = self.peek()?.start;
         loop {
-            self.take(Kind::Word).or_else(|| self.take(Kind::Number))?;
+            self.take(TokenKind::Word)
+                .or_else(|| self.take(TokenKind::Number))?;
             if !self.eat(".") {
                 return Some(self.0.text_since(start).to_owned());
             }
@@ -155,13 +156,13 @@ impl<'a> Parser<'a> {
     }
 
     fn string(&mut self) -> Option<String> {
-        self.take(Kind::String).map(|token| token.value())
+        self.take(TokenKind::String).map(|token| token.value())
     }
 
     fn number<T: FromStr>(&mut self) -> Option<T> {
         let start = self.peek()?.start;
         self.eat("-");
-        self.take(Kind::Number)?;
+        self.take(TokenKind::Number)?;
         self.0.text_since(start).parse().ok()
     }
 
@@ -169,7 +170,7 @@ impl<'a> Parser<'a> {
         self.0.clone().next()
     }
 
-    fn take(&mut self, kind: Kind) -> Option<Token<'a>> {
+    fn take(&mut self, kind: TokenKind) -> Option<Token<'a>> {
         self.peek().filter(|token| token.kind == kind)?;
         self.0.next()
     }

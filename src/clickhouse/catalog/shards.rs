@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::entries::{Reach, TableEntries, TableEntry, into_reach, reach_of, read_entries};
-use crate::clickhouse::client::{Defaults, settings};
+use crate::clickhouse::client::{Defaults, defaults};
 use crate::clickhouse::cluster::ByNode;
 use crate::clickhouse::{ClickHouseError, Client, TargetError};
 use crate::sql::expression::{lookup_function, unrepeatable_function};
@@ -58,13 +58,6 @@ pub struct ClusterMember {
     port: u16,
 }
 
-/// A Distributed engine's arguments.
-pub struct DistributedEngine {
-    cluster: String,
-    local: TableName,
-    key: String,
-}
-
 pub struct ClusterLayout {
     pub name: String,
     pub members: Vec<ClusterMember>,
@@ -75,16 +68,9 @@ impl Distribution {
     pub fn nodes(&self) -> impl Iterator<Item = &ShardNode> {
         self.shards.iter().flat_map(|shard| &shard.nodes)
     }
-}
 
-impl ClusterMember {
-    fn address(&self) -> String {
-        format!("{}:{}", self.host_name, self.port)
-    }
-}
-
-impl DistributedEngine {
-    pub fn of(name: &TableName, entry: &TableEntry) -> Result<Self, TargetError> {
+    /// What the table's engine says. It has no shards until [`over`](Self::over) adds them.
+    pub fn declared(name: &TableName, entry: &TableEntry) -> Result<Self, TargetError> {
         let arguments = definition::engine_arguments(&entry.engine_full);
         let text = |index: usize| {
             let (text, _) = unquote(arguments.get(index)?)?;
@@ -105,6 +91,7 @@ impl DistributedEngine {
                 cluster,
                 local: TableName::new(database, table),
                 key,
+                shards: Vec::new(),
             }),
             _ => Err(TargetError::unusable(
                 format!(
@@ -116,11 +103,7 @@ impl DistributedEngine {
         }
     }
 
-    pub fn over(
-        self,
-        name: &TableName,
-        cluster: &ClusterLayout,
-    ) -> Result<Distribution, TargetError> {
+    pub fn over(self, name: &TableName, cluster: &ClusterLayout) -> Result<Self, TargetError> {
         let refuse = |fault: &str, hint: &str| {
             let cluster = &cluster.name;
             let cause =
@@ -130,7 +113,7 @@ impl DistributedEngine {
         let mut shards = BTreeMap::<u32, ShardLayout>::new();
         let mut addresses = BTreeSet::new();
         for (number, member) in (1..).zip(&cluster.members) {
-            let address = member.address();
+            let address = format!("{}:{}", member.host_name, member.port);
             if !addresses.insert(address.clone()) {
                 let fault = format!(
                     "which lists {address} twice, so weir cannot tell its shards' tokens apart"
@@ -162,11 +145,10 @@ impl DistributedEngine {
                 "and has no sharding key",
                 "Give it one, as in cityHash64(id)",
             ),
-            _ => Ok(Distribution {
+            _ => Ok(Self {
                 cluster: cluster.name.clone(),
-                local: self.local,
-                key: self.key,
                 shards: shards.into_values().collect(),
+                ..self
             }),
         }
     }
@@ -176,7 +158,7 @@ impl DistributedEngine {
 pub(super) async fn add_distributions(client: &Client, entries: &mut TableEntries) {
     let mut by_cluster = BTreeMap::<String, Vec<_>>::new();
     for (name, entry) in entries.iter_mut().filter(|(_, it)| it.is_distributed()) {
-        match DistributedEngine::of(name, entry) {
+        match Distribution::declared(name, entry) {
             Ok(declared) => {
                 let tables = by_cluster.entry(declared.cluster.clone()).or_default();
                 tables.push((name, entry, declared));
@@ -208,7 +190,9 @@ async fn read_layout(
     );
     let (members, mut nodes) = (client.query::<ClusterMember>(&sql).await?, ByNode::new());
     if !members.is_empty() {
-        let (cluster, sql) = (client.cluster(Some(&name)), facts_query());
+        let server = "concat(toString(serverUUID()), ' ', hostName(), ' ', toString(tcpPort()))";
+        let sql = format!("SELECT {server} AS server, * FROM ({})", defaults::query());
+        let cluster = client.cluster(Some(&name));
         let (entries, mut facts) = tokio::try_join!(
             read_entries(cluster, locals),
             cluster.query::<ServerFacts>(&sql)
@@ -237,30 +221,4 @@ async fn without_macros(client: &Client, mut text: String) -> Result<String, Cli
         }
     }
     Ok(text)
-}
-
-/// The query for [`ServerFacts`]. It has no scalar subquery, which the wrong server might evaluate.
-fn facts_query() -> String {
-    let map = |table: &str| {
-        let is_own = format!("source = '{table}'");
-        format!(
-            "mapFromArrays(groupArrayIf(name, {is_own}), groupArrayIf(value, {is_own})) AS {table}"
-        )
-    };
-    let rows = |table: &str| {
-        format!(
-            "SELECT '{table}' AS source, name, value FROM system.{table}_settings \
-             WHERE name = 'async_insert' OR name LIKE '%deduplication_window%'"
-        )
-    };
-    let tables = ["merge_tree", "replicated_merge_tree"];
-    format!(
-        "SELECT concat(toString(serverUUID()), ' ', hostName(), ' ', toString(tcpPort())) AS \
-         server, timezone() AS timezone, emptyArrayString() AS known_settings, {}, \
-         groupArrayIf(name, source = 'profile') AS contrary_settings FROM ({} UNION ALL \
-         SELECT 'profile' AS source, name, value FROM system.settings WHERE {})",
-        tables.map(map).join(", "),
-        tables.map(rows).join(" UNION ALL "),
-        settings::contrary()
-    )
 }

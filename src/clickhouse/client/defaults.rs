@@ -24,22 +24,30 @@ pub struct Defaults {
     pub hides_keeper: AtomicBool,
 }
 
-/// The query for [`Defaults`].
+/// The query for [`Defaults`]. It has no scalar subquery, which the wrong server of a cluster might
+/// evaluate.
 pub fn query() -> String {
     let names: Vec<_> = settings::FIXED.iter().map(|it| quote_text(it.0)).collect();
-    let table_defaults = |table| {
+    let map = |table: &str| {
+        let is_own = format!("source = '{table}'");
         format!(
-            "(SELECT mapFromArrays(groupArray(name), groupArray(value)) FROM system.{table} \
-             WHERE name = 'async_insert' OR name LIKE '%deduplication_window%')"
+            "mapFromArrays(groupArrayIf(name, {is_own}), groupArrayIf(value, {is_own})) AS {table}"
         )
     };
+    let rows = |table: &str| {
+        format!(
+            "SELECT '{table}' AS source, name, value FROM system.{table}_settings \
+             WHERE name = 'async_insert' OR name LIKE '%deduplication_window%'"
+        )
+    };
+    let tables = ["merge_tree", "replicated_merge_tree"];
     format!(
-        "SELECT timezone() AS timezone, {} AS merge_tree, {} AS replicated_merge_tree, \
-         (SELECT groupArray(name) FROM system.settings WHERE name IN ({})) AS known_settings, \
-         (SELECT groupArray(name) FROM system.settings WHERE {}) AS contrary_settings",
-        table_defaults("merge_tree_settings"),
-        table_defaults("replicated_merge_tree_settings"),
-        names.join(", "),
+        "SELECT timezone() AS timezone, {}, groupArrayIf(name, source = 'profile') AS known_settings, \
+         groupArrayIf(name, source = 'profile' AND ({})) AS contrary_settings FROM ({} UNION ALL \
+         SELECT 'profile' AS source, name, value FROM system.settings WHERE name IN ({}))",
+        tables.map(map).join(", "),
         settings::contrary(),
+        tables.map(rows).join(" UNION ALL "),
+        names.join(", ")
     )
 }

@@ -2,7 +2,7 @@
 
 pub mod access;
 mod address;
-mod defaults;
+pub(super) mod defaults;
 mod insert;
 pub(super) mod settings;
 

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Inspection, TargetError, assess};
 use crate::clickhouse::catalog::entries::{Reach, TableEntry};
 use crate::clickhouse::catalog::replicas::Replica;
-use crate::clickhouse::catalog::shards::{ClusterLayout, DistributedEngine, ServerFacts};
+use crate::clickhouse::catalog::shards::{ClusterLayout, Distribution, ServerFacts};
 use crate::clickhouse::client::settings::FOREGROUND;
 use crate::delivery::Digest;
 use crate::sql::{Column, DefaultKind, TableName};
@@ -109,7 +109,7 @@ fn inspect_shards_with(
         cluster.nodes.extend(answer);
     }
     let mut all = entry("all", "0", "Distributed('main', 'shop', 'orders', id)");
-    let declared = DistributedEngine::of(&name("all"), &all).unwrap();
+    let declared = Distribution::declared(&name("all"), &all).unwrap();
     all.distribution = Some(declared.over(&name("all"), &cluster));
     inspect("all", all)
 }

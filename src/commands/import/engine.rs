@@ -43,22 +43,16 @@ const MACRO_DEPTH: usize = 10;
 pub type Pairs = BTreeMap<String, String>;
 
 /// A row of `system.tables`.
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 pub struct TableRow {
-    pub database: String,
-    pub name: String,
+    #[serde(flatten)]
+    pub table: TableName,
     pub uuid: String,
     pub engine: String,
     pub engine_full: String,
     pub create_table_query: String,
     pub as_select: String,
     pub readers: Vec<(String, String)>,
-}
-
-impl TableRow {
-    pub fn table(&self) -> TableName {
-        TableName::new(&self.database, &self.name)
-    }
 }
 
 /// What a definition may refer to. Named collections may hold secrets, so it has no `Debug`.
@@ -93,10 +87,7 @@ impl Engine {
             _ => (POSITIONAL.iter().zip(&arguments))
                 .for_each(|(name, value)| engine.set(name, literal(sql, value))),
         }
-        if let Some(start) = tokens
-            .iter()
-            .position(|token| token.is_top_level("SETTINGS"))
-        {
+        if let Some(start) = tokens.iter().position(|it| it.is_top_level("SETTINGS")) {
             let assignments = tokens[start + 1..].split(|token| token.is_top_level(","));
             assignments.for_each(|it| engine.assign(sql, it));
         }
@@ -147,8 +138,8 @@ impl Engine {
                 expanded += before;
                 expanded += match (macros.get(name), name) {
                     (Some(value), _) => value,
-                    (None, "database") => &row.database,
-                    (None, "table") => &row.name,
+                    (None, "database") => &row.table.database,
+                    (None, "table") => &row.table.name,
                     (None, "uuid") => &row.uuid,
                     _ => return None,
                 };

@@ -22,7 +22,7 @@ pub struct KafkaTable {
     /// Whether any view reads it, even one that this user cannot see.
     pub has_readers: bool,
     /// How weir would find a Null table with these views.
-    pub targets: Result<Targets, String>,
+    pub targets: Result<ViewTargets, String>,
     /// The other Kafka tables of this server that consume under the same group.
     pub neighbours: Vec<TableName>,
     /// This user's settings, which stand in for those of the server's own profile.
@@ -34,7 +34,7 @@ pub struct KafkaTable {
 }
 
 #[derive(Default)]
-pub struct Targets {
+pub struct ViewTargets {
     /// A statement for each target that has no token window.
     pub window_statements: Vec<String>,
     /// Why a resent row may land in another table partition.
@@ -42,17 +42,13 @@ pub struct Targets {
     pub are_replicated: bool,
 }
 
-impl From<Inspection> for Targets {
+impl From<Inspection> for ViewTargets {
     fn from(inspection: Inspection) -> Self {
         let stores = &inspection.state.stores;
         Self {
             are_replicated: stores.iter().any(|it| it.window_seconds.is_some()),
             unrepeatable: inspection.state.unrepeatable,
-            window_statements: inspection
-                .windowless
-                .into_iter()
-                .map(|(_, alter)| alter)
-                .collect(),
+            window_statements: Vec::from_iter(inspection.windowless.into_iter().map(|it| it.1)),
         }
     }
 }
@@ -95,8 +91,7 @@ struct Named<T> {
 
 impl KafkaTable {
     pub async fn read(server: &Client, table: &TableName) -> Result<Self> {
-        let (database, name) = (quote_text(&table.database), quote_text(&table.name));
-        let found = table_rows(server, &format!("database = {database} AND name = {name}")).await?;
+        let found = table_rows(server, &table.condition("name")).await?;
         let Some(own) = found.first() else {
             bail!(
                 "table {table} does not exist, is detached, or this user cannot see it. Name a \
@@ -104,53 +99,54 @@ impl KafkaTable {
             );
         };
         if own.engine != "Kafka" {
-            bail!(
-                "{table} has the engine {}. Name the Kafka table that feeds it",
-                own.engine
-            );
+            let engine = &own.engine;
+            bail!("{table} has the engine {engine}. Name the Kafka table that feeds it");
         }
         let definitions = definitions(server).await?;
         let engine = Engine::read(own, &definitions);
         let consumers =
             table_rows(server, "engine = 'Kafka' AND notEmpty(dependencies_table)").await?;
         let group = engine.text("kafka_group_name");
-        let neighbours = consumers.iter().filter(|other| {
+        let neighbours = consumers.into_iter().filter(|other| {
             group.is_some() && Engine::read(other, &definitions).text("kafka_group_name") == group
         });
-        let neighbours = (neighbours.map(TableRow::table).filter(|it| it != table)).collect();
-        let readers = (own.readers.iter()).map(|(database, name)| {
-            let (database, name) = (quote_text(database), quote_text(name));
-            format!(" OR (database = {database} AND name = {name})")
-        });
+        let neighbours = (neighbours.map(|row| row.table).filter(|it| it != table)).collect();
+        let readers = own
+            .readers
+            .iter()
+            .map(|(database, name)| TableName::new(database, name));
+        let readers =
+            String::from_iter(readers.map(|it| format!(" OR ({})", it.condition("name"))));
+        let database = quote_text(&table.database);
         let names = Names::beside(table);
         let wanted =
             [&names.null_table, &names.hold, &names.nowhere].map(|it| quote_text(&it.name));
-        let taken = format!("database = {database} AND name IN ({})", wanted.join(", "));
+        let taken = format!(
+            "SELECT name FROM system.tables WHERE database = {database} AND name IN ({}) ORDER BY name",
+            wanted.join(", ")
+        );
         let columns = format!(
             "SELECT name, type, default_expression AS alias FROM system.columns \
-             WHERE database = {database} AND table = {name} ORDER BY position"
+             WHERE {} ORDER BY position",
+            table.condition("table")
         );
         let replicated = format!(
-            "SELECT name, engine AS value FROM system.databases \
+            "SELECT name FROM system.databases \
              WHERE name = {database} AND engine IN ('Replicated', 'Shared')"
         );
         let profile = "SELECT name, value FROM system.settings";
+        let targets = TargetError::of_table(server.catalog().inspect_as_null(table).await)?;
         Ok(Self {
             table: table.clone(),
             has_readers: !own.readers.is_empty(),
             columns: server.query(&columns).await?,
-            views: table_rows(server, &format!("0{}", String::from_iter(readers))).await?,
-            targets: match server.catalog().inspect_as_null(table).await {
-                Err(TargetError::ClickHouse(error)) => return Err(error.into()),
-                other => other.map(Targets::from).map_err(|error| error.to_string()),
-            },
+            views: table_rows(server, &format!("0{readers}")).await?,
+            targets: targets
+                .map(ViewTargets::from)
+                .map_err(|error| error.to_string()),
             profile: pairs(server, profile).await?,
-            taken: (table_rows(server, &taken)
-                .await?
-                .into_iter()
-                .map(|it| it.name))
-            .collect(),
-            is_in_replicated_database: !pairs::<String>(server, &replicated).await?.is_empty(),
+            taken: server.column(&taken).await?,
+            is_in_replicated_database: !server.column::<String>(&replicated).await?.is_empty(),
             engine,
             neighbours,
             names,

@@ -13,7 +13,7 @@ mod views;
 use anyhow::Result;
 
 use self::kafka_table::KafkaTable;
-use self::report::{Level, Report};
+use self::report::{Level, Migration};
 use super::Exit;
 use super::output::{escape, print};
 use crate::clickhouse::{Client, Connection};
@@ -38,10 +38,10 @@ pub async fn import(args: &Args, connection: Connection, request: &Import) -> Re
     Ok(report.outcome())
 }
 
-fn report_on(kafka_table: &KafkaTable, cluster: Option<&str>) -> Report {
-    let mut report = Report {
+fn report_on(kafka_table: &KafkaTable, cluster: Option<&str>) -> Migration {
+    let mut report = Migration {
         table: kafka_table.table.to_string(),
-        ..Report::default()
+        ..Migration::default()
     };
     settings::carry(kafka_table, &mut report);
     values::compare(kafka_table, &mut report);

@@ -9,7 +9,7 @@ use crate::commands::Exit;
 use crate::commands::output::{escape, print, say};
 
 #[derive(Default, Serialize)]
-pub struct Report {
+pub struct Migration {
     pub table: String,
     pub settings: BTreeMap<String, String>,
     /// Variables that the operator has to set.
@@ -46,9 +46,20 @@ pub enum Level {
     Note,
 }
 
-impl Report {
-    pub fn find(&mut self, level: Level, text: impl Into<String>) {
-        let text = text.into();
+impl Migration {
+    pub fn stop(&mut self, text: impl Into<String>) {
+        self.add(Level::Stop, text.into());
+    }
+
+    pub fn decide(&mut self, text: impl Into<String>) {
+        self.add(Level::Decide, text.into());
+    }
+
+    pub fn note(&mut self, text: impl Into<String>) {
+        self.add(Level::Note, text.into());
+    }
+
+    fn add(&mut self, level: Level, text: String) {
         let at = self.findings.partition_point(|it| it.level <= level);
         self.findings.insert(at, Finding { level, text });
     }
@@ -64,7 +75,7 @@ impl Report {
 
     pub fn ask(&mut self, variable: &str, why: &str) {
         if self.missing.insert(variable.to_owned()) {
-            self.find(Level::Decide, format!("Set {variable} yourself: {why}."));
+            self.decide(format!("Set {variable} yourself: {why}."));
         }
     }
 
@@ -122,12 +133,12 @@ fn say_steps(heading: &str, steps: &[MigrationStep]) -> Result<()> {
         };
         print("")?;
         say(format!("-- {number}. {}{again}", step.text))?;
-        step.sql
-            .iter()
-            .try_for_each(|sql| print(&format!("{sql};")))?;
-        step.command
-            .iter()
-            .try_for_each(|it| print(&format!("$ {it}")))?;
+        for sql in &step.sql {
+            print(&format!("{sql};"))?;
+        }
+        if let Some(command) = &step.command {
+            print(&format!("$ {command}"))?;
+        }
     }
     Ok(())
 }

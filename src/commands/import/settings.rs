@@ -2,7 +2,7 @@
 
 use super::engine::Engine;
 use super::kafka_table::KafkaTable;
-use super::report::{Level, Report};
+use super::report::Migration;
 use crate::kafka::Topics;
 
 const JSON_EACH_ROW: [&str; 4] = ["jsoneachrow", "jsonlines", "jsonl", "ndjson"];
@@ -63,7 +63,7 @@ const ACCOUNTED_FOR: [&str; 27] = [
 const MAX_WAIT_MS: u64 = 24 * 3600 * 1000;
 const DEFAULT_DEAD_LETTERS: u64 = 100;
 
-pub fn carry(kafka_table: &KafkaTable, report: &mut Report) {
+pub fn carry(kafka_table: &KafkaTable, report: &mut Migration) {
     let (engine, target) = (&kafka_table.engine, &kafka_table.names.null_table);
     report.set("WEIR_CLICKHOUSE_DATABASE", &target.database);
     report.set("WEIR_TABLE", &target.name);
@@ -83,14 +83,14 @@ pub fn carry(kafka_table: &KafkaTable, report: &mut Report) {
     offsets(kafka_table, report);
 }
 
-fn source(engine: &Engine, report: &mut Report) {
+fn source(engine: &Engine, report: &mut Migration) {
     if let Some(name) = &engine.unseen_collection {
         let text = format!(
             "The server does not show the named collection {name}, so the settings in it are \
              unknown. Carry them over by hand, or GRANT SHOW NAMED COLLECTIONS and SHOW NAMED \
              COLLECTIONS SECRETS on it and import again."
         );
-        report.find(Level::Decide, text);
+        report.decide(text);
     }
     for (name, variable) in REQUIRED {
         match engine.text(name) {
@@ -103,46 +103,38 @@ fn source(engine: &Engine, report: &mut Report) {
         }
     }
     match engine.text("kafka_topic_list").map(str::parse::<Topics>) {
-        Some(Err(why)) => report.find(Level::Decide, format!("Correct WEIR_TOPICS: {why}.")),
-        Some(Ok(topics)) if !topics.patterns.is_empty() => report.find(
-            Level::Note,
+        Some(Err(why)) => report.decide(format!("Correct WEIR_TOPICS: {why}.")),
+        Some(Ok(topics)) if !topics.patterns.is_empty() => report.note(
             "weir reads the topics' regex in Rust's syntax. `weir status` lists what it matches.",
         ),
         _ => {}
     }
 }
 
-fn format(engine: &Engine, report: &mut Report) {
+fn format(engine: &Engine, report: &mut Migration) {
     let is_among = |names: &[&str], it: &str| names.contains(&&*it.to_ascii_lowercase());
     match engine.text("kafka_format") {
         Some(name) if is_among(&JSON_EACH_ROW, name) => report.set("WEIR_FORMAT", "json"),
-        Some(name) if is_among(&WHOLE_RECORD, name) => report.find(
-            Level::Stop,
-            format!(
-                "The format {name} puts a whole record into one column, and weir fills columns \
+        Some(name) if is_among(&WHOLE_RECORD, name) => report.stop(format!(
+            "The format {name} puts a whole record into one column, and weir fills columns \
                  from fields. First move to a JSONEachRow table with a column for each field that \
                  the views read; a String column takes any JSON value."
-            ),
-        ),
-        Some(name) => report.find(
-            Level::Stop,
-            format!("The format is {name}, and weir reads only JSON objects, as JSONEachRow does."),
-        ),
-        None => report.find(
-            Level::Decide,
-            "The server hides kafka_format. Go on only if it is JSONEachRow.",
-        ),
+        )),
+        Some(name) => report.stop(format!(
+            "The format is {name}, and weir reads only JSON objects, as JSONEachRow does."
+        )),
+        None => report.decide("The server hides kafka_format. Go on only if it is JSONEachRow."),
     }
     if engine.is_on("kafka_schema_registry_skip_bytes") {
         let text = "kafka_schema_registry_skip_bytes cuts a header off each record, and weir \
                     reads only records that are JSON from their first byte.";
-        report.find(Level::Stop, text);
+        report.stop(text);
     }
 }
 
 /// Carries over properties such as the table's `kafka_sasl_username`, and a named collection's
 /// `kafka.sasl_username`.
-fn properties(engine: &Engine, report: &mut Report) {
+fn properties(engine: &Engine, report: &mut Migration) {
     let mut dropped = Vec::new();
     for (name, value) in &engine.settings {
         let property = match name.strip_prefix("kafka_") {
@@ -168,7 +160,7 @@ fn properties(engine: &Engine, report: &mut Report) {
                     "weir cannot sign in to Kafka with {mechanism}. It has PLAIN, SCRAM, \
                      OAUTHBEARER and client certificates."
                 );
-                report.find(Level::Stop, text);
+                report.stop(text);
             }
             Some(value) if PRINTABLE.contains(&property) => report.set(&variable, value),
             None if PRINTABLE.contains(&property) => report.ask(&variable, HIDDEN),
@@ -177,17 +169,14 @@ fn properties(engine: &Engine, report: &mut Report) {
         }
     }
     if !dropped.is_empty() {
-        report.find(
-            Level::Decide,
-            format!("weir does not apply {}.", dropped.join(", ")),
-        );
+        report.decide(format!("weir does not apply {}.", dropped.join(", ")));
     }
     let text = "SQL does not show the <kafka> section of the server's configuration. Carry its TLS \
                 and SASL properties over as WEIR_KAFKA_OPT_*.";
-    report.find(Level::Note, text);
+    report.note(text);
 }
 
-fn errors(engine: &Engine, report: &mut Report) {
+fn errors(engine: &Engine, report: &mut Migration) {
     const TOLERANCES: [&str; 3] = [
         "kafka_skip_broken_messages",
         "input_format_allow_errors_num",
@@ -208,14 +197,14 @@ fn errors(engine: &Engine, report: &mut Report) {
         "{cause} becomes dead letters: bad records go to weir_dead_letters, and a partition blocks \
          once they pass both WEIR_DEAD_LETTER_MAX_COUNT and WEIR_DEAD_LETTER_MAX_SHARE."
     );
-    report.find(Level::Note, text);
+    report.note(text);
 }
 
-fn offsets(kafka_table: &KafkaTable, report: &mut Report) {
+fn offsets(kafka_table: &KafkaTable, report: &mut Migration) {
     if kafka_table.engine.is_on("kafka_keeper_path") {
         let text = "The engine keeps its offsets in Keeper, and only tries to copy them to Kafka, \
                     where weir looks. The switch has a step in which you compare the two.";
-        report.find(Level::Decide, text);
+        report.decide(text);
     }
     if !kafka_table.neighbours.is_empty() {
         let names = Vec::from_iter(kafka_table.neighbours.iter().map(ToString::to_string));
@@ -224,10 +213,10 @@ fn offsets(kafka_table: &KafkaTable, report: &mut Report) {
              together, to one weir with all their topics and a WEIR_TABLE_MAP.",
             names.join(", ")
         );
-        report.find(Level::Decide, text);
+        report.decide(text);
     }
     let text = "A partition on which the engine has committed nothing is read from its beginning, \
                 as the engine does unless auto_offset_reset says otherwise. Leave WEIR_START \
                 unset: if weir asks for it, the group has no offsets at all, so check WEIR_GROUP.";
-    report.find(Level::Note, text);
+    report.note(text);
 }

@@ -4,9 +4,10 @@
 use std::collections::BTreeSet;
 
 use super::kafka_table::KafkaTable;
-use super::report::{Level, MigrationStep, Report};
+use super::report::{Level, Migration, MigrationStep};
 use super::views::{definer, redirect};
 use crate::commands::output::escape;
+use crate::schema::on_cluster;
 use crate::sql::{TableName, definition, quote_name, quote_text};
 
 /// The engine's virtual columns that weir fills, each with the engine's type.
@@ -32,7 +33,7 @@ struct StepWriter<'a> {
 }
 
 /// Adds the findings about views and targets, and the steps unless a finding rules them out.
-pub fn write(kafka_table: &KafkaTable, cluster: Option<&str>, report: &mut Report) {
+pub fn write(kafka_table: &KafkaTable, cluster: Option<&str>, report: &mut Migration) {
     let writer = StepWriter {
         kafka_table,
         cluster,
@@ -48,7 +49,7 @@ pub fn write(kafka_table: &KafkaTable, cluster: Option<&str>, report: &mut Repor
     }
 }
 
-fn added_columns(kafka_table: &KafkaTable, report: &mut Report) -> Vec<(&'static str, String)> {
+fn added_columns(kafka_table: &KafkaTable, report: &mut Migration) -> Vec<(&'static str, String)> {
     let names = (kafka_table.views.iter()).flat_map(|view| definition::names_in(&view.as_select));
     let mut used = BTreeSet::from_iter(names);
     used.retain(|name| kafka_table.columns.iter().all(|it| it.name != *name));
@@ -72,38 +73,37 @@ fn added_columns(kafka_table: &KafkaTable, report: &mut Report) -> Vec<(&'static
             "{name} is always empty from now on, so a view that collects bad records gets none. \
              Look for them in weir_dead_letters."
         );
-        report.find(Level::Decide, text);
+        report.decide(text);
     }
     added
 }
 
-fn judge_targets(kafka_table: &KafkaTable, cluster: Option<&str>, report: &mut Report) {
+fn judge_targets(kafka_table: &KafkaTable, cluster: Option<&str>, report: &mut Migration) {
     for name in &kafka_table.taken {
         let text = format!(
             "The switch needs the name {name}, which is taken. If an earlier attempt left it, \
              finish that one or take its way back."
         );
-        report.find(Level::Stop, text);
+        report.stop(text);
     }
     let targets = match &kafka_table.targets {
         Ok(targets) => targets,
         Err(_) if !kafka_table.has_readers => {
             let text = "No materialized view reads the table, so it moves no rows.";
-            return report.find(Level::Stop, text);
+            return report.stop(text);
         }
-        Err(why) => return report.find(Level::Stop, format!("weir would refuse to write: {why}.")),
+        Err(why) => return report.stop(format!("weir would refuse to write: {why}.")),
     };
     if let Some(why) = &targets.unrepeatable {
-        report.find(
-            Level::Decide,
-            format!("After a crash weir may block on a batch in doubt: {why}."),
-        );
+        report.decide(format!(
+            "After a crash weir may block on a batch in doubt: {why}."
+        ));
     }
     if !targets.window_statements.is_empty() {
         let text = "The switch gives the targets a deduplication window, which drops any writer's \
                     block that equals an earlier one. If others write to them, switch those too, \
                     or have them insert with deduplication off.";
-        report.find(Level::Note, text);
+        report.note(text);
     }
     let has_peers = targets.are_replicated || kafka_table.engine.uses_server_macros;
     let text = match (kafka_table.is_in_replicated_database, cluster) {
@@ -116,36 +116,35 @@ fn judge_targets(kafka_table: &KafkaTable, cluster: Option<&str>, report: &mut R
         (false, None) => return,
     };
     let writes = "weir writes through one server, where the engine wrote on each; see docs/guides/clusters.md.";
-    report.find(Level::Decide, format!("{text} {writes}"));
+    report.decide(format!("{text} {writes}"));
 }
 
 impl StepWriter<'_> {
-    fn redirected_queries(&self, report: &mut Report) -> Vec<String> {
+    fn redirected_queries(&self, report: &mut Migration) -> Vec<String> {
         let KafkaTable { table, names, .. } = self.kafka_table;
         let added = Vec::from_iter(self.added.iter().map(|(name, _)| *name));
         let (mut statements, mut definers) = (Vec::new(), BTreeSet::new());
         for view in &self.kafka_table.views {
-            let (name, query) = (view.table(), &view.as_select);
+            let (name, query) = (&view.table, &view.as_select);
             if query.contains("'[HIDDEN]'") {
                 let text = format!(
                     "The server hides a secret in the query of {name}, so the steps would replace \
                      it. Take it from a table or a dictionary instead, and import again."
                 );
-                report.find(Level::Stop, text);
+                report.stop(text);
             }
             match redirect(query, table, &names.null_table, &added) {
-                Some(query) => statements.push(self.modify(&name, &query)),
-                None => report.find(
-                    Level::Stop,
-                    format!("weir cannot find {table} in the query of {name}. Name it after FROM."),
-                ),
+                Some(query) => statements.push(self.modify(name, &query)),
+                None => report.stop(format!(
+                    "weir cannot find {table} in the query of {name}. Name it after FROM."
+                )),
             }
             if !added.is_empty() && definition::names_in(query).contains("COLUMNS") {
                 let added = added.join(", ");
                 let text = format!(
                     "COLUMNS in {name} must not match {added}, which are real columns now."
                 );
-                report.find(Level::Decide, text);
+                report.decide(text);
             }
             definers.extend(definer(&view.create_table_query));
         }
@@ -155,18 +154,13 @@ impl StepWriter<'_> {
                 "A view runs as {user}. Unless a wider grant covers it: GRANT SELECT ON \
                  {null_table} TO {user}"
             );
-            report.find(Level::Note, text);
+            report.note(text);
         }
         statements
     }
 
     fn switch(&self, queries: Vec<String>) -> Vec<MigrationStep> {
-        let KafkaTable {
-            table,
-            names,
-            engine,
-            ..
-        } = self.kafka_table;
+        let KafkaTable { table, names, .. } = self.kafka_table;
         let late_target = if self.kafka_table.profile.contains_key(LATE_TARGETS) {
             format!(" SETTINGS {LATE_TARGETS} = 1")
         } else {
@@ -185,10 +179,8 @@ impl StepWriter<'_> {
             )
         };
         let held_at = format!(
-            "(SELECT max(metadata_modification_time) FROM system.tables \
-             WHERE database = {} AND name = {})",
-            quote_text(&names.hold.database),
-            quote_text(&names.hold.name)
+            "(SELECT max(metadata_modification_time) FROM system.tables WHERE {})",
+            names.hold.condition("name")
         );
         let mut steps = vec![
             command(
@@ -234,7 +226,7 @@ impl StepWriter<'_> {
                 "See that the group is empty, which takes the engine's session time-out: 45 s by default.",
             ),
         ];
-        if engine.is_on("kafka_keeper_path") {
+        if self.kafka_table.engine.is_on("kafka_keeper_path") {
             steps.push(by_hand(
                 "Compare each offset that `weir status` shows with the one in Keeper, under \
                  kafka_keeper_path. Where they differ, give the group Keeper's with \
@@ -264,20 +256,14 @@ impl StepWriter<'_> {
     }
 
     fn way_back(&self) -> Vec<MigrationStep> {
-        let KafkaTable {
-            table,
-            names,
-            views,
-            engine,
-            ..
-        } = self.kafka_table;
+        let KafkaTable { table, names, .. } = self.kafka_table;
         let mut steps = vec![
             by_hand("Stop every weir of the group with SIGTERM."),
             idle(
                 "See that the group is empty. If a batch is in flight, run weir until it is settled.",
             ),
         ];
-        if engine.is_on("kafka_keeper_path") {
+        if self.kafka_table.engine.is_on("kafka_keeper_path") {
             steps.push(by_hand(
                 "Keeper still has the offsets from before the switch. Set them to those that \
                  `weir status` shows, or the engine stores weir's records again.",
@@ -299,9 +285,7 @@ impl StepWriter<'_> {
             self.attach("Attach the Kafka table, and see that it is still held."),
             sql(
                 "Let the views read it again.",
-                views
-                    .iter()
-                    .map(|it| self.modify(&it.table(), &it.as_select)),
+                (self.kafka_table.views.iter()).map(|it| self.modify(&it.table, &it.as_select)),
             ),
             sql(
                 &format!("Release the engine of {table}. It goes on from weir's offsets."),
@@ -324,14 +308,10 @@ impl StepWriter<'_> {
     }
 
     fn create_null_table(&self) -> String {
-        let own = self
-            .kafka_table
-            .columns
-            .iter()
-            .map(|it| match it.alias.as_str() {
-                "" => (it.name.as_str(), it.r#type.clone()),
-                alias => (it.name.as_str(), format!("{} ALIAS {alias}", it.r#type)),
-            });
+        let own = (self.kafka_table.columns.iter()).map(|it| match it.alias.as_str() {
+            "" => (it.name.as_str(), it.r#type.clone()),
+            alias => (it.name.as_str(), format!("{} ALIAS {alias}", it.r#type)),
+        });
         let columns = own.chain(self.added.iter().cloned());
         let lines = columns.map(|(name, kind)| format!("    {} {kind}", quote_name(name)));
         format!(
@@ -345,10 +325,9 @@ impl StepWriter<'_> {
         let KafkaTable { table, names, .. } = self.kafka_table;
         let is_held = format!(
             "SELECT throwIf(count() > 0, 'the hold is gone: create it again') FROM {} \
-             WHERE database = {} AND name = {} AND NOT has(dependencies_table, {})",
+             WHERE {} AND NOT has(dependencies_table, {})",
             self.system("tables"),
-            quote_text(&table.database),
-            quote_text(&table.name),
+            table.condition("name"),
             quote_text(&names.hold.name)
         );
         sql(
@@ -359,13 +338,10 @@ impl StepWriter<'_> {
 
     /// A check that fails while one of the table's consumers meets the condition.
     fn no_consumer(&self, text: &str, condition: &str, complaint: &str) -> MigrationStep {
-        let table = &self.kafka_table.table;
         let check = format!(
-            "SELECT throwIf(count() > 0, '{complaint}') FROM {} WHERE database = {} AND table = {} \
-             AND {condition}",
+            "SELECT throwIf(count() > 0, '{complaint}') FROM {} WHERE {} AND {condition}",
             self.system("kafka_consumers"),
-            quote_text(&table.database),
-            quote_text(&table.name)
+            self.kafka_table.table.condition("table")
         );
         MigrationStep {
             repeat: true,
@@ -382,13 +358,8 @@ impl StepWriter<'_> {
     }
 
     fn everywhere(&self, table: &TableName) -> String {
-        match self
-            .cluster
-            .filter(|_| !self.kafka_table.is_in_replicated_database)
-        {
-            Some(cluster) => format!("{} ON CLUSTER {}", table.quoted(), quote_name(cluster)),
-            None => table.quoted(),
-        }
+        let is_replicated = self.kafka_table.is_in_replicated_database;
+        table.quoted() + &on_cluster(self.cluster.filter(|_| !is_replicated))
     }
 
     fn system(&self, table: &str) -> String {

@@ -1,7 +1,7 @@
 //! What the test server cannot run, and the forms of queries. tests/integration has the rest.
 
 use super::engine::{Engine, ServerDefinitions, TableRow};
-use super::kafka_table::{KafkaColumn, KafkaTable, Names, Targets};
+use super::kafka_table::{KafkaColumn, KafkaTable, Names, ViewTargets};
 use super::views::redirect;
 use super::*;
 
@@ -55,15 +55,17 @@ fn names_are_read_with_or_without_backquotes() {
 #[test]
 fn keeper_offsets_and_clusters_get_their_own_steps() {
     let row = |name: &str| TableRow {
-        database: "d".into(),
-        name: name.into(),
+        table: TableName::new("d", name),
+        uuid: String::new(),
+        engine: String::new(),
+        create_table_query: String::new(),
         engine_full: "Kafka('h:1', 't', 'g', 'JSONEachRow') SETTINGS kafka_keeper_path = '/k', \
                       kafka_replica_name = 'r'"
             .into(),
         as_select: "SELECT id, '\u{1b}' FROM d.k".into(),
-        ..TableRow::default()
+        readers: Vec::new(),
     };
-    let table = row("k").table();
+    let table = row("k").table;
     let mut kafka_table = KafkaTable {
         engine: Engine::read(&row("k"), &ServerDefinitions::default()),
         columns: vec![KafkaColumn {
@@ -73,7 +75,7 @@ fn keeper_offsets_and_clusters_get_their_own_steps() {
         }],
         views: vec![row("v")],
         has_readers: true,
-        targets: Ok(Targets::default()),
+        targets: Ok(ViewTargets::default()),
         neighbours: Vec::new(),
         profile: Default::default(),
         taken: Vec::new(),
@@ -81,7 +83,7 @@ fn keeper_offsets_and_clusters_get_their_own_steps() {
         names: Names::beside(&table),
         table,
     };
-    let statements = |report: &Report| {
+    let statements = |report: &Migration| {
         let steps = report
             .switch
             .iter()

@@ -2,7 +2,7 @@
 
 use super::engine::is_on;
 use super::kafka_table::{KafkaColumn, KafkaTable};
-use super::report::{Level, Report};
+use super::report::Migration;
 use crate::encode::{MappedColumn, is_own_column};
 use crate::sql::ColumnType;
 
@@ -96,27 +96,21 @@ fn is_instant(column: &ColumnType) -> bool {
     )
 }
 
-pub fn compare(kafka_table: &KafkaTable, report: &mut Report) {
+pub fn compare(kafka_table: &KafkaTable, report: &mut Migration) {
     let mut typed = Vec::new();
     for KafkaColumn { name, r#type, .. } in
         kafka_table.columns.iter().filter(|it| it.alias.is_empty())
     {
         match ColumnType::parse(r#type) {
-            _ if is_own_column(name, false) => report.find(
-                Level::Stop,
-                format!(
-                    "The table declares a column {name}, which weir would fill from the record's \
+            _ if is_own_column(name, false) => report.stop(format!(
+                "The table declares a column {name}, which weir would fill from the record's \
                      place, key or headers, and never from a field. Take it out of the table."
-                ),
-            ),
+            )),
             Some(parsed) => typed.push((name.as_str(), parsed)),
-            None => report.find(
-                Level::Stop,
-                format!(
-                    "weir cannot write the type {type} ({name}). Make it a String, and convert it \
+            None => report.stop(format!(
+                "weir cannot write the type {type} ({name}). Make it a String, and convert it \
                      in the views."
-                ),
-            ),
+            )),
         }
     }
     format_settings(kafka_table, report);
@@ -125,7 +119,7 @@ pub fn compare(kafka_table: &KafkaTable, report: &mut Report) {
     let text = "An object with no field for any column is a bad record, where the engine stores a \
                 row of zeros. weir also matches names whatever their case, and looks inside Kafka \
                 Connect's schema and payload wrapper unless a column has one of those names.";
-    report.find(Level::Note, text);
+    report.note(text);
 }
 
 /// The table's own setting, or else the server's.
@@ -133,7 +127,7 @@ fn setting<'a>(kafka_table: &'a KafkaTable, name: &str) -> Option<&'a str> {
     (kafka_table.engine.text(name)).or_else(|| kafka_table.profile.get(name).map(String::as_str))
 }
 
-fn format_settings(kafka_table: &KafkaTable, report: &mut Report) {
+fn format_settings(kafka_table: &KafkaTable, report: &mut Migration) {
     // The engine skips unknown fields whatever the server's profile says.
     if kafka_table
         .engine
@@ -145,7 +139,7 @@ fn format_settings(kafka_table: &KafkaTable, report: &mut Report) {
     for (name, state, what) in LENIENT {
         if setting(kafka_table, name).is_some_and(|it| is_on(it) == state) {
             let text = format!("{name} lets the engine take {what}. To weir that is a bad record.");
-            report.find(Level::Decide, text);
+            report.decide(text);
         }
     }
     let others = kafka_table.engine.settings.keys().filter(|name| {
@@ -156,12 +150,12 @@ fn format_settings(kafka_table: &KafkaTable, report: &mut Report) {
         let text = format!(
             "weir does not apply {name}. docs/reference/types.md says how it reads values."
         );
-        report.find(Level::Decide, text);
+        report.decide(text);
     }
 }
 
 /// `{"a": {"b": 1}}` fills a column `a.b` only under one setting of the engine's.
-fn dotted_names(kafka_table: &KafkaTable, columns: &[(&str, ColumnType)], report: &mut Report) {
+fn dotted_names(kafka_table: &KafkaTable, columns: &[(&str, ColumnType)], report: &mut Migration) {
     let dotted = columns.iter().filter(|(name, _)| name.contains('.'));
     let (nested, plain): (Vec<_>, Vec<_>) =
         dotted.partition(|(_, column_type)| matches!(column_type, ColumnType::Array(_)));
@@ -169,7 +163,7 @@ fn dotted_names(kafka_table: &KafkaTable, columns: &[(&str, ColumnType)], report
         if let Some((name, _)) = nested.first() {
             let text =
                 format!("weir fills {name} from a nested object too, which the engine skips.");
-            report.find(Level::Note, text);
+            report.note(text);
         }
         return;
     }
@@ -180,10 +174,9 @@ fn dotted_names(kafka_table: &KafkaTable, columns: &[(&str, ColumnType)], report
         if !name.contains(is_special) && entry.parse::<MappedColumn>().is_ok() {
             entries.push(entry)
         } else {
-            report.find(
-                Level::Stop,
-                format!("WEIR_COLUMN_MAP cannot name the column {name}. Rename it."),
-            )
+            report.stop(format!(
+                "WEIR_COLUMN_MAP cannot name the column {name}. Rename it."
+            ))
         }
     }
     if !entries.is_empty() {
@@ -192,11 +185,11 @@ fn dotted_names(kafka_table: &KafkaTable, columns: &[(&str, ColumnType)], report
             "{NESTED_JSON} becomes WEIR_COLUMN_MAP, which reads only nested objects. If the \
              records have flat keys with dots instead, take the map out."
         );
-        report.find(Level::Decide, text);
+        report.decide(text);
     }
 }
 
-fn types(kafka_table: &KafkaTable, columns: &[(&str, ColumnType)], report: &mut Report) {
+fn types(kafka_table: &KafkaTable, columns: &[(&str, ColumnType)], report: &mut Migration) {
     let having = |test: Test| {
         let names = columns
             .iter()
@@ -206,7 +199,7 @@ fn types(kafka_table: &KafkaTable, columns: &[(&str, ColumnType)], report: &mut 
     for (test, behaviour) in REFUSED {
         if let Some(names) = having(test) {
             let text = format!("{names}: the engine {behaviour}. To weir each is a bad record.");
-            report.find(Level::Note, text);
+            report.note(text);
         }
     }
     // A server from before this setting behaves as if it were on.
@@ -224,12 +217,11 @@ fn types(kafka_table: &KafkaTable, columns: &[(&str, ColumnType)], report: &mut 
         let has_odd_ticks: Test =
             |it| matches!(it, ColumnType::DateTime64 { scale, .. } if scale % 3 != 0);
         if reads_ticks && having(has_odd_ticks).is_some() {
-            report.find(
-                Level::Decide,
+            report.decide(
                 text + " Ticks of another size would be misread, so go on only if times are text.",
             )
         } else {
-            report.find(Level::Note, text)
+            report.note(text)
         }
     }
 }

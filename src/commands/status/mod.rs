@@ -22,7 +22,7 @@ use crate::position::Position;
 use crate::record::Partition;
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct GroupReport<'a> {
     group: &'a str,
     running: Option<Running>,
     partitions: Vec<PartitionReport<'a>>,
@@ -93,7 +93,7 @@ pub fn status(config: &Config, json: bool, runtime: &Handle) -> Result<Exit> {
         !group_offsets.partitions.is_empty(),
         "no topic matches WEIR_TOPICS"
     );
-    let mut report = Report {
+    let mut report = GroupReport {
         group: &config.kafka.group,
         running: None,
         partitions: Vec::new(),
@@ -133,7 +133,7 @@ fn running_weir(config: &Config) -> Result<(SocketAddr, Status), String> {
     }
 }
 
-impl<'a> Report<'a> {
+impl<'a> GroupReport<'a> {
     fn add(&mut self, partition: &'a Partition, group_offsets: &GroupOffsets) {
         let commit = group_offsets.commits.get(partition);
         let committed = commit.map(|commit| commit.offset);
@@ -187,12 +187,8 @@ impl<'a> Report<'a> {
             owned_partitions: status.partitions.len(),
         });
         // A running weir knows which splits are partly stored, and how fast the backfill goes.
-        if status
-            .history
-            .as_ref()
-            .is_some_and(|it| it.phase != Phase::Live)
-            || self.history.is_none()
-        {
+        let is_loading = |history: &HistoryStatus| history.phase != Phase::Live;
+        if status.history.as_ref().is_some_and(is_loading) || self.history.is_none() {
             self.history = status.history;
         }
         for owned in status.partitions {
