@@ -56,8 +56,9 @@ impl Diagnosis {
         }
     }
 
-    /// The cause and the hint as sentences. `then` says how the work goes on after the hint's step.
-    pub fn text(&self, then: &str) -> String {
+    /// The cause and the hint as sentences. `then` says how the work goes on after the hint's step,
+    /// if it does.
+    pub fn text(&self, then: Option<&str>) -> String {
         match &self.hint {
             Some(hint) => format!("{}. {}", self.cause, hint.text(then)),
             None => self.cause.clone(),
@@ -66,7 +67,7 @@ impl Diagnosis {
 
     fn into_block(self, reason: Reason) -> Blocked {
         Blocked {
-            hint: self.hint.map(|hint| hint.text(RESUMES)),
+            hint: self.hint.map(|hint| hint.text(Some(RESUMES))),
             ..Blocked::new(reason, self.cause)
         }
     }
@@ -74,16 +75,17 @@ impl Diagnosis {
 
 impl fmt::Display for Diagnosis {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(&self.text(RESUMES))
+        formatter.write_str(&self.text(Some(RESUMES)))
     }
 }
 
 impl Hint {
-    fn text(&self, then: &str) -> String {
+    fn text(&self, then: Option<&str>) -> String {
+        let then = then.map_or_else(String::new, |then| format!(" and {then}"));
         match self {
             Self::Advice(advice) => advice.clone(),
-            Self::Resumes(step) => format!("{step} and {then}"),
-            Self::Run(statement) => format!("Run this and {then}: {statement}"),
+            Self::Resumes(step) => format!("{step}{then}"),
+            Self::Run(statement) => format!("Run this{then}: {statement}"),
         }
     }
 }
@@ -335,12 +337,16 @@ mod tests {
         let statement = "ALTER TABLE t MODIFY COMMENT 'weir resumes by itself'";
         let diagnosis = Diagnosis::new("t is wrong", Hint::Run(statement.into()));
         let expected = format!("t is wrong. Run this and redrive again: {statement}");
-        assert_eq!(diagnosis.text("redrive again"), expected);
+        assert_eq!(diagnosis.text(Some("redrive again")), expected);
+        assert_eq!(
+            diagnosis.text(None),
+            format!("t is wrong. Run this: {statement}")
+        );
     }
 
     #[test]
     fn a_general_hint_gives_way_only_to_one_that_names_a_setting() {
-        let hint = |error: ClickHouseError| error.diagnosis_or("Check it").hint.unwrap().text("");
+        let hint = |error: ClickHouseError| error.diagnosis_or("Check it").hint.unwrap().text(None);
         assert!(hint(refusal(516)).contains("WEIR_CLICKHOUSE_USER"));
         assert!(hint(ClickHouseError::ClosedAtOnce).contains("WEIR_CLICKHOUSE_CERT_FILE"));
         assert_eq!(

@@ -21,7 +21,7 @@ const RECORDS: usize = 500;
 /// This many offsets are read at each end of a topic whose records choose their tables.
 const SEARCHED_OFFSETS: usize = 50_000;
 
-struct Sample {
+struct TableSample {
     shape: RowShape,
     settings: SchemaSettings,
     records: usize,
@@ -105,10 +105,7 @@ fn both_ends(
     let share = offsets.div_ceil(partitions.len()) as i64;
     let (mut oldest, mut newest) = (BTreeMap::new(), BTreeMap::new());
     for partition in partitions {
-        let (start, end) = (
-            group_offsets.beginnings[partition],
-            group_offsets.ends[partition],
-        );
+        let Range { start, end } = group_offsets.held(partition);
         let cut = end.min(start + share);
         oldest.insert(partition.clone(), start..cut);
         newest.insert(partition.clone(), cut.max(end - share)..end);
@@ -119,7 +116,7 @@ fn both_ends(
 struct Sampling<'a> {
     processor: Processor,
     settings: SchemaSettings,
-    samples: &'a mut BTreeMap<TableName, Sample>,
+    samples: &'a mut BTreeMap<TableName, TableSample>,
     taken: BTreeMap<TableName, usize>,
     /// The first record that gives no table, with the reason.
     fault: Option<String>,
@@ -149,11 +146,14 @@ impl Sampling<'_> {
         let taken = self.taken.entry(table.clone()).or_default();
         if *taken < RECORDS {
             *taken += 1;
-            let sample = self.samples.entry(table.clone()).or_insert_with(|| Sample {
-                shape: RowShape::default(),
-                settings: self.settings.clone(),
-                records: 0,
-            });
+            let sample = self
+                .samples
+                .entry(table.clone())
+                .or_insert_with(|| TableSample {
+                    shape: RowShape::default(),
+                    settings: self.settings.clone(),
+                    records: 0,
+                });
             sample.shape.add(&decoded, &table, options);
             sample.records += 1;
         }

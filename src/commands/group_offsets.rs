@@ -1,8 +1,9 @@
 //! Where the group and its topics stand in Kafka.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::kafka_failure;
 use crate::config::Config;
@@ -29,6 +30,16 @@ impl GroupOffsets {
             })
         };
         read().with_context(|| kafka_failure(config))
+    }
+
+    pub fn require_topics(&self) -> Result<()> {
+        ensure!(!self.partitions.is_empty(), "no topic matches WEIR_TOPICS");
+        Ok(())
+    }
+
+    /// The offsets that Kafka holds of one of the partitions.
+    pub fn held(&self, partition: &Partition) -> Range<i64> {
+        self.beginnings[partition]..self.ends[partition]
     }
 
     pub fn by_topic(&self) -> impl Iterator<Item = (&str, &[Partition])> {

@@ -1,37 +1,31 @@
 //! Checks what shards and fallback URLs need beyond what one server does.
 
-use anyhow::Result;
-
-use super::Report;
 use super::tables::TableChecker;
 use crate::clickhouse::{self, Inspection};
 
-pub async fn grants(
-    report: &mut Report,
-    tables: &TableChecker<'_>,
-    found: &Inspection,
-) -> Result<()> {
+pub async fn grants(tables: &TableChecker<'_>, found: &Inspection) {
     if let Some(sharding) = &found.table.sharding {
         let (local, cluster) = (&sharding.local, &sharding.cluster);
-        report.ok(format!(
+        tables.report.ok(format!(
             "Distributed over {local} on the cluster {cluster:?}"
-        ))?;
+        ));
     }
     if (found.state.stores.iter()).any(|store| store.shard.is_some()) {
         let purpose = "see that an earlier attempt has ended on the shards";
-        (tables.privilege(report, "SELECT", "system.processes", purpose)).await?;
+        tables
+            .privilege("SELECT", "system.processes", purpose)
+            .await;
     }
-    Ok(())
 }
 
 /// Call this once the tables have been inspected.
-pub async fn fallback_urls(report: &mut Report, tables: &TableChecker<'_>) -> Result<()> {
-    for (url, verdict) in clickhouse::fallback_urls(tables.clickhouse()).await {
-        report.heading(format!("Server {url}"))?;
+pub async fn fallback_urls(tables: &TableChecker<'_>) {
+    let report = tables.report;
+    for (url, verdict) in clickhouse::fallback_urls(&tables.clickhouse).await {
+        report.print(format!("Server {url}"));
         match verdict {
-            Ok(()) => report.ok("it shares the tables' tokens, so weir can fail over to it")?,
-            Err(why) => report.warn(format!("weir would not fail over to it: {why}"))?,
+            Ok(()) => report.ok("it shares the tables' tokens, so weir can fail over to it"),
+            Err(why) => report.warn(format!("weir would not fail over to it: {why}")),
         }
     }
-    Ok(())
 }

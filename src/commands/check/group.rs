@@ -1,8 +1,8 @@
 //! Checks the topics, and what the group has committed on them.
 
-use anyhow::Result;
+use std::ops::Range;
 
-use super::Report;
+use super::CheckReport;
 use crate::backfill::ParsedCommit;
 use crate::commands::GroupOffsets;
 use crate::commands::output::counted;
@@ -10,23 +10,19 @@ use crate::config::Config;
 use crate::delivery::{Metadata, Note};
 use crate::record::RecordId;
 
-pub fn check(report: &mut Report, config: &Config, group_offsets: &GroupOffsets) -> Result<()> {
-    report.ok(format!("connected to {}", config.kafka.brokers))?;
+pub fn check(report: &CheckReport, config: &Config, group_offsets: &GroupOffsets) {
+    report.ok(format!("connected to {}", config.kafka.brokers));
     for (topic, partitions) in group_offsets.by_topic() {
-        report.ok(format!(
-            "topic {topic} has {}",
-            counted(partitions.len(), "partition")
-        ))?;
+        let partitions = counted(partitions.len(), "partition");
+        report.ok(format!("topic {topic} has {partitions}"));
     }
     for absent in group_offsets.absent_topics(config) {
-        report.fail(format!("{absent}. Create it, or correct WEIR_TOPICS"))?;
+        report.fail(format!("{absent}. Create it, or correct WEIR_TOPICS"));
     }
     for pattern in &config.topics.patterns {
-        if !group_offsets
-            .by_topic()
-            .any(|(topic, _)| pattern.is_match(topic))
-        {
-            report.warn(format!("no topic matches {pattern} yet"))?;
+        let mut topics = group_offsets.by_topic();
+        if !topics.any(|(topic, _)| pattern.is_match(topic)) {
+            report.warn(format!("no topic matches {pattern} yet"));
         }
     }
     report.ok(format!(
@@ -34,42 +30,34 @@ pub fn check(report: &mut Report, config: &Config, group_offsets: &GroupOffsets)
         config.kafka.group,
         group_offsets.commits.len(),
         counted(group_offsets.partitions.len(), "partition")
-    ))?;
+    ));
     for (partition, commit) in &group_offsets.commits {
         match ParsedCommit::of(commit).metadata {
             Metadata::Note(Note::Anchor(intent)) => report.warn(format!(
                 "batch {} of {} is in flight. weir finishes it, or blocks if it is in doubt",
                 intent.batch, partition.topic
-            ))?,
+            )),
             Metadata::Foreign => report.warn(format!(
                 "{partition} was committed by another tool. weir goes on from its offset"
-            ))?,
+            )),
             Metadata::Unreadable(why) => report.fail(format!(
                 "the commit metadata of {partition} {why}. Run the weir that wrote it, or reset \
                  the group's offset"
-            ))?,
+            )),
             Metadata::Empty | Metadata::Note(_) => {}
         }
-        let (beginning, end) = (
-            group_offsets.beginnings[partition],
-            group_offsets.ends[partition],
-        );
-        let place = RecordId {
-            partition: partition.clone(),
-            offset: commit.offset,
-        };
-        if !(beginning..=end).contains(&place.offset) {
+        let Range { start, end } = group_offsets.held(partition);
+        let offset = commit.offset;
+        if !(start..=end).contains(&offset) {
+            let place = RecordId::new(partition.topic.clone(), partition.index, offset);
             let gap = format!(
-                "{partition} is committed at offset {}, but now begins at {beginning} and ends \
-                 at {end}",
-                place.offset
+                "{partition} is committed at offset {offset}, but now begins at {start} and ends at {end}"
             );
             if config.accepted_gaps.contains(&place) {
-                report.warn(format!("{gap}, which WEIR_ACCEPT_GAP accepts"))?
+                report.warn(format!("{gap}, which WEIR_ACCEPT_GAP accepts"))
             } else {
-                report.fail(format!("{gap}. Go on with WEIR_ACCEPT_GAP={place}"))?
+                report.fail(format!("{gap}. Go on with WEIR_ACCEPT_GAP={place}"))
             }
         }
     }
-    Ok(())
 }

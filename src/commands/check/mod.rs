@@ -9,74 +9,77 @@ mod schema;
 mod tables;
 mod topics;
 
+use std::cell::{Cell, OnceCell};
+
 use anyhow::Result;
 
 use self::tables::TableChecker;
 use self::topics::check_topics;
 use super::output::{counted, say};
 use super::{Exit, GroupOffsets};
+use crate::clickhouse::TargetError;
 use crate::config::Config;
 use crate::kafka::MetadataClient;
 
 /// Prints each finding as it is made.
 #[derive(Default)]
-struct Report {
-    warnings: usize,
-    failures: usize,
+struct CheckReport {
+    warnings: Cell<usize>,
+    failures: Cell<usize>,
+    /// The first failure to print, which the command ends with.
+    print_error: OnceCell<anyhow::Error>,
 }
 
-impl Report {
-    fn heading(&self, text: impl AsRef<str>) -> Result<()> {
-        say(text)
+impl CheckReport {
+    /// Prints a heading, or any other line that is not counted.
+    fn print(&self, text: impl AsRef<str>) {
+        if let Err(error) = say(text) {
+            self.print_error.get_or_init(|| error);
+        }
     }
 
-    fn ok(&self, text: impl AsRef<str>) -> Result<()> {
-        say(format!("  ok    {}", text.as_ref()))
+    fn ok(&self, text: impl AsRef<str>) {
+        self.print(format!("  ok    {}", text.as_ref()));
     }
 
-    fn warn(&mut self, text: impl AsRef<str>) -> Result<()> {
-        self.warnings += 1;
-        say(format!("  warn  {}", text.as_ref()))
+    fn warn(&self, text: impl AsRef<str>) {
+        self.warnings.update(|count| count + 1);
+        self.print(format!("  warn  {}", text.as_ref()));
     }
 
-    fn fail(&mut self, text: impl AsRef<str>) -> Result<()> {
-        self.failures += 1;
-        // The cures are worded for a weir that is running.
-        let text = text.as_ref().replace(" and weir resumes by itself", "");
-        say(format!("  FAIL  {text}"))
+    fn fail(&self, text: impl AsRef<str>) {
+        self.failures.update(|count| count + 1);
+        self.print(format!("  FAIL  {}", text.as_ref()));
+    }
+
+    /// No weir is running, so the hint does not say that one resumes.
+    fn fail_table(&self, error: &TargetError) {
+        self.fail(error.diagnosis().text(None));
     }
 }
 
 pub async fn check(config: &Config) -> Result<Exit> {
-    let mut report = Report::default();
+    let report = CheckReport::default();
     let metadata = MetadataClient::new(&config.kafka)?;
-    report.heading("Kafka")?;
-    let group_offsets = match GroupOffsets::read(&metadata, config) {
-        Ok(group_offsets) => {
-            group::check(&mut report, config, &group_offsets)?;
-            Some(group_offsets)
-        }
-        Err(error) => {
-            report.fail(format!("{error:#}"))?;
-            None
-        }
-    };
-    report.heading("ClickHouse")?;
-    if let Some(tables) = TableChecker::connect(&mut report, config).await? {
-        check_topics(
-            &mut report,
-            config,
-            &tables,
-            &metadata,
-            group_offsets.as_ref(),
-        )
-        .await?;
-        clusters::fallback_urls(&mut report, &tables).await?;
+    report.print("Kafka");
+    let group_offsets = GroupOffsets::read(&metadata, config);
+    match &group_offsets {
+        Ok(group_offsets) => group::check(&report, config, group_offsets),
+        Err(error) => report.fail(format!("{error:#}")),
     }
-    backfill::check(&mut report, config, group_offsets.as_ref())?;
-    let warnings = counted(report.warnings, "warning");
-    if report.failures > 0 {
-        let failures = counted(report.failures, "failure");
+    let group_offsets = group_offsets.as_ref().ok();
+    report.print("ClickHouse");
+    if let Some(tables) = TableChecker::connect(&report, config).await {
+        check_topics(&tables, &metadata, group_offsets).await;
+        clusters::fallback_urls(&tables).await;
+    }
+    backfill::check(&report, config, group_offsets);
+    if let Some(error) = report.print_error.into_inner() {
+        return Err(error);
+    }
+    let warnings = counted(report.warnings.get(), "warning");
+    if report.failures.get() > 0 {
+        let failures = counted(report.failures.get(), "failure");
         say(format!("weir run would not work: {failures}, {warnings}."))?;
         return Ok(Exit::Failure);
     }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::Report;
+use super::CheckReport;
+use super::tables::TableChecker;
 use crate::batch::{DeadLetterLimit, Sealed, Slice};
-use crate::clickhouse::Client;
 use crate::commands::GroupOffsets;
 use crate::commands::output::counted;
 use crate::config::{Config, OnError, Start};
@@ -15,7 +15,7 @@ use crate::encode::{Encoder, Plan, TRUNCATED};
 use crate::format::{Format, looks_like};
 use crate::kafka::{MetadataClient, Offsets, Reader};
 use crate::process::dedup::{DedupMemory, Deduplicator};
-use crate::process::route::{BadRoute, Destination, Route};
+use crate::process::route::{Destination, Route};
 use crate::process::{Outcome, Processor, RecordContext, Rejection};
 use crate::record::{OwnedRecord, Partition, RecordId};
 use crate::sql::{DefaultKind, TableName};
@@ -26,31 +26,15 @@ const PARTITIONS: usize = 16;
 const MAX_FIELDS: usize = 1000;
 const REJECTIONS_SHOWN: usize = 5;
 
-#[derive(Default)]
-pub struct Sample {
-    /// The group has passed these records, because it has nothing left to read.
-    is_past: bool,
-    records: usize,
-    rows: usize,
-    /// The columns by which old rows are looked up, if any record needs that.
-    pub lookup_key: Vec<String>,
-    /// Each field, with the column that it fills.
-    fields: BTreeSet<(String, Option<String>)>,
-    /// The first other format than the configured one that a record looked like.
-    other_format: Option<Format>,
-    /// The truncates that weir would apply.
-    truncates: Vec<RecordId>,
-    rejections: Vec<(RecordId, Rejection)>,
-}
-
 /// Copies of some of a topic's records, sorted by where they go.
 #[derive(Default)]
-pub struct Records {
+pub struct SampledRecords {
+    /// The group has passed these records, because it has nothing left to read.
     is_past: bool,
     pub by_table: BTreeMap<TableName, Vec<OwnedRecord>>,
     /// How many of each kind need no table.
-    pub passed: BTreeMap<&'static str, usize>,
-    unroutable: Vec<(RecordId, BadRoute)>,
+    passed: BTreeMap<&'static str, usize>,
+    unroutable: Vec<(RecordId, Rejection)>,
 }
 
 /// Takes the records that the group would read next, or else the last that it has read. If the
@@ -59,13 +43,13 @@ pub fn read(
     config: &Config,
     (metadata, group_offsets, partitions): (&MetadataClient, &GroupOffsets, &[Partition]),
     (route, exists): (&Route, bool),
-) -> Result<Records> {
+) -> Result<SampledRecords> {
     let starts = match config.start.filter(|_| group_offsets.commits.is_empty()) {
         None | Some(Start::Earliest) => Offsets::new(),
         Some(Start::Latest) => group_offsets.ends.clone(),
         Some(Start::Time(time_ms)) => metadata.offsets_at(partitions, time_ms)?,
     };
-    let held = |partition| group_offsets.beginnings[partition]..group_offsets.ends[partition];
+    let held = |partition| group_offsets.held(partition);
     let unread = |partition| {
         let committed = group_offsets.commits.get(partition).map(|it| it.offset);
         let next = committed.or(starts.get(partition).copied()).unwrap_or(0);
@@ -87,9 +71,9 @@ pub fn read(
         }
     }
 
-    let mut records = Records {
+    let mut records = SampledRecords {
         is_past,
-        ..Records::default()
+        ..SampledRecords::default()
     };
     let mut processor = Processor::new(route.clone(), &config.encode_options);
     processor.tables.is_capped = true;
@@ -108,8 +92,8 @@ pub fn read(
             }
             Ok(Destination::Passed(kind)) => *records.passed.entry(kind.name()).or_default() += 1,
             Err(bad) => {
-                let place = place(record.topic, (record.partition, record.offset));
-                records.unroutable.push((place, bad));
+                let place = RecordId::new(record.topic, record.partition, record.offset);
+                records.unroutable.push((place, Rejection::Unroutable(bad)));
             }
         }
         Ok(())
@@ -117,65 +101,47 @@ pub fn read(
     Ok(records)
 }
 
-fn place(topic: &str, (index, offset): (i32, i64)) -> RecordId {
-    let partition = Partition::new(topic, index);
-    RecordId { partition, offset }
-}
-
-impl Records {
-    pub fn len(&self) -> usize {
-        let routed: usize = self.by_table.values().map(Vec::len).sum();
-        routed + self.passed.values().sum::<usize>() + self.unroutable.len()
-    }
-
+impl SampledRecords {
     /// Reports the records that go to no table.
-    pub fn judge_routes(&self, report: &mut Report, config: &Config) -> Result<()> {
-        if self.len() == 0 {
+    pub fn judge_routes(&self, report: &CheckReport, config: &Config) {
+        let routed: usize = self.by_table.values().map(Vec::len).sum();
+        let records = routed + self.passed.values().sum::<usize>() + self.unroutable.len();
+        if records == 0 {
             return report.warn("there is no record to decode yet");
         }
         for (kind, count) in &self.passed {
             let records = counted(*count, "record");
-            report.ok(format!("passed over {records} of the kind {kind}"))?;
+            report.ok(format!("passed over {records} of the kind {kind}"));
         }
-        let rejection =
-            |(at, bad): &(RecordId, BadRoute)| (at.clone(), Rejection::Unroutable(bad.clone()));
-        let sample = Sample {
-            is_past: self.is_past,
-            records: self.len(),
-            rejections: self.unroutable.iter().map(rejection).collect(),
-            ..Sample::default()
-        };
-        sample.show_rejections(report, config)
+        self.show_rejections(report, config, &self.unroutable, records);
     }
 
-    /// Encodes the records of the plan's table.
-    pub async fn sample(
+    /// Encodes the records of the plan's table, and reports on them. It gives the columns by which
+    /// old rows are looked up, if any record needs that.
+    pub async fn judge(
         &self,
-        config: &Config,
-        clickhouse: &Client,
+        tables: &TableChecker<'_>,
         topic: &str,
         plan: &Arc<Plan>,
-    ) -> Result<Sample> {
-        let mut sample = Sample {
-            is_past: self.is_past,
-            ..Sample::default()
-        };
+    ) -> Result<Vec<String>> {
+        let (config, report) = (tables.config, tables.report);
         let mut processor = Processor::for_table(Encoder::with_lookups(plan.clone()));
         let (dedup, memory) = (config.dedup_of(topic), DedupMemory::new(usize::MAX));
-        let mut slices = BTreeMap::new();
+        let (mut slices, mut fields, mut other_format) = (BTreeMap::new(), BTreeSet::new(), None);
+        let (mut truncates, mut rejections) = (Vec::new(), Vec::new());
+        let (mut record_count, mut row_count) = (0, 0);
         for copy in self.by_table.get(&plan.table().name).into_iter().flatten() {
             if slices.values().map(Slice::bytes).sum::<usize>() >= config.batch_limits.bytes {
                 break;
             }
-            let record = &copy.as_record(topic);
-            sample.records += 1;
-            let other_format = || looks_like(record).filter(|it| *it != config.format);
-            sample.other_format = sample.other_format.or_else(other_format);
-            let room = MAX_FIELDS.saturating_sub(sample.fields.len());
-            let fields = plan.field_report(record).into_iter().enumerate();
-            let kept = fields.filter(|(index, (_, column))| *index < room || column.is_some());
-            sample.fields.extend(kept.map(|(_, field)| field));
-            let at @ (index, offset) = (record.partition, record.offset);
+            let (record, index, offset) = (&copy.as_record(topic), copy.partition, copy.offset);
+            record_count += 1;
+            other_format =
+                other_format.or_else(|| looks_like(record).filter(|it| *it != config.format));
+            let room = MAX_FIELDS.saturating_sub(fields.len());
+            let found = plan.field_report(record).into_iter().enumerate();
+            let kept = found.filter(|(index, (_, column))| *index < room || column.is_some());
+            fields.extend(kept.map(|(_, field)| field));
             // The sample has gaps, so a fresh deduplicator only checks that there is an identity.
             let mut deduplicator =
                 dedup.map(|dedup| Deduplicator::new(dedup, memory.clone(), offset));
@@ -186,109 +152,61 @@ impl Records {
             let slice = slices
                 .entry(index)
                 .or_insert_with(|| Slice::new(index, offset));
-            let id = place(topic, at);
+            let id = RecordId::new(topic, index, offset);
             match slice.add(&mut processor, record, context) {
-                Outcome::Rows(rows) => sample.rows += rows,
+                Outcome::Rows(rows) => row_count += rows,
                 Outcome::Truncate { .. } if !config.bad_records.skip.contains(&id) => {
-                    sample.truncates.push(id);
+                    truncates.push(id)
                 }
-                other => {
-                    (sample.rejections).extend(other.into_rejection(record).map(|why| (id, why)))
-                }
+                other => rejections.extend(other.into_rejection(record).map(|why| (id, why))),
             }
         }
         let mut rows = Sealed::new(slices.into_values().collect()).take_rows(plan);
         // What they lack depends on the batch that they will be in, so their constraints go untested.
-        for share in rows.shares.extract_if(.., |it| it.rows.lack_old_rows()) {
-            sample.lookup_key = plan
-                .lookup_key(&share.rows)
-                .into_iter()
-                .map(String::from)
-                .collect();
-        }
+        let incomplete = rows.shares.extract_if(.., |it| it.rows.lack_old_rows());
+        let lookup_key = incomplete.last().map(|share| plan.lookup_key(&share.rows));
         let now = jiff::Timestamp::now().as_millisecond();
-        let broken = Inspector::new(clickhouse, config)
-            .violations(&rows.seal(), now)
-            .await;
-        let broken = broken.context("cannot test the CHECK constraints")?;
-        (sample.rejections).extend(broken.into_iter().map(|(at, why)| (place(topic, at), why)));
-        Ok(sample)
-    }
-}
+        let inspector = Inspector::new(&tables.clickhouse, config);
+        let broken = inspector.violations(&rows.seal(), now).await;
+        for ((index, offset), why) in broken.context("cannot test the CHECK constraints")? {
+            rejections.push((RecordId::new(topic, index, offset), why));
+        }
 
-impl Sample {
-    pub fn judge(&self, report: &mut Report, config: &Config, plan: &Plan) -> Result<()> {
+        let (records, rows) = (counted(record_count, "record"), counted(row_count, "row"));
+        let when = if self.is_past {
+            "has passed"
+        } else {
+            "reads next"
+        };
         report.ok(format!(
-            "decoded {} that the group {}, into {}",
-            counted(self.records, "record"),
-            if self.is_past {
-                "has passed"
-            } else {
-                "reads next"
-            },
-            counted(self.rows, "row")
-        ))?;
-        if let Some(format) = self.other_format.map(Format::name) {
+            "decoded {records} that the group {when}, into {rows}"
+        ));
+        if let Some(format) = other_format.map(Format::name) {
             report.warn(format!(
                 "records look like {format}: consider WEIR_FORMAT={format}"
-            ))?;
+            ));
         }
-        self.show_fields(report, plan)?;
-        for place in self.truncates.iter().take(REJECTIONS_SHOWN) {
-            report.warn(format!("{place} is to be applied: {TRUNCATED}"))?;
+        show_fields(report, plan, &fields);
+        for place in truncates.iter().take(REJECTIONS_SHOWN) {
+            report.warn(format!("{place} is to be applied: {TRUNCATED}"));
         }
-        self.show_rejections(report, config)
+        self.show_rejections(report, config, &rejections, record_count);
+        Ok(lookup_key.into_iter().flatten().map(String::from).collect())
     }
 
-    fn show_fields(&self, report: &mut Report, plan: &Plan) -> Result<()> {
-        for (field, column) in &self.fields {
-            match column {
-                Some(column) => report.ok(format!("field \"{field}\" fills {column}"))?,
-                None => report.warn(format!("field \"{field}\" fills no column"))?,
-            }
-        }
-        let lineage = plan.lineage_columns();
-        if !lineage.is_empty() {
-            report.ok(format!("the record itself fills {}", lineage.join(", ")))?;
-        }
-        // One field may fill several arrays of a Nested column.
-        let filled = self
-            .fields
-            .iter()
-            .filter_map(|(_, columns)| columns.as_deref());
-        let filled: BTreeSet<_> = filled.flat_map(|it| it.split(", ").chain([it])).collect();
-        for column in &plan.table().columns {
-            let (name, members) = (column.name.as_str(), format!("{}.", column.name));
-            let is_nested = column.type_name.starts_with("Nested");
-            if lineage.contains(&name)
-                || filled.contains(name)
-                || (is_nested && filled.iter().any(|it| it.starts_with(&members)))
-            {
-                continue;
-            }
-            let unfilled = format!("no field fills {name}, which gets");
-            match (column.default_kind, column.default_expression.as_str()) {
-                (DefaultKind::Materialized | DefaultKind::Alias, _) => {
-                    report.ok(format!("the server computes {name}"))?;
-                }
-                (_, "") => {
-                    report.warn(format!("{unfilled} the default of {}", column.type_name))?
-                }
-                (_, default) => report.ok(format!("{unfilled} {default}"))?,
-            }
-        }
-        Ok(())
-    }
-
-    fn show_rejections(&self, report: &mut Report, config: &Config) -> Result<()> {
+    fn show_rejections(
+        &self,
+        report: &CheckReport,
+        config: &Config,
+        rejections: &[(RecordId, Rejection)],
+        records: usize,
+    ) {
         let policy = &config.bad_records;
         let is_skipped = |place| policy.skip.contains(place);
-        let (skipped, others): (Vec<_>, Vec<_>) = self
-            .rejections
-            .iter()
-            .partition(|(place, _)| is_skipped(place));
+        let (skipped, others): (Vec<_>, Vec<_>) =
+            rejections.iter().partition(|(place, _)| is_skipped(place));
         for (place, rejection) in skipped.iter().take(REJECTIONS_SHOWN) {
-            report.warn(format!("WEIR_SKIP sets {place} aside: {rejection}"))?;
+            report.warn(format!("WEIR_SKIP sets {place} aside: {rejection}"));
         }
         for (place, rejection) in others.iter().take(REJECTIONS_SHOWN) {
             let hint = match (rejection, rejection.hint()) {
@@ -299,32 +217,60 @@ impl Sample {
                 (_, hint) => hint,
             };
             match policy.on_error {
-                _ if self.is_past => {
-                    report.warn(format!("{place} would not fit now: {rejection}"))?
-                }
+                _ if self.is_past => report.warn(format!("{place} would not fit now: {rejection}")),
                 OnError::DeadLetter if !rejection.is_truncate() => {
-                    report.warn(format!("{place} would be a dead letter: {rejection}"))?;
+                    report.warn(format!("{place} would be a dead letter: {rejection}"));
                 }
                 _ => report.fail(format!(
                     "{place} would block its partition: {rejection}. {hint}, or set it \
                      aside with WEIR_SKIP={place}"
-                ))?,
+                )),
             }
         }
-        let share = format!(
-            "{} of the {} records do not fit",
-            others.len(),
-            self.records
-        );
-        let is_exceeded = |limit: DeadLetterLimit| limit.is_exceeded(others.len(), self.records);
+        let share = format!("{} of the {records} records do not fit", others.len());
+        let is_exceeded = |limit: DeadLetterLimit| limit.is_exceeded(others.len(), records);
         if policy.limit().is_some_and(is_exceeded) && !self.is_past {
             report.fail(format!(
                 "{share}, which is above WEIR_DEAD_LETTER_MAX_COUNT and \
                  WEIR_DEAD_LETTER_MAX_SHARE, so the topic would block"
-            ))?;
+            ));
         } else if others.len() > REJECTIONS_SHOWN {
-            report.warn(share)?;
+            report.warn(share);
         }
-        Ok(())
+    }
+}
+
+/// `fields` has each field, with the column that it fills.
+fn show_fields(report: &CheckReport, plan: &Plan, fields: &BTreeSet<(String, Option<String>)>) {
+    for (field, column) in fields {
+        match column {
+            Some(column) => report.ok(format!("field \"{field}\" fills {column}")),
+            None => report.warn(format!("field \"{field}\" fills no column")),
+        }
+    }
+    let lineage = plan.lineage_columns();
+    if !lineage.is_empty() {
+        report.ok(format!("the record itself fills {}", lineage.join(", ")));
+    }
+    // One field may fill several arrays of a Nested column.
+    let filled = fields.iter().filter_map(|(_, columns)| columns.as_deref());
+    let filled: BTreeSet<_> = filled.flat_map(|it| it.split(", ").chain([it])).collect();
+    for column in &plan.table().columns {
+        let (name, members) = (column.name.as_str(), format!("{}.", column.name));
+        let is_nested = column.type_name.starts_with("Nested");
+        if lineage.contains(&name)
+            || filled.contains(name)
+            || (is_nested && filled.iter().any(|it| it.starts_with(&members)))
+        {
+            continue;
+        }
+        let unfilled = format!("no field fills {name}, which gets");
+        match (column.default_kind, column.default_expression.as_str()) {
+            (DefaultKind::Materialized | DefaultKind::Alias, _) => {
+                report.ok(format!("the server computes {name}"));
+            }
+            (_, "") => report.warn(format!("{unfilled} the default of {}", column.type_name)),
+            (_, default) => report.ok(format!("{unfilled} {default}")),
+        }
     }
 }

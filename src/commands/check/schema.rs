@@ -2,22 +2,17 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
-
-use super::Report;
 use super::tables::TableChecker;
-use crate::config::Config;
 use crate::encode::{Encoder, Plan, Rows, UnknownFields};
-use crate::process::{Evolver, Outcome, Processor, RecordContext, Rejection};
-use crate::record::{OwnedRecord, Record};
-use crate::schema::{CreateTable, SchemaSettings};
+use crate::process::{Evolver, Outcome, Processor, RecordContext};
+use crate::record::{OwnedRecord, RecordId};
+use crate::schema::CreateTable;
 use crate::sql::TableName;
 
 const BAD_RECORDS_SHOWN: usize = 5;
 
 /// The sampled records of one topic for one table.
 pub struct SchemaForecast<'a> {
-    pub config: &'a Config,
     pub tables: &'a TableChecker<'a>,
     pub topic: &'a str,
     pub table: &'a TableName,
@@ -26,9 +21,10 @@ pub struct SchemaForecast<'a> {
 
 impl SchemaForecast<'_> {
     /// The plan of the table that the first usable record would create.
-    pub async fn creation(&self, report: &mut Report) -> Result<Option<Arc<Plan>>> {
-        let (table, settings) = (self.table, self.config.schema_settings(self.topic));
-        report.heading(format!("Table {table}"))?;
+    pub async fn creation(&self) -> Option<Arc<Plan>> {
+        let (table, report) = (self.table, self.tables.report);
+        let settings = self.tables.config.schema_settings(self.topic);
+        report.print(format!("Table {table}"));
         let mut designs = (self.records.iter())
             .map(|copy| CreateTable::for_record(table, &copy.as_record(self.topic), &settings));
         let mut first_fault = None;
@@ -38,105 +34,82 @@ impl SchemaForecast<'_> {
                 None
             })
         });
-        let create = match (create, first_fault) {
-            (Some(create), _) => create,
-            (None, Some(bad)) => {
-                return report.fail(format!("{bad}. {}", bad.hint())).map(|()| None);
+        let Some(create) = create else {
+            match first_fault {
+                Some(bad) => report.fail(format!("{bad}. {}", bad.hint())),
+                None => report.ok("no record needs it yet"),
             }
-            (None, None) => return report.ok("no record needs it yet").map(|()| None),
+            return None;
         };
-        report.ok(format!(
-            "weir would create it, as a {}",
-            create.table.engine
-        ))?;
-        let (name, engine) = (&create.table.name, &create.table.engine);
-        self.tables
-            .may_create(report, name, engine, "create it")
-            .await?;
-        self.privilege(report, "INSERT", "write rows").await?;
-        match Plan::new(Arc::new(create.table), &settings.options) {
-            Ok(plan) => Ok(Some(Arc::new(plan))),
-            Err(error) => report.fail(error.to_string()).map(|()| None),
-        }
+        let engine = &create.table.engine;
+        report.ok(format!("weir would create it, as a {engine}"));
+        self.tables.may_create(table, engine, "create it").await;
+        (self
+            .tables
+            .privilege("INSERT", &table.quoted(), "write rows"))
+        .await;
+        let plan = Plan::new(Arc::new(create.table), &settings.options);
+        let plan = plan.inspect_err(|error| report.fail(error.to_string()));
+        plan.ok().map(Arc::new)
     }
 
     /// The plan of the table as the records would leave it.
-    pub async fn evolution(&self, report: &mut Report, plan: Arc<Plan>) -> Result<Arc<Plan>> {
+    pub async fn evolution(&self, mut plan: Arc<Plan>) -> Arc<Plan> {
         if plan.options().unknown_fields != UnknownFields::Add {
-            return Ok(plan);
+            return plan;
         }
-        let settings = self.config.schema_settings(self.topic);
-        let mut rehearsal = Rehearsal::new(plan, settings);
-        let faults = self.records.iter().filter_map(|copy| {
-            let rejection = rehearsal.take(&copy.as_record(self.topic))?;
-            let place = format!("{}/{}/{}", self.topic, copy.partition, copy.offset);
-            let hint = rejection.hint();
-            (!hint.is_empty())
-                .then(|| format!("{place} needs more than weir would alter: {rejection}. {hint}"))
-        });
-        for fault in faults.collect::<Vec<_>>().iter().take(BAD_RECORDS_SHOWN) {
-            report.warn(fault)?;
-        }
-        for statement in &rehearsal.statements {
-            if self.config.tables.may_alter {
-                report.ok(format!("weir would run {statement}"))?
+        let (report, may_alter) = (self.tables.report, self.tables.config.tables.may_alter);
+        for statement in self.rehearse(&mut plan) {
+            if may_alter {
+                report.ok(format!("weir would run {statement}"));
             } else {
-                report.fail(format!("WEIR_ALTER_TABLES is false. Run {statement}"))?
+                report.fail(format!("WEIR_ALTER_TABLES is false. Run {statement}"));
             }
         }
-        if self.config.tables.may_alter {
-            for grant in [
-                "ALTER ADD COLUMN",
-                "ALTER MODIFY COLUMN",
-                "ALTER ADD CONSTRAINT",
-            ] {
-                self.privilege(report, grant, "follow the source's columns")
-                    .await?;
+        if may_alter {
+            let (table, purpose) = (self.table.quoted(), "follow the source's columns");
+            for grant in ["ADD COLUMN", "MODIFY COLUMN", "ADD CONSTRAINT"] {
+                let grant = format!("ALTER {grant}");
+                self.tables.privilege(&grant, &table, purpose).await;
             }
         }
-        Ok(rehearsal.plan)
+        plan
     }
 
-    async fn privilege(&self, report: &mut Report, grant: &str, purpose: &str) -> Result<()> {
-        let object = self.table.quoted();
-        self.tables.privilege(report, grant, &object, purpose).await
-    }
-}
-
-/// Alters a table that exists on no server, as some records ask.
-struct Rehearsal {
-    /// The plan of the table as it would be by now.
-    plan: Arc<Plan>,
-    processor: Processor,
-    settings: SchemaSettings,
-    statements: Vec<String>,
-}
-
-impl Rehearsal {
-    fn new(plan: Arc<Plan>, settings: SchemaSettings) -> Self {
+    /// Alters the plan as the records ask, with no server, and gives the statements. It warns of the
+    /// records that are bad even so.
+    fn rehearse(&self, plan: &mut Arc<Plan>) -> Vec<String> {
+        let settings = self.tables.config.schema_settings(self.topic);
         let mut processor = Processor::for_table(Encoder::with_lookups(plan.clone()));
         processor.tables.evolver = Some(Evolver::new(settings.clone(), false));
-        Self {
-            plan,
-            processor,
-            settings,
-            statements: Vec::new(),
-        }
-    }
-
-    /// Says why the record is a bad one even after the alterations, if it is.
-    fn take(&mut self, record: &Record) -> Option<Rejection> {
-        loop {
-            let mut rows = Rows::new(&self.plan);
-            let outcome = (self.processor).process(record, RecordContext::default(), |_| &mut rows);
-            let Outcome::NeedsAlter(alteration) = outcome else {
-                return outcome.into_rejection(record);
+        let (mut statements, mut shown) = (Vec::new(), 0);
+        for copy in self.records {
+            let rejection = loop {
+                let (record, mut rows) = (copy.as_record(self.topic), Rows::new(plan));
+                let outcome = processor.process(&record, RecordContext::default(), |_| &mut rows);
+                let Outcome::NeedsAlter(alteration) = outcome else {
+                    break outcome.into_rejection(&record);
+                };
+                let Ok(altered) = Plan::new(alteration.outcome().into(), &settings.options) else {
+                    break None;
+                };
+                *plan = altered.into();
+                processor.tables.retain(|_| false);
+                processor.tables.add(plan.clone());
+                statements.push(alteration.statement());
             };
-            let table = Arc::new(alteration.outcome());
-            self.plan = Plan::new(table, &self.settings.options).ok()?.into();
-            self.processor.tables.retain(|_| false);
-            self.processor.tables.add(self.plan.clone());
-            self.statements.push(alteration.statement());
+            if let Some(why) = rejection.filter(|why| !why.hint().is_empty())
+                && shown < BAD_RECORDS_SHOWN
+            {
+                let (place, hint) = (
+                    RecordId::new(self.topic, copy.partition, copy.offset),
+                    why.hint(),
+                );
+                let text = format!("{place} needs more than weir would alter: {why}. {hint}");
+                self.tables.report.warn(text);
+                shown += 1;
+            }
         }
+        statements
     }
 }

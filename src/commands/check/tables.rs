@@ -1,9 +1,6 @@
 //! Checks the connection to ClickHouse, the user's privileges, and the tables.
 
-use anyhow::Result;
-use serde::Deserialize;
-
-use super::Report;
+use super::CheckReport;
 use crate::batch::DEAD_LETTER_COLUMNS;
 use crate::clickhouse::{ClickHouseError, Client, Inspection, TargetError};
 use crate::config::Config;
@@ -26,11 +23,7 @@ const SYSTEM_TABLES: [&str; 6] = [
 pub struct TableChecker<'a> {
     pub config: &'a Config,
     pub clickhouse: Client,
-}
-
-#[derive(Deserialize)]
-struct Name {
-    name: String,
+    pub report: &'a CheckReport,
 }
 
 pub fn start_required(table: &TableName) -> String {
@@ -41,188 +34,165 @@ pub fn start_required(table: &TableName) -> String {
 }
 
 impl<'a> TableChecker<'a> {
-    pub async fn connect(report: &mut Report, config: &'a Config) -> Result<Option<Self>> {
+    pub async fn connect(report: &'a CheckReport, config: &'a Config) -> Option<Self> {
         let clickhouse = Client::new(config.clickhouse.clone());
         let url = clickhouse.url();
         let version = async {
             clickhouse.ping().await?;
-            clickhouse.query::<Name>("SELECT version() AS name").await
+            clickhouse.column::<String>("SELECT version()").await
         };
         match version.await {
-            Ok(rows) => {
-                let version = rows.first().map_or("", |row| &row.name);
-                report.ok(format!("connected to {url}, version {version}"))?;
-            }
+            Ok(version) => report.ok(format!("connected to {url}, version {}", version.concat())),
             Err(error) => {
                 let hint = "Check WEIR_CLICKHOUSE_URL, the user and its password";
-                report.fail(format!("{url}: {}", error.diagnosis_or(hint)))?;
-                return Ok(None);
+                report.fail(format!("{url}: {}", error.diagnosis_or(hint)));
+                return None;
             }
         }
-        let tables = Self { config, clickhouse };
-        tables.system_tables(report).await?;
-        tables.settings(report).await?;
-        Ok(Some(tables))
+        let tables = Self {
+            config,
+            clickhouse,
+            report,
+        };
+        tables.system_tables().await;
+        tables.settings().await;
+        Some(tables)
     }
 
-    pub fn clickhouse(&self) -> &Client {
-        &self.clickhouse
-    }
-
-    async fn system_tables(&self, report: &mut Report) -> Result<()> {
-        let failures = report.failures;
+    async fn system_tables(&self) {
+        let report = self.report;
+        let failures = report.failures.get();
         for table in SYSTEM_TABLES {
             let sql = format!("SELECT name FROM system.{table} LIMIT 0");
-            if let Err(error) = self.clickhouse.query::<Name>(&sql).await {
-                report.fail(format!("{error}. GRANT SELECT ON system.{table}"))?;
+            if let Err(error) = self.clickhouse.column::<String>(&sql).await {
+                report.fail(format!("{error}. GRANT SELECT ON system.{table}"));
             }
         }
-        if report.failures == failures {
-            report.ok("the user may read the system tables")
-        } else {
-            Ok(())
+        if report.failures.get() == failures {
+            report.ok("the user may read the system tables");
         }
     }
 
     /// The server's own message would repeat the value, which may be a secret.
-    async fn settings(&self, report: &mut Report) -> Result<()> {
+    async fn settings(&self) {
+        let report = self.report;
         for (name, value) in &self.config.clickhouse.settings {
             let variable = format!("WEIR_CLICKHOUSE_SETTING_{}", name.to_uppercase());
             match self.clickhouse.try_setting(name, value).await {
-                Ok(()) => report.ok(format!("{variable} is accepted"))?,
-                Err(ClickHouseError::Refused {
-                    code: UNKNOWN_SETTING,
-                    ..
-                }) => {
-                    let known = self
-                        .clickhouse
-                        .query::<Name>("SELECT name FROM system.settings");
-                    let known = known.await.unwrap_or_default().into_iter();
+                Ok(()) => report.ok(format!("{variable} is accepted")),
+                Err(error) if error.code() == Some(UNKNOWN_SETTING) => {
+                    let known = self.clickhouse.column("SELECT name FROM system.settings");
+                    let known: Vec<String> = known.await.unwrap_or_default();
                     let nearest =
-                        known.min_by_key(|it| strsim::damerau_levenshtein(name, &it.name));
-                    let hint = nearest.map(|it| format!("; the nearest is {}", it.name));
+                        (known.iter()).min_by_key(|it| strsim::damerau_levenshtein(name, it));
+                    let hint = nearest.map(|nearest| format!("; the nearest is {nearest}"));
                     let hint = hint.unwrap_or_default();
-                    report.fail(format!("{variable}: ClickHouse has no such setting{hint}"))?;
+                    report.fail(format!("{variable}: ClickHouse has no such setting{hint}"));
                 }
                 Err(ClickHouseError::Refused { code, .. }) => report.fail(format!(
                     "{variable}: ClickHouse refuses this value, or this user's change (code {code})"
-                ))?,
-                Err(error) => report.fail(format!("{variable}: {error}"))?,
+                )),
+                Err(error) => report.fail(format!("{variable}: {error}")),
             }
         }
-        Ok(())
     }
 
     /// With `needs_start`, the group has no offsets and `WEIR_START` is not set.
-    pub async fn target(
-        &self,
-        report: &mut Report,
-        name: &TableName,
-        needs_start: bool,
-    ) -> Result<Option<Target>> {
+    pub async fn target(&self, name: &TableName, needs_start: bool) -> Option<Target> {
+        let report = self.report;
         let inspection = match self.clickhouse.catalog().inspect(name).await {
             Ok(inspection) => inspection,
             Err(TargetError::Missing(_))
                 if self.config.routing.transaction_table().as_ref() == Some(name) =>
             {
-                report.ok(format!("weir creates {name} for source transactions"))?;
-                let purpose = "create that table";
-                return self
-                    .may_create(report, name, "MergeTree", purpose)
-                    .await
-                    .map(|_| None);
+                report.ok(format!("weir creates {name} for source transactions"));
+                self.may_create(name, "MergeTree", "create that table")
+                    .await;
+                return None;
             }
-            Err(error) => return report.fail(error.to_string()).map(|()| None),
+            Err(error) => {
+                report.fail_table(&error);
+                return None;
+            }
         };
-        report.ok(format!("engine {}", inspection.table.engine))?;
-        self.privilege(report, "INSERT", &name.quoted(), "write rows")
-            .await?;
+        report.ok(format!("engine {}", inspection.table.engine));
+        self.privilege("INSERT", &name.quoted(), "write rows").await;
         if inspection.feeds_views {
             let need = "A view that has no DEFINER needs it to read the rows";
             let grant = format!("GRANT SELECT ON {}", name.quoted());
-            self.likely_privilege(report, &grant, need).await?;
+            self.likely_privilege(&grant, need).await;
         }
-        self.windows(report, &inspection).await?;
-        super::clusters::grants(report, self, &inspection).await?;
+        self.windows(&inspection).await;
+        super::clusters::grants(self, &inspection).await;
         if !inspection.table.checks.is_empty() {
             let purpose = "test rows against the CHECK constraints";
-            self.privilege(report, "CREATE TEMPORARY TABLE", "*.*", purpose)
-                .await?;
+            self.privilege("CREATE TEMPORARY TABLE", "*.*", purpose)
+                .await;
         }
         let filled = inspection.state.stores.iter().find(|store| store.has_rows);
         if let Some(store) = filled.filter(|_| needs_start) {
-            report.fail(start_required(&store.table))?;
+            report.fail(start_required(&store.table));
         }
-        let target = match Target::new(inspection, self.config, None) {
-            Ok(target) => target,
-            Err(error) => return report.fail(error.to_string()).map(|()| None),
-        };
+        let target = Target::new(inspection, self.config, None);
+        let target = target.inspect_err(|error| report.fail_table(error)).ok()?;
         if target.plan.inserts_through_input() {
             let need = "Some servers ask for it, since weir fills this table through input()";
-            (self.likely_privilege(report, "GRANT READ ON FILE", need)).await?;
+            self.likely_privilege("GRANT READ ON FILE", need).await;
         }
         if target.state.stores.is_empty() {
-            report.warn("no view reads this table, so its rows are kept nowhere")?;
+            report.warn("no view reads this table, so its rows are kept nowhere");
         }
         if let Some(reason) = &target.state.unrepeatable {
             report.warn(format!(
                 "a batch that a crash interrupts will be in doubt: {reason}"
-            ))?;
+            ));
         }
         for (column, type_name) in target.plan.unsupported_columns() {
             report.warn(format!(
                 "weir cannot fill column {column:?}, of type {type_name}: it keeps its default, \
                  and a record that has this field is refused"
-            ))?;
+            ));
         }
-        Ok(Some(target))
+        Some(target)
     }
 
-    pub async fn dead_letters(
-        &self,
-        report: &mut Report,
-        name: &TableName,
-        target: &TableName,
-    ) -> Result<()> {
+    pub async fn dead_letters(&self, name: &TableName, target: &TableName) {
+        let report = self.report;
         if name == target {
             let hint = "Set WEIR_DEAD_LETTER_TABLE to another table";
             return report.fail(format!("{name} is the target itself. {hint}"));
         }
         match self.clickhouse.catalog().inspect(name).await {
             Ok(inspection) => {
-                let has = |name: &str| inspection.table.columns.iter().any(|it| it.name == name);
                 let wanted = DEAD_LETTER_COLUMNS.split(',').map(str::trim);
-                let absent: Vec<_> = wanted.filter(|name| !has(name)).collect();
+                let absent: Vec<_> = wanted
+                    .filter(|it| !inspection.table.has_column(it))
+                    .collect();
                 if !absent.is_empty() {
                     let absent = absent.join(", ");
-                    report.fail(format!("{name} lacks {absent}. See sql/dead_letters.sql"))?;
+                    report.fail(format!("{name} lacks {absent}. See sql/dead_letters.sql"));
                 }
-                self.windows(report, &inspection).await?;
+                self.windows(&inspection).await;
             }
             Err(TargetError::Missing(_)) => {
                 let database = quote_text(&name.database);
                 let sql = format!("SELECT name FROM system.databases WHERE name = {database}");
-                if self
-                    .clickhouse
-                    .query::<Name>(&sql)
-                    .await
-                    .is_ok_and(|it| it.is_empty())
-                {
-                    report.fail(format!(
-                        "database {} does not exist. Create it",
-                        name.database
-                    ))?;
+                let found = self.clickhouse.column::<String>(&sql).await;
+                if found.is_ok_and(|names| names.is_empty()) {
+                    let database = &name.database;
+                    report.fail(format!("database {database} does not exist. Create it"));
                 }
                 let purpose = "create it for the first dead letter";
-                self.may_create(report, name, "MergeTree", purpose).await?;
+                self.may_create(name, "MergeTree", purpose).await;
             }
-            Err(error) => report.fail(error.to_string())?,
+            Err(error) => report.fail_table(&error),
         }
-        self.privilege(report, "INSERT", &name.quoted(), "write dead letters")
+        self.privilege("INSERT", &name.quoted(), "write dead letters")
             .await
     }
 
-    async fn windows(&self, report: &mut Report, inspection: &Inspection) -> Result<()> {
+    async fn windows(&self, inspection: &Inspection) {
+        let report = self.report;
         for store in &inspection.state.stores {
             let (table, window) = (&store.table, store.mark.window);
             let shard = (store.shard.as_ref()).map(|it| format!(" on shard {}", it.number));
@@ -237,52 +207,37 @@ impl<'a> TableChecker<'a> {
                 Some((_, alter)) if self.config.tables.may_alter => {
                     report.warn(format!(
                         "{subject} has no deduplication window. weir will run: {alter}"
-                    ))?;
-                    self.privilege(report, "ALTER SETTINGS", &table.quoted(), "set it")
-                        .await?;
+                    ));
+                    self.privilege("ALTER SETTINGS", &table.quoted(), "set it")
+                        .await;
                 }
                 Some((_, alter)) => report.fail(format!(
                     "{subject} has no deduplication window, and WEIR_ALTER_TABLES is false. Run: \
                      {alter}"
-                ))?,
+                )),
                 None if window < SMALL_WINDOW => report.warn(format!(
                     "{has}, so a crashed batch is in doubt once {} more blocks are written. Raise \
                      it to {SMALL_WINDOW} or more",
                     window / 2
-                ))?,
-                None => report.ok(has)?,
+                )),
+                None => report.ok(has),
             }
         }
-        Ok(())
     }
 
-    pub async fn may_create(
-        &self,
-        report: &mut Report,
-        table: &TableName,
-        engine: &str,
-        purpose: &str,
-    ) -> Result<()> {
-        self.privilege(report, "CREATE TABLE", &table.quoted(), purpose)
-            .await?;
-        self.privilege(report, "TABLE ENGINE", engine, purpose)
-            .await
+    pub async fn may_create(&self, table: &TableName, engine: &str, purpose: &str) {
+        self.privilege("CREATE TABLE", &table.quoted(), purpose)
+            .await;
+        self.privilege("TABLE ENGINE", engine, purpose).await
     }
 
-    pub async fn privilege(
-        &self,
-        report: &mut Report,
-        what: &str,
-        on: &str,
-        purpose: &str,
-    ) -> Result<()> {
+    pub async fn privilege(&self, what: &str, on: &str, purpose: &str) {
+        let report = self.report;
         let grant = format!("GRANT {what} ON {on}");
         match self.has(&grant).await {
             Ok(true) => report.ok(format!("the user has {what}, to {purpose}")),
             Ok(false) => report.fail(format!("the user lacks {what}, to {purpose}. {grant}")),
-            Err(ClickHouseError::Refused {
-                code: SYNTAX_ERROR, ..
-            }) => report.warn(format!(
+            Err(error) if error.code() == Some(SYNTAX_ERROR) => report.warn(format!(
                 "this ClickHouse has no CHECK GRANT. To {purpose}, the user needs {what} ON {on}"
             )),
             Err(error) => report.fail(format!("cannot check {what} ON {on}: {error}")),
@@ -290,19 +245,15 @@ impl<'a> TableChecker<'a> {
     }
 
     /// Warns about a privilege that only an insert could show to be needed.
-    async fn likely_privilege(&self, report: &mut Report, grant: &str, need: &str) -> Result<()> {
-        match self.has(grant).await {
-            Ok(false) => report.warn(format!("the user lacks what {grant} gives. {need}")),
-            _ => Ok(()),
+    async fn likely_privilege(&self, grant: &str, need: &str) {
+        if self.has(grant).await == Ok(false) {
+            self.report
+                .warn(format!("the user lacks what {grant} gives. {need}"));
         }
     }
 
     async fn has(&self, grant: &str) -> Result<bool, ClickHouseError> {
-        #[derive(Deserialize)]
-        struct Row {
-            result: u8,
-        }
-        let rows = self.clickhouse.query(&format!("CHECK {grant}")).await?;
-        Ok(matches!(rows[..], [Row { result: 1 }]))
+        let sql = format!("CHECK {grant}");
+        Ok(self.clickhouse.column::<u8>(&sql).await? == [1])
     }
 }

@@ -3,14 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anyhow::Result;
-
+use super::sample;
 use super::schema::SchemaForecast;
 use super::tables::TableChecker;
-use super::{Report, sample};
-use crate::clickhouse::{ClickHouseError, Client, TargetError};
+use crate::clickhouse::{ClickHouseError, Client};
 use crate::commands::GroupOffsets;
-use crate::config::{Config, OnError};
+use crate::config::OnError;
 use crate::encode::Plan;
 use crate::kafka::{MetadataClient, is_compacted};
 use crate::process::route::{LOST_TOMBSTONES, Route};
@@ -19,8 +17,6 @@ use crate::sql::TableName;
 use crate::write::tables_in_reach;
 
 struct TopicChecker<'a> {
-    report: &'a mut Report,
-    config: &'a Config,
     tables: &'a TableChecker<'a>,
     /// The group has no offsets and `WEIR_START` is not set.
     needs_start: bool,
@@ -30,12 +26,11 @@ struct TopicChecker<'a> {
 }
 
 pub async fn check_topics(
-    report: &mut Report,
-    config: &Config,
     tables: &TableChecker<'_>,
     metadata: &MetadataClient,
     group_offsets: Option<&GroupOffsets>,
-) -> Result<()> {
+) {
+    let (config, report) = (tables.config, tables.report);
     let existing: BTreeMap<_, _> = group_offsets.iter().flat_map(|it| it.by_topic()).collect();
     let named = config.topics.names.iter().map(String::as_str);
     let topics: BTreeSet<_> = named.chain(existing.keys().copied()).collect();
@@ -44,15 +39,13 @@ pub async fn check_topics(
     let mut routes: Vec<_> = topics.iter().map(|topic| config.route_of(topic)).collect();
     routes.retain(|route| route.table().is_none());
     if needs_start && !routes.is_empty() {
-        match table_with_rows(tables.clickhouse(), &routes).await {
+        match table_with_rows(&tables.clickhouse, &routes).await {
             Ok(None) => {}
-            Ok(Some(table)) => report.fail(super::tables::start_required(&table))?,
-            Err(error) => report.fail(error.to_string())?,
+            Ok(Some(table)) => report.fail(super::tables::start_required(&table)),
+            Err(error) => report.fail(error.to_string()),
         }
     }
     let mut checker = TopicChecker {
-        report,
-        config,
         tables,
         needs_start,
         plans: BTreeMap::new(),
@@ -61,9 +54,8 @@ pub async fn check_topics(
     for topic in topics {
         let kafka = group_offsets.zip(existing.get(topic));
         let kafka = kafka.map(|(group_offsets, partitions)| (metadata, group_offsets, *partitions));
-        checker.topic(topic, kafka).await?;
+        checker.topic(topic, kafka).await;
     }
-    Ok(())
 }
 
 async fn table_with_rows(
@@ -79,96 +71,84 @@ impl TopicChecker<'_> {
         &mut self,
         topic: &str,
         kafka: Option<(&MetadataClient, &GroupOffsets, &[Partition])>,
-    ) -> Result<()> {
-        let (config, clickhouse) = (self.config, self.tables.clickhouse());
+    ) {
+        let (config, report) = (self.tables.config, self.tables.report);
+        let catalog = self.tables.clickhouse.catalog();
         let route = config.route_of(topic);
         let mut sole = route.table();
         let creates_tables = config.tables.may_create && config.evolves_tables(topic);
         if let Some(table) = sole.filter(|_| config.may_be_side_topic(topic))
-            && let Err(TargetError::Missing(_)) = clickhouse.catalog().inspect(table).await
+            && catalog.lacks(table).await
         {
             // Whether it is needed is for the records to show.
             sole = None;
         }
         let is_usable = match sole {
-            Some(table) => self.plan(table, self.needs_start).await?.is_some(),
+            Some(table) => self.plan(table, self.needs_start).await.is_some(),
             None => true,
         };
-        self.dead_letters(topic, &route.name()).await?;
+        self.dead_letters(topic, &route.name()).await;
         let Some(kafka) = kafka.filter(|_| is_usable) else {
-            return Ok(());
+            return;
         };
-        self.report.heading(format!("Records of {topic}"))?;
+        report.print(format!("Records of {topic}"));
         if route.drops_tombstones() && is_compacted(&config.kafka, topic).await.unwrap_or(false) {
-            self.report.warn(LOST_TOMBSTONES)?;
+            report.warn(LOST_TOMBSTONES);
         }
         let records = match sample::read(config, kafka, (&route, sole.is_some())) {
             Ok(records) => records,
-            Err(error) => return self.report.fail(format!("{error:#}")),
+            Err(error) => return report.fail(format!("{error:#}")),
         };
-        records.judge_routes(self.report, config)?;
+        records.judge_routes(report, config);
         for (table, copies) in &records.by_table {
             let forecast = SchemaForecast {
-                config,
                 tables: self.tables,
                 topic,
                 table,
                 records: copies,
             };
-            let is_missing = async || {
-                matches!(
-                    clickhouse.catalog().inspect(table).await,
-                    Err(TargetError::Missing(_))
-                )
-            };
-            let plan = if creates_tables && is_missing().await {
-                forecast.creation(self.report).await?
+            let plan = if creates_tables && catalog.lacks(table).await {
+                forecast.creation().await
             } else {
-                self.plan(table, false).await?
+                self.plan(table, false).await
             };
             let Some(plan) = plan else {
                 continue;
             };
-            let plan = forecast.evolution(self.report, plan).await?;
+            let plan = forecast.evolution(plan).await;
             if sole.is_none() {
-                self.report
-                    .heading(format!("Records of {topic} for {table}"))?;
+                report.print(format!("Records of {topic} for {table}"));
             }
-            match records.sample(config, clickhouse, topic, &plan).await {
-                Ok(sample) => {
-                    sample.judge(self.report, config, &plan)?;
-                    if !sample.lookup_key.is_empty() {
-                        let (table, key) = (plan.table(), &sample.lookup_key);
-                        super::lookups::judge(self.report, self.tables, table, key).await?;
-                    }
-                }
-                Err(error) => self.report.fail(format!("{error:#}"))?,
+            match records.judge(self.tables, topic, &plan).await {
+                Ok(key) if key.is_empty() => {}
+                Ok(key) => super::lookups::judge(self.tables, plan.table(), &key).await,
+                Err(error) => report.fail(format!("{error:#}")),
             }
         }
-        Ok(())
     }
 
     /// Checks the table when it is first met.
-    async fn plan(&mut self, table: &TableName, needs_start: bool) -> Result<Option<Arc<Plan>>> {
+    async fn plan(&mut self, table: &TableName, needs_start: bool) -> Option<Arc<Plan>> {
         if !self.plans.contains_key(table) {
-            self.report.heading(format!("Table {table}"))?;
-            let target = self.tables.target(self.report, table, needs_start).await?;
+            self.tables.report.print(format!("Table {table}"));
+            let target = self.tables.target(table, needs_start).await;
             self.plans.insert(table.clone(), target.map(|it| it.plan));
         }
-        Ok(self.plans[table].clone())
+        self.plans[table].clone()
     }
 
-    async fn dead_letters(&mut self, topic: &str, target: &TableName) -> Result<()> {
-        let policy = &self.config.bad_records;
+    async fn dead_letters(&mut self, topic: &str, target: &TableName) {
+        let policy = &self.tables.config.bad_records;
         let mut skipped = policy.skip.iter();
-        let letters = self.config.dead_letter_table_of(topic);
+        let letters = self.tables.config.dead_letter_table_of(topic);
         if (policy.on_error == OnError::DeadLetter
             || skipped.any(|place| *place.partition.topic == *topic))
             && (self.dead_letter_tables.insert(letters.clone()) || letters == *target)
         {
-            self.report.heading(format!("Dead letters in {letters}"))?;
-            (self.tables.dead_letters(self.report, &letters, target)).await?;
+            self.tables
+                .report
+                .print(format!("Dead letters in {letters}"));
+            self.tables.dead_letters(&letters, target).await;
         }
-        Ok(())
     }
 }

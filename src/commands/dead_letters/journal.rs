@@ -68,7 +68,7 @@ pub struct JournalHead {
 }
 
 #[derive(Deserialize)]
-struct Row {
+struct JournalRow {
     entry: u64,
     format: u32,
     state: String,
@@ -161,7 +161,7 @@ impl<'a> Journal<'a> {
              age('second', written_at, now64(3)) AS age {source} \
              AND entry = (SELECT max(entry) {source}) ORDER BY written_at LIMIT 1"
         );
-        if let Some(row) = self.clickhouse.query::<Row>(&sql).await?.pop() {
+        if let Some(row) = self.clickhouse.query::<JournalRow>(&sql).await?.pop() {
             (head.number, head.writer) = (row.entry, row.writer.clone());
             head.age = Duration::from_secs(row.age.try_into().unwrap_or(0));
             let place = || format!("entry {} for {} in {table}", head.number, self.topic);
@@ -233,7 +233,7 @@ pub fn is_overtaken(error: &ClickHouseError) -> bool {
         || error.code() == Some(QUERY_WITH_SAME_ID_IS_ALREADY_RUNNING)
 }
 
-fn decode(row: Row) -> Result<JournalEntry> {
+fn decode(row: JournalRow) -> Result<JournalEntry> {
     let format = row.format;
     ensure!(
         format == FORMAT,
@@ -268,7 +268,7 @@ mod tests {
         let samples: Vec<_> = include_str!("journal_v1.jsonl").lines().collect();
         assert_eq!(samples.len(), states.len());
         for (sample, state) in samples.into_iter().zip(states) {
-            let row: Row = serde_json::from_str(sample).unwrap();
+            let row: JournalRow = serde_json::from_str(sample).unwrap();
             let stored = row.intent.clone();
             let entry = decode(row).unwrap();
             assert_eq!(entry.state, state);

@@ -138,5 +138,5 @@ impl NextBatch {
 
 /// The cause and the hint, for a table that an operator must change.
 pub fn explain(error: &TargetError) -> String {
-    error.diagnosis().text("redrive again")
+    error.diagnosis().text(Some("redrive again"))
 }

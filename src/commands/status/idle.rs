@@ -1,6 +1,6 @@
 //! `weir status --idle`: whether another consumer may take the group over.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use crate::commands::output::{counted, say};
 use crate::commands::{Exit, GroupOffsets, kafka_failure};
@@ -13,10 +13,7 @@ pub fn idle(config: &Config) -> Result<Exit> {
     // The members come first, since one of them could still begin a batch.
     let state = (metadata.group_state(group)).with_context(|| kafka_failure(config))?;
     let group_offsets = GroupOffsets::read(&metadata, config)?;
-    ensure!(
-        !group_offsets.partitions.is_empty(),
-        "no topic matches WEIR_TOPICS"
-    );
+    group_offsets.require_topics()?;
     // A backfill's bookmark counts as unreadable here, since no other consumer could go on from it.
     let in_batches = group_offsets.commits.values().filter(|commit| {
         let metadata = Metadata::decode(&commit.metadata);

@@ -4,8 +4,9 @@ mod idle;
 mod running;
 
 use std::net::SocketAddr;
+use std::ops::Range;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde::Serialize;
 use tokio::runtime::Handle;
 
@@ -89,10 +90,7 @@ pub fn status(config: &Config, json: bool, runtime: &Handle) -> Result<Exit> {
     for absent in group_offsets.absent_topics(config) {
         tracing::warn!("{absent}");
     }
-    ensure!(
-        !group_offsets.partitions.is_empty(),
-        "no topic matches WEIR_TOPICS"
-    );
+    group_offsets.require_topics()?;
     let mut report = GroupReport {
         group: &config.kafka.group,
         running: None,
@@ -137,10 +135,7 @@ impl<'a> GroupReport<'a> {
     fn add(&mut self, partition: &'a Partition, group_offsets: &GroupOffsets) {
         let commit = group_offsets.commits.get(partition);
         let committed = commit.map(|commit| commit.offset);
-        let (beginning, end) = (
-            group_offsets.beginnings[partition],
-            group_offsets.ends[partition],
-        );
+        let Range { start, end } = group_offsets.held(partition);
         let metadata = commit.map_or(Metadata::Empty, |it| ParsedCommit::of(it).metadata);
         let (kind, batch, said) = match &metadata {
             Metadata::Empty => ("none", None, None),
@@ -154,8 +149,8 @@ impl<'a> GroupReport<'a> {
         };
         let gap = match committed {
             None => Some("the group has no offset".to_owned()),
-            Some(offset) if offset < beginning => {
-                Some(format!("gap: the partition now begins at {beginning}"))
+            Some(offset) if offset < start => {
+                Some(format!("gap: the partition now begins at {start}"))
             }
             Some(offset) => (offset > end).then(|| "gap: the offset is past the end".into()),
         };
@@ -167,7 +162,7 @@ impl<'a> GroupReport<'a> {
         self.partitions.push(PartitionReport {
             topic: &partition.topic,
             partition: partition.index,
-            beginning,
+            beginning: start,
             committed,
             end,
             lag: committed.map(|offset| (end - offset).max(0)),

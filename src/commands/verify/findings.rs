@@ -42,6 +42,7 @@ impl Expected {
     }
 }
 
+#[derive(Default)]
 pub struct Findings {
     scopes: Vec<AuditScope>,
     /// The least that any of the tables keeps.
@@ -71,14 +72,9 @@ pub struct Findings {
 struct FaultyOffsets {
     offsets: u64,
     ranges: u64,
-    shown: Vec<Span>,
+    /// The partition, the first offset and the last of each range that is listed.
+    shown: Vec<(i32, i64, i64)>,
     next: Option<(i32, i64)>,
-}
-
-struct Span {
-    partition: i32,
-    first: i64,
-    last: i64,
 }
 
 impl Findings {
@@ -86,22 +82,10 @@ impl Findings {
         let limits: BTreeSet<_> = scopes.iter().filter_map(|it| it.limit.clone()).collect();
         Self {
             notes: Vec::from_iter(limits),
-            least_kept: scopes.iter().map(|it| it.kept).max().unwrap_or(Kept::All),
+            least_kept: scopes.iter().map(|it| it.kept).max().unwrap_or_default(),
             scopes,
             compacted,
-            obstacles: Vec::new(),
-            unaudited: 0,
-            records: 0,
-            rows: 0,
-            letters: 0,
-            missing: FaultyOffsets::default(),
-            doubled: FaultyOffsets::default(),
-            stray: FaultyOffsets::default(),
-            misfits: 0,
-            orphans: (0, 0),
-            in_flight: 0,
-            starts_with_missing: false,
-            begun: None,
+            ..Self::default()
         }
     }
 
@@ -117,12 +101,7 @@ impl Findings {
         expected: Expected,
         found: StoredOffset,
     ) {
-        let (
-            StoredOffset {
-                rows, dead_letter, ..
-            },
-            compacted,
-        ) = (found, self.compacted);
+        let (rows, dead_letter, compacted) = (found.rows, found.dead_letter, self.compacted);
         let (kept, idempotent) = match (expected, expected.table()) {
             (_, Some(table)) => {
                 let scope = &self.scopes[table as usize];
@@ -199,10 +178,8 @@ impl Findings {
         self.doubled.say("doubled", topic)?;
         self.stray.say("stray", topic)?;
         if self.unaudited > 0 {
-            say(format!(
-                "  not audited: {}",
-                counted(self.unaudited, "record")
-            ))?;
+            let records = counted(self.unaudited, "record");
+            say(format!("  not audited: {records}"))?;
             for obstacle in self.obstacles.iter().take(RANGES_SHOWN) {
                 say(format!("  {obstacle}."))?;
             }
@@ -211,13 +188,10 @@ impl Findings {
         for note in &self.notes {
             say(format!("  note: {note}."))?;
         }
-        Ok(
-            match self.missing.offsets + self.doubled.offsets + self.stray.offsets + self.unaudited
-            {
-                0 => Exit::Success,
-                _ => Exit::Failure,
-            },
-        )
+        match self.missing.offsets + self.doubled.offsets + self.stray.offsets + self.unaudited {
+            0 => Ok(Exit::Success),
+            _ => Ok(Exit::Failure),
+        }
     }
 
     fn add_notes(&mut self) {
@@ -237,10 +211,8 @@ impl Findings {
             );
         }
         if let (rows @ 1.., several) = self.orphans {
-            let mut note = format!(
-                "Kafka no longer has the records of {}",
-                counted(rows, "row")
-            );
+            let rows = counted(rows, "row");
+            let mut note = format!("Kafka no longer has the records of {rows}");
             if several > 0 {
                 let offsets = counted(several, "offset");
                 note += &format!(
@@ -271,24 +243,15 @@ impl FaultyOffsets {
         if self.next.replace((partition, offset + 1)) != Some((partition, offset)) {
             self.ranges += 1;
             if self.shown.len() < RANGES_SHOWN {
-                self.shown.push(Span {
-                    partition,
-                    first: offset,
-                    last: offset,
-                });
+                self.shown.push((partition, offset, offset));
             }
-        } else if let Some(span) = self.shown.get_mut(self.ranges as usize - 1) {
-            span.last = offset;
+        } else if let Some((_, _, last)) = self.shown.get_mut(self.ranges as usize - 1) {
+            *last = offset;
         }
     }
 
     fn say(&self, kind: &str, topic: &str) -> Result<()> {
-        for Span {
-            partition,
-            first,
-            last,
-        } in &self.shown
-        {
+        for (partition, first, last) in &self.shown {
             say(if first == last {
                 format!("  {kind} {topic}/{partition} offset {first}")
             } else {

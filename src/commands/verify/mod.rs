@@ -14,7 +14,7 @@ use self::findings::{Expected, Findings};
 use self::stored::StoredOffsets;
 use self::targets::AuditedTables;
 use super::output::say;
-use super::{Exit, GroupOffsets};
+use super::{Exit, GroupOffsets, backfill, connect};
 use crate::backfill::ParsedCommit;
 use crate::clickhouse::Client;
 use crate::config::{AuditStart, BadSetting, Config};
@@ -50,20 +50,13 @@ pub async fn verify(config: &Config, from: &AuditStart) -> Result<Exit> {
         let reason = format!("--from cannot be {place}: WEIR_TOPICS has no such partition");
         return Err(BadSetting(reason).into());
     }
-    let clickhouse = Client::new(config.clickhouse.clone());
-    clickhouse
-        .ping()
-        .await
-        .with_context(|| config.clickhouse.url.clone())?;
+    let clickhouse = connect(config).await?;
     let mut outcome = Exit::Success;
     for absent in group_offsets.absent_topics(config) {
         say(format!("Not audited: {absent}."))?;
         outcome = Exit::Failure;
     }
-    ensure!(
-        !group_offsets.partitions.is_empty(),
-        "no topic matches WEIR_TOPICS"
-    );
+    group_offsets.require_topics()?;
     ensure!(
         !group_offsets.commits.is_empty(),
         "group {:?} has no offsets on these topics, so there is nothing to audit. Check WEIR_GROUP",
@@ -92,16 +85,18 @@ impl Audit<'_> {
     async fn topic(&self, topic: &str, partitions: &[Partition]) -> Result<Findings> {
         let config = self.config;
         let (mut targets, scopes) = AuditedTables::find(&self.clickhouse, config, topic).await?;
-        let compacted = is_compacted(&config.kafka, topic)
-            .await
-            .unwrap_or_else(|error| {
-                tracing::warn!(
-                    "taking {topic} as compacted, for want of its cleanup.policy: {error}"
-                );
-                true
-            });
+        let compacted = is_compacted(&config.kafka, topic).await;
+        let compacted = compacted.unwrap_or_else(|error| {
+            tracing::warn!("taking {topic} as compacted, for want of its cleanup.policy: {error}");
+            true
+        });
         let mut findings = Findings::new(scopes, compacted);
-        let stored = StoredOffsets::new(&self.clickhouse, config, topic, &targets.tables);
+        let stored = StoredOffsets {
+            clickhouse: &self.clickhouse,
+            config,
+            topic,
+            tables: &targets.tables.clone(),
+        };
         let mut ranges = self.ranges(partitions, &stored, &mut findings).await?;
 
         let remaining =
@@ -140,13 +135,9 @@ impl Audit<'_> {
                 .map(|it| (it.partition.clone(), it.offset))
                 .collect(),
         };
-        let own_starts = super::backfill::own_starts(
-            self.config,
-            &self.clickhouse,
-            &self.group_offsets,
-            partitions,
-        )
-        .await?;
+        let (config, clickhouse) = (self.config, &self.clickhouse);
+        let own_starts =
+            backfill::own_starts(config, clickhouse, &self.group_offsets, partitions).await?;
         let mut ranges = Ranges::new();
         for partition in partitions {
             let Some(commit) = self.group_offsets.commits.get(partition) else {

@@ -15,8 +15,9 @@ pub struct AuditScope {
 }
 
 /// How many of a record's rows outlast merges.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kept {
+    #[default]
     All,
     AtLeastOne,
     PerhapsNone,
@@ -45,13 +46,10 @@ impl AuditScope {
         let family = engine
             .trim_start_matches("Replicated")
             .trim_start_matches("Shared");
-        let in_key = |name: &&str| {
-            table
-                .columns
-                .iter()
-                .any(|it| it.name == *name && it.in_sorting_key)
-        };
-        let is_keyed = LINEAGE.iter().all(in_key);
+        let sorted = || table.columns.iter().filter(|column| column.in_sorting_key);
+        let is_keyed = LINEAGE
+            .iter()
+            .all(|name| sorted().any(|it| it.name == *name));
         let kept = match family.trim_end_matches("MergeTree") {
             "" => Kept::All,
             // A second argument names the column that marks rows as deleted.

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 
 use super::Ranges;
 use super::findings::Expected;
@@ -35,18 +34,10 @@ pub enum DeadLetterState {
 }
 
 pub struct StoredOffsets<'a> {
-    clickhouse: &'a Client,
-    config: &'a Config,
-    topic: &'a str,
-    queries: Vec<TableQuery>,
-}
-
-/// The parts of the queries on one table.
-struct TableQuery {
-    /// A FROM and a WHERE for the topic's rows.
-    rows: String,
-    /// The partition and the offset of a row, as numbers.
-    lineage: [String; 2],
+    pub clickhouse: &'a Client,
+    pub config: &'a Config,
+    pub topic: &'a str,
+    pub tables: &'a [Arc<Table>],
 }
 
 #[derive(Deserialize)]
@@ -56,43 +47,7 @@ struct Counts {
     counts: Vec<u64>,
 }
 
-impl TableQuery {
-    fn new(table: &Table, topic: &str) -> Self {
-        // A bare column lets ClickHouse use the primary key.
-        let number = |name: &str| {
-            let mut columns = table.columns.iter();
-            if columns.any(|it| it.name == name && it.type_name.contains("String")) {
-                format!("toInt64OrNull({name})")
-            } else {
-                name.to_owned()
-            }
-        };
-        Self {
-            rows: format!(
-                "FROM {} WHERE _topic = {}",
-                table.name.quoted(),
-                quote_text(topic)
-            ),
-            lineage: ["_partition", "_offset"].map(number),
-        }
-    }
-}
-
-impl<'a> StoredOffsets<'a> {
-    pub fn new(
-        clickhouse: &'a Client,
-        config: &'a Config,
-        topic: &'a str,
-        tables: &[Arc<Table>],
-    ) -> Self {
-        Self {
-            clickhouse,
-            config,
-            topic,
-            queries: tables.iter().map(|it| TableQuery::new(it, topic)).collect(),
-        }
-    }
-
+impl StoredOffsets<'_> {
     /// The lowest offset of each partition that has rows.
     pub async fn first_offsets(&self) -> Result<BTreeMap<i32, i64>> {
         #[derive(Deserialize)]
@@ -101,13 +56,13 @@ impl<'a> StoredOffsets<'a> {
             weir_first: Option<i64>,
         }
         let mut firsts = BTreeMap::new();
-        for TableQuery { rows, lineage } in &self.queries {
-            let [partition, offset] = lineage;
+        for table in self.tables {
+            let (rows, [partition, offset]) = self.rows_in(table);
             let sql = format!(
                 "SELECT toInt32({partition}) AS weir_partition, toInt64(min({offset})) \
                  AS weir_first {rows} GROUP BY weir_partition"
             );
-            let found = self.query::<Row>(&sql).await?.into_iter();
+            let found = self.clickhouse.scan::<Row>(&sql).await?.into_iter();
             for (partition, first) in found.filter_map(|it| it.weir_partition.zip(it.weir_first)) {
                 let lowest = firsts.entry(partition).or_insert(first);
                 *lowest = first.min(*lowest);
@@ -127,9 +82,9 @@ impl<'a> StoredOffsets<'a> {
             let journal = open_journal().await?;
             let head = journal.head().await?;
             let mut grid = OffsetGrid::new(chunk);
-            for (index, TableQuery { rows, lineage }) in (0..).zip(&self.queries) {
-                let [partition, offset] = lineage;
-                let counts = self.count(rows, [partition, offset], chunk).await?;
+            for (index, table) in (0..).zip(self.tables) {
+                let (rows, [partition, offset]) = self.rows_in(table);
+                let counts = self.count(&rows, [&partition, &offset], chunk).await?;
                 grid.fill(counts, |found, count, (partition, cell)| {
                     let table = expected[&partition][cell].table();
                     if table.is_some_and(|table| table != index) {
@@ -166,6 +121,22 @@ impl<'a> StoredOffsets<'a> {
         bail!("a redrive keeps moving its dead letters. Verify once that has ended")
     }
 
+    /// A FROM and a WHERE for the topic's rows, and a row's partition and offset as numbers.
+    fn rows_in(&self, table: &Table) -> (String, [String; 2]) {
+        // A bare column lets ClickHouse use the primary key.
+        let number = |name: &str| {
+            let mut columns = table.columns.iter();
+            if columns.any(|it| it.name == name && it.type_name.contains("String")) {
+                format!("toInt64OrNull({name})")
+            } else {
+                name.to_owned()
+            }
+        };
+        let (name, topic) = (table.name.quoted(), quote_text(self.topic));
+        let rows = format!("FROM {name} WHERE _topic = {topic}");
+        (rows, ["_partition", "_offset"].map(number))
+    }
+
     async fn count(
         &self,
         source: &str,
@@ -183,11 +154,7 @@ impl<'a> StoredOffsets<'a> {
              GROUP BY weir_partition, weir_offset) GROUP BY weir_partition",
             within.collect::<Vec<_>>().join(" OR ")
         );
-        self.query(&sql).await
-    }
-
-    async fn query<Row: DeserializeOwned>(&self, sql: &str) -> Result<Vec<Row>> {
-        Ok(self.clickhouse.scan(sql).await?)
+        Ok(self.clickhouse.scan(&sql).await?)
     }
 }
 

@@ -56,11 +56,8 @@ impl AuditedTables {
         };
         let mut scopes = Vec::new();
         let inspections = clickhouse.catalog().inspect_all(&names).await?;
-        let fed: BTreeSet<_> = inspections
-            .iter()
-            .flatten()
-            .flat_map(fed_by_views)
-            .collect();
+        let found = inspections.iter().flatten();
+        let fed: BTreeSet<_> = found.flat_map(fed_by_views).collect();
         for (inspection, name) in inspections.into_iter().zip(names) {
             let found = match inspection.and_then(|it| Target::new(it, config, None)) {
                 Ok(_) if fed.contains(&name) => Err(anyhow!(
@@ -128,5 +125,5 @@ fn fed_by_views(inspection: &Inspection) -> impl Iterator<Item = TableName> {
 }
 
 fn missing(table: &TableName) -> String {
-    format!("table {table} does not exist, or this user cannot see it")
+    TargetError::Missing(table.clone()).diagnosis().cause
 }
