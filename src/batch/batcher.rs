@@ -83,9 +83,8 @@ impl Batcher {
     /// If the table had a plan, all that is not sealed is read again, bad records included.
     pub fn set_plan(&mut self, table: &TableName, plan: Option<Arc<Plan>>) {
         if self.plan(table).is_some() {
-            self.processor
-                .tables
-                .retain(|plan| plan.table().name != *table);
+            let tables = &mut self.processor.tables;
+            tables.retain(|plan| plan.table().name != *table);
             self.violations.clear();
             self.policy.reset_counts();
             self.narrow(usize::MAX);
@@ -136,9 +135,8 @@ impl Batcher {
         let in_slices = shares.map(|(plan, _)| plan);
         let waited_for = self.waiters().filter_map(|waiter| self.plan(&waiter.table));
         let needed: BTreeSet<_> = in_slices.chain(waited_for).map(Arc::as_ptr).collect();
-        self.processor
-            .tables
-            .retain(|plan| needed.contains(&Arc::as_ptr(plan)));
+        let is_needed = |plan: &Arc<Plan>| needed.contains(&Arc::as_ptr(plan));
+        self.processor.tables.retain(is_needed);
     }
 
     // Where each partition is read.
@@ -173,8 +171,7 @@ impl Batcher {
     /// The partitions that are reading the backfill's files.
     pub fn reading_files(&self) -> Vec<i32> {
         let cursors = self.cursors.iter();
-        let in_files =
-            cursors.filter(|(_, cursor)| Position::from_offset(cursor.next()).is_in_files());
+        let in_files = cursors.filter(|(_, cursor)| cursor.is_in_files());
         in_files.map(|(partition, _)| *partition).collect()
     }
 
@@ -218,8 +215,7 @@ impl Batcher {
 
     /// Says where the reader must read each partition whose cursor has moved, or `None` to pause it.
     pub fn take_seeks(&mut self, may_read: bool, now: Moment) -> Vec<(i32, Option<i64>)> {
-        let cursors = || self.cursors.values();
-        let is_idle = cursors().any(|it| it.row_wait.is_some()) && cursors().all(Cursor::is_idle);
+        let is_idle = self.cursors.values().all(Cursor::is_idle);
         let mut seeks = Vec::new();
         for (&partition, cursor) in &mut self.cursors {
             if cursor.retry_row_wait(is_idle, now) {
@@ -378,9 +374,8 @@ impl Batcher {
                 let pending = self.fill.size.good_records;
                 let Err(stop) = self.policy.allow(place, &rejection, pending) else {
                     let target = table.unwrap_or_else(|| self.route.name());
-                    return cursor
-                        .slice
-                        .set_aside(record, rejection.to_string(), &target);
+                    let error = rejection.to_string();
+                    return cursor.slice.set_aside(record, error, &target);
                 };
                 (stop, table.map(waiter))
             }
@@ -465,9 +460,8 @@ impl Batcher {
         }
         let (before, uncopied) = (cursor.slice.size, UncopiedHeaders::default());
         let records = piece.iter().map(|record| record.as_record(&uncopied));
-        cursor
-            .slice
-            .append(&plan, chunk.rows, records.zip(chunk.counts));
+        let counted = records.zip(chunk.counts);
+        cursor.slice.append(&plan, chunk.rows, counted);
         cursor.note_opened(now);
         self.fill.grow(before, cursor.slice.size);
         for (kind, count) in chunk.passed {
@@ -503,8 +497,7 @@ impl Batcher {
         }
         let on_time = opened + self.fill.limits.wait;
         let is_behind = |(partition, cursor): (i32, &Cursor)| {
-            Position::from_offset(cursor.next()).is_in_files()
-                || end_of(partition) > Some(cursor.next())
+            cursor.is_in_files() || end_of(partition) > Some(cursor.next())
         };
         if self.fill.size.rows < BACKLOG_ROWS && self.reading().any(is_behind) {
             let silent = self.last_record + BACKLOG_SILENCE;
@@ -581,9 +574,8 @@ impl Batcher {
 
     /// The oldest record of each open slice.
     pub fn heads(&self) -> impl Iterator<Item = Head> {
-        let slices = self.cursors.values().map(|cursor| &cursor.slice);
-        let open = slices.filter(|slice| !slice.is_empty());
-        open.map(|slice| slice.head())
+        let open = self.cursors.values().filter(|it| it.opened.is_some());
+        open.map(|cursor| cursor.slice.head())
     }
 
     /// How many records of each kind have given no row since the last call.

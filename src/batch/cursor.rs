@@ -7,6 +7,7 @@ use super::Slice;
 use super::row_wait::RowWait;
 use crate::delivery::{Moment, Range};
 use crate::kafka::{BEGINNING, Item};
+use crate::position::Position;
 use crate::process::dedup::Deduplicator;
 use crate::process::{Processor, Rejection};
 use crate::record::{OwnedRecord, Record};
@@ -127,6 +128,11 @@ impl Cursor {
         fence.min(last)
     }
 
+    /// Whether it is reading the backfill's files.
+    pub fn is_in_files(&self) -> bool {
+        Position::from_offset(self.next()).is_in_files()
+    }
+
     pub fn wants_records(&self) -> bool {
         self.stopped.is_none() && self.next() < self.limit()
     }
@@ -167,7 +173,7 @@ impl Cursor {
 
     /// Notes the time, if the slice has just stopped being empty.
     pub fn note_opened(&mut self, now: Moment) {
-        if !self.slice.is_empty() {
+        if self.slice.range.start < self.next() {
             self.opened.get_or_insert(now);
         }
     }

@@ -196,10 +196,6 @@ impl Slice {
         }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.range.start == self.range.end
-    }
-
     /// Moves everything to the end of a batch.
     pub(super) fn move_into(self, batch: &mut Sealed) {
         batch.heads.push(self.head());

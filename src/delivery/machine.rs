@@ -32,8 +32,8 @@ pub struct DeliverySettings {
     pub resolutions: Vec<Resolution>,
 }
 
-/// Give it every [`DeliveryEvent`] with [`handle`](Self::handle), and call [`poll`](Self::poll) until it
-/// returns `None` after each one and as time passes. Answer a `Fetch` or a `Commit` before
+/// Give it every [`DeliveryEvent`] with [`handle`](Self::handle), and call [`poll`](Self::poll)
+/// until it returns `None` after each one and as time passes. Answer a `Fetch` or a `Commit` before
 /// reporting any change of ownership: then a commit is only ever made for what is owned.
 pub struct Delivery {
     pub(super) settings: DeliverySettings,
