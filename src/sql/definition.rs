@@ -139,9 +139,10 @@ mod tests {
         assert_eq!(checks(&sql), [expected]);
         assert!(!has_ttl(&sql));
         assert_eq!(expression::unrepeatable_function(&sql), None);
+        // A keyword may be a column, for all that the lexer knows.
         assert_eq!(
             expression::names_read(check),
-            ["q\"$1", "a$b", "é", "é.a$b"]
+            ["q\"$1", "AND", "a$b", "é", "é.a$b"]
         );
     }
 
