@@ -164,3 +164,18 @@ fn arrays_survive_row_binary_across_pages() {
     let bytes = |buffer: &Buffer| Vec::from_iter(buffer.pages()).concat();
     assert!(copy.iter().map(bytes).eq(buffers.iter().map(bytes)));
 }
+
+#[test]
+fn a_block_writer_knows_its_position_across_chunks() {
+    let mut writer = BlockWriter::new(1, 1);
+    let mut places = Vec::new();
+    for (byte, length) in (1..).zip([3, 20_000, 15_000, 15_000, 15_000, 15_000, 0, 70_000, 5]) {
+        places.push((writer.position(), vec![byte; length]));
+        writer.push_bytes(vec![byte; length]);
+    }
+    let (end, block) = (writer.position(), writer.finish().concat());
+    assert_eq!(end, block.len());
+    for (start, data) in places {
+        assert!(block[start..].starts_with(&data), "at {start}");
+    }
+}

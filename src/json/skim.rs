@@ -172,4 +172,20 @@ mod tests {
         assert!((10_000..40_000).contains(&skimmed), "{skimmed}");
         assert_eq!(value(&b"[".repeat(1_000_000), 0), None);
     }
+
+    #[test]
+    fn a_key_is_read_alike_inside_and_outside_the_window() {
+        for (length, trailing) in (0..24).flat_map(|length| [(length, 0), (length, 24)]) {
+            let (name, rest) = ("k".repeat(length), "1".repeat(1 + trailing));
+            for (before, after) in [("", ""), (" ", ""), ("", " "), (" ", " ")] {
+                let text = format!(",{before}\"{name}\":{after}{rest}");
+                let expected = (name.as_bytes(), text.len() - rest.len());
+                assert_eq!(key(text.as_bytes(), 0), Some(expected), "{text}");
+            }
+            for ending in ["\\\":", "\n\":", "\"", "\" :"] {
+                let text = format!(",\"{name}{ending}{rest}");
+                assert_eq!(key(text.as_bytes(), 0), None, "{text}");
+            }
+        }
+    }
 }
