@@ -6,7 +6,7 @@
 use std::fmt;
 
 use crate::backfill::SplitError;
-use crate::backfill::files::FileError;
+use crate::backfill::files::{FileError, FileFault};
 use crate::clickhouse::{ClickHouseError, TargetError};
 use crate::delivery::BatchId;
 use crate::observe::{Blocked, Reason, RetryKind, RetryLabel, System, messages};
@@ -176,11 +176,13 @@ impl StepError {
                 let label = RetryLabel::new(System::Insert, kind_of(error));
                 (label, (!error.is_transient()).then(block))
             }
-            Self::Metadata(_) => (RetryLabel::new(System::Kafka, RetryKind::Survey), None),
+            Self::Metadata(_) => (RetryLabel::new(System::Kafka, RetryKind::Metadata), None),
             Self::Reread(_) => (RetryLabel::new(System::Kafka, RetryKind::Reread), None),
-            Self::Listing(FileError::Unreachable { .. }) => (unreachable_file, None),
+            Self::Listing(error) if error.fault == FileFault::Unreachable => {
+                (unreachable_file, None)
+            }
             // Until the list is fixed, a file may change as it likes.
-            Self::Listing(FileError::Changed { .. }) => (unreadable_file, None),
+            Self::Listing(error) if error.fault == FileFault::Changed => (unreadable_file, None),
             Self::Listing(error) => {
                 let cause = error.to_string();
                 let hint = "Nothing is loaded yet, and weir keeps trying";

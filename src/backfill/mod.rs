@@ -28,7 +28,7 @@ pub use load::{ListedFile, Load};
 pub use plan::{Content, HistoryEntry, Lister, PlanError, SwitchAt, SwitchBasis};
 pub use planner::Planner;
 pub use progress::status_of;
-pub use read::{FileReader, ReadOptions, SplitError, Splits};
+pub use read::{ReadOptions, SplitError, Splits};
 pub use state::{Backfill, TopicState};
 pub use table::HistoryTable;
 #[cfg(test)]

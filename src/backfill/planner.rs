@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use tokio::runtime::Handle;
 
 use super::bookmark::{LoadId, ParsedCommit, parse_commits};
-use super::files::FileError;
+use super::files::FileFault;
 use super::load::Load;
 use super::obstacle::{self, Obstacle};
 use super::plan::{Drafter, Lister, PlanError};
@@ -158,9 +158,11 @@ impl Planner {
             Vec::from_iter(skipped.filter_map(|at| Some(load.splits.get(at.split())?.file)));
         let files = Vec::from_iter((0..load.files.len()).filter(|file| !skipped.contains(file)));
         let changes = match self.lister(sender).changes(load, &files) {
-            Err(PlanError::File(
-                error @ (FileError::Refused { .. } | FileError::Damaged { .. }),
-            )) => vec![error],
+            Err(PlanError::File(error))
+                if matches!(error.fault, FileFault::Refused | FileFault::Damaged) =>
+            {
+                vec![error]
+            }
             changes => changes?,
         };
         match changes.first() {

@@ -77,10 +77,8 @@ pub struct TableConfig {
 
 /// What becomes of a record that does not fit its table.
 pub struct BadRecordConfig {
-    pub on_error: OnError,
-    /// A topic blocks once its recent bad records exceed both the count and the share.
-    pub max_count: usize,
-    pub max_share: f64,
+    /// How many bad records may become dead letters. It is `None` if every one blocks.
+    pub limit: Option<DeadLetterLimit>,
     /// The records that become dead letters whatever the policy is.
     pub skip: Vec<RecordId>,
 }
@@ -89,31 +87,23 @@ pub struct BadRecordConfig {
 /// and the program itself.
 pub struct MemoryBudget {
     pub limit: usize,
-    /// For all batches together, open and in flight. One rebuilt batch may come on top.
+    /// This is for all batches together, open and in flight. One rebuilt batch may come on top.
     pub batches: usize,
-    /// For one reader's queue. A rebuild has a second reader with a quarter as much.
+    /// This is for one reader's queue. A rebuild has a second reader with a quarter as much.
     pub reader: usize,
-    /// For the rows that one lookup makes. A batch that needs more is halved.
+    /// This is for the rows that one lookup makes. A batch that needs more is halved.
     pub lookup: usize,
-    /// For the dedup windows of all partitions. A rebuild may take half as much on top.
+    /// This is for the dedup windows of all partitions. A rebuild may take half as much on top.
     pub dedup: usize,
-    /// For the pieces of files that are read ahead. The readers' buffers may take as much again.
+    /// This is for the chunks that are read ahead. The readers' buffers may take as much again.
     pub backfill: usize,
 }
 
 impl BadRecordConfig {
-    /// It is `None` if every bad record blocks.
-    pub fn limit(&self) -> Option<DeadLetterLimit> {
-        (self.on_error == OnError::DeadLetter).then_some(DeadLetterLimit {
-            count: self.max_count,
-            share: self.max_share,
-        })
-    }
-
     pub fn policy_for(&self, topic: &str) -> DeadLetterPolicy {
         let skipped = self.skip.iter().filter(|id| *id.partition.topic == *topic);
         let skipped = skipped.map(|id| (id.partition.index, id.offset));
-        DeadLetterPolicy::new(self.limit(), skipped.collect())
+        DeadLetterPolicy::new(self.limit, skipped.collect())
     }
 }
 
@@ -166,9 +156,10 @@ impl Config {
                 max_count: args.max_tables,
             },
             bad_records: BadRecordConfig {
-                on_error: args.on_error,
-                max_count: args.dead_letter_max_count,
-                max_share: args.dead_letter_max_share,
+                limit: (args.on_error == OnError::DeadLetter).then_some(DeadLetterLimit {
+                    count: args.dead_letter_max_count,
+                    share: args.dead_letter_max_share,
+                }),
                 skip: args.skip.unwrap_or_default(),
             },
             resolutions: args.resolve.unwrap_or_default(),

@@ -184,7 +184,7 @@ impl Member {
         thread::spawn(move || {
             let context = self.consumer.context();
             context.leaving.store(true, Ordering::SeqCst);
-            // A revoke that was put off would hold up the close.
+            // A revoke that was put off would delay the close.
             if let Ok(assigned) = self.consumer.assignment()
                 && context.awaits_release.load(Ordering::SeqCst)
             {

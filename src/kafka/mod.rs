@@ -24,7 +24,7 @@ pub use ffi::{Item, Message};
 pub use member::{CommitError, Member, Rebalance};
 pub use metadata::{Leaders, MetadataClient};
 pub use offsets::{Commit, Offsets};
-pub use reader::{BEGINNING, Reader};
+pub use reader::{BEGINNING, Reader, RecordSource};
 pub use topics::{Topics, list_entries};
 
 /// How long a request for metadata, offsets or settings may take.

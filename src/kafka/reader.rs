@@ -21,7 +21,7 @@ const RECORD_OVERHEAD: usize = 1024;
 const MIN_SIZE: usize = RECORD_OVERHEAD / 4;
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// As an offset to seek to, the first one that Kafka still has.
+/// A seek to this goes to the first offset that Kafka still has.
 pub const BEGINNING: i64 = -2;
 
 pub struct Reader {
@@ -30,6 +30,25 @@ pub struct Reader {
     /// How many bytes of values it takes from the queue at once. It always takes at least one
     /// fetch.
     prefetch_bytes: usize,
+}
+
+/// Gives runs of one partition's records, which stay until they are consumed.
+pub trait RecordSource {
+    /// The run's topic, its partition and its items, if any are ready.
+    fn peek(&mut self) -> Option<(&str, i32, impl ExactSizeIterator<Item = Item<'_>> + Clone)>;
+    fn consume(&mut self, count: usize);
+}
+
+impl RecordSource for Reader {
+    fn peek(&mut self) -> Option<(&str, i32, impl ExactSizeIterator<Item = Item<'_>> + Clone)> {
+        let run = self.run();
+        let (topic, partition) = (run.first()?.topic(), run.first()?.partition());
+        Some((topic, partition, run.iter().map(move |it| it.item(topic))))
+    }
+
+    fn consume(&mut self, count: usize) {
+        self.fetcher.messages.drain(..count);
+    }
 }
 
 impl Reader {
@@ -134,10 +153,6 @@ impl Reader {
                 return;
             }
         }
-    }
-
-    pub fn consume(&mut self, count: usize) {
-        self.fetcher.messages.drain(..count);
     }
 
     /// Closes the client on another thread, because that may wait for a broker.

@@ -25,7 +25,8 @@ pub enum System {
 #[serde(rename_all = "snake_case")]
 pub enum RetryKind {
     /// Listing the topics, or asking where they begin and end.
-    Survey,
+    #[serde(rename = "survey")]
+    Metadata,
     /// Reading the committed offsets.
     Offsets,
     Commit,
@@ -71,7 +72,7 @@ impl RetryLabel {
             Other,
         ];
         const BY_SYSTEM: [(System, &[RetryKind]); 4] = [
-            (System::Kafka, &[Survey, Offsets, Commit, Reread]),
+            (System::Kafka, &[Metadata, Offsets, Commit, Reread]),
             (System::ClickHouse, OF_CLICKHOUSE),
             (System::Insert, OF_CLICKHOUSE),
             (System::Files, &[Unreachable, Unreadable]),

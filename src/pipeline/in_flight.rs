@@ -145,11 +145,8 @@ impl InFlight {
             tracing::info!("rebuilding batch {id} of {topic}, whose outcome is unknown");
         }
         let batch = self.insert(topic, id);
-        batch.next_insert = intent
-            .inserts
-            .iter()
-            .find(|it| !it.stored)
-            .map(|it| it.name(id));
+        let unstored = intent.inserts.iter().find(|insert| !insert.stored);
+        batch.next_insert = unstored.map(|insert| insert.name(id));
         batch.step = Some(BatchStep::Rebuilding(spawn(wants_evidence)));
     }
 
@@ -169,11 +166,8 @@ impl InFlight {
         spawn: impl FnOnce(PreparedInsert, Lease) -> Task<SendResult>,
     ) -> Option<()> {
         let batch = self.batches.get_mut(&id)?;
-        let insert = batch
-            .contents
-            .inserts
-            .iter()
-            .find(|it| *it.table() == table)?;
+        let inserts = &batch.contents.inserts;
+        let insert = inserts.iter().find(|insert| *insert.table() == table)?;
         if let Some(next_insert) = &mut batch.next_insert {
             *next_insert = name;
         }

@@ -6,46 +6,15 @@ use anyhow::Result;
 
 use super::Context;
 use super::topics::OwnedTopics;
-use crate::backfill::{Backfill, FileReader};
+use crate::backfill::Backfill;
 use crate::batch::Workers;
 
 use crate::delivery::Moment;
-use crate::kafka::{Item, Reader};
+use crate::kafka::{Reader, RecordSource};
 
 pub struct Intake {
     context: Arc<Context>,
     workers: Workers,
-}
-
-/// Gives runs of one partition's records, which stay until they are consumed.
-trait RecordSource {
-    /// The run's topic, its partition and its items.
-    fn peek(&mut self) -> Option<(&str, i32, impl ExactSizeIterator<Item = Item<'_>> + Clone)>;
-    fn consume(&mut self, count: usize);
-}
-
-impl RecordSource for Reader {
-    fn peek(&mut self) -> Option<(&str, i32, impl ExactSizeIterator<Item = Item<'_>> + Clone)> {
-        let run = self.run();
-        let (topic, partition) = (run.first()?.topic(), run.first()?.partition());
-        let items = run.iter().map(move |message| message.item(topic));
-        Some((topic, partition, items))
-    }
-
-    fn consume(&mut self, count: usize) {
-        self.consume(count);
-    }
-}
-
-impl RecordSource for FileReader {
-    fn peek(&mut self) -> Option<(&str, i32, impl ExactSizeIterator<Item = Item<'_>> + Clone)> {
-        let (topic, ready) = self.next_ready()?;
-        Some((topic, ready.partition, ready.items(topic)))
-    }
-
-    fn consume(&mut self, count: usize) {
-        self.consume(count);
-    }
 }
 
 /// What became of one turn at a source.

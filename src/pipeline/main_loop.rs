@@ -14,7 +14,6 @@ use super::offsets::{OffsetsEvent, OffsetsSnapshot};
 use super::report::{Reporter, warn_if_compacted};
 use super::start::Startup;
 use super::stop_at_end::{StopAtEnd, ending_in_backfill};
-
 use super::topics::OwnedTopics;
 use super::{Context, Ending};
 use crate::backfill::{Backfill, TopicState};
@@ -175,7 +174,7 @@ impl Pipeline {
                 // The member or the reader may be refused while an older connection still works.
                 let failure = completeness.err().map(|error| format!("{error:#}"));
                 match failure.or_else(|| self.context.config.kafka.auth.failure()) {
-                    Some(message) => self.reporter.kafka_failed(RetryKind::Survey, message),
+                    Some(message) => self.reporter.kafka_failed(RetryKind::Metadata, message),
                     None => self.reporter.kafka_answered(),
                 }
             }

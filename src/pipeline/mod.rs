@@ -1,7 +1,7 @@
 //! `weir run`: the main loop, which joins the real clients to the parts that do no IO.
 //!
 //! ```text
-//!  Intake ──► Topics ──► InFlight ◄──► Delivery ◄──► Group        the main thread
+//!  Intake ──► Topic  ──► InFlight ◄──► Delivery ◄──► Group        the main thread
 //!    ▲          │ ▲        │ ▲
 //!  records      ▼ │        ▼ │
 //!          inspect, prepare    send, rebuild                      tasks, through TableWriter
@@ -33,8 +33,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use self::main_loop::Pipeline;
 use crate::backfill::Splits;
-use crate::clickhouse::Client;
-use crate::clickhouse::monitor_servers;
+use crate::clickhouse::{Client, monitor_servers};
 use crate::config::{BadSetting, Config, Listen};
 use crate::delivery::Moment;
 use crate::kafka::MetadataClient;
@@ -52,7 +51,7 @@ pub enum Ending {
 /// The settings and the clients, which last as long as the process.
 struct Context {
     config: Arc<Config>,
-    clickhouse: Client,
+
     kafka: Arc<MetadataClient>,
     writer: TableWriter,
     shared: Arc<Shared>,
@@ -84,7 +83,7 @@ impl Context {
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
             group: self.config.kafka.group.clone(),
-            clickhouse: self.clickhouse.url().to_owned(),
+            clickhouse: self.shared.clickhouse.url().to_owned(),
             memory: Memory {
                 used_bytes: 0,
                 limit_bytes: self.config.memory.limit,
@@ -102,7 +101,7 @@ pub fn run(config: Config, runtime: &Handle) -> Result<Ending> {
     let context = Arc::new(Context {
         writer: TableWriter::new(
             config.clone(),
-            clickhouse.clone(),
+            clickhouse,
             kafka.clone(),
             shared.metrics.clone(),
             epoch,
@@ -110,7 +109,6 @@ pub fn run(config: Config, runtime: &Handle) -> Result<Ending> {
         ),
         kafka,
         shared,
-        clickhouse,
         config,
         runtime: runtime.clone(),
         epoch,
@@ -122,14 +120,14 @@ pub fn run(config: Config, runtime: &Handle) -> Result<Ending> {
         watch_signals(context.clone())?;
         listen(&context).await
     })?;
-    runtime.spawn(monitor_servers(context.clickhouse.clone()));
+    runtime.spawn(monitor_servers(context.shared.clickhouse.clone()));
     let kafka = &context.config.kafka;
     tracing::info!(
         "weir {} reads from {} as group {:?} and writes to {}",
         env!("CARGO_PKG_VERSION"),
         kafka.brokers,
         kafka.group,
-        context.clickhouse.url()
+        context.shared.clickhouse.url()
     );
     match start::start_up(&context)? {
         Some(startup) => Pipeline::new(context, startup)?.run(),

@@ -37,10 +37,8 @@ pub(super) fn start_up(context: &Context) -> Result<Option<Startup>> {
         let error = error
             .downcast::<ClickHouseError>()
             .map_or_else(StepError::Metadata, StepError::from);
-        context
-            .shared
-            .metrics
-            .count_retries(error.triage().label, 1);
+        let label = error.triage().label;
+        context.shared.metrics.count_retries(label, 1);
         context.shared.publish(Status {
             retrying: Some(message.clone()),
             ..context.blank_status()
@@ -54,12 +52,10 @@ pub(super) fn start_up(context: &Context) -> Result<Option<Startup>> {
 fn attempt(context: &Context) -> Result<Startup> {
     let (config, kafka) = (&context.config, &context.kafka);
     let (offsets, commits, completeness) = OffsetsSnapshot::first(context)?;
-    let (partitions, topics) = (
-        Vec::from_iter(offsets.leaders.keys().cloned()),
-        offsets.topics(),
-    );
+    let partitions = Vec::from_iter(offsets.leaders.keys().cloned());
+    let topics = offsets.topics();
     let is_new_group = offsets.committed.is_empty();
-    // Only these two need every end. Otherwise a partition with no leader holds up no other.
+    // Only these two need every end. Otherwise a partition with no leader delays no other.
     if is_new_group || config.stop_at_end {
         completeness?;
     }
@@ -86,12 +82,8 @@ fn attempt(context: &Context) -> Result<Startup> {
         Some(Start::Latest) => offsets.ends.clone(),
         Some(Start::Time(time_ms)) => kafka.offsets_at(&partitions, time_ms)?,
     };
-    for name in config
-        .topics
-        .names
-        .iter()
-        .filter(|name| !topics.contains(name.as_str()))
-    {
+    let named = config.topics.names.iter();
+    for name in named.filter(|name| !topics.contains(name.as_str())) {
         let absent = format!("topic {name} does not exist, or this user cannot see it");
         if config.stop_at_end {
             return Err(BadSetting(format!("WEIR_TOPICS: {absent}, so it has no end")).into());
@@ -104,7 +96,7 @@ fn attempt(context: &Context) -> Result<Startup> {
     let backfill = topic_with_history(config.backfill_topic(), &commits).map(|topic| {
         let planner = Planner {
             config: config.clone(),
-            clickhouse: context.clickhouse.clone(),
+            clickhouse: context.shared.clickhouse.clone(),
             kafka: kafka.clone(),
             runtime: context.runtime.clone(),
             reading: config.backfill_reading(topic, &context.runtime),

@@ -1,51 +1,59 @@
 //! Why a file cannot be read, sorted by what helps.
 
 use std::error::Error;
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 /// How much of another program's message is quoted.
 const QUOTED_CHARACTERS: usize = 300;
 
 /// The hint for a changed or damaged file is added by the backfill, which knows the way on.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum FileError {
+pub struct FileError {
+    pub fault: FileFault,
+    file: String,
+    cause: String,
+    /// For a damaged file, it is set only where an undamaged copy would not help.
+    hint: Option<&'static str>,
+    line: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FileFault {
     /// The file has changed, or is gone.
-    #[error("{file} is not the file that was listed: {cause}.")]
-    Changed { file: String, cause: String },
-    #[error("{file} cannot be read{}: {cause}.{}", near(*.line), advice(*.hint))]
-    Damaged {
-        file: String,
-        line: Option<u64>,
-        cause: String,
-        /// It is set where an undamaged copy of the file would not help.
-        hint: Option<&'static str>,
-    },
+    Changed,
+    Damaged,
     /// Credentials, permissions or limits are in the way.
-    #[error("{file} cannot be read: {cause}. {hint}.")]
-    Refused {
-        file: String,
-        cause: String,
-        hint: &'static str,
-    },
-    #[error("{file} is out of reach: {cause}. Check the store and the way to it.")]
-    Unreachable { file: String, cause: String },
+    Refused,
+    Unreachable,
 }
 
-fn near(line: Option<u64>) -> String {
-    line.map(|line| format!(" near line {line}"))
-        .unwrap_or_default()
-}
-
-fn advice(hint: Option<&str>) -> String {
-    hint.map(|hint| format!(" {hint}.")).unwrap_or_default()
+impl Display for FileError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let what = match (self.fault, self.line) {
+            (FileFault::Changed, _) => "is not the file that was listed",
+            (FileFault::Unreachable, _) => "is out of reach",
+            (FileFault::Damaged, Some(line)) => &format!("cannot be read near line {line}"),
+            _ => "cannot be read",
+        };
+        write!(f, "{} {what}: {}.", self.file, self.cause)?;
+        self.hint.iter().try_for_each(|hint| write!(f, " {hint}."))
+    }
 }
 
 impl FileError {
-    pub(super) fn changed(file: &str, cause: impl Display) -> Self {
-        Self::Changed {
+    fn new(fault: FileFault, file: &str, cause: impl Display, hint: Option<&'static str>) -> Self {
+        let cause: String = cause.to_string().chars().take(QUOTED_CHARACTERS).collect();
+        Self {
+            fault,
             file: printable(file),
-            cause: quoted(cause),
+            cause: printable(cause.trim_end_matches(['.', ' ', '\n'])),
+            hint,
+            line: None,
         }
+    }
+
+    pub(super) fn changed(file: &str, cause: impl Display) -> Self {
+        Self::new(FileFault::Changed, file, cause, None)
     }
 
     pub(super) fn gone(file: &str) -> Self {
@@ -53,43 +61,25 @@ impl FileError {
     }
 
     pub(super) fn damaged(file: &str, cause: impl Display) -> Self {
-        Self::Damaged {
-            file: printable(file),
-            line: None,
-            cause: quoted(cause),
-            hint: None,
-        }
+        Self::new(FileFault::Damaged, file, cause, None)
     }
 
     /// The file may be sound, but weir does not read what is in it.
     pub(super) fn unsupported(file: &str, cause: impl Display, hint: &'static str) -> Self {
-        Self::Damaged {
-            file: printable(file),
-            line: None,
-            cause: quoted(cause),
-            hint: Some(hint),
-        }
+        Self::new(FileFault::Damaged, file, cause, Some(hint))
     }
 
     pub(super) fn refused(file: &str, cause: impl Display, hint: &'static str) -> Self {
-        Self::Refused {
-            file: printable(file),
-            cause: quoted(cause),
-            hint,
-        }
+        Self::new(FileFault::Refused, file, cause, Some(hint))
     }
 
     pub(super) fn unreachable(file: &str, cause: impl Display) -> Self {
-        Self::Unreachable {
-            file: printable(file),
-            cause: quoted(cause),
-        }
+        let hint = "Check the store and the way to it";
+        Self::new(FileFault::Unreachable, file, cause, Some(hint))
     }
 
     pub(super) fn near_line(mut self, number: u64) -> Self {
-        if let Self::Damaged { line, .. } = &mut self {
-            line.get_or_insert(number);
-        }
+        self.line.get_or_insert(number);
         self
     }
 }
@@ -104,9 +94,4 @@ pub fn root_cause(mut error: &(dyn Error + 'static)) -> String {
 
 fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
-}
-
-fn quoted(cause: impl Display) -> String {
-    let cause: String = cause.to_string().chars().take(QUOTED_CHARACTERS).collect();
-    printable(cause.trim_end_matches(['.', ' ', '\n']))
 }

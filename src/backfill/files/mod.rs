@@ -31,7 +31,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-pub use error::FileError;
+pub use error::{FileError, FileFault};
 pub use pattern::Pattern;
 pub use stores::Stores;
 

@@ -12,7 +12,7 @@ use super::glob::Glob;
 use super::objects::ObjectClient;
 use super::order::Matches;
 use super::webhdfs::WebHdfs;
-use super::{File, FileError};
+use super::{File, FileError, FileFault};
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The longest silence within an answer. A slow answer may take any time.
@@ -97,7 +97,7 @@ impl Remote {
             if let Err(error) = pause_or_fail(error, pauses.next()).await {
                 // A file that has shrunk fails in many ways.
                 return Err(match self.check_unless_conditional(key, file).await {
-                    Err(changed @ FileError::Changed { .. }) => changed,
+                    Err(changed) if changed.fault == FileFault::Changed => changed,
                     _ => error,
                 });
             }
@@ -235,7 +235,7 @@ where
 }
 
 async fn pause_or_fail(error: FileError, pause_ms: Option<&u64>) -> Result<(), FileError> {
-    let (FileError::Unreachable { .. }, Some(pause_ms)) = (&error, pause_ms) else {
+    let (FileFault::Unreachable, Some(pause_ms)) = (error.fault, pause_ms) else {
         return Err(error);
     };
     tokio::time::sleep(Duration::from_millis(*pause_ms)).await;

@@ -7,13 +7,14 @@ use std::collections::VecDeque;
 use std::fs;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use tokio::runtime::Handle;
-use tokio::task::JoinHandle;
 
 use super::remote::Remote;
 use super::{File, FileError, local};
+use crate::task::Task;
 
 pub const BLOCK_BYTES: Range<u64> = 64 << 10..8 << 20;
 
@@ -106,7 +107,7 @@ struct ReadAhead {
     likely: Range<u64>,
     block_bytes: u64,
     arrived: VecDeque<Bytes>,
-    coming: Option<JoinHandle<Result<Vec<Bytes>, FileError>>>,
+    coming: Option<Task<Result<Vec<Bytes>, FileError>>>,
 }
 
 impl ReadAhead {
@@ -126,16 +127,16 @@ impl ReadAhead {
 
     fn receive(&mut self, object: &Object, file: &File) -> Result<(), FileError> {
         let is_first = self.next == self.likely.start;
-        let coming = self.coming.take().unwrap_or_else(|| self.ask(object, file));
-        let ended = |_| FileError::unreachable(&file.url, "the read was called off");
-        self.arrived = object.runtime.block_on(coming).map_err(ended)??.into();
+        let mut coming = self.coming.take().unwrap_or_else(|| self.ask(object, file));
+        let ended = || FileError::unreachable(&file.url, "the read was called off");
+        self.arrived = coming.wait(Duration::MAX).ok_or_else(ended)??.into();
         if !is_first && self.next < self.likely.end.min(file.size) {
             self.coming = Some(self.ask(object, file));
         }
         Ok(())
     }
 
-    fn ask(&mut self, object: &Object, file: &File) -> JoinHandle<Result<Vec<Bytes>, FileError>> {
+    fn ask(&mut self, object: &Object, file: &File) -> Task<Result<Vec<Bytes>, FileError>> {
         // Past the likely end only the rest of a line is wanted, so blocks start small and double.
         let mut wanted = self.likely.end.abs_diff(self.next) + BLOCK_BYTES.start;
         if self.next == self.likely.start {
@@ -145,14 +146,6 @@ impl ReadAhead {
         self.next = range.end;
         let (remote, key, file) = (object.remote.clone(), object.key.clone(), file.clone());
         let fetch = async move { remote.fetch(&key, &file, range).await };
-        object.runtime.spawn(fetch)
-    }
-}
-
-impl Drop for ReadAhead {
-    fn drop(&mut self) {
-        if let Some(coming) = &self.coming {
-            coming.abort();
-        }
+        Task::spawn(&object.runtime, fetch)
     }
 }

@@ -262,7 +262,7 @@ fn bytes_of(json: Json) -> Option<Vec<u8>> {
     }
 }
 
-/// From an object, a list of names and values in turn, or a list of `{"key": …, "value": …}`.
+/// Reads an object, a list of names and values in turn, or a list of `{"key": …, "value": …}`.
 fn headers_in(json: Json) -> Option<Vec<Header>> {
     let value_of = |json: Json| bytes_of(json).filter(|_| !json.is_null());
     if json.peek() == Peek::Object {
@@ -290,7 +290,7 @@ mod tests {
 
     const CHANGE: &str = r#"{"op":"c","before":null,"after":{"id":1},"at":5}"#;
 
-    /// As split 3 of entry 2, with a cut at 10 s and a topic that begins at 12 s.
+    /// Parses the lines as split 3 of entry 2, with a cut at 10 s and a topic that begins at 12 s.
     fn chunk_of(
         lines: &[&str],
         format: Format,

@@ -9,7 +9,7 @@ use std::thread;
 
 use super::lines::RecordChunk;
 use super::splits::{SplitError, Splits};
-use crate::kafka::Item;
+use crate::kafka::{Item, RecordSource};
 use crate::position::FilePosition;
 
 type ChunkResult = Result<RecordChunk, SplitError>;
@@ -52,23 +52,42 @@ struct SplitReader {
 }
 
 /// The chunk that is being handed out.
-pub struct ReadyChunk {
-    pub partition: i32,
+struct ReadyChunk {
+    partition: i32,
     chunk: ChunkResult,
     consumed: usize,
 }
 
 impl ReadyChunk {
-    pub fn items<'a>(&'a self, topic: &'a str) -> impl ExactSizeIterator<Item = Item<'a>> + Clone {
-        (self.consumed..self.item_count()).map(move |index| match &self.chunk {
-            Ok(chunk) if index == chunk.record_count() => Item::End(chunk.end.offset()),
-            Ok(chunk) => Item::Record(chunk.record(index, topic, self.partition)),
-            Err(error) => Item::Error(error.to_string()),
-        })
-    }
-
     fn item_count(&self) -> usize {
         self.chunk.as_ref().map_or(0, RecordChunk::record_count) + 1
+    }
+}
+
+impl RecordSource for FileReader {
+    fn peek(&mut self) -> Option<(&str, i32, impl ExactSizeIterator<Item = Item<'_>> + Clone)> {
+        if self.ready.is_none() {
+            self.start_threads();
+            let later = (Bound::Excluded(self.last_served), Bound::Unbounded);
+            let earlier = self.partitions.range(..=self.last_served);
+            let in_turn = self.partitions.range(later).chain(earlier);
+            let in_turn = Vec::from_iter(in_turn.map(|(partition, _)| *partition));
+            self.ready = in_turn.into_iter().find_map(|it| self.next_chunk(it));
+        }
+        let (topic, ready) = (&*self.splits.reading.topic, self.ready.as_ref()?);
+        let items = (ready.consumed..ready.item_count()).map(move |index| match &ready.chunk {
+            Ok(chunk) if index == chunk.record_count() => Item::End(chunk.end.offset()),
+            Ok(chunk) => Item::Record(chunk.record(index, topic, ready.partition)),
+            Err(error) => Item::Error(error.to_string()),
+        });
+        Some((topic, ready.partition, items))
+    }
+
+    fn consume(&mut self, count: usize) {
+        self.ready.take_if(|ready| {
+            ready.consumed += count;
+            ready.consumed >= ready.item_count()
+        });
     }
 }
 
@@ -106,26 +125,6 @@ impl FileReader {
         } else if self.partitions.is_empty() {
             self.idle.clear();
         }
-    }
-
-    /// The next records, with their topic, if any are ready. They stay until they are consumed.
-    pub fn next_ready(&mut self) -> Option<(&str, &ReadyChunk)> {
-        if self.ready.is_none() {
-            self.start_threads();
-            let later = (Bound::Excluded(self.last_served), Bound::Unbounded);
-            let earlier = self.partitions.range(..=self.last_served);
-            let in_turn = self.partitions.range(later).chain(earlier);
-            let in_turn = Vec::from_iter(in_turn.map(|(partition, _)| *partition));
-            self.ready = in_turn.into_iter().find_map(|it| self.next_chunk(it));
-        }
-        Some((&self.splits.reading.topic, self.ready.as_ref()?))
-    }
-
-    pub fn consume(&mut self, count: usize) {
-        self.ready.take_if(|ready| {
-            ready.consumed += count;
-            ready.consumed >= ready.item_count()
-        });
     }
 
     /// The error that keeps the partition at this position until an operator acts.

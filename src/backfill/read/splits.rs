@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::lines::{LineParser, RecordChunk, TimeRule};
-use crate::backfill::files::{File, FileError, FileKind, FileSpan, ReadLimits, Stores};
+use crate::backfill::files::{File, FileError, FileFault, FileKind, FileSpan, ReadLimits, Stores};
 use crate::backfill::load::Load;
 use crate::delivery::Digest;
 use crate::format::{Format, TimeReader};
@@ -86,7 +86,7 @@ impl Splits {
             let mut lines =
                 (reading.stores).open(&file, listed.kind, span, next, reading.limits)?;
             let remember = |next, error: &FileError| {
-                if let FileError::Damaged { .. } = error {
+                if error.fault == FileFault::Damaged {
                     self.damage.lock().insert(split, (next, error.clone()));
                 }
             };
@@ -110,12 +110,12 @@ impl Splits {
                     let (url, max) = (&listed.file.url, FilePosition::MAX_LINES);
                     Err(failure(format!("{url} has over {max} lines"), false, None))
                 }
-                Err(error @ FileError::Changed { .. }) => match self.replace(split) {
+                Err(error) if error.fault == FileFault::Changed => match self.replace(split) {
                     ControlFlow::Continue(()) => continue,
                     ControlFlow::Break(tag) => Err(failure(error.to_string(), false, tag)),
                 },
                 Err(error) => {
-                    let passes = matches!(error, FileError::Unreachable { .. });
+                    let passes = error.fault == FileFault::Unreachable;
                     Err(failure(error.to_string(), passes, None))
                 }
             };

@@ -10,7 +10,7 @@ use super::tables::TableChecker;
 use crate::batch::{DeadLetterLimit, Sealed, Slice};
 use crate::commands::GroupOffsets;
 use crate::commands::output::counted;
-use crate::config::{Config, OnError, Start};
+use crate::config::{Config, Start};
 use crate::encode::{Encoder, Plan, TRUNCATED};
 use crate::format::{Format, looks_like};
 use crate::kafka::{MetadataClient, Offsets, Reader};
@@ -216,9 +216,9 @@ impl SampledRecords {
                 }
                 (_, hint) => hint,
             };
-            match policy.on_error {
+            match policy.limit {
                 _ if self.is_past => report.warn(format!("{place} would not fit now: {rejection}")),
-                OnError::DeadLetter if !rejection.is_truncate() => {
+                Some(_) if !rejection.is_truncate() => {
                     report.warn(format!("{place} would be a dead letter: {rejection}"));
                 }
                 _ => report.fail(format!(
@@ -229,7 +229,7 @@ impl SampledRecords {
         }
         let share = format!("{} of the {records} records do not fit", others.len());
         let is_exceeded = |limit: DeadLetterLimit| limit.is_exceeded(others.len(), records);
-        if policy.limit().is_some_and(is_exceeded) && !self.is_past {
+        if policy.limit.is_some_and(is_exceeded) && !self.is_past {
             report.fail(format!(
                 "{share}, which is above WEIR_DEAD_LETTER_MAX_COUNT and \
                  WEIR_DEAD_LETTER_MAX_SHARE, so the topic would block"

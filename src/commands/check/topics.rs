@@ -8,7 +8,6 @@ use super::schema::SchemaForecast;
 use super::tables::TableChecker;
 use crate::clickhouse::{ClickHouseError, Client};
 use crate::commands::GroupOffsets;
-use crate::config::OnError;
 use crate::encode::Plan;
 use crate::kafka::{MetadataClient, is_compacted};
 use crate::process::route::{LOST_TOMBSTONES, Route};
@@ -141,8 +140,7 @@ impl TopicChecker<'_> {
         let policy = &self.tables.config.bad_records;
         let mut skipped = policy.skip.iter();
         let letters = self.tables.config.dead_letter_table_of(topic);
-        if (policy.on_error == OnError::DeadLetter
-            || skipped.any(|place| *place.partition.topic == *topic))
+        if (policy.limit.is_some() || skipped.any(|place| *place.partition.topic == *topic))
             && (self.dead_letter_tables.insert(letters.clone()) || letters == *target)
         {
             self.tables

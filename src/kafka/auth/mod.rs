@@ -20,8 +20,9 @@ use parking_lot::Mutex;
 use self::refusal::AuthRefusal;
 pub use self::setup::{Properties, is_own_property};
 use self::setup::{Setup, TokenSource};
-use self::token::{BearerToken, now_ms};
-use super::ffi::ClientRegistry;
+pub(super) use self::token::BearerToken;
+use self::token::now_ms;
+use super::ffi::{ClientRegistry, Login};
 use crate::backoff::Backoff;
 use crate::secrets::{self, Sources};
 
@@ -275,7 +276,7 @@ impl AuthState {
                 // A broker asks for a new token late in the life of the old one.
                 let half_life_ms = (token.expires_ms - now_ms()) / 2;
                 self.token_due_ms = now_ms() + half_life_ms.max(MIN_RENEWAL_MS);
-                token.login(&self.setup.extensions)
+                Some(Login::Token(token.clone(), self.setup.extensions.clone()))
             }
             None => self.setup.password_login(),
         };

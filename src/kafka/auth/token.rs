@@ -7,7 +7,6 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde_json::Value;
 
 use super::variable_of;
-use crate::kafka::ffi::Login;
 
 pub const EXTENSIONS: &str = "sasl.oauthbearer.extensions";
 /// librdkafka counts microseconds in 64 bits.
@@ -16,8 +15,8 @@ const LATEST_MS: i64 = i64::MAX / 2000;
 /// A token is a secret, so it has no `Debug`.
 #[derive(Clone)]
 pub struct BearerToken {
-    value: String,
-    principal: String,
+    pub value: CString,
+    pub principal: CString,
     pub expires_ms: i64,
 }
 
@@ -29,9 +28,9 @@ impl BearerToken {
     /// Returns `None` for a value that SASL cannot carry.
     pub fn new(value: &str, principal: &str, expires_ms: i64) -> Option<Self> {
         let is_plain = !value.is_empty() && value.bytes().all(|it| it.is_ascii_graphic());
-        is_plain.then(|| Self {
-            value: value.to_owned(),
-            principal: principal.replace(char::is_control, " "),
+        Some(Self {
+            value: CString::new(value).ok().filter(|_| is_plain)?,
+            principal: CString::new(principal.replace(char::is_control, " ")).ok()?,
             expires_ms: expires_ms.clamp(0, LATEST_MS),
         })
     }
@@ -50,15 +49,6 @@ impl BearerToken {
 
     pub fn is_expired(&self) -> bool {
         self.expires_ms <= now_ms()
-    }
-
-    pub fn login(&self, extensions: &[CString]) -> Option<Login> {
-        Some(Login::Token {
-            value: CString::new(&*self.value).ok()?,
-            principal: CString::new(&*self.principal).ok()?,
-            expires_ms: self.expires_ms,
-            extensions: extensions.to_vec(),
-        })
     }
 }
 
@@ -95,7 +85,7 @@ mod tests {
             BearerToken::from_jwt(&jwt(r#"{"exp":1700000000.5,"azp":"app"}"#), "azp").unwrap();
         assert_eq!(
             (token.expires_ms, &*token.principal),
-            (1_700_000_000_500, "app")
+            (1_700_000_000_500, c"app")
         );
         assert!(token.is_expired());
         let lasting = BearerToken::from_jwt(&jwt(r#"{"exp":1e30}"#), "sub").unwrap();

@@ -13,6 +13,8 @@ use rdkafka::admin::AdminClient;
 use rdkafka::bindings as sys;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 
+use crate::kafka::auth::BearerToken;
+
 /// What a client presents the next time that it connects, or that a broker asks again.
 #[derive(Clone)]
 pub enum Login {
@@ -20,13 +22,8 @@ pub enum Login {
         user: CString,
         password: CString,
     },
-    Token {
-        value: CString,
-        principal: CString,
-        expires_ms: i64,
-        /// Names and values alternate.
-        extensions: Vec<CString>,
-    },
+    /// In the token's extensions, names and values alternate.
+    Token(BearerToken, Vec<CString>),
 }
 
 #[derive(Default)]
@@ -105,21 +102,16 @@ unsafe fn hand_over(login: &Login, Handle(client): Handle) {
                 sys::rd_kafka_error_destroy(error);
             }
         },
-        Login::Token {
-            value,
-            principal,
-            expires_ms,
-            extensions,
-        } => {
+        Login::Token(token, extensions) => {
             let mut extensions: Vec<_> = extensions.iter().map(|it| it.as_ptr()).collect();
             let mut refusal: [c_char; 256] = [0; 256];
             // SAFETY: librdkafka copies the strings, and both arrays have the sizes given.
             unsafe {
                 sys::rd_kafka_oauthbearer_set_token(
                     client,
-                    value.as_ptr(),
-                    *expires_ms,
-                    principal.as_ptr(),
+                    token.value.as_ptr(),
+                    token.expires_ms,
+                    token.principal.as_ptr(),
                     extensions.as_mut_ptr(),
                     extensions.len(),
                     refusal.as_mut_ptr(),

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use crate::batch::{Head, Oldest};
-use crate::kafka::{Item, Kafka, Reader};
+use crate::kafka::{Item, Kafka, Reader, RecordSource};
 use crate::record::Partition;
 use crate::task::{Task, TaskSender};
 

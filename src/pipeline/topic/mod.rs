@@ -34,7 +34,7 @@ use crate::sql::TableName;
 use crate::task::Task;
 use crate::write::{BatchContents, InspectRequest, Inspected, Prepared, Targets};
 
-/// How long a full batcher may hold up the reader's queue, which all topics share.
+/// How long a full batcher may stall the reader's queue, which all topics share.
 const QUEUE_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub type InspectionResult = Result<Inspected, ClickHouseError>;

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 #[derive(Default)]
-pub struct State {
+pub struct MockState {
     pub content: Vec<u8>,
     pub version: u32,
     pub is_gone: bool,
@@ -23,7 +23,7 @@ pub struct State {
 
 pub struct Mock {
     pub address: String,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<MockState>>,
 }
 
 impl Mock {
@@ -46,7 +46,7 @@ impl Mock {
         mock
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    pub fn state(&self) -> MutexGuard<'_, MockState> {
         self.state.lock().unwrap()
     }
 }
@@ -90,7 +90,7 @@ fn exception(status: u16, name: &str, message: &str) -> Vec<u8> {
     whole(status, &format!("{{\"RemoteException\":{inner}}}"))
 }
 
-impl State {
+impl MockState {
     fn answer(&mut self, request: &Request) -> Vec<u8> {
         let (size, version) = (self.content.len(), self.version);
         let (tag, condition) = (format!("\"{version}\""), request.field("if-match"));

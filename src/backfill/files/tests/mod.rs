@@ -11,7 +11,7 @@ use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use super::{File, FileError, FileKind, FileSpan, Lines, ReadLimits, Stores};
+use super::{File, FileError, FileFault, FileKind, FileSpan, Lines, ReadLimits, Stores};
 
 const ROOMY: ReadLimits = ReadLimits {
     chunk_bytes: 1 << 16,
@@ -145,8 +145,14 @@ fn assert_stops_as_changed(stores: &Stores, file: &File, mut reader: Lines) {
             Err(error) => break error,
         }
     };
-    assert!(matches!(error, FileError::Changed { .. }), "{error}");
+    assert!(error.fault == FileFault::Changed, "{error}");
     assert_says(&error, &file.url);
     assert_eq!(reader.next_chunk().unwrap_err(), error);
-    assert!(matches!(stores.check(file), Err(FileError::Changed { .. })));
+    assert!(matches!(
+        stores.check(file),
+        Err(FileError {
+            fault: FileFault::Changed,
+            ..
+        })
+    ));
 }

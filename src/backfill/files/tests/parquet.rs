@@ -235,13 +235,16 @@ fn damage_is_an_error_and_never_a_panic_or_a_short_load() {
         altered[random.usize(4..whole.len())] = random.u8(..);
         match load(&altered) {
             Ok(lines) => assert_eq!(lines.len(), 20),
-            Err(error) => assert!(matches!(error, FileError::Damaged { .. }), "{error}"),
+            Err(error) => assert!(error.fault == FileFault::Damaged, "{error}"),
         }
     }
     for length in [4, 8, 100, whole.len() - 1] {
         assert!(matches!(
             load(&whole[..length]),
-            Err(FileError::Damaged { .. })
+            Err(FileError {
+                fault: FileFault::Damaged,
+                ..
+            })
         ));
     }
 

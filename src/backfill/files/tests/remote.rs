@@ -1,6 +1,6 @@
 //! Faults that no real store makes on demand. Real S3 and HDFS are in `make test-stores`.
 
-use super::mock::{Mock, State};
+use super::mock::{Mock, MockState};
 use super::*;
 
 const SECRET: &str = "hunter2";
@@ -69,7 +69,7 @@ fn a_remote_file_is_read_in_bounded_blocks_that_resume_where_they_break() {
 #[test]
 fn no_line_of_a_changed_remote_file_is_handed_out() {
     let text = records(6000);
-    let changes: [fn(&mut State); 4] = [
+    let changes: [fn(&mut MockState); 4] = [
         |state| state.overwrite(),
         |state| state.is_gone = true,
         |state| {
@@ -100,8 +100,8 @@ fn a_refusal_and_an_outage_are_told_apart_and_show_no_secret() {
             mock.state().fails_with = Some(status);
             let error = stores.split(file, 1).unwrap_err();
             match status {
-                503 => assert!(matches!(error, FileError::Unreachable { .. }), "{error}"),
-                _ => assert!(matches!(error, FileError::Refused { .. }), "{error}"),
+                503 => assert!(error.fault == FileFault::Unreachable, "{error}"),
+                _ => assert!(error.fault == FileFault::Refused, "{error}"),
             }
             assert_says(&error, &file.url);
             assert_says(&error, "No");

@@ -80,7 +80,7 @@ fn an_archive_that_is_cut_or_altered_anywhere_is_never_a_short_or_wrong_load() {
         // What ends with a member is a whole archive.
         for length in (0..whole.len()).filter(|length| *length != pack(first).len()) {
             let error = load(&whole[..length]).unwrap_err();
-            assert!(matches!(error, FileError::Damaged { .. }), "{error}");
+            assert!(error.fault == FileFault::Damaged, "{error}");
         }
         for at in 0..whole.len() {
             let mut altered = whole.clone();
