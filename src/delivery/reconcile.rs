@@ -116,12 +116,7 @@ impl Delivery {
                     end,
                 }),
             ) => {
-                let range = Range {
-                    partition: partition.index,
-                    start,
-                    end,
-                    dead_letters: Vec::new(),
-                };
+                let range = Range::new(partition.index, start, end);
                 self.follow_anchor(partition, batch, anchor, range, seen, now);
             }
             (_, Some(Note::Settled { batch, members, .. })) => {

@@ -26,12 +26,7 @@ fn intent(tables: &[&str]) -> Intent {
         marks: Vec::new(),
         marked_at: 0,
     };
-    let range = Range {
-        partition: 0,
-        start: 0,
-        end: 2,
-        dead_letters: Vec::new(),
-    };
+    let range = Range::new(0, 0, 2);
     Intent {
         batch: BATCH,
         time_ms: 0,

@@ -95,12 +95,7 @@ impl World {
             if *log.partition.topic != *topic || start == log.end() {
                 continue;
             }
-            let mut range = Range {
-                partition: log.partition.index,
-                start,
-                end: start + self.rng.i64(1..=6),
-                dead_letters: Vec::new(),
-            };
+            let mut range = Range::new(log.partition.index, start, start + self.rng.i64(1..=6));
             let tracker = process
                 .tracker
                 .as_ref()

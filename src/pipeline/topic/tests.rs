@@ -53,6 +53,20 @@ impl Scene {
         }
     }
 
+    /// The first batch has one record, and could not be prepared for this table.
+    fn after_failed_preparation(target: &Result<Target, TargetError>) -> Self {
+        let mut scene = Self::new(&[]);
+        scene.inspect(target);
+        scene.seeks();
+        scene.deliver_record(r#"{"id":1}"#);
+        let mut result = found(target).unwrap();
+        result.prepared = Some(Err(TargetError::unusable("the cause", "The hint")));
+        let sealed = scene.topic.seal();
+        scene.start_inspection(sealed, Ok(result));
+        assert!(scene.finish_inspection().unwrap().ready.is_none());
+        scene
+    }
+
     fn start_inspection(&mut self, sealed: Option<Sealed>, result: InspectionResult) {
         self.now += Duration::from_millis(1);
         let spawn = |_| Task::finished(result);
@@ -161,15 +175,8 @@ fn a_record_is_bad_only_by_an_inspection_that_began_after_it_was_read() {
 
 #[test]
 fn a_batch_that_cannot_be_prepared_blocks_until_its_table_changes() {
-    let (mut scene, unchanged) = (Scene::new(&[]), target("UInt8"));
-    scene.inspect(&unchanged);
-    scene.seeks();
-    scene.deliver_record(r#"{"id":1}"#);
-    let mut result = found(&unchanged).unwrap();
-    result.prepared = Some(Err(TargetError::unusable("the cause", "The hint")));
-    let sealed = scene.topic.seal();
-    scene.start_inspection(sealed, Ok(result));
-    assert!(scene.finish_inspection().unwrap().ready.is_none());
+    let unchanged = target("UInt8");
+    let mut scene = Scene::after_failed_preparation(&unchanged);
 
     scene.inspect(&unchanged);
     assert_eq!(scene.seeks(), [Some(0)], "its records are read again");
@@ -226,15 +233,8 @@ fn a_gap_ends_when_its_partition_is_no_longer_listed() {
 
 #[test]
 fn an_outage_is_not_shown_after_its_end_while_a_batch_is_blocked() {
-    let (mut scene, unchanged) = (Scene::new(&[]), target("UInt8"));
-    scene.inspect(&unchanged);
-    scene.seeks();
-    scene.deliver_record(r#"{"id":1}"#);
-    let mut result = found(&unchanged).unwrap();
-    result.prepared = Some(Err(TargetError::unusable("the cause", "The hint")));
-    let sealed = scene.topic.seal();
-    scene.start_inspection(sealed, Ok(result));
-    scene.finish_inspection().unwrap();
+    let unchanged = target("UInt8");
+    let mut scene = Scene::after_failed_preparation(&unchanged);
 
     scene.start_inspection(None, Err(ClickHouseError::Unreachable("no route".into())));
     scene.finish_inspection().unwrap();
